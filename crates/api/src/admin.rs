@@ -1,0 +1,49 @@
+//! Formwork's own administration routes.
+//!
+//! | Route | Body |
+//! |---|---|
+//! | `GET /ca.pem` | the server's own CA, if it uses one; needs no token |
+//! | `GET /v1/admin/releases` | a list of [`crate::release::Release`] |
+//! | `POST /v1/admin/releases` | takes a bundle, answers with its `Release` |
+//! | `DELETE /v1/admin/releases/{version}/{architecture}` | |
+//! | `GET /v1/admin/infra-envs/{id}/enrolment` | [`Enrolment`] |
+//! | `POST /v1/admin/infra-envs/{id}/hosts/{id}/approve-key` | [`KeyApproval`] |
+//! | `GET /clusters/{cluster}/v1/admin/cluster/revision?after=N` | [`Revision`], held until it is not `N`, 30 s at most |
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::InfraEnvId;
+
+/// All that `formwork agent` needs to register with an infra-env.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Enrolment {
+    pub url: String,
+    pub infra_env_id: InfraEnvId,
+    /// Reaches only this infra-env and its cluster. Absent when authentication is off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// `sha256:` and the hex digest of the server's CA certificate (DER). Absent unless the server uses its own CA.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_pin: Option<String>,
+}
+
+/// Accepts the new key that a known host came back with.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct KeyApproval {
+    /// As the agent printed it: `sha256:` and the hex digest of its public key.
+    pub fingerprint: String,
+}
+
+/// Counts the changes to a cluster, its hosts and its operators.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    pub revision: u64,
+}
+
+/// `server.json` in the data directory, by which clients on the same machine find the server.
+/// Beside it are `admin.token` and, when the server uses its own CA, `ca.pem`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LocalServer {
+    pub url: String,
+}

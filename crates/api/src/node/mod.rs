@@ -1,0 +1,115 @@
+//! What Formwork's own agent adds to the step protocol: its identity, preflight facts, the node spec and reports.
+//!
+//! | Route, under `/v1/nodes/{infra_env_id}/{host_id}` | Body |
+//! |---|---|
+//! | `GET /spec` | the node spec |
+//! | `GET /release/{path}` | one file of the cluster's release |
+//! | `PUT /report` | [`NodeReport`] |
+//!
+//! These take only a request signed with the host's own key.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{operator::OperatorReport, vocabulary::HostStage};
+
+/// Holds the agent's Ed25519 public key, in base64. The key that a host first registers with is bound to it.
+pub const KEY_HEADER: &str = "formwork-host-key";
+/// Holds the agent's signature over [`signed_text`], in base64.
+pub const SIGNATURE_HEADER: &str = "formwork-host-signature";
+
+/// What the agent signs for each request: the method, the path with its query as sent, and the body.
+pub fn signed_text(method: &str, path_and_query: &str, body: &[u8]) -> Vec<u8> {
+    [b"formwork-host-v1\n", method.as_bytes(), b" ", path_and_query.as_bytes(), b"\n", body].concat()
+}
+
+/// The argument of `node-preflight`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PreflightRequest {
+    /// Whether the host may become a control-plane node, which needs more ports.
+    pub control_plane: bool,
+    /// Whether Formwork supplies the pod network, which needs more of the kernel.
+    pub pod_network: bool,
+    pub ipv6: bool,
+}
+
+/// The output of `node-preflight`: whether this running Linux can be a Kubernetes node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Preflight {
+    pub ports_in_use: Vec<PortInUse>,
+    /// What the kernel, its cgroups or the host's programs lack.
+    pub unmet_needs: Vec<UnmetNeed>,
+    /// Where the node would keep its data.
+    pub data_dir: String,
+    pub data_free_bytes: u64,
+    /// The 99th percentile of a small write followed by `fdatasync`, in `data_dir`.
+    pub sync_micros: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PortInUse {
+    pub port: u16,
+    /// `tcp` or `udp`.
+    pub protocol: String,
+    /// The component that needs the port.
+    pub needed_by: String,
+    /// Whether only a control-plane node needs it.
+    pub control_plane_only: bool,
+    /// The program that has it, where that can be told.
+    pub held_by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UnmetNeed {
+    pub found: String,
+    pub remedy: String,
+}
+
+/// The argument of `node-spec`: an agent that holds another spec fetches this one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpecNotice {
+    /// Rises with every install of the cluster and every change to it.
+    pub generation: u64,
+}
+
+/// The longest that an agent with a spec lets pass between two reports, in seconds.
+pub const REPORT_INTERVAL_SECONDS: u32 = 10;
+
+/// A node's whole state, sent when it changes and at least every [`REPORT_INTERVAL_SECONDS`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeReport {
+    /// The spec that this report is about.
+    pub generation: u64,
+    /// One of [`NODE_STAGES`]. The server keeps the furthest that it was told.
+    pub stage: HostStage,
+    /// What the node is doing or waiting for.
+    pub info: String,
+    /// Set when the install cannot go on.
+    pub failure: Option<NodeFailure>,
+    /// The whole cluster's operators, from the one control-plane node that speaks for it now; else empty.
+    pub operators: Vec<OperatorReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeFailure {
+    /// Such as `fetch the release` or `start etcd`.
+    pub step: String,
+    pub cause: String,
+}
+
+/// The stages of a Kubernetes node's install, in order.
+pub const NODE_STAGES: &[HostStage] = &[
+    HostStage::Starting,
+    HostStage::Installing,
+    HostStage::WaitingForControlPlane,
+    HostStage::Configuring,
+    HostStage::Joined,
+    HostStage::Done,
+];
+
+/// The operators of a Kubernetes cluster.
+pub const NODE_OPERATORS: &[&str] =
+    &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "nodes", "network", "dns", "vips"];

@@ -1,0 +1,35 @@
+//! Wire types of the ClusterOperator API, and what a node reports about an operator.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::words;
+
+words! {
+    ConditionStatus { True = "True", False = "False", Unknown = "Unknown" }
+}
+
+/// What probes found out about one operator. Whoever stores it keeps the transition times.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct OperatorReport {
+    pub name: String,
+    pub available: Observed,
+    pub progressing: Observed,
+    pub degraded: Observed,
+    /// The first is named `operator`.
+    pub versions: Vec<OperandVersion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Observed {
+    pub status: ConditionStatus,
+    /// One word in CamelCase.
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct OperandVersion {
+    pub name: String,
+    pub version: String,
+}

@@ -1,0 +1,28 @@
+//! A Kubernetes release: the programs that nodes run, each with its checksum.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::vocabulary::Architecture;
+
+/// The list of contents of a release bundle.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Release {
+    /// The Kubernetes version, such as `1.34.3`.
+    pub version: String,
+    pub architecture: Architecture,
+    /// Versions of `kubernetes`, `etcd`, `containerd`, `runc`, `cni-plugins` and `coredns`.
+    pub components: BTreeMap<String, String>,
+    pub files: Vec<ReleaseFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ReleaseFile {
+    /// `bin/<program>`, `cni/<plugin>` or `lib/<shared library>`.
+    pub path: String,
+    pub size: u64,
+    /// In lower-case hex.
+    pub sha256: String,
+}

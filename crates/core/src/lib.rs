@@ -1,0 +1,3 @@
+//! Every decision that Formwork makes. No I/O, no clock and no randomness: callers hand those in.
+
+pub mod yaml;

@@ -1,0 +1,27 @@
+//! The one place that reads and writes YAML.
+//!
+//! Errors give a line and column but quote nothing, because the text may hold secrets.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct YamlError(String);
+
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false }
+}
+
+/// Reads a text that holds one document.
+pub fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
+    serde_saphyr::from_str_with_options(text, options()).map_err(|error| YamlError(error.to_string()))
+}
+
+/// Reads every document of a text, leaving out the empty ones.
+pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, YamlError> {
+    serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| YamlError(error.to_string()))
+}
+
+pub fn to_string<T: Serialize>(value: &T) -> Result<String, YamlError> {
+    serde_saphyr::to_string(value).map_err(|error| YamlError(error.to_string()))
+}

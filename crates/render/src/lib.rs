@@ -1,0 +1,1 @@
+//! Decisions into bytes: certificates, node specs, Ignition, install configs and boot images.
