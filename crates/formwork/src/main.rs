@@ -1,12 +1,50 @@
 //! The `formwork` command: parses arguments, hands the work to the other crates, and prints.
+//!
+//! Exit status 0 is success, 1 a failure or a finding, 2 bad usage. No runtime is started here: each command builds
+//! the one it needs, so that the agent stays small.
 
-use clap::Parser;
+mod commands;
+mod connection;
+mod lookup;
+mod output;
+
+use std::process::{ExitCode, Termination};
+
+use clap::{Parser, Subcommand};
 
 /// Turns machines into a running OpenShift or Kubernetes cluster.
 #[derive(Parser)]
-#[command(name = "formwork", version)]
-struct Cli {}
+#[command(name = "formwork", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() {
-    Cli::parse();
+#[derive(Subcommand)]
+enum Command {
+    Kubeconfig(commands::kubeconfig::Args),
+    Events(commands::events::Args),
+    Completions(commands::completions::Args),
+}
+
+fn main() -> ExitCode {
+    match Cli::parse().command {
+        Command::Kubeconfig(args) => finish(commands::kubeconfig::run(args)),
+        Command::Events(args) => finish(commands::events::run(args)),
+        Command::Completions(args) => finish(commands::completions::run(args)),
+    }
+}
+
+/// Prints an error with all its causes. A command that reports findings returns its own `ExitCode`.
+fn finish(outcome: anyhow::Result<impl Termination>) -> ExitCode {
+    match outcome {
+        Ok(done) => done.report(),
+        Err(error) => {
+            eprintln!("error: {error}");
+            for cause in error.chain().skip(1) {
+                eprintln!("  because: {cause}");
+            }
+            ExitCode::FAILURE
+        }
+    }
 }

@@ -1,0 +1,40 @@
+//! `formwork events`.
+
+use anyhow::Result;
+use formwork_api::vocabulary::Severity;
+use formwork_client::Method;
+use serde_json::Value;
+
+use crate::{
+    connection::Connection,
+    lookup,
+    output::{Output, table},
+};
+
+/// Show what has happened to a cluster and its hosts, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  formwork events prod --severity warning")]
+pub struct Args {
+    /// The cluster's name or id [default: the only cluster]
+    cluster: Option<String>,
+    /// Only events at least this severe: info, warning, error or critical
+    #[arg(long, default_value = "info")]
+    severity: Severity,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    args.connection.with(async |client| {
+        let id = lookup::cluster(client, args.cluster.as_deref()).await?;
+        let severities: Vec<&str> = Severity::ALL.iter().filter(|s| **s >= args.severity).map(|s| s.as_str()).collect();
+        let query = [("cluster_id", id.to_string()), ("severities", severities.join(","))];
+        let events: Vec<Value> = client.read(client.request(Method::GET, "/v2/events").query(&query)).await?;
+        let row = |event: &Value| {
+            ["event_time", "severity", "message"].map(|field| event[field].as_str().unwrap_or_default().to_owned())
+        };
+        args.output.show(&events, || table(["TIME", "SEVERITY", "MESSAGE"], events.iter().map(row)))
+    })
+}

@@ -1,0 +1,5 @@
+//! One module for each command, with its `Args` and its `run`.
+
+pub mod completions;
+pub mod events;
+pub mod kubeconfig;

@@ -1,0 +1,31 @@
+//! Finding what the user means by a name or an id.
+
+use anyhow::{Result, bail};
+use formwork_api::ClusterId;
+use formwork_client::Client;
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+struct Listed {
+    id: ClusterId,
+    name: String,
+}
+
+/// The cluster with this id or name; with neither, the server's only cluster.
+pub async fn cluster(client: &Client, wanted: Option<&str>) -> Result<ClusterId> {
+    if let Some(id) = wanted.and_then(|text| text.parse().ok()) {
+        return Ok(id);
+    }
+    let all: Vec<Listed> = client.get("/v2/clusters").await?;
+    let matching: Vec<&Listed> = all.iter().filter(|c| wanted.is_none_or(|name| c.name == name.trim())).collect();
+    match (&matching[..], wanted) {
+        ([only], _) => Ok(only.id),
+        ([], None) => bail!("the server has no cluster: make one with `formwork cluster create`"),
+        ([], Some(name)) => bail!("no cluster is named {name}: `formwork cluster list` shows those there are"),
+        (several, None) => bail!("the server has {} clusters: say which one you mean", several.len()),
+        (several, Some(name)) => {
+            let ids: Vec<String> = several.iter().map(|cluster| cluster.id.to_string()).collect();
+            bail!("{} clusters are named {name}: use one of the ids {}", ids.len(), ids.join(", "))
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! What commands print: lines and tables for people, JSON for programs.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process,
+};
+
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Output {
+    /// Print text for people or JSON for programs
+    #[arg(short, long, value_enum, default_value = "text", value_name = "FORMAT", global = true, help_heading = None)]
+    output: Format,
+}
+
+impl Output {
+    pub fn is_json(self) -> bool {
+        self.output == Format::Json
+    }
+
+    /// Prints `value` as JSON, or what `text` makes of it.
+    pub fn show<T: Display>(self, value: &impl Serialize, text: impl FnOnce() -> T) -> Result<()> {
+        if self.is_json() {
+            say(serde_json::to_string_pretty(value)?);
+        } else {
+            say(printable(&text().to_string()));
+        }
+        Ok(())
+    }
+}
+
+/// Prints a line. Unlike `println!`, it ends the program quietly when the reader has gone, as `| head` does.
+pub fn say(line: impl Display) {
+    match writeln!(io::stdout().lock(), "{line}") {
+        Ok(()) => {}
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => process::exit(0),
+        Err(error) => {
+            eprintln!("error: cannot write the output: {error}");
+            process::exit(1);
+        }
+    }
+}
+
+/// Hosts report their own names and messages, which must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+/// Aligned columns without borders, so that `grep` and `awk` work on them.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
