@@ -1,3 +1,4 @@
 //! Every decision that Formwork makes. No I/O, no clock and no randomness: callers hand those in.
 
+pub mod operator;
 pub mod yaml;

@@ -1,7 +1,10 @@
 //! Wire types of the ClusterOperator API, and what a node reports about an operator.
 
+mod status;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use status::{Condition, OperatorStatus, Transition};
 
 use crate::words;
 

@@ -1,0 +1,146 @@
+//! A cluster's operators: one set of facts, whoever reports them and whoever asks.
+//!
+//! Our nodes' probes, the stock controller's reports and clients of the ClusterOperator API all write the same objects,
+//! and `monitored_operators` is a summary of them. Every write takes the next revision, which is the object's resource
+//! version, and joins a bounded log. Watches and paged lists read that log, so neither keeps state of its own.
+
+#![expect(dead_code, reason = "the request handling that uses the rest is not written yet")]
+
+mod entry;
+mod history;
+pub mod kube;
+mod records;
+mod reports;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use entry::Entry;
+use formwork_api::operator::OperatorStatus;
+use history::Past;
+use jiff::{SignedDuration, Timestamp};
+pub use reports::Summary;
+use serde_json::Value;
+
+pub const AVAILABLE: &str = "Available";
+pub const PROGRESSING: &str = "Progressing";
+pub const DEGRADED: &str = "Degraded";
+
+/// The revision before any write. Kubernetes clients read 0 as "any version".
+const FIRST_REVISION: u64 = 1;
+/// The log keeps this many changes, of this size and this age, whichever is least.
+pub const LOG_CHANGES: usize = 1000;
+const LOG_BYTES: usize = 8 << 20;
+const LOG_AGE: SignedDuration = SignedDuration::from_mins(10);
+
+/// One pointer: a clone shares everything until either side writes.
+#[derive(Clone, Debug, Default)]
+pub struct Operators(Option<Arc<Facts>>);
+
+#[derive(Clone, Debug, Default)]
+struct Facts {
+    objects: BTreeMap<String, Arc<Entry>>,
+    /// Consecutive revisions. The newest is never dropped, because it tells the current revision.
+    log: VecDeque<Arc<Change>>,
+    history: VecDeque<Arc<Past>>,
+}
+
+/// One write.
+#[derive(Debug)]
+struct Change {
+    revision: u64,
+    at: Timestamp,
+    name: String,
+    before: Option<Arc<Entry>>,
+    after: Option<Arc<Entry>>,
+}
+
+impl Change {
+    fn bytes(&self) -> usize {
+        self.before.as_ref().map_or(0, |entry| entry.document.get().len())
+    }
+}
+
+static NO_FACTS: Facts = Facts { objects: BTreeMap::new(), log: VecDeque::new(), history: VecDeque::new() };
+
+impl Operators {
+    fn facts(&self) -> &Facts {
+        self.0.as_deref().unwrap_or(&NO_FACTS)
+    }
+
+    fn facts_mut(&mut self) -> &mut Facts {
+        Arc::make_mut(self.0.get_or_insert_default())
+    }
+
+    fn entry(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.facts().objects.get(name)
+    }
+
+    /// Rises with every write, and never falls.
+    pub fn revision(&self) -> u64 {
+        self.facts().log.back().map_or(FIRST_REVISION, |change| change.revision)
+    }
+
+    /// Every operator's name and status, in name order.
+    pub fn statuses(&self) -> impl Iterator<Item = (&str, &OperatorStatus)> {
+        self.facts().objects.iter().map(|(name, entry)| (name.as_str(), entry.status()))
+    }
+
+    /// Removes every operator, finalizers or not. Watchers see the deletions, and the history stays.
+    pub fn clear(&mut self, now: Timestamp) {
+        for name in self.facts().objects.keys().cloned().collect::<Vec<_>>() {
+            self.commit(&name, None, now);
+        }
+    }
+
+    /// Stores `document` under the next revision, unless it is the stored one. Returns what is stored.
+    ///
+    /// `claimed` names the conditions that Formwork vouches for from now on.
+    fn put(&mut self, name: &str, mut document: Value, claimed: &[&str], now: Timestamp) -> Value {
+        let before = self.entry(name).cloned();
+        if let Some(before) = &before {
+            document["metadata"]["resourceVersion"] = before.revision.to_string().into();
+            if document == before.value() {
+                if !before.vouches_for(claimed) {
+                    let entry = Entry::new(&document, before.revision, Some(before), claimed, now);
+                    self.facts_mut().objects.insert(name.to_owned(), Arc::new(entry));
+                }
+                return document;
+            }
+        }
+        let revision = self.revision() + 1;
+        document["metadata"]["resourceVersion"] = revision.to_string().into();
+        let entry = Entry::new(&document, revision, before.as_deref(), claimed, now);
+        self.remember_transitions(name, before.as_deref(), &entry, now);
+        self.commit(name, Some(Arc::new(entry)), now);
+        document
+    }
+
+    fn commit(&mut self, name: &str, after: Option<Arc<Entry>>, now: Timestamp) {
+        let revision = self.revision() + 1;
+        let facts = self.facts_mut();
+        let before = match &after {
+            Some(entry) => facts.objects.insert(name.to_owned(), entry.clone()),
+            None => facts.objects.remove(name),
+        };
+        facts.log.push_back(Arc::new(Change { revision, at: now, name: name.to_owned(), before, after }));
+
+        let mut bytes: usize = facts.log.iter().map(|change| change.bytes()).sum();
+        while facts.log.len() > 1
+            && let Some(oldest) = facts.log.front()
+            && (facts.log.len() > LOG_CHANGES || bytes > LOG_BYTES || now.duration_since(oldest.at) > LOG_AGE)
+        {
+            bytes -= oldest.bytes();
+            facts.log.pop_front();
+        }
+    }
+}
+
+/// A time as Kubernetes writes it: whole seconds, in UTC.
+fn stamp(time: Timestamp) -> String {
+    format!("{time:.0}")
+}
