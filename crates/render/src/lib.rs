@@ -1,1 +1,3 @@
 //! Decisions into bytes: certificates, node specs, Ignition, install configs and boot images.
+
+pub mod kubernetes;

@@ -2,11 +2,13 @@
 //!
 //! | Route, under `/v1/nodes/{infra_env_id}/{host_id}` | Body |
 //! |---|---|
-//! | `GET /spec` | the node spec |
+//! | `GET /spec` | [`spec::NodeSpec`] |
 //! | `GET /release/{path}` | one file of the cluster's release |
 //! | `PUT /report` | [`NodeReport`] |
 //!
 //! These take only a request signed with the host's own key.
+
+pub mod spec;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

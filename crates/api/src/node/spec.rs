@@ -1,0 +1,179 @@
+//! The node spec: all that one host needs to be a Kubernetes node, and to stay one while the server is away.
+//!
+//! It is desired state, and names no path, flag or interface: the agent derives those. The agent keeps it on disk as
+//! it came, so a field may be added with a default, but none may change its meaning without a new [`SPEC_FORMAT`].
+//! Types that hold secrets do not implement `Debug`.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterId, HostId, release::Release, words};
+
+pub const SPEC_FORMAT: u32 = 1;
+pub const API_PORT: u16 = 6443;
+/// The group of the administrator's kubeconfig. A role binding gives it its rights, so they can be taken away.
+pub const ADMIN_GROUP: &str = "formwork:admins";
+/// The group of [`NodeSpec::host_certificate`]. It may ask for certificates and do nothing else.
+pub const HOST_GROUP: &str = "formwork:hosts";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeSpec {
+    pub format: u32,
+    pub generation: u64,
+    /// This node's name among `cluster.members`.
+    pub name: String,
+    pub cluster: ClusterSpec,
+    /// The cluster CA's certificate, in PEM. It is new for every install.
+    pub ca_certificate: String,
+    /// For the host's own key, as long-lived as the CA. A worker shows it to get and renew its other certificates.
+    pub host_certificate: String,
+    /// Registry credentials for the kubelet, as in Docker's `config.json`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_secret: Option<String>,
+    /// Absent on workers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<ControlPlaneSpec>,
+}
+
+/// What all the nodes of a cluster know alike. Lists of networks and addresses have one entry for each address
+/// family, the primary family first.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClusterSpec {
+    pub id: ClusterId,
+    pub name: String,
+    pub base_domain: String,
+    pub release: Release,
+    /// Where clients find the API: a VIP, the only node, a load balancer or a DNS name.
+    pub api_host: String,
+    /// Further names and addresses that the API's certificate is good for.
+    pub api_aliases: Vec<String>,
+    pub members: Vec<Member>,
+    pub pod_networks: Vec<IpNet>,
+    pub service_networks: Vec<IpNet>,
+    /// Absent when the user brings the network plugin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<Overlay>,
+    /// The addresses that the nodes hold in turn.
+    pub vips: Vec<Vip>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
+    pub certificate_lifetime_seconds: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Member {
+    pub host_id: HostId,
+    pub name: String,
+    /// A small number that is the member's own for as long as it is one.
+    pub slot: u16,
+    pub control_plane: bool,
+    /// Whether ordinary pods may run on it.
+    pub schedulable: bool,
+    pub address: IpAddr,
+    /// In the other family of a dual-stack cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secondary_address: Option<IpAddr>,
+    /// Where its pods' traffic enters and leaves the tunnel.
+    pub overlay_address: IpAddr,
+    pub pod_ranges: Vec<IpNet>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+}
+
+/// The VXLAN that carries pod traffic between nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overlay {
+    pub vni: u32,
+    /// What every member's link to it carries. Pods get this less the tunnel's headers.
+    pub link_mtu: u32,
+}
+
+words! {
+    VipKind { Api = "api", Ingress = "ingress" }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vip {
+    pub kind: VipKind,
+    pub address: IpAddr,
+}
+
+/// The URLs may hold passwords.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proxy {
+    pub http: Option<String>,
+    pub https: Option<String>,
+    /// The user's entries, and all that lies inside the cluster.
+    pub no_proxy: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ControlPlaneSpec {
+    pub secrets: ClusterSecrets,
+    /// The user's objects, in the order in which to apply them.
+    pub manifests: Vec<ManifestObject>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterSecrets {
+    pub cluster_ca: AuthorityPem,
+    pub etcd_ca: AuthorityPem,
+    pub front_proxy_ca: AuthorityPem,
+    /// Signs service account tokens; in PEM.
+    pub service_account_key: String,
+    /// Encrypts Secrets in etcd: 32 bytes in base64.
+    pub encryption_key: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AuthorityPem {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// One Kubernetes object to apply.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManifestObject {
+    /// The file that it came from.
+    pub file: String,
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The whole object. It stays text, which takes a fraction of the memory of a parsed tree.
+    pub json: String,
+}
+
+impl ClusterSpec {
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
+    pub fn control_planes(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.control_plane)
+    }
+
+    pub fn api_url(&self) -> String {
+        match self.api_host.parse() {
+            Ok(address) => format!("https://{}", SocketAddr::new(address, API_PORT)),
+            Err(_) => format!("https://{}:{API_PORT}", self.api_host),
+        }
+    }
+}
+
+impl Member {
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
+        std::iter::once(self.address).chain(self.secondary_address)
+    }
+
+    /// The user that its host certificate names.
+    pub fn host_user(&self) -> String {
+        format!("formwork:host:{}:{}", self.name, self.host_id)
+    }
+}
