@@ -54,3 +54,11 @@ id! {
     /// Names a host. The machine chooses it, so it is unique only within an infra-env.
     HostId
 }
+id! {
+    /// The id that an installed OpenShift cluster has for itself.
+    OpenShiftId
+}
+id! {
+    /// Ties events to the request that caused them.
+    RequestId
+}

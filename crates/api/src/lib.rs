@@ -6,13 +6,14 @@
 pub mod admin;
 pub mod agent;
 mod id;
+pub mod installer;
 pub mod node;
 pub mod operator;
 pub mod release;
 pub mod vocabulary;
 mod words;
 
-pub use id::{ClusterId, HostId, InfraEnvId};
+pub use id::{ClusterId, HostId, InfraEnvId, OpenShiftId, RequestId};
 #[doc(hidden)]
 pub use schemars;
 pub use words::UnknownWord;
