@@ -24,6 +24,8 @@ struct Cli {
 enum Command {
     Kubeconfig(commands::kubeconfig::Args),
     Events(commands::events::Args),
+    Release(commands::release::Args),
+    Lab(commands::lab::Args),
     Completions(commands::completions::Args),
 }
 
@@ -31,6 +33,8 @@ fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Kubeconfig(args) => finish(commands::kubeconfig::run(args)),
         Command::Events(args) => finish(commands::events::run(args)),
+        Command::Release(args) => finish(commands::release::run(args)),
+        Command::Lab(args) => finish(commands::lab::run(args)),
         Command::Completions(args) => finish(commands::completions::run(args)),
     }
 }

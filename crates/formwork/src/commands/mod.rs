@@ -3,3 +3,5 @@
 pub mod completions;
 pub mod events;
 pub mod kubeconfig;
+pub mod lab;
+pub mod release;

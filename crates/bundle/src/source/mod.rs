@@ -1,0 +1,82 @@
+//! Where a release's programs come from: a directory, packages, or their makers' downloads.
+
+mod directory;
+mod downloads;
+mod packaged;
+
+use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
+
+use anyhow::{Context, Result};
+pub use directory::from_directory;
+pub use downloads::from_downloads;
+use formwork_api::vocabulary::Architecture;
+pub use packaged::from_packages;
+
+use crate::{cache, packages};
+
+/// The Kubernetes version that is used when none is named.
+pub const DEFAULT_VERSION: &str = "1.34";
+
+/// The parts of a release that have versions of their own.
+pub const COMPONENTS: [&str; 6] = ["kubernetes", "etcd", "containerd", "runc", "cni-plugins", "coredns"];
+
+/// Versions by the names in [`COMPONENTS`].
+pub type Versions = BTreeMap<String, String>;
+
+/// A Kubernetes version to look for: `1.34` means its newest patch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Wanted(String);
+
+impl Wanted {
+    pub fn matches(&self, version: &str) -> bool {
+        version == self.0 || (!self.is_exact() && version.starts_with(&format!("{self}.")))
+    }
+
+    fn is_exact(&self) -> bool {
+        crate::format::is_version(&self.0)
+    }
+}
+
+impl FromStr for Wanted {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let wanted = Self(text.trim().trim_start_matches(['v', 'V']).to_owned());
+        let usable = wanted.0.starts_with("1.") && (wanted.is_exact() || wanted.0[2..].parse::<u32>().is_ok());
+        usable.then_some(wanted).ok_or("write a Kubernetes version as 1.34 or 1.34.3")
+    }
+}
+
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// This machine's architecture.
+pub fn native_architecture() -> Result<Architecture> {
+    match std::env::consts::ARCH {
+        "powerpc64" => Ok(Architecture::Ppc64le),
+        other => Ok(other.parse::<Architecture>().context("Kubernetes is not built for this machine")?.canonical()),
+    }
+}
+
+/// Whether this machine has the clients that [`from_packages`] needs.
+pub fn has_package_clients() -> bool {
+    packages::which("apt-get").is_some() && packages::conda_client().is_some()
+}
+
+/// A bundle for this machine, made once and then kept in the cache: from packages where it has their clients,
+/// else from the makers' downloads.
+pub fn cached_bundle(wanted: &Wanted, progress: &dyn Fn(&str)) -> Result<PathBuf> {
+    let entry = cache::entry(&format!("release-{wanted}"), |entry| {
+        let scratch = tempfile::tempdir_in(entry)?;
+        let contents = if has_package_clients() {
+            from_packages(wanted, scratch.path(), progress)?
+        } else {
+            from_downloads(wanted, &Versions::new(), native_architecture()?, None, scratch.path(), progress)?
+        };
+        contents.save(&entry.join("bundle.tar"))
+    })?;
+    Ok(entry.join("bundle.tar"))
+}

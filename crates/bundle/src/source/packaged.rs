@@ -1,0 +1,66 @@
+//! A release from packages: Kubernetes, runc, the CNI plugins and CoreDNS from conda-forge, and etcd and containerd
+//! from the machine's distribution.
+
+use std::{
+    fs,
+    os::unix::{ffi::OsStrExt, fs::symlink},
+    path::Path,
+    thread,
+};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{Versions, Wanted, from_directory};
+use crate::{
+    Contents, PROGRAMS,
+    packages::{self, Apt},
+};
+
+/// The files stay in `scratch`, which must outlive the result.
+pub fn from_packages(wanted: &Wanted, scratch: &Path, progress: &dyn Fn(&str)) -> Result<Contents> {
+    let scratch = &scratch.canonicalize()?;
+    let (conda, debian, gathered) = (scratch.join("conda"), scratch.join("debian"), scratch.join("gathered"));
+    let kubernetes = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={wanted}"));
+    let specs = [&kubernetes[..], &["runc", "cni-plugins", "coredns"].map(String::from)].concat();
+
+    progress(&format!("fetching Kubernetes {wanted} with conda, and etcd and containerd with apt"));
+    let installed = thread::scope(|scope| {
+        let apt = scope.spawn(|| Apt::recent_suite()?.unpack(&["containerd", "etcd-server"], &debian));
+        let installed = packages::conda(&specs, &conda);
+        apt.join().map_err(|_| anyhow!("unpacking Debian's packages crashed"))??;
+        installed
+    })?;
+
+    progress("checksumming the release");
+    fs::create_dir_all(gathered.join("lib"))?;
+    symlink(conda.join("lib/cni"), gathered.join("cni"))?;
+    symlink(conda.join("lib/libseccomp.so.2"), gathered.join("lib/libseccomp.so.2"))?;
+    for program in PROGRAMS {
+        let found = [conda.join("bin"), debian.join("usr/bin")].map(|dir| dir.join(program));
+        let found = found.iter().find(|path| path.exists()).with_context(|| format!("no package has {program}"))?;
+        symlink(found, gathered.join(program))?;
+    }
+    let mut runc = fs::read(conda.join("bin/runc"))?;
+    if forget_prefix(&mut runc, &conda) {
+        let mode = fs::metadata(conda.join("bin/runc"))?.permissions();
+        fs::remove_file(gathered.join("runc"))?;
+        fs::write(gathered.join("runc"), runc)?;
+        fs::set_permissions(gathered.join("runc"), mode)?;
+    }
+    // These plugins were built without their version.
+    let known: Versions = installed.into_iter().filter(|(name, _)| name == "cni-plugins").collect();
+    from_directory(&gathered, &known)
+}
+
+/// conda writes its environment's path into a program's library search path. On a node that directory could be
+/// anyone's, and it would make every bundle differ, so the path becomes the release's own `lib`.
+fn forget_prefix(program: &mut [u8], prefix: &Path) -> bool {
+    const OWN: &[u8] = b"$ORIGIN/../lib";
+    let needle = prefix.join("lib");
+    let needle = needle.as_os_str().as_bytes();
+    let found = program.windows(needle.len()).position(|window| window[0] == b'/' && window == needle);
+    let Some(start) = found.filter(|_| needle.len() >= OWN.len()) else { return false };
+    program[start..].iter_mut().take_while(|byte| **byte != 0).for_each(|byte| *byte = 0);
+    program[start..][..OWN.len()].copy_from_slice(OWN);
+    true
+}

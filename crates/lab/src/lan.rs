@@ -1,0 +1,227 @@
+//! The LAN: one bridge for each segment, in a namespace that is also the gateway, and a switch port for each NIC.
+//!
+//! Addresses come from the ranges kept for documentation. The namespace has no link to this machine's network.
+
+use std::{
+    fs,
+    io::Write,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use formwork_bundle::packages::which;
+use ipnet::IpNet;
+use rustix::thread::{UnshareFlags, unshare_unsafe};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Host, Lab, OUTSIDE, on_own_thread,
+    process::{self, Process},
+};
+
+/// The switch's own address, on segment 0.
+const GATEWAY: u8 = 1;
+pub(crate) const LARGEST_MTU: u16 = 9216;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Family {
+    #[default]
+    Ipv4,
+    Ipv6,
+    DualStack,
+}
+
+impl Family {
+    /// The LAN's addresses that end in `last`, IPv4 first.
+    pub fn addresses(self, last: u8) -> Vec<IpNet> {
+        let v4 = IpNet::new_assert(Ipv4Addr::new(192, 0, 2, last).into(), 24);
+        // The last group reads as the same digits in both families: 192.0.2.11 and 2001:db8::11.
+        let digits = u16::from(last / 100) << 8 | u16::from(last / 10 % 10) << 4 | u16::from(last % 10);
+        let v6 = IpNet::new_assert(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, digits).into(), 64);
+        match self {
+            Self::Ipv4 => vec![v4],
+            Self::Ipv6 => vec![v6],
+            Self::DualStack => vec![v4, v6],
+        }
+    }
+
+    pub fn networks(self) -> Vec<IpNet> {
+        self.addresses(0)
+    }
+
+    pub fn gateway(self) -> IpAddr {
+        self.addresses(GATEWAY)[0].addr()
+    }
+
+    pub fn api_vips(self) -> Vec<IpAddr> {
+        self.addresses(241).iter().map(IpNet::addr).collect()
+    }
+
+    pub fn ingress_vips(self) -> Vec<IpAddr> {
+        self.addresses(242).iter().map(IpNet::addr).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LinkState {
+    #[default]
+    Up,
+    /// The cable is out: the NIC has no carrier.
+    Cut,
+    /// The NIC reaches everything but the other isolated NICs.
+    Isolated,
+}
+
+/// The switch's side of a NIC's cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port {
+    pub state: LinkState,
+    pub mtu: u16,
+}
+
+impl Default for Port {
+    fn default() -> Self {
+        Self { state: LinkState::Up, mtu: LARGEST_MTU }
+    }
+}
+
+impl Port {
+    fn commands(self, name: &str) -> [String; 2] {
+        let power = if self.state == LinkState::Cut { "down" } else { "up" };
+        let isolated = if self.state == LinkState::Isolated { "on" } else { "off" };
+        [
+            format!("link set {name} type bridge_slave isolated {isolated}"),
+            format!("link set {name} mtu {} {power}", self.mtu),
+        ]
+    }
+}
+
+fn port_name(host: &Host, nic: usize) -> String {
+    format!("host{}-{nic}", host.number)
+}
+
+fn add_address(address: &IpNet, device: &str) -> String {
+    format!("address add {address} dev {device} {}", if address.addr().is_ipv6() { "nodad" } else { "" })
+}
+
+/// The bridge's MTU is set apart from its making, which is what keeps it from following its smallest port.
+fn add_bridge(segment: u8) -> [String; 2] {
+    [
+        format!("link add lan{segment} address 02:f0:00:00:00:{segment:02x} type bridge mcast_snooping 0"),
+        format!("link set lan{segment} mtu {LARGEST_MTU} up"),
+    ]
+}
+
+/// Runs `ip` commands in the network namespace of `place`.
+fn ip(place: &Process, commands: &[String]) -> Result<()> {
+    let program = which("ip").context("a lab needs the program `ip`: install iproute2")?;
+    let mut batch = Command::new(program);
+    batch.args(["-batch", "-"]).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut child = place.on_network(|| Ok(batch.spawn()?))?;
+    child.stdin.take().context("ip has no input")?.write_all((commands.join("\n") + "\n").as_bytes())?;
+    let output = child.wait_with_output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "cannot set up the lab's network: {}\n{}", said.trim(), commands.join("\n"));
+    Ok(())
+}
+
+fn has_link(place: &Process, name: &str) -> Result<bool> {
+    let links = fs::read_to_string(format!("/proc/{}/net/dev", place.pid))?;
+    Ok(links.lines().any(|line| line.split(':').next().is_some_and(|link| link.trim() == name)))
+}
+
+impl Lab {
+    /// The process that holds the LAN, started if need be.
+    pub(crate) fn start_lan(&self) -> Result<Process> {
+        let home = self.dir.join(OUTSIDE);
+        let _lock = process::lock(&home)?;
+        if let Some(lan) = process::running(&home)? {
+            return Ok(lan);
+        }
+        let lan = on_own_thread(|| {
+            // SAFETY: a new network namespace does not touch the table of file descriptors.
+            unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.context("cannot make a network namespace")?;
+            // A gateway that forwards says at once that the internet is unreachable.
+            fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+            if self.family() != Family::Ipv4 {
+                fs::write("/proc/sys/net/ipv6/conf/all/forwarding", "1").context("this kernel has no IPv6")?;
+            }
+            Ok(process::launch(self.init_command(OUTSIDE).stdin(Stdio::null()).stdout(Stdio::null()), &home)?.1)
+        })?;
+        let mut commands = vec!["link set lo up".to_owned()];
+        commands.extend(add_bridge(0));
+        commands.extend(self.family().addresses(GATEWAY).iter().map(|address| add_address(address, "lan0")));
+        ip(&lan, &commands)?;
+        Ok(lan)
+    }
+
+    /// Runs `work` on a thread that is on the LAN, as are the threads and programs that it starts.
+    pub fn on_lan<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        self.start_lan()?.on_network(work)
+    }
+
+    /// Gives a host that is starting its NICs, addresses and default routes.
+    pub(crate) fn plug(&self, host: &Host, init: &Process) -> Result<()> {
+        let lan = self.start_lan()?;
+        let lock = process::lock(&self.dir.join(OUTSIDE))?;
+        let mut inside = vec!["link set lo up".to_owned()];
+        for (index, nic) in host.nics.iter().enumerate() {
+            if !has_link(&lan, &format!("lan{}", nic.segment))? {
+                ip(&lan, &add_bridge(nic.segment))?;
+            }
+            let (port, mac) = (port_name(host, index), format!("02:f0:00:00:{:02x}:{index:02x}", host.number));
+            let cable = [
+                format!("link add {port} type veth peer name {} address {mac} netns {}", nic.name, init.pid),
+                format!("link set {port} master lan{}", nic.segment),
+            ];
+            ip(&lan, &[cable, nic.port.commands(&port)].concat())?;
+            inside.push(format!("link set {} mtu {} up", nic.name, nic.mtu));
+        }
+        drop(lock);
+        if let Some(first) = host.nics.first() {
+            for (address, gateway) in self.addresses(host).iter().zip(self.family().addresses(GATEWAY)) {
+                inside.push(add_address(address, &first.name));
+                inside.push(format!("route add default via {} dev {} onlink", gateway.addr(), first.name));
+            }
+        }
+        // A new namespace copies this machine's setting, where a new machine would start without.
+        init.on_network(|| Ok(fs::write("/proc/sys/net/ipv4/ip_forward", "0")?))?;
+        ip(init, &inside)
+    }
+
+    pub(crate) fn unplug(&self, host: &Host) -> Result<()> {
+        let Some(lan) = process::running(&self.dir.join(OUTSIDE))? else { return Ok(()) };
+        for port in (0..host.nics.len()).map(|index| port_name(host, index)) {
+            // The kernel may be deleting the port too, if the host has died by itself.
+            if has_link(&lan, &port)?
+                && let Err(error) = ip(&lan, &[format!("link delete {port}")])
+                && has_link(&lan, &port)?
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// The addresses of a host's first NIC.
+    pub fn addresses(&self, host: &Host) -> Vec<IpNet> {
+        self.family().addresses(10 + host.number)
+    }
+
+    /// Changes the switch port of a host's NIC, or of its first. The change outlasts the host's reboots.
+    pub fn change_port(&self, name: &str, nic: Option<&str>, change: impl FnOnce(&mut Port)) -> Result<()> {
+        let _lock = process::lock(&self.home(&self.host(name)?.name))?;
+        let mut host = self.host(name)?;
+        let index = host.nics.iter().position(|found| nic.is_none_or(|wanted| found.name == wanted));
+        let index = index.ok_or_else(|| anyhow!("{name} has no NIC {}", nic.unwrap_or_default()))?;
+        change(&mut host.nics[index].port);
+        host.check()?;
+        if self.is_running(name)? {
+            ip(&self.start_lan()?, &host.nics[index].port.commands(&port_name(&host, index)))?;
+        }
+        self.save_host(&host)
+    }
+}
