@@ -1,0 +1,33 @@
+//! The test suites, and what each needs.
+//!
+//! A test that needs root, an outside program or minutes is marked `#[ignore = "..."]`, and a row here runs it.
+
+use crate::needs::{self, Need};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tier {
+    Always,
+    /// With `--full`.
+    Full,
+    /// With `--vm`.
+    Vm,
+}
+
+pub struct Suite {
+    pub name: &'static str,
+    pub tier: Tier,
+    /// The suite is the ignored tests whose path starts with this, in any crate, and which no longer prefix claims.
+    /// `None` is all the tests that are not ignored.
+    pub prefix: Option<&'static str>,
+    pub needs: &'static [Need],
+}
+
+pub const SUITES: &[Suite] = &[
+    Suite {
+        name: "plain",
+        tier: Tier::Always,
+        prefix: None,
+        needs: &[needs::RELEASE, needs::OC, needs::PYTHON, needs::IGNITION, needs::XORRISO],
+    },
+    Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
+];
