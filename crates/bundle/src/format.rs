@@ -128,14 +128,24 @@ impl<R: Read> Read for Digesting<R> {
     }
 }
 
+fn archive<'a>(bundle: impl Read + 'a) -> Result<tar::Archive<Box<dyn Read + 'a>>, Error> {
+    let mut input = BufReader::with_capacity(BUFFER, bundle);
+    let gzipped = input.fill_buf().map_err(damaged)?.first() == Some(&0x1f);
+    Ok(tar::Archive::new(if gzipped { Box::new(flate2::bufread::MultiGzDecoder::new(input)) } else { Box::new(input) }))
+}
+
+/// Copies one file out of a bundle that has been checked already.
+pub fn take_file(bundle: &Path, path: &str, to: &Path) -> Result<(), Error> {
+    let mut archive = archive(File::open(bundle).map_err(storage(bundle))?)?;
+    let mut entries = archive.entries().map_err(damaged)?.map_while(Result::ok);
+    let entry = entries.find(|entry| *entry.path_bytes() == *path.as_bytes());
+    entry.ok_or_else(|| Error::Invalid(format!("it lacks {path}")))?.unpack(to).map(drop).map_err(storage(to))
+}
+
 /// Checks a bundle and puts its files in the directory `into`, on disk by the time that this returns.
 /// The list of contents is written last, so a directory that has one is whole.
 pub fn unpack(bundle: impl Read, into: &Path) -> Result<Release, Error> {
-    let mut input = BufReader::with_capacity(BUFFER, bundle);
-    let gzipped = input.fill_buf().map_err(damaged)?.first() == Some(&0x1f);
-    let input: Box<dyn Read> =
-        if gzipped { Box::new(flate2::bufread::MultiGzDecoder::new(input)) } else { Box::new(input) };
-    let mut archive = tar::Archive::new(input);
+    let mut archive = archive(bundle)?;
     let mut entries = archive.entries().map_err(damaged)?.raw(true);
 
     let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());

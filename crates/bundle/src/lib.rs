@@ -13,7 +13,7 @@ pub mod source;
 use std::{io, path::PathBuf};
 
 pub use contents::Contents;
-pub use format::{PROGRAMS, unpack};
+pub use format::{PROGRAMS, take_file, unpack};
 use formwork_api::vocabulary::Architecture;
 pub use shelf::Shelf;
 

@@ -5,8 +5,10 @@
 
 mod commands;
 mod connection;
+mod findings;
 mod lookup;
 mod output;
+mod progress;
 
 use std::process::{ExitCode, Termination};
 
@@ -22,6 +24,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Cluster(commands::cluster::Args),
+    Host(commands::host::Args),
     Kubeconfig(commands::kubeconfig::Args),
     Events(commands::events::Args),
     Release(commands::release::Args),
@@ -31,6 +35,8 @@ enum Command {
 
 fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Cluster(args) => finish(commands::cluster::run(args)),
+        Command::Host(args) => finish(commands::host::run(args)),
         Command::Kubeconfig(args) => finish(commands::kubeconfig::run(args)),
         Command::Events(args) => finish(commands::events::run(args)),
         Command::Release(args) => finish(commands::release::run(args)),
@@ -44,9 +50,9 @@ fn finish(outcome: anyhow::Result<impl Termination>) -> ExitCode {
     match outcome {
         Ok(done) => done.report(),
         Err(error) => {
-            eprintln!("error: {error}");
+            eprintln!("error: {}", output::printable(error.to_string().trim_end()));
             for cause in error.chain().skip(1) {
-                eprintln!("  because: {cause}");
+                eprintln!("  because: {}", output::printable(&cause.to_string()));
             }
             ExitCode::FAILURE
         }

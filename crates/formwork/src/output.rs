@@ -64,3 +64,15 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     }
     table.trim_fmt()
 }
+
+/// Labelled values in two columns, leaving out the empty ones.
+pub fn facts<const N: usize>(facts: [(&str, String); N]) -> String {
+    let width = facts.iter().map(|(label, _)| label.len()).max().unwrap_or_default();
+    let known = facts.iter().filter(|(_, value)| !value.trim().is_empty());
+    known.map(|(label, value)| format!("{label:<width$}  {}", value.trim())).collect::<Vec<_>>().join("\n")
+}
+
+/// The parts that are not empty, with a blank line between them.
+pub fn sections<const N: usize>(parts: [String; N]) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}

@@ -1,7 +1,9 @@
 //! One module for each command, with its `Args` and its `run`.
 
+pub mod cluster;
 pub mod completions;
 pub mod events;
+pub mod host;
 pub mod kubeconfig;
 pub mod lab;
 pub mod release;

@@ -1,5 +1,7 @@
 //! `formwork lab`.
 
+mod up;
+
 use std::{
     env,
     ffi::OsString,
@@ -31,6 +33,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    /// Make a lab and install a cluster on it, or start a lab again
+    Up(up::Args),
     /// Make a LAN and bare hosts, with no server, agent or cluster
     Create {
         /// How many hosts
@@ -41,7 +45,7 @@ enum Action {
         #[command(flatten)]
         hardware: Hardware,
     },
-    /// Add one bare host and power it on
+    /// Add one bare host and power it on; `lab up` gives it an agent
     Add(Hardware),
     /// Show the lab's hosts
     Status(Output),
@@ -143,6 +147,7 @@ impl Hardware {
 pub fn run(Args { dir, action }: Args) -> Result<ExitCode> {
     let open = || Lab::open(&dir);
     match action {
+        Action::Up(args) => up::run(&dir, &args)?,
         Action::Create { hosts, network, hardware } => {
             let lab = Lab::create(&dir, &env::current_exe()?, network.family())?;
             if let Err(error) = (0..hosts).try_for_each(|_| hardware.add_bare_host(&lab)) {

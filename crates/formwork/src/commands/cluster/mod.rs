@@ -1,0 +1,288 @@
+//! `formwork cluster`.
+
+pub mod settings;
+mod show;
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, ensure};
+use formwork_api::{
+    ClusterId,
+    admin::Enrolment,
+    installer::{
+        cluster::{Cluster, ClusterCreate, ClusterSettings, ClusterUpdate},
+        infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
+    },
+    release::Release,
+    vocabulary::{Architecture, ClusterStatus},
+};
+use formwork_client::{Client, Method};
+use settings::Settings;
+
+use crate::{
+    connection::Connection,
+    lookup,
+    output::Output,
+    progress::{self, Progress},
+};
+
+/// Define, install and inspect clusters
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  formwork cluster create prod --base-domain example.com --api-vip 10.0.0.100 --ingress-vip 10.0.0.101
+  formwork cluster enrol prod          # prints the command to run on each host
+  formwork cluster install prod --wait")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// The cluster's name or id [default: the only cluster]
+    cluster: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Confirmed {
+    /// The cluster's name or id
+    cluster: String,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Define a cluster, and an infra-env for its hosts
+    Create {
+        name: String,
+        /// 1.x for Kubernetes, 4.x for OpenShift or OKD [default: the server's newest Kubernetes release]
+        #[arg(long)]
+        version: Option<String>,
+        /// x86_64, arm64, ppc64le or s390x [default: the release's, else x86_64]
+        #[arg(long)]
+        architecture: Option<Architecture>,
+        #[command(flatten)]
+        settings: Box<Settings>,
+    },
+    /// Change a cluster that is not yet installed
+    Set {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        settings: Box<Settings>,
+    },
+    /// Show all clusters
+    List,
+    /// Show a cluster: what stands in its way, its hosts and its operators
+    Show(Which),
+    /// Print the command that makes a running Linux host offer itself to a cluster
+    Enrol(Which),
+    /// Install a cluster that is ready
+    Install {
+        #[command(flatten)]
+        which: Which,
+        /// Show progress until it is installed; also wait for it to become ready first
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Undo an install, finished or not, and return the hosts to discovery
+    Reset(Confirmed),
+    /// Make the server forget a cluster and its hosts. An installed cluster goes on running
+    Delete(Confirmed),
+}
+
+pub fn run(Args { action, output, connection }: Args) -> Result<()> {
+    connection.with(async |client| match action {
+        Action::Create { name, version, architecture, settings } => {
+            let cluster = create(client, name, version, architecture, &settings).await?;
+            let Cluster { name, id, openshift_version: version, .. } = &cluster;
+            let next = if is_kubernetes(version) { "cluster enrol" } else { "image" };
+            output.show(&cluster, || {
+                format!("Created {name} ({id}), version {version}.\nAdd its hosts with `formwork {next} {name}`.")
+            })
+        }
+        Action::Set { which, settings } => {
+            let update = ClusterUpdate { settings: settings.request()?, ..ClusterUpdate::default() };
+            let manifests = settings.manifests()?;
+            let id = lookup::cluster(client, which.cluster.as_deref()).await?;
+            let cluster: Cluster = client.patch(&format!("/v2/clusters/{id}"), &update).await?;
+            settings::put_manifests(client, id, manifests).await?;
+            output.show(&cluster, || show::details(&cluster))
+        }
+        Action::List => {
+            let clusters: Vec<Cluster> = client.get("/v2/clusters").await?;
+            output.show(&clusters, || show::listing(&clusters))
+        }
+        Action::Show(which) => {
+            let cluster = fetch(client, which.cluster.as_deref()).await?;
+            output.show(&cluster, || show::details(&cluster))
+        }
+        Action::Enrol(which) => {
+            let cluster = fetch(client, which.cluster.as_deref()).await?;
+            let name = &cluster.name;
+            let boots = format!("{name} is an OpenShift cluster, whose hosts boot from `formwork image {name}`");
+            ensure!(is_kubernetes(&cluster.openshift_version), boots);
+            let enrolment = enrolment(client, &cluster).await?;
+            let command = shlex::try_join(agent_command(&enrolment).iter().map(String::as_str))?;
+            if !output.is_json() {
+                eprintln!("Run this as root on each host. It holds a token, so keep it to yourself.");
+            }
+            output.show(&enrolment, || command)
+        }
+        Action::Install { which, wait } => {
+            let cluster = install(client, fetch(client, which.cluster.as_deref()).await?, wait).await?;
+            let name = &cluster.name;
+            output.show(&cluster, || match wait {
+                true => format!("{name} is installed. Get its kubeconfig with `formwork kubeconfig {name}`."),
+                false => format!("{name} is being installed. Follow it with `formwork cluster install {name} --wait`."),
+            })
+        }
+        Action::Reset(confirmed) => {
+            let id = confirmed.ask(client, "Erase all that is installed, with its data, from the hosts of").await?.id;
+            let reset = client.request(Method::POST, &format!("/v2/clusters/{id}/actions/reset"));
+            let cluster: Cluster = client.read(reset).await?;
+            output.show(&cluster, || format!("{} is reset, and its hosts are returning to discovery.", cluster.name))
+        }
+        Action::Delete(confirmed) => {
+            let cluster = confirmed.ask(client, "Delete the record, the hosts and the credentials of").await?;
+            delete(client, cluster.id).await?;
+            output.show(&cluster, || format!("Deleted {}.", cluster.name))
+        }
+    })
+}
+
+impl Confirmed {
+    async fn ask(&self, client: &Client, question: &str) -> Result<Cluster> {
+        let cluster = fetch(client, Some(&self.cluster)).await?;
+        if !self.yes {
+            ensure!(io::stdin().is_terminal(), "this cannot be undone, and there is no terminal to ask on: add --yes");
+            eprint!("{question} {} ({})? [y/N] ", cluster.name, cluster.status);
+            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+            ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+        }
+        Ok(cluster)
+    }
+}
+
+fn is_kubernetes(version: &str) -> bool {
+    version.starts_with("1.")
+}
+
+/// The cluster with this name or id, with its hosts.
+pub async fn fetch(client: &Client, wanted: Option<&str>) -> Result<Cluster> {
+    Ok(client.get(&format!("/v2/clusters/{}", lookup::cluster(client, wanted).await?)).await?)
+}
+
+async fn create(
+    client: &Client,
+    name: String,
+    version: Option<String>,
+    architecture: Option<Architecture>,
+    settings: &Settings,
+) -> Result<Cluster> {
+    let (request, manifests) = (settings.request()?, settings.manifests()?);
+    // The API allows two clusters of one name, but then no command could take that name.
+    let taken = client.get::<Vec<Cluster>>("/v2/clusters").await?.iter().any(|cluster| cluster.name == name);
+    ensure!(!taken, "there is a cluster named {name} already: change it with `formwork cluster set {name}`");
+    let (openshift_version, cpu_architecture) = match version {
+        Some(version) => (version, architecture),
+        None => {
+            let mut releases: Vec<Release> = client.get("/v1/admin/releases").await?;
+            releases.retain(|release| architecture.is_none_or(|wanted| wanted.canonical() == release.architecture));
+            let newest = releases.pop().context("the server has no such Kubernetes release: `formwork release add`")?;
+            (newest.version, Some(newest.architecture))
+        }
+    };
+    let request = ClusterCreate { name, openshift_version, cpu_architecture, settings: request, ..Default::default() };
+    let cluster: Cluster = client.post("/v2/clusters", &request).await?;
+    let rest = async {
+        settings::put_manifests(client, cluster.id, manifests).await?;
+        create_infra_env(client, &cluster, &request.settings).await
+    };
+    match rest.await {
+        Ok(_) => Ok(cluster),
+        // Half a cluster would only be in the way of the mended command.
+        Err(error) => delete(client, cluster.id).await.and(Err(error)),
+    }
+}
+
+async fn infra_envs(client: &Client, id: ClusterId) -> Result<Vec<InfraEnv>> {
+    Ok(client.get(&format!("/v2/infra-envs?cluster_id={id}")).await?)
+}
+
+async fn create_infra_env(client: &Client, cluster: &Cluster, given: &ClusterSettings) -> Result<InfraEnv> {
+    let settings = InfraEnvSettings {
+        pull_secret: given.pull_secret.clone(),
+        ssh_authorized_key: given.ssh_public_key.clone(),
+        ..InfraEnvSettings::default()
+    };
+    let cpu_architecture = Some(cluster.cpu_architecture).filter(|found| *found != Architecture::Multi);
+    let request =
+        InfraEnvCreate { name: cluster.name.clone(), cluster_id: Some(cluster.id), cpu_architecture, settings };
+    Ok(client.post("/v2/infra-envs", &request).await?)
+}
+
+/// How agents join a cluster's first infra-env, which is made if there is none.
+pub async fn enrolment(client: &Client, cluster: &Cluster) -> Result<Enrolment> {
+    let infra_env = match infra_envs(client, cluster.id).await?.into_iter().next() {
+        Some(first) => first,
+        None => create_infra_env(client, cluster, &ClusterSettings::default()).await?,
+    };
+    Ok(client.get(&format!("/v1/admin/infra-envs/{}/enrolment", infra_env.id)).await?)
+}
+
+pub fn agent_command(enrolment: &Enrolment) -> Vec<String> {
+    let Enrolment { url, infra_env_id, token, ca_pin } = enrolment.clone();
+    let flags = [
+        ("--url", Some(url)),
+        ("--infra-env", Some(infra_env_id.to_string())),
+        ("--token", token),
+        ("--ca-pin", ca_pin),
+    ];
+    let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
+    ["formwork".to_owned(), "agent".to_owned()].into_iter().chain(flags).collect()
+}
+
+/// Whether a cluster is still short of `ready`.
+pub fn is_unready(cluster: &Cluster) -> bool {
+    matches!(cluster.status, ClusterStatus::Insufficient | ClusterStatus::PendingForInput)
+}
+
+/// Starts the install, unless it has been started.
+pub async fn start_install(client: &Client, cluster: Cluster) -> Result<Cluster> {
+    if progress::is_installing(cluster.status) || cluster.status == ClusterStatus::Installed {
+        return Ok(cluster);
+    }
+    let account = progress::account(&cluster);
+    ensure!(cluster.status == ClusterStatus::Ready, "{} is not ready to install: {account}", cluster.name);
+    let request = client.request(Method::POST, &format!("/v2/clusters/{}/actions/install", cluster.id));
+    Ok(client.read(request).await?)
+}
+
+async fn install(client: &Client, cluster: Cluster, wait: bool) -> Result<Cluster> {
+    if !wait {
+        return start_install(client, cluster).await;
+    }
+    let mut progress = Progress::new();
+    if is_unready(&cluster) {
+        progress.note(&format!("waiting for {} to be ready: {}", cluster.name, progress::account(&cluster)));
+    }
+    let ready = progress.follow(client, cluster.id, |cluster| !is_unready(cluster)).await?;
+    start_install(client, ready).await?;
+    progress.until_installed(client, cluster.id).await
+}
+
+async fn delete(client: &Client, id: ClusterId) -> Result<()> {
+    let infra_envs = infra_envs(client, id).await?;
+    let paths = infra_envs.iter().map(|infra_env| format!("/v2/infra-envs/{}", infra_env.id));
+    for path in [format!("/v2/clusters/{id}")].into_iter().chain(paths) {
+        client.send(client.request(Method::DELETE, &path)).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,256 @@
+//! `formwork host`.
+
+use anyhow::{Context, Result, bail};
+use formwork_api::{
+    admin::KeyApproval,
+    agent::inventory::{Disk, Interface, Inventory},
+    installer::{
+        cluster::Cluster,
+        host::{DiskChoice, DiskRole, Host, HostUpdate, Pair},
+    },
+    vocabulary::Role,
+};
+use formwork_client::Method;
+
+use crate::{
+    commands::cluster,
+    connection::Connection,
+    findings,
+    output::{Output, facts, sections, table},
+    progress,
+};
+
+/// Inspect and change a cluster's hosts
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  formwork host list
+  formwork host show node-2 --cluster prod
+  formwork host set node-4 --role worker --label zone=b")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// The cluster's name or id [default: the only cluster]
+    #[arg(short, long, global = true)]
+    cluster: Option<String>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// The host's name, id, IP address or MAC address
+    host: String,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the hosts, those with failing checks first
+    List,
+    /// Show a host: its failing checks, then its hardware
+    Show {
+        #[command(flatten)]
+        which: Which,
+        /// Show the checks that passed too
+        #[arg(long)]
+        all_checks: bool,
+    },
+    /// Choose a host's role, name, labels or install disk
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+    Set {
+        #[command(flatten)]
+        which: Which,
+        /// control-plane, worker or auto-assign
+        #[arg(long, group = "change", value_parser = role)]
+        role: Option<Role>,
+        /// The name that its node will have
+        #[arg(long, group = "change")]
+        name: Option<String>,
+        /// A label for its node; may be repeated, and replaces all earlier labels
+        #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = label)]
+        label: Vec<Pair>,
+        /// The disk that OpenShift is written to, by name, path, id or serial
+        #[arg(long, group = "change")]
+        disk: Option<String>,
+    },
+    /// Make the server forget a host. Stop its agent first, or it will register again
+    Remove(Which),
+    /// Accept the new key that a known host came back with
+    ApproveKey {
+        #[command(flatten)]
+        which: Which,
+        /// As the host's agent printed it (sha256:...)
+        fingerprint: String,
+    },
+}
+
+fn role(text: &str) -> Result<Role, &'static str> {
+    let word = if text.trim().eq_ignore_ascii_case("control-plane") { "master" } else { text };
+    word.parse().map_err(|_| "must be one of: control-plane (or master), worker, arbiter, auto-assign")
+}
+
+fn label(text: &str) -> Result<Pair, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok(Pair { key: key.trim().into(), value: value.trim().into() })
+}
+
+pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
+    connection.with(async |client| {
+        let cluster = cluster::fetch(client, cluster.as_deref()).await?;
+        match action {
+            Action::List => output.show(&cluster.hosts, || listing(&cluster)),
+            Action::Show { which, all_checks } => {
+                let host = which.among(&cluster)?;
+                output.show(host, || details(host, all_checks))
+            }
+            Action::Set { which, role, name, label, disk } => {
+                let host = which.among(&cluster)?;
+                let update = HostUpdate {
+                    host_role: role,
+                    host_name: name,
+                    node_labels: Some(label).filter(|labels| !labels.is_empty()),
+                    disks_selected_config: disk.map(|disk| choose_disk(host, &disk)).transpose()?,
+                    ..HostUpdate::default()
+                };
+                let host: Host = client.patch(&format!("/v2{}", path(host)), &update).await?;
+                output.show(&host, || details(&host, false))
+            }
+            Action::Remove(which) => {
+                let host = which.among(&cluster)?;
+                client.send(client.request(Method::DELETE, &format!("/v2{}", path(host)))).await?;
+                output.show(host, || format!("Removed {}.", host.requested_hostname))
+            }
+            Action::ApproveKey { which, fingerprint } => {
+                let host = which.among(&cluster)?;
+                let request = client.request(Method::POST, &format!("/v1/admin{}/approve-key", path(host)));
+                let approval = KeyApproval { fingerprint: fingerprint.trim().to_lowercase() };
+                client.send(request.json(&approval)).await?;
+                output.show(&approval, || format!("{} may now use its new key.", host.requested_hostname))
+            }
+        }
+    })
+}
+
+/// A host's path below an API's prefix.
+pub fn path(host: &Host) -> String {
+    format!("/infra-envs/{}/hosts/{}", host.infra_env_id, host.id)
+}
+
+impl Which {
+    fn among<'a>(&self, cluster: &'a Cluster) -> Result<&'a Host> {
+        let is_meant = |host: &&Host| {
+            let inventory = inventory(host);
+            let macs = inventory.interfaces.iter().map(|nic| nic.mac_address.clone());
+            let mut names = [host.requested_hostname.clone(), host.id.to_string()].into_iter().chain(macs);
+            let same = |name: String| name.eq_ignore_ascii_case(self.host.trim());
+            names.any(same) || addresses(&inventory).into_iter().any(same)
+        };
+        match cluster.hosts.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+            [only] => Ok(only),
+            [] => bail!("{} has no host {}: `formwork host list` shows those it has", cluster.name, self.host),
+            ref several => {
+                let ids: Vec<String> = several.iter().map(|host| host.id.to_string()).collect();
+                bail!("{} hosts are {}: use an address, or one of the ids {}", ids.len(), self.host, ids.join(", "))
+            }
+        }
+    }
+}
+
+fn choose_disk(host: &Host, wanted: &str) -> Result<Vec<DiskChoice>> {
+    let disks = inventory(host).disks;
+    let is_meant = |disk: &&Disk| {
+        let names = [&disk.id, &disk.name, &disk.path, &disk.by_id, &disk.by_path, &disk.serial];
+        names.iter().any(|name| !name.is_empty() && *name == wanted.trim())
+    };
+    let name = &host.requested_hostname;
+    let mut meant = disks.iter().filter(is_meant);
+    let disk = meant.next().with_context(|| format!("{name} has no disk {wanted}: see `formwork host show {name}`"))?;
+    if meant.next().is_some() {
+        bail!("several disks of {name} are {wanted}: use the name of one");
+    }
+    Ok(vec![DiskChoice { id: disk.id.clone(), role: Some(DiskRole::Install) }])
+}
+
+fn inventory(host: &Host) -> Inventory {
+    serde_json::from_str(&host.inventory).unwrap_or_default()
+}
+
+fn addresses(inventory: &Inventory) -> Vec<String> {
+    let all = inventory.interfaces.iter().flat_map(|nic| nic.ipv4_addresses.iter().chain(&nic.ipv6_addresses));
+    all.filter_map(|address| address.split('/').next()).map(Into::into).collect()
+}
+
+fn gibibytes(bytes: u64) -> String {
+    format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
+}
+
+fn role_of(host: &Host) -> String {
+    let word = |role: Role| if role == Role::Master { "control-plane" } else { role.as_str() };
+    match (host.role, host.suggested_role) {
+        (Role::AutoAssign, Some(suggested)) if suggested != Role::AutoAssign => format!("{} (auto)", word(suggested)),
+        (role, _) => word(role).into(),
+    }
+}
+
+pub fn listing(cluster: &Cluster) -> String {
+    if cluster.hosts.is_empty() {
+        return format!("{} has no hosts yet.", cluster.name);
+    }
+    let mut hosts: Vec<&Host> = cluster.hosts.iter().collect();
+    hosts.sort_by_cached_key(|host| {
+        let failing = findings::checks(&host.validations_info).iter().any(findings::has_failed);
+        (!failing, host.requested_hostname.clone())
+    });
+    let row = |host: &Host| {
+        let inventory = inventory(host);
+        let address = addresses(&inventory).into_iter().next().unwrap_or_default();
+        let cpus = inventory.cpu.map(|cpu| cpu.count.to_string()).unwrap_or_default();
+        let memory = inventory.memory.map(|memory| gibibytes(memory.physical_bytes)).unwrap_or_default();
+        [host.requested_hostname.clone(), role_of(host), address, cpus, memory, progress::host_activity(host)]
+    };
+    table(["HOST", "ROLE", "ADDRESS", "CPUS", "MEMORY", "STATUS"], hosts.into_iter().map(row))
+}
+
+fn details(host: &Host, all_checks: bool) -> String {
+    let Inventory { interfaces, disks, system_vendor, memory, cpu, .. } = inventory(host);
+    let checks = findings::checks(&host.validations_info);
+    let shown = checks.iter().filter(|check| all_checks || !findings::has_passed(check));
+    let passed = checks.iter().filter(|check| findings::has_passed(check)).count();
+    let vendor = system_vendor.unwrap_or_default();
+    let nic = |nic: &Interface| {
+        let addresses = [&nic.ipv4_addresses[..], &nic.ipv6_addresses].concat().join(", ");
+        let carrier = if nic.has_carrier { "yes" } else { "no" };
+        [nic.name.clone(), nic.kind.clone(), nic.mac_address.clone(), nic.mtu.to_string(), carrier.into(), addresses]
+    };
+    let disk = |disk: &Disk| {
+        let erased = host.disks_to_be_formatted.split(',').any(|id| id == disk.id);
+        let fate = if disk.id == host.installation_disk_id {
+            "install"
+        } else if erased {
+            "format"
+        } else {
+            ""
+        };
+        [disk.name.clone(), disk.drive_type.clone(), gibibytes(disk.size_bytes), disk.id.clone(), fate.into()]
+    };
+    sections([
+        format!("{} is {}: {}", host.requested_hostname, host.status, host.status_info),
+        shown.map(findings::line).collect::<Vec<_>>().join("\n"),
+        facts([
+            ("Id", host.id.to_string()),
+            ("Role", role_of(host)),
+            ("Checks", format!("{passed} of {} passed", checks.len())),
+            ("Machine", format!("{} {}", vendor.manufacturer, vendor.product_name)),
+            ("Serial", vendor.serial_number),
+            (
+                "CPUs",
+                cpu.map(|cpu| format!("{} {} {}", cpu.count, cpu.architecture, cpu.model_name)).unwrap_or_default(),
+            ),
+            ("Memory", memory.map(|memory| gibibytes(memory.physical_bytes)).unwrap_or_default()),
+            ("Labels", host.node_labels.clone()),
+        ]),
+        table(["NIC", "TYPE", "MAC", "MTU", "CARRIER", "ADDRESSES"], interfaces.iter().map(nic)),
+        table(["DISK", "TYPE", "SIZE", "ID", "USE"], disks.iter().map(disk)),
+    ])
+}
