@@ -17,6 +17,13 @@ pub fn from_str<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
     serde_saphyr::from_str_with_options(text, options()).map_err(|error| YamlError(error.to_string()))
 }
 
+/// Reads one document, and leaves it to `T` what a repeated key means.
+pub fn from_str_with_repeats<T: DeserializeOwned>(text: &str) -> Result<T, YamlError> {
+    let mut options = options();
+    options.duplicate_keys = serde_saphyr::options::DuplicateKeyPolicy::PassThrough;
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| YamlError(error.to_string()))
+}
+
 /// Reads every document of a text, leaving out the empty ones.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, YamlError> {
     serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| YamlError(error.to_string()))

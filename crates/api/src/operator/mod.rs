@@ -1,7 +1,11 @@
 //! Wire types of the ClusterOperator API, and what a node reports about an operator.
 
+mod diagnosis;
+mod failure;
 mod status;
 
+pub use diagnosis::{Cause, Diagnosis};
+pub use failure::{Status, StatusCause, StatusDetails, StatusMetadata};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use status::{Condition, OperatorStatus, Transition};

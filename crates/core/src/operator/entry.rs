@@ -24,7 +24,14 @@ pub(super) struct Entry {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct View {
+    metadata: Metadata,
     status: OperatorStatus,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    labels: BTreeMap<String, String>,
 }
 
 impl Entry {
@@ -59,6 +66,10 @@ impl Entry {
 
     pub fn status(&self) -> &OperatorStatus {
         &self.view().status
+    }
+
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.view().metadata.labels
     }
 
     pub fn vouches_for(&self, kinds: &[&str]) -> bool {

@@ -4,11 +4,10 @@
 //! and `monitored_operators` is a summary of them. Every write takes the next revision, which is the object's resource
 //! version, and joins a bounded log. Watches and paged lists read that log, so neither keeps state of its own.
 
-#![expect(dead_code, reason = "the request handling that uses the rest is not written yet")]
-
 mod entry;
 mod history;
 pub mod kube;
+mod mirror;
 mod records;
 mod reports;
 #[cfg(test)]
@@ -29,6 +28,8 @@ use serde_json::Value;
 pub const AVAILABLE: &str = "Available";
 pub const PROGRESSING: &str = "Progressing";
 pub const DEGRADED: &str = "Degraded";
+/// Formwork adds this condition to a mirrored operator while it cannot reach the original.
+pub const STALE: &str = "Stale";
 
 /// The revision before any write. Kubernetes clients read 0 as "any version".
 const FIRST_REVISION: u64 = 1;
@@ -85,6 +86,26 @@ impl Operators {
         self.facts().log.back().map_or(FIRST_REVISION, |change| change.revision)
     }
 
+    /// The changes after `revision`, oldest first, unless the log no longer reaches back to it.
+    fn changes_after(&self, revision: u64) -> Option<impl DoubleEndedIterator<Item = &Change>> {
+        let log = &self.facts().log;
+        let count = usize::try_from(self.revision().saturating_sub(revision.max(FIRST_REVISION))).ok()?;
+        Some(log.range(log.len().checked_sub(count)?..).map(Arc::as_ref))
+    }
+
+    /// The objects as they were at `revision`, unless the log no longer reaches back to it.
+    fn objects_at(&self, revision: u64) -> Option<BTreeMap<&str, &Arc<Entry>>> {
+        let mut objects: BTreeMap<_, _> =
+            self.facts().objects.iter().map(|(name, entry)| (name.as_str(), entry)).collect();
+        for change in self.changes_after(revision)?.rev() {
+            match &change.before {
+                Some(entry) => objects.insert(&change.name, entry),
+                None => objects.remove(change.name.as_str()),
+            };
+        }
+        Some(objects)
+    }
+
     /// Every operator's name and status, in name order.
     pub fn statuses(&self) -> impl Iterator<Item = (&str, &OperatorStatus)> {
         self.facts().objects.iter().map(|(name, entry)| (name.as_str(), entry.status()))
@@ -102,6 +123,8 @@ impl Operators {
     /// `claimed` names the conditions that Formwork vouches for from now on.
     fn put(&mut self, name: &str, mut document: Value, claimed: &[&str], now: Timestamp) -> Value {
         let before = self.entry(name).cloned();
+        document["metadata"]["resourceVersion"] = "".into();
+        document.sort_all_objects();
         if let Some(before) = &before {
             document["metadata"]["resourceVersion"] = before.revision.to_string().into();
             if document == before.value() {

@@ -7,7 +7,7 @@ use formwork_api::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{AVAILABLE, DEGRADED, Operators, PROGRESSING, kube, stamp};
+use super::{AVAILABLE, DEGRADED, Operators, PROGRESSING, STALE, kube, stamp};
 
 /// An operator as `monitored_operators` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ fn decide(status: &OperatorStatus) -> (Option<OperatorState>, Option<&Condition>
     hit.unwrap_or((None, status.condition(AVAILABLE)))
 }
 
-fn observed(status: ConditionStatus, reason: &str, message: &str) -> Observed {
+pub(super) fn observed(status: ConditionStatus, reason: &str, message: &str) -> Observed {
     Observed { status, reason: reason.to_owned(), message: message.to_owned() }
 }
 
@@ -64,13 +64,17 @@ impl Operators {
         });
     }
 
-    /// Takes the stock controller's report. An empty value leaves the old one.
+    /// Takes the stock controller's report. An empty value leaves the old one, and a live mirror knows better.
     pub fn report(&mut self, name: &str, state: Option<OperatorState>, info: &str, version: &str, now: Timestamp) {
+        if self.entry(name).is_some_and(|entry| entry.is_mirrored() && entry.status().condition(STALE).is_none()) {
+            return;
+        }
         let claimed: &[&str] = if state.is_some() { &[AVAILABLE, PROGRESSING, DEGRADED] } else { &[] };
         self.edit_status(name, claimed, now, |status| {
             let old = decide(status).1.cloned();
             let info = old.as_ref().filter(|_| info.is_empty()).map_or(info, |old| &old.message);
             if let Some(state) = state {
+                status.conditions.retain(|condition| condition.kind != STALE);
                 let (deciding, reason) = match state {
                     OperatorState::Available => (AVAILABLE, "ReportedAvailable"),
                     OperatorState::Progressing => (PROGRESSING, "ReportedProgressing"),
@@ -112,7 +116,8 @@ impl Operators {
     pub fn summary(&self, name: &str) -> Option<Summary> {
         let entry = self.entry(name)?;
         let status = entry.status();
-        let (state, deciding) = decide(status);
+        let (state, deciding) =
+            status.having(STALE, "True").map_or_else(|| decide(status), |stale| (None, Some(stale)));
         let info = match (state, status.having(DEGRADED, "True")) {
             (Some(OperatorState::Available), Some(degraded)) => {
                 let said = [&degraded.message, &degraded.reason].into_iter().find(|text| !text.is_empty());

@@ -1,13 +1,34 @@
 //! The ClusterOperator API as kube-apiserver serves it, without the HTTP: requests in, documents or a `Status` out.
 
+mod apply;
+mod body;
+mod delete;
+pub mod discovery;
+mod failure;
 mod fields;
+mod form;
+mod list;
 mod managers;
 mod names;
+pub mod openapi;
+mod patch;
+mod request;
 mod schema;
+mod selector;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod watch;
+mod write;
 
+pub use failure::Failure;
+pub use form::{Encoding, Form};
 use jiff::Timestamp;
 pub use names::is_name;
+pub use request::{Query, Reply, Request};
 use serde_json::{Value, json};
+pub use watch::Watch;
+pub use write::{Verb, Write};
 
 use super::{Operators, stamp};
 
@@ -15,6 +36,9 @@ pub const GROUP: &str = "config.openshift.io";
 pub const API_VERSION: &str = "config.openshift.io/v1";
 pub const KIND: &str = "ClusterOperator";
 pub const RESOURCE: &str = "clusteroperators";
+
+/// The largest request body, as in kube-apiserver.
+pub const BODY_LIMIT: usize = 3 << 20;
 
 /// Which endpoint of an object a request names. Each leaves the other's fields alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +52,23 @@ pub(super) fn record_own_write(live: &Value, new: &mut Value, now: Timestamp) {
     let mut managers = managers::Managers::of(live).unwrap_or_default();
     managers.update(live, new, "formwork", Part::Status, now);
     managers.write_to(new);
+}
+
+/// Checks an object that came from another server, and drops the fields that this one does not know.
+pub(super) fn admit(document: &mut Value) -> Result<(), Failure> {
+    body::check_size(document)?;
+    validate::prune(document);
+    let name = document["metadata"]["name"].as_str().unwrap_or_default();
+    Failure::invalid_object(name, [validate::shape(document), validate::metadata(&document["metadata"])].concat())
+}
+
+/// Sets or removes one member of an object.
+pub(super) fn set_member(object: &mut Value, name: &str, value: Option<&Value>) {
+    match (object.as_object_mut(), value) {
+        (Some(members), Some(value)) => drop(members.insert(name.to_owned(), value.clone())),
+        (Some(members), None) => drop(members.remove(name)),
+        (None, _) => {}
+    }
 }
 
 impl Operators {

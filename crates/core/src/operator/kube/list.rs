@@ -1,0 +1,124 @@
+//! Reading one object, and lists. Every page of a list comes from the revision of its first.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde_json::{Value, json};
+
+use super::{API_VERSION, Failure, KIND, Query, Reply, failure::Problem, selector::Selector};
+use crate::operator::Operators;
+
+/// Where the next page starts.
+#[derive(Clone, Debug)]
+struct Bookmark {
+    /// `None` reads the current state, whatever the earlier pages saw.
+    revision: Option<u64>,
+    after: String,
+}
+
+impl Bookmark {
+    fn token(&self) -> String {
+        URL_SAFE_NO_PAD.encode(json!([self.revision, self.after]).to_string())
+    }
+
+    fn read(token: &str) -> Result<Self, Failure> {
+        let parts = URL_SAFE_NO_PAD.decode(token).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let unknown = || Failure::BadRequest("the continue token is not one that this server gave out".to_owned());
+        parts.map(|(revision, after)| Self { revision, after }).ok_or_else(unknown)
+    }
+}
+
+/// The query of a list, a watch, or the deletion of a collection.
+#[derive(Clone, Debug)]
+pub(super) struct ListOptions {
+    pub selector: Selector,
+    /// `None` when any version will do.
+    pub version: Option<u64>,
+    pub initial_events: Option<bool>,
+    pub timeout_seconds: Option<i64>,
+    exact: bool,
+    limit: Option<usize>,
+    resume: Option<Bookmark>,
+}
+
+impl ListOptions {
+    pub fn parse(query: &Query, watch: bool) -> Result<Self, Failure> {
+        const MATCH: &str = "resourceVersionMatch";
+        let selector = Selector::parse(query.text("labelSelector"), query.text("fieldSelector"))?;
+        let limit = query.number::<i64>("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|n| *n > 0);
+        let timeout_seconds = query.number("timeoutSeconds")?;
+        let (given, rule, token) = (query.text("resourceVersion"), query.text(MATCH), query.text("continue"));
+        let initial_events = query.flag("sendInitialEvents");
+
+        let (ruled, streaming) = (!rule.is_empty(), initial_events.is_some());
+        let known = rule == "NotOlderThan" || (rule == "Exact" && !watch);
+        let rules = [
+            (ruled && !known, Problem::Unsupported, MATCH, "use NotOlderThan, or in a list Exact"),
+            (ruled && !token.is_empty(), Problem::Forbidden, MATCH, "it cannot go with continue"),
+            (!watch && ruled && given.is_empty(), Problem::Forbidden, MATCH, "it needs a resourceVersion"),
+            (!watch && rule == "Exact" && given == "0", Problem::Forbidden, MATCH, "version 0 cannot be Exact"),
+            (!watch && streaming, Problem::Forbidden, "sendInitialEvents", "it is only for a watch"),
+            (watch && streaming && rule != "NotOlderThan", Problem::Forbidden, MATCH, "it must be NotOlderThan here"),
+            (watch && ruled && !streaming, Problem::Forbidden, MATCH, "in a watch it needs sendInitialEvents"),
+        ];
+        let broken = rules.into_iter().filter(|rule| rule.0).map(|(_, problem, field, why)| problem.at(field, why));
+        Failure::invalid_options("ListOptions", broken.collect())?;
+
+        let version = query.number("resourceVersion")?.filter(|version| *version != 0);
+        let resume = (!token.is_empty() && !watch).then(|| Bookmark::read(token)).transpose()?;
+        if resume.is_some() && version.is_some() {
+            return Err(Failure::BadRequest("continue cannot go with a resourceVersion".to_owned()));
+        }
+        let exact = rule == "Exact" || (!ruled && limit.is_some());
+        Ok(Self { selector, version, initial_events, timeout_seconds, exact, limit, resume })
+    }
+}
+
+impl Operators {
+    pub(super) fn has_reached(&self, version: Option<u64>) -> Result<(), Failure> {
+        let current = self.revision();
+        version.filter(|asked| *asked > current).map_or(Ok(()), |asked| Err(Failure::FromTheFuture { asked, current }))
+    }
+
+    /// Tells whoever reads stale operators so, since the columns that kubectl shows would not.
+    pub fn warnings(&self) -> Vec<String> {
+        let stale = self.staleness().into_iter();
+        stale.map(|stale| format!("stale since {}: {}", stale.last_transition_time, stale.message)).collect()
+    }
+
+    pub fn get(&self, name: &str, query: &Query) -> Result<Reply, Failure> {
+        self.has_reached(query.number("resourceVersion")?)?;
+        let entry = self.entry(name).ok_or_else(|| Failure::NotFound(name.to_owned()))?;
+        Ok(Reply { warnings: self.warnings(), ..Reply::ok(entry.value()) })
+    }
+
+    pub fn list(&self, query: &Query) -> Result<Reply, Failure> {
+        let page = self.page(&ListOptions::parse(query, false)?)?;
+        Ok(Reply { warnings: self.warnings(), ..Reply::ok(page) })
+    }
+
+    pub(super) fn page(&self, options: &ListOptions) -> Result<Value, Failure> {
+        let ListOptions { selector, resume, .. } = options;
+        let pinned = resume.as_ref().map_or(options.version.filter(|_| options.exact), |resume| resume.revision);
+        self.has_reached(pinned.or(options.version))?;
+        let revision = pinned.unwrap_or(self.revision());
+        let objects = self.objects_at(revision).ok_or_else(|| Failure::Expired {
+            asked: revision,
+            current: self.revision(),
+            resume: resume.as_ref().map(|resume| Bookmark { revision: None, after: resume.after.clone() }.token()),
+        })?;
+
+        let after = resume.as_ref().map_or("", |resume| &resume.after);
+        let mut chosen =
+            objects.into_iter().filter(|(name, entry)| *name > after && selector.matches(name, entry.labels()));
+        let page: Vec<_> = chosen.by_ref().take(options.limit.unwrap_or(usize::MAX)).collect();
+        let mut metadata = json!({"resourceVersion": revision.to_string(), "continue": ""});
+        if let (Some((last, _)), remaining @ 1..) = (page.last(), chosen.count()) {
+            metadata["continue"] = Bookmark { revision: Some(revision), after: (*last).to_owned() }.token().into();
+            if selector.takes_all() {
+                metadata["remainingItemCount"] = remaining.into();
+            }
+        }
+        let mut list = json!({"apiVersion": API_VERSION, "kind": format!("{KIND}List"), "metadata": metadata});
+        list["items"] = page.iter().map(|(_, entry)| entry.value()).collect();
+        Ok(list)
+    }
+}

@@ -1,0 +1,185 @@
+//! Label and field selectors.
+
+use std::{collections::BTreeMap, iter::Peekable, vec::IntoIter};
+
+use super::{
+    Failure,
+    names::{KEY_RULE, VALUE_RULE, is_key, is_label_value},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Test {
+    Exists(bool),
+    /// True for `=` and `in`. A missing label is in no set.
+    In(bool, Vec<String>),
+    Compare(std::cmp::Ordering, i64),
+}
+
+impl Test {
+    fn passes(&self, value: Option<&str>) -> bool {
+        match self {
+            Self::Exists(wanted) => value.is_some() == *wanted,
+            Self::In(wanted, set) => set.iter().any(|member| Some(member.as_str()) == value) == *wanted,
+            Self::Compare(order, bound) => {
+                value.and_then(|text| text.parse::<i64>().ok()).is_some_and(|number| number.cmp(bound) == *order)
+            }
+        }
+    }
+}
+
+/// Tests that an object has to pass, all of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selector {
+    labels: Vec<(String, Test)>,
+    names: Vec<Test>,
+}
+
+impl Selector {
+    pub fn parse(labels: &str, fields: &str) -> Result<Self, Failure> {
+        let refuse = |what: &str, text: &str, why: String| Failure::BadRequest(format!("{what} {text:?}: {why}"));
+        Ok(Self {
+            labels: parse_labels(labels).map_err(|why| refuse("labelSelector", labels, why))?,
+            names: parse_fields(fields).map_err(|why| refuse("fieldSelector", fields, why))?,
+        })
+    }
+
+    pub fn takes_all(&self) -> bool {
+        self.labels.is_empty() && self.names.is_empty()
+    }
+
+    pub fn matches(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.names.iter().all(|test| test.passes(Some(name)))
+            && self.labels.iter().all(|(key, test)| test.passes(labels.get(key).map(String::as_str)))
+    }
+}
+
+const SYMBOLS: [char; 7] = ['=', '!', '(', ')', ',', '<', '>'];
+const SPACES: [char; 4] = [' ', '\t', '\r', '\n'];
+
+struct Tokens<'a>(Peekable<IntoIter<&'a str>>);
+
+impl<'a> Tokens<'a> {
+    fn of(text: &'a str) -> Self {
+        let (mut tokens, mut rest) = (Vec::new(), text.trim_start_matches(SPACES));
+        while !rest.is_empty() {
+            let length = match rest.find(|c| SYMBOLS.contains(&c) || SPACES.contains(&c)) {
+                Some(0) if rest.starts_with("==") || rest.starts_with("!=") => 2,
+                Some(0) => 1,
+                end => end.unwrap_or(rest.len()),
+            };
+            tokens.push(&rest[..length]);
+            rest = rest[length..].trim_start_matches(SPACES);
+        }
+        Self(tokens.into_iter().peekable())
+    }
+
+    fn take(&mut self, token: &str) -> bool {
+        self.0.next_if_eq(&token).is_some()
+    }
+
+    fn expected(&mut self, what: &str) -> String {
+        match self.0.peek() {
+            Some(token) => format!("expected {what}, but found {token:?}"),
+            None => format!("expected {what}, but the selector ends"),
+        }
+    }
+
+    fn word(&mut self) -> Option<&'a str> {
+        self.0.next_if(|token| !token.starts_with(SYMBOLS))
+    }
+
+    /// A value may be empty.
+    fn value(&mut self) -> Result<String, String> {
+        let value = self.word().unwrap_or_default();
+        if is_label_value(value) { Ok(value.to_owned()) } else { Err(format!("the value {value:?} {VALUE_RULE}")) }
+    }
+
+    fn set(&mut self) -> Result<Vec<String>, String> {
+        if !self.take("(") {
+            return Err(self.expected("'('"));
+        }
+        let mut values = vec![self.value()?];
+        while self.take(",") {
+            values.push(self.value()?);
+        }
+        if self.take(")") { Ok(values) } else { Err(self.expected("',' or ')'")) }
+    }
+
+    fn bound(&mut self) -> Result<i64, String> {
+        let value = self.value()?;
+        value.parse().map_err(|_| format!("'<' and '>' need an integer, not {value:?}"))
+    }
+
+    fn requirement(&mut self) -> Result<(String, Test), String> {
+        let negated = self.take("!");
+        let key = self.word().ok_or_else(|| self.expected("a label's key"))?;
+        if !is_key(key) {
+            return Err(format!("the key {key:?} {KEY_RULE}"));
+        }
+        let test = if negated || self.0.peek().is_none_or(|token| *token == ",") {
+            Test::Exists(!negated)
+        } else if self.take("=") || self.take("==") {
+            Test::In(true, vec![self.value()?])
+        } else if self.take("!=") {
+            Test::In(false, vec![self.value()?])
+        } else if self.take("in") {
+            Test::In(true, self.set()?)
+        } else if self.take("notin") {
+            Test::In(false, self.set()?)
+        } else if self.take(">") {
+            Test::Compare(std::cmp::Ordering::Greater, self.bound()?)
+        } else if self.take("<") {
+            Test::Compare(std::cmp::Ordering::Less, self.bound()?)
+        } else {
+            return Err(self.expected("one of =, ==, !=, in, notin, > and <"));
+        };
+        Ok((key.to_owned(), test))
+    }
+}
+
+fn parse_labels(text: &str) -> Result<Vec<(String, Test)>, String> {
+    let mut tokens = Tokens::of(text);
+    let mut tests = Vec::new();
+    while tokens.0.peek().is_some() {
+        if !tests.is_empty() && !tokens.take(",") {
+            return Err(tokens.expected("','"));
+        }
+        tests.push(tokens.requirement()?);
+    }
+    Ok(tests)
+}
+
+/// Only the name can be selected by, so the result is the tests of the name.
+fn parse_fields(text: &str) -> Result<Vec<Test>, String> {
+    let mut escaped = false;
+    let ends_term = |c: char| {
+        let ends = c == ',' && !escaped;
+        escaped = c == '\\' && !escaped;
+        ends
+    };
+    let test = |term: &str| {
+        let (field, value) = term.split_once('=').ok_or_else(|| format!("{term:?} has no =, == or !="))?;
+        let (field, equal, value) = match field.strip_suffix('!') {
+            Some(field) => (field, false, value),
+            None => (field, true, value.strip_prefix('=').unwrap_or(value)),
+        };
+        if field != "metadata.name" {
+            return Err(format!("operators can be selected by metadata.name, but not by {field:?}"));
+        }
+        Ok(Test::In(equal, vec![unescape(value)?]))
+    };
+    text.split(ends_term).filter(|term| !term.is_empty()).map(test).collect()
+}
+
+fn unescape(value: &str) -> Result<String, String> {
+    let (mut plain, mut characters) = (String::new(), value.chars());
+    while let Some(character) = characters.next() {
+        let meant = match character {
+            '\\' => characters.next().filter(|next| ['\\', ',', '='].contains(next)),
+            '=' => None,
+            other => Some(other),
+        };
+        plain.push(meant.ok_or_else(|| format!("in {value:?}, put a backslash before each '\\', ',' and '='"))?);
+    }
+    Ok(plain)
+}
