@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod completions;
+pub mod diagnose;
 pub mod events;
 pub mod host;
 pub mod kubeconfig;

@@ -33,9 +33,10 @@ pub fn apply(live: &Value, wanted: &Value, writer: &Writer, force: bool, now: Ti
     let claimed = fields::claimed_by(wanted, part);
     let last = std::mem::replace(&mut managers.get_or_add(writer).owned, claimed.clone());
 
-    let mut object = merge(OPERATOR, live, wanted);
+    let mut rest = live.clone();
     let kept = managers.0.iter().flat_map(|manager| manager.owned.iter().cloned()).collect();
-    Pruning { last: &last, kept: &kept }.prune(OPERATOR, &mut object, &mut Path::new());
+    Pruning { last: &last, kept: &kept }.prune(OPERATOR, &mut rest, &mut Path::new());
+    let mut object = merge(OPERATOR, &rest, wanted);
 
     let change = fields::difference(live, &object, part);
     let last_applied = live["metadata"]["annotations"][LAST_APPLIED].as_str();
