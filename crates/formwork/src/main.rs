@@ -26,6 +26,7 @@ struct Cli {
 enum Command {
     Cluster(commands::cluster::Args),
     Host(commands::host::Args),
+    Agent(commands::agent::Args),
     Kubeconfig(commands::kubeconfig::Args),
     Events(commands::events::Args),
     Diagnose(commands::diagnose::Args),
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Cluster(args) => finish(commands::cluster::run(args)),
         Command::Host(args) => finish(commands::host::run(args)),
+        Command::Agent(args) => finish(commands::agent::run(args)),
         Command::Kubeconfig(args) => finish(commands::kubeconfig::run(args)),
         Command::Events(args) => finish(commands::events::run(args)),
         Command::Diagnose(args) => finish(commands::diagnose::run(args)),

@@ -1,5 +1,6 @@
 //! One module for each command, with its `Args` and its `run`.
 
+pub mod agent;
 pub mod cluster;
 pub mod completions;
 pub mod diagnose;

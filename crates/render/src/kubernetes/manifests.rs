@@ -23,7 +23,7 @@ pub(super) fn objects(files: &[ManifestFile]) -> Result<Vec<ManifestObject>, Err
         let refuse = |problem: String| Error::Manifest { file: file.name.clone(), problem };
         let items = documents(&file.content).map_err(refuse)?.into_iter().flat_map(unlist);
         for (item, number) in items.zip(1_usize..) {
-            objects.push(object(&file.name, &item).map_err(|field| refuse(format!("object {number} has no {field}")))?);
+            objects.push(object(&file.name, item).map_err(|field| refuse(format!("object {number} has no {field}")))?);
         }
     }
     objects.sort_by_key(|object| match object.kind.as_str() {
@@ -53,7 +53,11 @@ fn unlist(mut document: Value) -> Vec<Value> {
 }
 
 /// Fails with the name of the missing field.
-fn object(file: &str, value: &Value) -> Result<ManifestObject, &'static str> {
+fn object(file: &str, mut value: Value) -> Result<ManifestObject, &'static str> {
+    // An object exported from another cluster carries that cluster's bookkeeping, which this one would refuse.
+    if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|field, _| !["resourceVersion", "uid", "managedFields"].contains(&field.as_str()));
+    }
     let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(String::from);
     Ok(ManifestObject {
         file: file.into(),

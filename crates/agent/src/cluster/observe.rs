@@ -1,0 +1,334 @@
+//! Probes every component on every member, from the speaker.
+
+use std::{
+    collections::{HashMap, HashSet},
+    net::{IpAddr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use formwork_api::node::spec::{Member, Vip};
+use futures_util::{StreamExt, future::join_all, stream};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::{
+    net::{TcpStream, UdpSocket},
+    time::timeout,
+};
+
+use super::{
+    api::{Api, List},
+    lease::LEASES,
+    members::{NODES, NodeObject},
+};
+use crate::{
+    blocking,
+    net::echo,
+    node::{
+        Node,
+        https::{Https, Trouble, url},
+        network::{dns_address, nth_address},
+        ports,
+    },
+};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Longer than a leader's lease and the time that its successor needs.
+const LEADERLESS_AFTER: Duration = Duration::from_secs(30);
+
+/// One component on one member.
+#[derive(Clone, Debug, Default)]
+pub struct Probe {
+    pub member: String,
+    /// What is wrong with it, as the end of a sentence.
+    pub trouble: Option<String>,
+    /// What it says that it is, where it says.
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct VipState {
+    pub vip: Vip,
+    pub holder: Option<String>,
+    pub answers: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Observation {
+    pub etcd: Vec<Probe>,
+    pub api_servers: Vec<Probe>,
+    pub controller_managers: Vec<Probe>,
+    pub schedulers: Vec<Probe>,
+    /// Whether one of them holds its lease and keeps renewing it.
+    pub controller_manager_leads: bool,
+    pub scheduler_leads: bool,
+    /// `None` if the API could not be asked.
+    pub nodes: Option<Vec<NodeObject>>,
+    pub proxies: Vec<Probe>,
+    pub tunnels: Vec<Probe>,
+    /// A connection to the `kubernetes` Service, from the speaker.
+    pub service: Probe,
+    pub dns: Vec<Probe>,
+    pub vips: Vec<VipState>,
+    /// The API where the kubeconfig has it.
+    pub endpoint: Probe,
+}
+
+pub struct Observer<'a> {
+    node: &'a Node,
+    etcd: Https,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    /// What was well in the last round, by component and member. Its first failure is forgiven.
+    well: HashSet<(&'static str, String)>,
+    /// Asked for when a component comes up, since only a restart changes it.
+    versions: HashMap<(&'static str, String), String>,
+    /// Each lease's last renewal, and when that was first seen.
+    leases: HashMap<&'static str, (Value, Instant)>,
+    nodes: Option<(Vec<NodeObject>, Instant)>,
+    controllers_have_run: bool,
+}
+
+pub async fn etcd_at(etcd: &Https, member: &Member) -> Result<(), Trouble> {
+    match etcd.probe(&format!("{}/health", url("https", member.address, ports::ETCD))).await {
+        Err(Trouble::Unwell(why)) if why.contains("HTTP 503") => {
+            Err(Trouble::Unwell("has no quorum, or an alarm".into()))
+        }
+        outcome => outcome.map(drop),
+    }
+}
+
+impl<'a> Observer<'a> {
+    pub fn new(node: &'a Node) -> Self {
+        Self { node, etcd: super::etcd_client(node), memory: Mutex::default() }
+    }
+
+    pub async fn observe(&mut self, api: Option<&Api>) -> Observation {
+        let (this, cluster) = (&*self, &self.node.spec.cluster);
+        let (control_planes, members): (Vec<&Member>, Vec<&Member>) =
+            (cluster.control_planes().collect(), cluster.members.iter().collect());
+        let control_plane = async {
+            tokio::join!(
+                this.each("etcd", &control_planes, |member| etcd_at(&this.etcd, member)),
+                this.each("api", &control_planes, |member| this.get("https", member, ports::API, "readyz")),
+                this.each("controllers", &control_planes, |member| this.get(
+                    "https",
+                    member,
+                    ports::CONTROLLER_MANAGER,
+                    "healthz"
+                )),
+                this.each("scheduler", &control_planes, |member| this.get(
+                    "https",
+                    member,
+                    ports::SCHEDULER,
+                    "healthz"
+                )),
+                this.leads(api, "kube-controller-manager"),
+                this.leads(api, "kube-scheduler"),
+                this.controllers_have_run(api),
+            )
+        };
+        let rest = async {
+            tokio::join!(
+                this.nodes(api),
+                this.each("proxy", &members, |member| this.get("http", member, ports::PROXY_HEALTH, "livez")),
+                this.tunnels(),
+                this.service(),
+                this.each("dns", &members, |member| this.dns(member)),
+                this.vips(),
+                this.endpoint(),
+            )
+        };
+        let (control_plane, (nodes, proxies, tunnels, service, dns, vips, endpoint)) =
+            tokio::join!(control_plane, rest);
+        let (mut etcd, mut api_servers, controller_managers, schedulers, controllers_lead, scheduler_leads, have_run) =
+            control_plane;
+        tokio::join!(
+            this.add_versions("etcd", &mut etcd, &this.etcd, ports::ETCD, "etcdserver"),
+            this.add_versions("api", &mut api_servers, &this.node.anonymous, ports::API, "gitVersion"),
+        );
+        Observation {
+            etcd,
+            api_servers,
+            controller_managers,
+            schedulers,
+            controller_manager_leads: controllers_lead && have_run,
+            scheduler_leads,
+            nodes,
+            proxies,
+            tunnels,
+            service,
+            dns,
+            vips,
+            endpoint,
+        }
+    }
+
+    /// One failure of something that was well is not yet trouble: a busy machine misses an answer now and then.
+    fn steady(&self, component: &'static str, member: &str, outcome: Result<(), Trouble>) -> Probe {
+        let (mut memory, key) = (self.memory.lock(), (component, member.to_owned()));
+        let trouble = match outcome {
+            Ok(()) => {
+                memory.well.insert(key);
+                None
+            }
+            Err(trouble) => (!memory.well.remove(&key)).then(|| trouble.to_string()),
+        };
+        Probe { member: member.into(), trouble, version: None }
+    }
+
+    async fn each<F>(
+        &self,
+        component: &'static str,
+        members: &[&'a Member],
+        probe: impl Fn(&'a Member) -> F,
+    ) -> Vec<Probe>
+    where
+        F: Future<Output = Result<(), Trouble>>,
+    {
+        let probes: Vec<F> = members.iter().map(|member| probe(member)).collect();
+        let outcomes: Vec<_> = stream::iter(probes).buffered(64).collect().await;
+        members.iter().zip(outcomes).map(|(member, outcome)| self.steady(component, &member.name, outcome)).collect()
+    }
+
+    async fn get(&self, scheme: &str, member: &Member, port: u16, path: &str) -> Result<(), Trouble> {
+        self.node.anonymous.probe(&format!("{}/{path}", url(scheme, member.address, port))).await.map(drop)
+    }
+
+    async fn add_versions(&self, component: &'static str, probes: &mut [Probe], https: &Https, port: u16, field: &str) {
+        for (probe, member) in probes.iter_mut().zip(self.node.spec.cluster.control_planes().collect::<Vec<_>>()) {
+            let key = (component, member.name.clone());
+            if !self.memory.lock().well.contains(&key) {
+                self.memory.lock().versions.remove(&key);
+                continue;
+            }
+            probe.version = self.memory.lock().versions.get(&key).cloned();
+            if probe.version.is_none() {
+                let answer = https.probe(&format!("{}/version", url("https", member.address, port))).await;
+                let answer: Value = serde_json::from_str(&answer.unwrap_or_default()).unwrap_or_default();
+                probe.version = answer[field].as_str().map(Into::into);
+                self.memory.lock().versions.extend(probe.version.clone().map(|version| (key, version)));
+            }
+        }
+    }
+
+    async fn leads(&self, api: Option<&Api>, lease: &'static str) -> bool {
+        let found: Option<Value> = ask(api, &format!("{LEASES}/{lease}")).await;
+        let mut memory = self.memory.lock();
+        if let Some(renewed) = found.map(|found| found["spec"]["renewTime"].clone())
+            && memory.leases.get(lease).is_none_or(|(known, _)| *known != renewed)
+        {
+            memory.leases.insert(lease, (renewed, Instant::now()));
+        }
+        memory.leases.get(lease).is_some_and(|(_, since)| since.elapsed() < LEADERLESS_AFTER)
+    }
+
+    /// No pod can be created until the controllers have made its service account, nor started without the CA bundle.
+    async fn controllers_have_run(&self, api: Option<&Api>) -> bool {
+        if !self.memory.lock().controllers_have_run {
+            let account = ask::<Value>(api, "/api/v1/namespaces/default/serviceaccounts/default").await;
+            let bundle = ask::<Value>(api, "/api/v1/namespaces/default/configmaps/kube-root-ca.crt").await;
+            self.memory.lock().controllers_have_run = account.is_some() && bundle.is_some();
+        }
+        self.memory.lock().controllers_have_run
+    }
+
+    /// The last list serves through an etcd election.
+    async fn nodes(&self, api: Option<&Api>) -> Option<Vec<NodeObject>> {
+        let found: Option<List<NodeObject>> = ask(api, &format!("{NODES}?resourceVersion=0")).await;
+        let mut memory = self.memory.lock();
+        if let Some(list) = found {
+            memory.nodes = Some((list.items, Instant::now()));
+        }
+        memory.nodes.as_ref().filter(|(_, since)| since.elapsed() < PATIENCE * 5).map(|(nodes, _)| nodes.clone())
+    }
+
+    /// Pings each member's end of the tunnel, in every family.
+    async fn tunnels(&self) -> Vec<Probe> {
+        let cluster = &self.node.spec.cluster;
+        let members = cluster.members.iter().filter(|_| cluster.overlay.is_some());
+        let ends = |member: &Member| member.pod_ranges.iter().map(|range| range.network()).collect::<Vec<_>>();
+        let answered = pings(members.clone().flat_map(ends).collect()).await;
+        let outcome = |member: &Member| {
+            ends(member).iter().all(|end| answered.contains(end)).then_some(()).ok_or(Trouble::Silent)
+        };
+        members.map(|member| self.steady("tunnel", &member.name, outcome(member))).collect()
+    }
+
+    /// Several at once, since a dead API server stays among the Service's endpoints for a while.
+    async fn service(&self) -> Probe {
+        let address = self
+            .node
+            .spec
+            .cluster
+            .service_networks
+            .first()
+            .map(|network| SocketAddr::new(nth_address(*network, 1), 443));
+        let connect = || Box::pin(async move { TcpStream::connect(address.as_slice()).await });
+        let connected = match timeout(PATIENCE / 8, connect()).await {
+            Ok(Ok(_)) => true,
+            _ => timeout(PATIENCE / 2, futures_util::future::select_ok([(); 6].map(|()| connect())))
+                .await
+                .is_ok_and(|any| any.is_ok()),
+        };
+        self.steady("service", &self.node.me.name, connected.then_some(()).ok_or(Trouble::Silent))
+    }
+
+    /// Only this node's DNS can be asked a real question from here.
+    async fn dns(&self, member: &Member) -> Result<(), Trouble> {
+        self.get("http", member, ports::DNS_READY, "ready").await?;
+        let resolves = member.name != self.node.me.name
+            || timeout(PATIENCE, resolves_api(dns_address(member))).await.is_ok_and(|found| found.unwrap_or(false));
+        resolves.then_some(()).ok_or(Trouble::Unwell("does not resolve kubernetes.default".into()))
+    }
+
+    async fn vips(&self) -> Vec<VipState> {
+        let cluster = &self.node.spec.cluster;
+        let state = |vip: Vip| async move {
+            let holder_of = || {
+                let address = self.node.holders.lock().get(&vip.address).copied()?;
+                cluster
+                    .members
+                    .iter()
+                    .find(|member| member.addresses().any(|own| own == address))
+                    .map(|member| member.name.clone())
+            };
+            // A VIP that is between two holders has the next within moments.
+            if holder_of().is_none() && self.node.is_installed() {
+                tokio::time::sleep(PATIENCE / 2).await;
+            }
+            let answers = holder_of().is_some() && !pings(vec![vip.address]).await.is_empty();
+            let answers = self.steady("vip", &vip.address.to_string(), answers.then_some(()).ok_or(Trouble::Silent));
+            VipState { vip, holder: holder_of(), answers: answers.trouble.is_none() }
+        };
+        join_all(cluster.vips.iter().copied().map(state).collect::<Vec<_>>()).await
+    }
+
+    async fn endpoint(&self) -> Probe {
+        let outcome = self.node.anonymous.probe(&format!("{}/readyz", self.node.spec.cluster.api_url())).await;
+        self.steady("endpoint", &self.node.me.name, outcome.map(drop))
+    }
+}
+
+async fn ask<T: serde::de::DeserializeOwned>(api: Option<&Api>, path: &str) -> Option<T> {
+    timeout(PATIENCE, api?.get(path)).await.ok()?.ok()
+}
+
+async fn pings(targets: Vec<IpAddr>) -> Vec<IpAddr> {
+    blocking(move || Ok(echo::answering(&targets, PATIENCE / 2)?)).await.unwrap_or_default()
+}
+
+/// Whether a name server has an address for the `kubernetes` Service.
+async fn resolves_api(server: IpAddr) -> std::io::Result<bool> {
+    const HEADER: [u8; 12] = [0x66, 0x77, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+    let kind = if server.is_ipv4() { 1 } else { 28 };
+    let query = [&HEADER[..], b"\x0akubernetes\x07default\x03svc\x07cluster\x05local\0", &[0, kind, 0, 1]].concat();
+    let (socket, mut answer) = (UdpSocket::bind((server, 0)).await?, [0; 512]);
+    socket.connect((server, ports::DNS)).await?;
+    socket.send(&query).await?;
+    socket.recv(&mut answer).await?;
+    // Our id, no error, and at least one answer.
+    Ok(answer[..2] == HEADER[..2] && answer[3] & 0xf == 0 && answer[6..8] != [0, 0])
+}

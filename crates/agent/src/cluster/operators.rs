@@ -1,0 +1,331 @@
+//! Turns what the probes saw into the conditions of the eight operators. No I/O.
+//!
+//! Until an operator has been whole once, it is only Progressing. From then on it is Degraded while any part fails, and
+//! Available while enough of it works. As in OpenShift, it shows versions only from then on.
+
+use std::collections::BTreeSet;
+
+use formwork_api::{
+    node::spec::ClusterSpec,
+    operator::{ConditionStatus, Observed, OperandVersion, OperatorReport},
+};
+
+use super::{
+    members::Readiness,
+    observe::{Observation, Probe},
+};
+
+/// What is known about one operator.
+#[derive(Default)]
+struct Facts {
+    name: &'static str,
+    /// How things stand, for the Available condition.
+    summary: String,
+    /// The reason why it does not serve its purpose, if it does not.
+    outage: Option<&'static str>,
+    /// The reason to give with `troubles`.
+    reason: &'static str,
+    troubles: Vec<String>,
+    /// The release's components that it runs.
+    operands: &'static [&'static str],
+    /// Members that run another version than the release's, each with that version.
+    outdated: Vec<String>,
+}
+
+pub fn judge(cluster: &ClusterSpec, seen: &Observation, rolled_out: &BTreeSet<String>) -> Vec<OperatorReport> {
+    let quorum = seen.etcd.len() / 2 + 1;
+    let facts = [
+        Facts {
+            operands: &["etcd"],
+            ..replicas("etcd", "etcd", &seen.etcd, quorum, "QuorumLost", version_of(cluster, "etcd"))
+        },
+        replicas(
+            "kube-apiserver",
+            "kube-apiserver",
+            &seen.api_servers,
+            1,
+            "NoneHealthy",
+            version_of(cluster, "kubernetes"),
+        ),
+        led("kube-controller-manager", &seen.controller_managers, seen.controller_manager_leads),
+        led("kube-scheduler", &seen.schedulers, seen.scheduler_leads),
+        nodes(cluster, seen),
+        network(cluster, seen),
+        Facts { operands: &["coredns"], ..replicas("dns", "CoreDNS", &seen.dns, 1, "NoneHealthy", None) },
+        vips(cluster, seen),
+    ];
+    facts.into_iter().map(|facts| report(cluster, rolled_out.contains(facts.name), facts)).collect()
+}
+
+fn version_of<'a>(cluster: &'a ClusterSpec, component: &str) -> Option<&'a str> {
+    let kubernetes = (component == "kubernetes").then_some(&cluster.release.version);
+    kubernetes.or(cluster.release.components.get(component)).map(String::as_str)
+}
+
+fn report(cluster: &ClusterSpec, rolled_out: bool, facts: Facts) -> OperatorReport {
+    let condition = |holds: bool, reason: &str, message: String| Observed {
+        status: if holds { ConditionStatus::True } else { ConditionStatus::False },
+        reason: reason.into(),
+        message,
+    };
+    let fine = || condition(false, "AsExpected", String::new());
+    let (name, troubles, whole) = (facts.name.into(), listed(&facts.troubles), facts.troubles.is_empty());
+    if !rolled_out && !whole {
+        let (available, progressing) =
+            (condition(false, "Installing", facts.summary), condition(true, "Installing", troubles));
+        return OperatorReport { name, available, progressing, degraded: fine(), versions: Vec::new() };
+    }
+    let operands = facts.operands.iter().filter_map(|&name| Some((name, version_of(cluster, name)?)));
+    let versions = [("operator", cluster.release.version.as_str())].into_iter().chain(operands);
+    OperatorReport {
+        name,
+        available: condition(facts.outage.is_none(), facts.outage.unwrap_or("AsExpected"), facts.summary),
+        progressing: if facts.outdated.is_empty() {
+            fine()
+        } else {
+            condition(true, "VersionsDiffer", listed(&facts.outdated))
+        },
+        degraded: if whole { fine() } else { condition(true, facts.reason, troubles) },
+        versions: versions
+            .map(|(name, version)| OperandVersion { name: name.into(), version: version.into() })
+            .collect(),
+    }
+}
+
+fn listed(sentences: &[String]) -> String {
+    const MOST: usize = 10;
+    let more = (sentences.len() > MOST).then(|| format!("and {} more", sentences.len() - MOST));
+    sentences.iter().take(MOST).cloned().chain(more).collect::<Vec<_>>().join("; ")
+}
+
+fn troubles(what: &str, probes: &[Probe]) -> Vec<String> {
+    probes.iter().filter_map(|probe| Some(format!("{what} on {} {}", probe.member, probe.trouble.as_ref()?))).collect()
+}
+
+/// Packagers add their own prefixes and suffixes to a version.
+fn outdated(member: &str, running: Option<&str>, wanted: Option<&str>) -> Option<String> {
+    let plain =
+        |version: &str| version.trim_start_matches('v').split(['-', '+', '~']).next().unwrap_or_default().to_owned();
+    let (running, wanted) = (plain(running?), plain(wanted?));
+    (running != wanted && !running.is_empty()).then(|| format!("{member} is at {running}, and the release at {wanted}"))
+}
+
+/// A program that runs on several members, of which `needed` must work.
+fn replicas(
+    name: &'static str,
+    what: &str,
+    probes: &[Probe],
+    needed: usize,
+    outage: &'static str,
+    version: Option<&str>,
+) -> Facts {
+    let troubles = troubles(what, probes);
+    let healthy = probes.len() - troubles.len();
+    Facts {
+        name,
+        summary: format!("{what} is healthy on {healthy} of {} nodes", probes.len()),
+        outage: (healthy < needed).then_some(outage),
+        reason: "MembersUnhealthy",
+        troubles,
+        operands: &["kubernetes"],
+        outdated: probes
+            .iter()
+            .filter_map(|probe| outdated(&probe.member, probe.version.as_deref(), version))
+            .collect(),
+    }
+}
+
+fn led(name: &'static str, probes: &[Probe], leads: bool) -> Facts {
+    let mut facts = replicas(name, name, probes, 1, "NoneHealthy", None);
+    if !leads {
+        facts.summary += ", and none of them is at work as the leader";
+        facts.troubles.push(format!("no {name} is at work as the leader"));
+        facts.outage = facts.outage.or(Some("NoLeader"));
+    }
+    facts
+}
+
+fn nodes(cluster: &ClusterSpec, seen: &Observation) -> Facts {
+    let mut facts = Facts {
+        name: "nodes",
+        reason: "NodesNotReady",
+        operands: &["kubernetes", "containerd", "runc"],
+        ..Facts::default()
+    };
+    let Some(objects) = &seen.nodes else {
+        let summary = "the nodes cannot be listed, because the API does not answer".to_owned();
+        return Facts {
+            troubles: vec![summary.clone()],
+            summary,
+            outage: Some("ApiUnavailable"),
+            reason: "ApiUnavailable",
+            ..facts
+        };
+    };
+    let (mut ready, mut awaiting) = (0, 0);
+    for name in cluster.members.iter().map(|member| &member.name) {
+        let object = objects.iter().find(|object| object.metadata.name == *name);
+        match object.map(|object| object.readiness(cluster)) {
+            Some(Readiness::Ready) => ready += 1,
+            Some(Readiness::AwaitsUsersNetwork) => awaiting += 1,
+            Some(Readiness::NotReady(why)) => facts.troubles.push(format!("{name} is not Ready: {why}")),
+            None => facts.troubles.push(format!("{name} is not registered")),
+        }
+        let running = object.map(|object| object.status.node_info.kubelet_version.as_str());
+        facts.outdated.extend(outdated(name, running, version_of(cluster, "kubernetes")));
+    }
+    facts.summary = format!("{ready} of {} nodes are Ready", cluster.members.len());
+    if awaiting > 0 {
+        facts.summary += &format!("; {awaiting} will be once you install a network plugin");
+    }
+    Facts { outage: (ready + awaiting == 0).then_some("NoneReady"), ..facts }
+}
+
+fn network(cluster: &ClusterSpec, seen: &Observation) -> Facts {
+    let works = |member: &&Probe| {
+        member.trouble.is_none()
+            && seen.tunnels.iter().all(|tunnel| tunnel.member != member.member || tunnel.trouble.is_none())
+    };
+    let (working, all) = (seen.proxies.iter().filter(works).count(), seen.proxies.len());
+    let service = troubles("the kubernetes Service, tried", std::slice::from_ref(&seen.service));
+    Facts {
+        name: "network",
+        summary: match cluster.overlay {
+            Some(_) => format!("the pod network and kube-proxy work on {working} of {all} nodes"),
+            None => format!("kube-proxy works on {working} of {all} nodes; the pod network is yours to supply"),
+        },
+        outage: (working == 0).then_some("NoneHealthy"),
+        reason: "NodesUnreachable",
+        troubles: [troubles("kube-proxy", &seen.proxies), troubles("the pod network", &seen.tunnels), service].concat(),
+        operands: &["kubernetes", "cni-plugins"],
+        outdated: Vec::new(),
+    }
+}
+
+fn vips(cluster: &ClusterSpec, seen: &Observation) -> Facts {
+    let (mut held, mut troubles) = (Vec::new(), Vec::new());
+    for state in &seen.vips {
+        let vip = format!("the {} VIP {}", state.vip.kind, state.vip.address);
+        match &state.holder {
+            Some(holder) if state.answers => held.push(format!("{vip} is on {holder}")),
+            Some(holder) => troubles.push(format!("{vip} is on {holder}, but does not answer")),
+            None if state.answers => held.push(format!("{vip} is moving")),
+            None => troubles.push(format!("no node is fit to hold {vip}")),
+        }
+    }
+    troubles
+        .extend(seen.endpoint.trouble.as_ref().map(|trouble| format!("the API at {} {trouble}", cluster.api_url())));
+    if seen.vips.is_empty() && troubles.is_empty() {
+        held.push(format!("the nodes hold no VIP, and the API answers at {}", cluster.api_url()));
+    }
+    let (summary, outage) =
+        (listed(&[held, troubles.clone()].concat()), (!troubles.is_empty()).then_some("Unreachable"));
+    Facts { name: "vips", summary, outage, reason: "Unreachable", troubles, ..Facts::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use formwork_api::node::NODE_OPERATORS;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{cluster::observe::VipState, node::testing};
+
+    fn cluster() -> ClusterSpec {
+        testing::node(1, "/nonexistent".as_ref()).spec.cluster
+    }
+
+    /// What is seen while the members in `dead` are off.
+    fn seen(dead: &[&str]) -> Observation {
+        let probe = |number: u8| {
+            let member = format!("node-{number}");
+            Probe { trouble: dead.contains(&member.as_str()).then(|| "does not answer".into()), member, version: None }
+        };
+        let (three, four): (Vec<_>, Vec<_>) = ((1..=3).map(probe).collect(), (1..=4).map(probe).collect());
+        let object = |probe: &Probe| {
+            let ready = json!({"type": "Ready", "status": if probe.trouble.is_none() { "True" } else { "Unknown" }, "message": "gone."});
+            serde_json::from_value(json!({"metadata": {"name": probe.member}, "status": {"conditions": [ready]}}))
+                .unwrap()
+        };
+        Observation {
+            etcd: three.clone(),
+            api_servers: three.clone(),
+            controller_managers: three.clone(),
+            schedulers: three,
+            controller_manager_leads: true,
+            scheduler_leads: true,
+            nodes: Some(four.iter().map(object).collect()),
+            proxies: four.clone(),
+            tunnels: four.clone(),
+            dns: four,
+            vips: cluster()
+                .vips
+                .iter()
+                .map(|&vip| VipState { vip, holder: Some("node-1".into()), answers: true })
+                .collect(),
+            ..Observation::default()
+        }
+    }
+
+    /// Each operator as its conditions that hold, with the message of the last.
+    fn verdicts(seen: &Observation, rolled_out: bool) -> Vec<String> {
+        let rolled_out = NODE_OPERATORS.iter().filter(|_| rolled_out).map(|name| name.to_string()).collect();
+        let line = |report: OperatorReport| {
+            let all = [("A", report.available), ("P", report.progressing), ("D", report.degraded)];
+            let holding: Vec<_> =
+                all.iter().filter(|(_, condition)| condition.status == ConditionStatus::True).collect();
+            let letters: String = holding.iter().map(|(letter, _)| *letter).collect();
+            format!("{} {letters}: {}", report.name, holding.last().unwrap().1.message)
+        };
+        judge(&cluster(), seen, &rolled_out).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn a_whole_cluster_is_available_with_versions() {
+        let reports = judge(&cluster(), &seen(&[]), &BTreeSet::new());
+        assert_eq!(reports.iter().map(|report| report.name.as_str()).collect::<Vec<_>>(), NODE_OPERATORS);
+        assert!(verdicts(&seen(&[]), false).iter().all(|line| line.contains(" A: ")));
+        let versions: Vec<_> = reports[0].versions.iter().map(|v| (v.name.as_str(), v.version.as_str())).collect();
+        assert_eq!(versions, [("operator", "1.34.3"), ("etcd", "3.5.16")]);
+    }
+
+    #[test]
+    fn a_dead_host_is_named_by_all_that_miss_it() {
+        assert_eq!(
+            verdicts(&seen(&["node-2"]), true),
+            [
+                "etcd AD: etcd on node-2 does not answer",
+                "kube-apiserver AD: kube-apiserver on node-2 does not answer",
+                "kube-controller-manager AD: kube-controller-manager on node-2 does not answer",
+                "kube-scheduler AD: kube-scheduler on node-2 does not answer",
+                "nodes AD: node-2 is not Ready: gone",
+                "network AD: kube-proxy on node-2 does not answer; the pod network on node-2 does not answer",
+                "dns AD: CoreDNS on node-2 does not answer",
+                "vips A: the api VIP 192.0.2.241 is on node-1; the ingress VIP 192.0.2.242 is on node-1",
+            ]
+        );
+    }
+
+    #[test]
+    fn during_the_install_a_missing_part_is_progress_and_not_yet_available() {
+        assert_eq!(verdicts(&seen(&["node-2"]), false)[0], "etcd P: etcd on node-2 does not answer");
+    }
+
+    #[test]
+    fn without_a_quorum_a_leader_or_a_holder_it_is_not_available() {
+        let mut seen = Observation { scheduler_leads: false, ..seen(&["node-2", "node-3"]) };
+        seen.vips[1] = VipState { holder: None, answers: false, ..seen.vips[1] };
+        let verdicts = verdicts(&seen, true);
+        assert!(verdicts[0].starts_with("etcd D: ") && verdicts[1].starts_with("kube-apiserver AD: "));
+        assert!(verdicts[3].starts_with("kube-scheduler D: ") && verdicts[3].ends_with("at work as the leader"));
+        assert_eq!(verdicts[7], "vips D: no node is fit to hold the ingress VIP 192.0.2.242");
+    }
+
+    #[test]
+    fn another_version_is_progress() {
+        let mut seen = seen(&[]);
+        seen.api_servers[0].version = Some("v1.34.3-dirty".into());
+        seen.api_servers[1].version = Some("v1.33.0".into());
+        assert_eq!(verdicts(&seen, true)[1], "kube-apiserver AP: node-2 is at 1.33.0, and the release at 1.34.3");
+    }
+}

@@ -1,0 +1,95 @@
+//! Answers workers' requests for certificates.
+//!
+//! The API server vouches for who asked. What they get is decided here from the spec alone, so a host can have only
+//! its own node's certificates, and one that is no longer a member gets none.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use formwork_pki::Holder;
+use serde_json::{Value, json};
+
+use super::api::{Api, List};
+use crate::{
+    Complaint,
+    node::{
+        Node,
+        certificates::{LEAF_LABEL, Leaf, REQUESTS, SIGNER},
+    },
+};
+
+pub async fn run(node: &Node, api: &Api) {
+    let mut complaint = Complaint::default();
+    loop {
+        complaint.note("sign workers' certificates", answer_all(node, api).await);
+        node.rest(Duration::from_secs(2)).await;
+    }
+}
+
+async fn answer_all(node: &Node, api: &Api) -> Result<()> {
+    // The label marks those that are answered, which stay around for an hour.
+    const ANSWERED: &str = "formwork.internal/answered";
+    let open: List<Value> =
+        api.get(&format!("{REQUESTS}?fieldSelector=spec.signerName={SIGNER}&labelSelector=!{ANSWERED}")).await?;
+    for request in open.items {
+        let path =
+            format!("{REQUESTS}/{}", super::api::segment(request["metadata"]["name"].as_str().unwrap_or_default()));
+        let decision = decide(node, &request);
+        if request["status"]["conditions"].is_null() {
+            let (verdict, message) = match &decision {
+                Ok(_) => ("Approved", "it comes from a member of the cluster".into()),
+                Err(error) => ("Denied", format!("{error:#}")),
+            };
+            let condition = json!({"type": verdict, "status": "True", "reason": "Formwork", "message": message});
+            api.merge(&format!("{path}/approval"), &json!({"status": {"conditions": [condition]}})).await?;
+        }
+        let open = request["status"]["certificate"].is_null() && request["status"]["conditions"][0]["type"] != "Denied";
+        if let (Ok(certificate), true) = (decision, open) {
+            api.merge(
+                &format!("{path}/status"),
+                &json!({"status": {"certificate": BASE64_STANDARD.encode(certificate)}}),
+            )
+            .await?;
+        }
+        api.merge(&path, &json!({"metadata": {"labels": {ANSWERED: ""}}})).await?;
+    }
+    Ok(())
+}
+
+/// The certificate for a request, or why it gets none.
+fn decide(node: &Node, request: &Value) -> Result<String> {
+    let user = request["spec"]["username"].as_str().unwrap_or_default();
+    let member = node.spec.cluster.members.iter().find(|member| member.host_user() == user);
+    let member = member.with_context(|| format!("{user} is not the host of a member of this cluster"))?;
+    let leaf = request["metadata"]["labels"][LEAF_LABEL].as_str().and_then(|name| name.parse().ok());
+    let leaf: Leaf =
+        leaf.filter(|leaf| Leaf::OF_WORKERS.contains(leaf)).context("that is not one of a worker's certificates")?;
+    let pem = String::from_utf8(BASE64_STANDARD.decode(request["spec"]["request"].as_str().unwrap_or_default())?)?;
+    leaf.issue(node, member, Holder::Request(&pem))
+}
+
+#[cfg(test)]
+mod tests {
+    use formwork_pki::Key;
+
+    use super::*;
+    use crate::node::testing;
+
+    #[test]
+    fn a_host_gets_its_own_nodes_certificates_and_no_others() {
+        let node = testing::node(1, "/nonexistent".as_ref());
+        let ask = |user: &str, leaf: &str| {
+            let request = BASE64_STANDARD.encode(Key::generate().unwrap().request("system:node:node-1").unwrap());
+            let request =
+                json!({"metadata": {"labels": {LEAF_LABEL: leaf}}, "spec": {"username": user, "request": request}});
+            decide(&node, &request)
+                .map(|pem| formwork_pki::inspect(&pem).unwrap().profile.user)
+                .map_err(|e| e.to_string())
+        };
+        let worker = node.spec.cluster.member("node-4").unwrap().host_user();
+        assert_eq!(ask(&worker, "kubelet").unwrap(), "system:node:node-4");
+        assert_eq!(ask(&worker, "agent").unwrap_err(), "that is not one of a worker's certificates");
+        assert!(ask("system:node:node-4", "kubelet").unwrap_err().contains("is not the host of a member"));
+    }
+}

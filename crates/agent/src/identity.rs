@@ -1,0 +1,186 @@
+//! The host's id and key. Both are made at the first start and kept, a reset notwithstanding.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use formwork_api::HostId;
+use ring::{
+    digest::{SHA256, digest},
+    rand::SystemRandom,
+    signature::{Ed25519KeyPair, KeyPair},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    sha256_hex,
+    state::{StateDir, names_in, read_text},
+};
+
+const FILE: &str = "host.json";
+/// What comes before the 32-byte seed in a PKCS #8 document for Ed25519 (RFC 8410).
+const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    host_id: HostId,
+    /// The Ed25519 seed, in base64.
+    key: String,
+}
+
+pub struct Identity {
+    pub host_id: HostId,
+    seed: Vec<u8>,
+    key: Ed25519KeyPair,
+}
+
+impl Identity {
+    pub fn load_or_create(state: &StateDir) -> Result<Self> {
+        let stored = match state.load(FILE)? {
+            Some(stored) => stored,
+            None => {
+                let seed: [u8; 32] = ring::rand::generate(&SystemRandom::new())
+                    .map_err(|_| anyhow!("cannot get random bytes"))?
+                    .expose();
+                let host_id = host_id(Path::new("/")).unwrap_or_else(|| HostId(uuid::Uuid::new_v4()));
+                let stored = Stored { format: 1, host_id, key: BASE64_STANDARD.encode(seed) };
+                state.store(FILE, &stored)?;
+                stored
+            }
+        };
+        let seed = BASE64_STANDARD.decode(&stored.key).unwrap_or_default();
+        let key = Ed25519KeyPair::from_seed_unchecked(&seed).ok();
+        let key = key.with_context(|| format!("the key in {} is damaged", state.path(FILE)))?;
+        Ok(Self { host_id: stored.host_id, seed, key })
+    }
+
+    pub fn public_key(&self) -> String {
+        BASE64_STANDARD.encode(self.key.public_key())
+    }
+
+    pub fn fingerprint(&self) -> String {
+        format!("sha256:{}", sha256_hex(self.key.public_key()))
+    }
+
+    pub fn sign(&self, text: &[u8]) -> String {
+        BASE64_STANDARD.encode(self.key.sign(text))
+    }
+
+    pub fn key_pem(&self) -> String {
+        let document = BASE64_STANDARD.encode([&PKCS8_PREFIX[..], &self.seed].concat());
+        format!("-----BEGIN PRIVATE KEY-----\n{document}\n-----END PRIVATE KEY-----\n")
+    }
+}
+
+/// From the first of these that is really this machine's: board serial, system UUID, machine id, MACs.
+fn host_id(root: &Path) -> Option<HostId> {
+    let sources = ["sys/class/dmi/id/board_serial", "sys/class/dmi/id/product_uuid", "etc/machine-id"];
+    let serial = sources.iter().map(|source| read_text(root.join(source))).find(|serial| !is_placeholder(serial));
+    let source = serial.or_else(|| macs(root))?;
+    let bytes = digest(&SHA256, source.to_ascii_lowercase().as_bytes()).as_ref()[..16].try_into().ok()?;
+    Some(HostId(uuid::Builder::from_random_bytes(bytes).into_uuid()))
+}
+
+fn macs(root: &Path) -> Option<String> {
+    let links = root.join("sys/class/net");
+    let devices = names_in(&links).into_iter().map(|name| links.join(name)).filter(|link| link.join("device").exists());
+    let mut macs: Vec<String> = devices.map(|link| read_text(link.join("address"))).collect();
+    macs.retain(|mac| !is_placeholder(mac));
+    macs.sort();
+    (!macs.is_empty()).then(|| macs.join(","))
+}
+
+/// Whether a serial is what firmware leaves in a field that nobody filled in.
+pub fn is_placeholder(serial: &str) -> bool {
+    const PHRASES: &[&str] = &[
+        "tobefilled",
+        "oem",
+        "default",
+        "serial",
+        "notspecified",
+        "notapplicable",
+        "notavailable",
+        "notpresent",
+        "notsettable",
+        "unknown",
+        "unspecified",
+        "uninitialized",
+        "invalid",
+        "empty",
+        "none",
+        "null",
+    ];
+    // Two UUIDs that whole product lines were shipped with.
+    const SHARED: &[&str] = &["03000200040005000006000700080009", "00020003000400050006000700080009"];
+    let plain: String = serial.to_ascii_lowercase().chars().filter(char::is_ascii_alphanumeric).collect();
+    let says = |phrase: &&str| if phrase.len() > 4 { plain.contains(phrase) } else { plain.starts_with(phrase) };
+    plain.len() < 4
+        || plain.bytes().all(|byte| plain.as_bytes()[0] == byte)
+        || plain.trim_start_matches(char::is_alphabetic).starts_with("12345678")
+        || plain.contains("0123456789")
+        || SHARED.contains(&plain.as_str())
+        || PHRASES.iter().any(says)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::write;
+
+    #[test]
+    fn placeholders_are_told_from_serials() {
+        let placeholders = [
+            "",
+            "N/A",
+            "To be filled by O.E.M.",
+            "Default string",
+            "Base Board Serial Number",
+            "Not Specified",
+            "None",
+            "0123456789",
+            "123456789",
+            "BSN12345678901234567",
+            "........",
+            "00000000-0000-0000-0000-000000000000",
+            "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF",
+            "03000200-0400-0500-0006-000700080009",
+            "uninitialized",
+            "OEM",
+        ];
+        for serial in placeholders {
+            assert!(is_placeholder(serial), "{serial}");
+        }
+        for serial in [".7XK2LM3.CNFCP0004A00QZ.", "PF2OEM9X", "4c4c4544-0058-4b10-8032-b7c04f4c4d33"] {
+            assert!(!is_placeholder(serial), "{serial}");
+        }
+    }
+
+    #[test]
+    fn the_id_comes_from_the_first_real_source() {
+        let id = |files: &[(&str, &str)]| {
+            let root = tempfile::tempdir().unwrap();
+            files.iter().for_each(|(path, text)| write(root.path().join(path), text).unwrap());
+            host_id(root.path())
+        };
+        let (board, machine) = ("sys/class/dmi/id/board_serial", "etc/machine-id");
+        let unfilled = (board, "To be filled by O.E.M.\n");
+        assert_ne!(id(&[unfilled, (machine, "a1b2c3")]), id(&[unfilled, (machine, "d4e5f6")]));
+        assert_eq!(id(&[(board, "7XK2LM3"), (machine, "a1b2c3")]), id(&[(board, "7XK2LM3"), (machine, "d4e5f6")]));
+        let nic = [unfilled, ("sys/class/net/eth0/device", ""), ("sys/class/net/eth0/address", "52:54:00:aa:bb:cc")];
+        assert!(id(&nic).is_some());
+        assert_eq!(id(&[unfilled]), None);
+    }
+
+    #[test]
+    fn the_key_is_kept_and_usable_for_tls() {
+        let directory = tempfile::tempdir().unwrap();
+        let state = StateDir::new(directory.path()).unwrap();
+        let key = BASE64_STANDARD.encode([7; 32]);
+        state.store(FILE, &Stored { format: 1, host_id: HostId::default(), key }).unwrap();
+        let identity = Identity::load_or_create(&state).unwrap();
+        let public = formwork_pki::Key::from_pem(&identity.key_pem()).unwrap().public_pem();
+        let document = BASE64_STANDARD.decode(public.lines().nth(1).unwrap()).unwrap();
+        assert_eq!(BASE64_STANDARD.encode(&document[12..]), identity.public_key());
+    }
+}

@@ -1,0 +1,312 @@
+//! Links, addresses and routes. The only module that knows the netlink crates.
+
+use std::net::IpAddr;
+
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
+use ipnet::IpNet;
+use rtnetlink::{
+    Handle, LinkUnspec, LinkVeth, LinkVxlan, RouteMessageBuilder,
+    packet_route::{
+        AddressFamily,
+        address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, AddressScope, CacheInfo},
+        link::{InfoData, InfoVlan, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+        neighbour::NeighbourFlags,
+        route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType},
+    },
+};
+
+use super::Mac;
+
+/// Marks the routes that the agent made, so that it never removes another's.
+const OUR_ROUTES: RouteProtocol = RouteProtocol::Other(202);
+
+#[derive(Clone, Debug, Default)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// The kernel's name for a virtual link's kind; absent for hardware.
+    pub kind: Option<String>,
+    pub mac: Option<Mac>,
+    pub mtu: u32,
+    /// As Go's `net` package names them, which is what the inventory reports.
+    pub flags: Vec<&'static str>,
+    pub has_carrier: bool,
+    /// The bond or bridge that it is a port of.
+    pub controller: Option<u32>,
+    /// The link in this namespace that it is stacked on.
+    pub parent: Option<u32>,
+    pub vlan_id: Option<u16>,
+    pub tunnel: Option<Tunnel>,
+    /// Those that others can reach it at.
+    pub addresses: Vec<IpNet>,
+}
+
+/// What cannot be changed about a VXLAN without making it anew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tunnel {
+    pub vni: u32,
+    pub port: u16,
+    pub local: IpAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub destination: IpNet,
+    pub gateway: Option<IpAddr>,
+    pub link: u32,
+}
+
+/// How long an added address lasts, and who may use it.
+#[derive(Clone, Copy)]
+pub enum AddressUse {
+    Lasting,
+    /// Never chosen as the source of traffic that leaves the host.
+    Inward,
+    /// The same, and gone after so many seconds unless it is added again.
+    Lapsing(u32),
+}
+
+impl Link {
+    pub fn has(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|own| own.addr() == address)
+    }
+
+    /// Its address in the subnet of `target`.
+    pub fn address_beside(&self, target: IpAddr) -> Option<IpAddr> {
+        self.addresses.iter().find(|own| own.contains(&target)).map(IpNet::addr)
+    }
+
+    fn read(message: LinkMessage) -> Self {
+        let names = [
+            (LinkFlags::Up, "up"),
+            (LinkFlags::Broadcast, "broadcast"),
+            (LinkFlags::Loopback, "loopback"),
+            (LinkFlags::Pointopoint, "pointtopoint"),
+            (LinkFlags::Multicast, "multicast"),
+            (LinkFlags::Running, "running"),
+        ];
+        let header = message.header;
+        let mut link = Self {
+            index: header.index,
+            flags: names.into_iter().filter_map(|(flag, name)| header.flags.contains(flag).then_some(name)).collect(),
+            has_carrier: header.flags.contains(LinkFlags::LowerUp),
+            ..Self::default()
+        };
+        let elsewhere = message.attributes.iter().any(|attribute| matches!(attribute, LinkAttribute::LinkNetNsId(_)));
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::Address(bytes) => link.mac = Mac::from_slice(&bytes),
+                LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::Controller(index) => link.controller = Some(index),
+                LinkAttribute::Link(index) if !elsewhere && index != link.index => link.parent = Some(index),
+                LinkAttribute::LinkInfo(facts) => facts.into_iter().for_each(|fact| link.read_kind(fact)),
+                _ => {}
+            }
+        }
+        link
+    }
+
+    fn read_kind(&mut self, fact: LinkInfo) {
+        match fact {
+            LinkInfo::Kind(kind) => self.kind = Some(kind.to_string()),
+            LinkInfo::Data(InfoData::Vlan(facts)) => {
+                self.vlan_id = facts.iter().find_map(|fact| if let InfoVlan::Id(id) = fact { Some(*id) } else { None });
+            }
+            LinkInfo::Data(InfoData::Vxlan(facts)) => {
+                let tunnel = self.tunnel.insert(Tunnel { vni: 0, port: 0, local: IpAddr::from([0; 4]) });
+                for fact in facts {
+                    match fact {
+                        InfoVxlan::Id(vni) => tunnel.vni = vni,
+                        InfoVxlan::Port(port) => tunnel.port = port,
+                        InfoVxlan::Local(local) => tunnel.local = local.into(),
+                        InfoVxlan::Local6(local) => tunnel.local = local.into(),
+                        _ => {}
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A netlink socket in the calling thread's network namespace, served by a task of the calling runtime.
+#[derive(Clone)]
+pub struct Netlink(Handle);
+
+impl Netlink {
+    pub fn open() -> Result<Self> {
+        let (connection, handle, _) = rtnetlink::new_connection().context("cannot open a netlink socket")?;
+        tokio::spawn(connection);
+        Ok(Self(handle))
+    }
+
+    pub async fn links(&self) -> Result<Vec<Link>> {
+        let links = self.0.link().get().execute().map_ok(Link::read).try_collect().await;
+        let mut links: Vec<Link> = links.context("cannot list the network links")?;
+        let unusable = AddressHeaderFlags::Dadfailed | AddressHeaderFlags::Tentative;
+        for message in self.addresses().await? {
+            let header = &message.header;
+            let address = address_in(&message).and_then(|address| IpNet::new(address, header.prefix_len).ok());
+            // For IPv6 this flag means a temporary address, which is no use to a node.
+            let temporary =
+                header.family == AddressFamily::Inet6 && header.flags.contains(AddressHeaderFlags::Secondary);
+            let usable = matches!(header.scope, AddressScope::Universe | AddressScope::Site)
+                && !header.flags.intersects(unusable)
+                && !temporary;
+            if let Some(link) = links.iter_mut().find(|link| usable && link.index == header.index) {
+                link.addresses.extend(address);
+            }
+        }
+        Ok(links)
+    }
+
+    async fn addresses(&self) -> Result<Vec<AddressMessage>> {
+        self.0.address().get().execute().try_collect().await.context("cannot list the addresses")
+    }
+
+    /// Adds a lone address with no subnet, or renews its lifetime.
+    pub async fn add_address(&self, link: u32, address: IpAddr, purpose: AddressUse) -> Result<()> {
+        const FOREVER: u32 = u32::MAX;
+        let mut request = self.0.address().add(link, address, IpNet::from(address).prefix_len()).replace();
+        let message = request.message_mut();
+        message.attributes.retain(|attribute| !matches!(attribute, AddressAttribute::Broadcast(_)));
+        let mut lifetime = CacheInfo::default();
+        lifetime.ifa_valid = if let AddressUse::Lapsing(seconds) = purpose { seconds } else { FOREVER };
+        lifetime.ifa_preferred = lifetime.ifa_valid;
+        match (address, purpose) {
+            (IpAddr::V4(_), AddressUse::Inward) => message.header.scope = AddressScope::Host,
+            (IpAddr::V6(_), AddressUse::Inward | AddressUse::Lapsing(_)) => lifetime.ifa_preferred = 0,
+            _ => {}
+        }
+        if address.is_ipv6() {
+            message.attributes.push(AddressAttribute::Flags(AddressFlags::Nodad | AddressFlags::Noprefixroute));
+        }
+        message.attributes.push(AddressAttribute::CacheInfo(lifetime));
+        request.execute().await.with_context(|| format!("cannot add the address {address}"))
+    }
+
+    /// Removes what [`Self::add_address`] added, if it is still there.
+    pub async fn remove_address(&self, address: IpAddr) -> Result<()> {
+        for message in self.addresses().await? {
+            if address_in(&message) == Some(address) && message.header.prefix_len == IpNet::from(address).prefix_len() {
+                let removal = self.0.address().del(message).execute().await;
+                removal.with_context(|| format!("cannot remove the address {address}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn add_tunnel(&self, name: &str, tunnel: Tunnel, mac: Mac) -> Result<()> {
+        let link = LinkVxlan::new(name, tunnel.vni).port(tunnel.port).learning(false).address(mac.0.into());
+        let link = match tunnel.local {
+            IpAddr::V4(local) => link.local(local),
+            IpAddr::V6(local) => link.local6(local),
+        };
+        self.0.link().add(link.build()).execute().await.with_context(|| format!("cannot create the VXLAN {name}"))
+    }
+
+    pub async fn add_veth(&self, name: &str, peer: &str) -> Result<()> {
+        self.0.link().add(LinkVeth::new(name, peer).build()).execute().await.context("cannot create a veth pair")
+    }
+
+    pub async fn bring_up(&self, link: &Link, mtu: u32) -> Result<()> {
+        let change = LinkUnspec::new_with_index(link.index).mtu(mtu).up().build();
+        self.0.link().set(change).execute().await.with_context(|| format!("cannot bring {} up at MTU {mtu}", link.name))
+    }
+
+    pub async fn remove_link(&self, link: &Link) -> Result<()> {
+        self.0.link().del(link.index).execute().await.with_context(|| format!("cannot remove {}", link.name))
+    }
+
+    /// Has a VXLAN send frames for `mac` to the machine at `remote`.
+    pub async fn add_tunnel_end(&self, link: u32, mac: Mac, remote: IpAddr) -> Result<()> {
+        let entry = self.0.neighbours().add_bridge(link, &mac.0).destination(remote).flags(NeighbourFlags::Own);
+        entry.replace().execute().await.with_context(|| format!("cannot add the tunnel to {remote}"))
+    }
+
+    pub async fn add_neighbour(&self, link: u32, address: IpAddr, mac: Mac) -> Result<()> {
+        let entry = self.0.neighbours().add(link, address).link_layer_address(&mac.0);
+        entry.replace().execute().await.with_context(|| format!("cannot add the neighbour {address}"))
+    }
+
+    /// The main table's routes, each with its metric. A route with several next hops comes once for each.
+    pub async fn routes(&self) -> Result<Vec<(Route, u32)>> {
+        Ok(self.route_messages().await?.iter().flat_map(routes_in).collect())
+    }
+
+    async fn route_messages(&self) -> Result<Vec<RouteMessage>> {
+        let in_main = |message: &RouteMessage| {
+            std::future::ready(
+                message.header.table == RouteHeader::RT_TABLE_MAIN && message.header.kind == RouteType::Unicast,
+            )
+        };
+        let routes = self.0.route().get(RouteMessage::default()).execute();
+        routes.try_filter(in_main).try_collect().await.context("cannot list the routes")
+    }
+
+    /// Makes the agent's routes exactly `wanted`. Gateways are taken to be on their link.
+    pub async fn set_routes(&self, wanted: &[Route]) -> Result<()> {
+        let mut missing = wanted.to_vec();
+        for message in self.route_messages().await?.into_iter().filter(|message| message.header.protocol == OUR_ROUTES)
+        {
+            match routes_in(&message).first().and_then(|(route, _)| missing.iter().position(|wanted| wanted == route)) {
+                Some(position) => drop(missing.swap_remove(position)),
+                None => self.0.route().del(message).execute().await.context("cannot remove a route")?,
+            }
+        }
+        for Route { destination, gateway, link } in missing {
+            let route = RouteMessageBuilder::<IpAddr>::new().output_interface(link).protocol(OUR_ROUTES);
+            let route = route.destination_prefix(destination.network(), destination.prefix_len())?;
+            let route = match gateway {
+                Some(gateway) => route.gateway(gateway)?.onlink(),
+                None => route.scope(RouteScope::Link),
+            };
+            let addition = self.0.route().add(route.build()).execute().await;
+            addition.with_context(|| format!("cannot add a route to {destination}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// On a point-to-point link "address" is the far end, and "local" is ours.
+fn address_in(message: &AddressMessage) -> Option<IpAddr> {
+    message.attributes.iter().fold(None, |found, attribute| match attribute {
+        AddressAttribute::Local(address) => Some(*address),
+        AddressAttribute::Address(address) => found.or(Some(*address)),
+        _ => found,
+    })
+}
+
+fn routes_in(message: &RouteMessage) -> Vec<(Route, u32)> {
+    let ip = |address: &RouteAddress| match *address {
+        RouteAddress::Inet(address) => Some(IpAddr::from(address)),
+        RouteAddress::Inet6(address) => Some(IpAddr::from(address)),
+        _ => None,
+    };
+    let gateway_in = |attributes: &[RouteAttribute]| {
+        attributes
+            .iter()
+            .find_map(|attribute| if let RouteAttribute::Gateway(via) = attribute { ip(via) } else { None })
+    };
+    let mut network = match message.header.address_family {
+        AddressFamily::Inet => IpAddr::from([0_u8; 4]),
+        AddressFamily::Inet6 => IpAddr::from([0_u8; 16]),
+        _ => return Vec::new(),
+    };
+    let (mut hops, mut metric) = (Vec::new(), 0);
+    for attribute in &message.attributes {
+        match attribute {
+            RouteAttribute::Destination(address) => network = ip(address).unwrap_or(network),
+            RouteAttribute::Priority(priority) => metric = *priority,
+            RouteAttribute::Oif(link) => hops.push((*link, gateway_in(&message.attributes))),
+            RouteAttribute::MultiPath(paths) => {
+                hops.extend(paths.iter().map(|hop| (hop.interface_index, gateway_in(&hop.attributes))));
+            }
+            _ => {}
+        }
+    }
+    let Ok(destination) = IpNet::new(network, message.header.destination_prefix_length) else { return Vec::new() };
+    hops.into_iter().map(|(link, gateway)| (Route { destination, gateway, link }, metric)).collect()
+}

@@ -1,0 +1,259 @@
+//! Gives each of the node's components a certificate of its own, and renews it without the Formwork server.
+//!
+//! Keys are made on the node and never leave it. A control-plane node signs for itself. A worker files a signing
+//! request with the Kubernetes API, showing its host certificate, and `cluster::signer` answers it. That certificate
+//! lasts as long as the CA, so a worker that was off while its others expired still comes back.
+
+use std::{fs, net::IpAddr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use formwork_api::node::spec::{AuthorityPem, ClusterSecrets, ClusterSpec, Member};
+use formwork_pki::{Authority, Holder, Issued, Key, Profile};
+use futures_util::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tracing::info;
+
+use super::{Node, https::Https, network::nth_address};
+use crate::{cluster::api::Api, state};
+
+pub const CLUSTER_CA: &str = "ca.crt";
+pub const ETCD_CA: &str = "etcd-ca.crt";
+pub const FRONT_PROXY_CA: &str = "front-proxy-ca.crt";
+pub const CLUSTER_CA_KEY: &str = "ca.key";
+pub const SERVICE_ACCOUNT_KEY: &str = "service-account.key";
+pub const SERVICE_ACCOUNT_PUBLIC_KEY: &str = "service-account.pub";
+const HOST: &str = "host.pem";
+
+pub const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
+pub const SIGNER: &str = "formwork.internal/node";
+/// The label that says which [`Leaf`] a request is for.
+pub const LEAF_LABEL: &str = "formwork.internal/certificate";
+pub const KUBELET_CLIENT_USER: &str = "formwork:apiserver-to-kubelet";
+pub const FRONT_PROXY_USER: &str = "front-proxy-client";
+pub const DNS_USER: &str = "formwork:coredns";
+
+formwork_api::words! {
+    /// Each is one file, `pki/<name>.pem`, with both certificate and key, so that they change together.
+    Leaf {
+        Kubelet = "kubelet",
+        KubeletServing = "kubelet-serving",
+        Proxy = "kube-proxy",
+        Dns = "coredns",
+        Etcd = "etcd",
+        ApiServing = "kube-apiserver-serving",
+        ApiToEtcd = "kube-apiserver-to-etcd",
+        ApiToKubelet = "kube-apiserver-to-kubelet",
+        FrontProxy = "front-proxy",
+        ControllerManager = "kube-controller-manager",
+        ControllerManagerServing = "kube-controller-manager-serving",
+        Scheduler = "kube-scheduler",
+        SchedulerServing = "kube-scheduler-serving",
+        Agent = "agent",
+        AgentToEtcd = "agent-to-etcd",
+    }
+}
+
+impl Leaf {
+    /// All that a worker may ask for.
+    pub const OF_WORKERS: &[Self] = &[Self::Kubelet, Self::KubeletServing, Self::Proxy, Self::Dns];
+
+    pub fn path(self, node: &Node) -> String {
+        node.state.pki(&format!("{self}.pem"))
+    }
+
+    pub fn profile(self, cluster: &ClusterSpec, member: &Member) -> Profile {
+        let name = &member.name;
+        let own = || member.addresses().map(|address| address.to_string()).chain([name.clone()]);
+        let with_loopback = || own().chain(["localhost", "127.0.0.1", "::1"].map(String::from));
+        match self {
+            Self::Kubelet => Profile::client(format!("system:node:{name}"), Some("system:nodes")),
+            Self::KubeletServing => Profile::server(format!("kubelet {name}"), own()),
+            Self::Proxy => Profile::client("system:kube-proxy", None),
+            Self::Dns => Profile::client(DNS_USER, None),
+            Self::Etcd => Profile { client: true, ..Profile::server(name, with_loopback()) },
+            Self::ApiServing => Profile::server("kube-apiserver", with_loopback().chain(api_names(cluster))),
+            Self::ApiToEtcd => Profile::client("kube-apiserver", None),
+            Self::ApiToKubelet => Profile::client(KUBELET_CLIENT_USER, None),
+            Self::FrontProxy => Profile::client(FRONT_PROXY_USER, None),
+            Self::ControllerManager => Profile::client("system:kube-controller-manager", None),
+            Self::ControllerManagerServing => Profile::server("kube-controller-manager", with_loopback()),
+            Self::Scheduler => Profile::client("system:kube-scheduler", None),
+            Self::SchedulerServing => Profile::server("kube-scheduler", with_loopback()),
+            // It creates the first role bindings and applies the user's manifests, on a node that holds the CA anyway.
+            Self::Agent => Profile::client(format!("formwork:agent:{name}"), Some("system:masters")),
+            Self::AgentToEtcd => Profile::client(format!("formwork:agent:{name}"), None),
+        }
+    }
+
+    fn authority(self, secrets: &ClusterSecrets) -> &AuthorityPem {
+        match self {
+            Self::Etcd | Self::ApiToEtcd | Self::AgentToEtcd => &secrets.etcd_ca,
+            Self::FrontProxy => &secrets.front_proxy_ca,
+            _ => &secrets.cluster_ca,
+        }
+    }
+
+    /// Signs this certificate for `member`, on a control-plane node.
+    pub fn issue(self, node: &Node, member: &Member, holder: Holder<'_>) -> Result<String> {
+        let secrets = &node.spec.control_plane.as_ref().context("a worker signs nothing")?.secrets;
+        let AuthorityPem { certificate, key } = self.authority(secrets);
+        let profile = self.profile(&node.spec.cluster, member);
+        Ok(Authority::from_pem(certificate, key)?.issue(&profile, holder, Timestamp::now(), lifetime(node))?)
+    }
+}
+
+fn api_names(cluster: &ClusterSpec) -> impl Iterator<Item = String> {
+    let inside = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
+    let service = cluster.service_networks.iter().map(|network| nth_address(*network, 1).to_string());
+    // Addresses are compared as they are printed, so they must all be printed one way.
+    let plain = |name: &String| name.parse::<IpAddr>().map_or_else(|_| name.clone(), |address| address.to_string());
+    inside
+        .map(String::from)
+        .into_iter()
+        .chain(service)
+        .chain(cluster.api_aliases.iter().chain([&cluster.api_host]).map(plain))
+}
+
+fn lifetime(node: &Node) -> SignedDuration {
+    SignedDuration::from_secs(node.spec.cluster.certificate_lifetime_seconds.into())
+}
+
+/// Renewal restarts a component, so neighbouring nodes renew at different times: from half of the lifetime on.
+fn is_due(issued: &Issued, wanted: &Profile, now: Timestamp, lifetime: SignedDuration, slot: u16) -> bool {
+    let spare = lifetime / 100 * (50 - 6 * i32::from(slot % 5));
+    issued.profile != *wanted || now < issued.not_before || issued.not_after.duration_since(now) <= spare
+}
+
+pub async fn keep(node: Arc<Node>, host_key: String) {
+    node.insist("write the certificates", || async { write_given(&node, &host_key) }).await;
+    let api = Api::new(node.spec.cluster.api_url(), Https::new(&node.spec.ca_certificate, Some(node.state.pki(HOST))));
+    let leaves = if node.me.control_plane { Leaf::ALL } else { Leaf::OF_WORKERS };
+    let interval = (lifetime(&node) / 100).unsigned_abs().clamp(Duration::from_secs(1), Duration::from_secs(60));
+    loop {
+        let due = leaves.iter().filter(|leaf| {
+            let wanted = leaf.profile(&node.spec.cluster, &node.me);
+            let issued = fs::read_to_string(leaf.path(&node)).ok().and_then(|pem| formwork_pki::inspect(&pem));
+            issued.is_none_or(|issued| is_due(&issued, &wanted, Timestamp::now(), lifetime(&node), node.me.slot))
+        });
+        let (node, api) = (&*node, &api);
+        let renewals: Vec<_> =
+            due.map(|&leaf| node.insist("get a certificate", move || renew(node, api, leaf))).collect();
+        join_all(renewals).await;
+        sleep(interval).await;
+    }
+}
+
+/// Writes what came with the spec.
+fn write_given(node: &Node, host_key: &str) -> Result<()> {
+    let write = |name: &str, content: &str| state::write(node.state.pki(name), content);
+    write(CLUSTER_CA, &node.spec.ca_certificate)?;
+    let Some(control_plane) = &node.spec.control_plane else {
+        return write(HOST, &format!("{}{host_key}", node.spec.host_certificate));
+    };
+    let secrets = &control_plane.secrets;
+    write(CLUSTER_CA_KEY, &secrets.cluster_ca.key)?;
+    write(ETCD_CA, &secrets.etcd_ca.certificate)?;
+    write(FRONT_PROXY_CA, &secrets.front_proxy_ca.certificate)?;
+    write(SERVICE_ACCOUNT_KEY, &secrets.service_account_key)?;
+    write(SERVICE_ACCOUNT_PUBLIC_KEY, &Key::from_pem(&secrets.service_account_key)?.public_pem())
+}
+
+async fn renew(node: &Node, api: &Api, leaf: Leaf) -> Result<()> {
+    let key = Key::generate()?;
+    let certificate = match node.me.control_plane {
+        true => leaf.issue(node, &node.me, Holder::Key(&key))?,
+        false => request(node, api, leaf, &key).await?,
+    };
+    let path = leaf.path(node);
+    if fs::exists(&path)? {
+        info!("renewed the certificate {leaf}");
+    }
+    state::write(path, certificate + &key.pem())
+}
+
+/// Waits for as long as the control plane is not there to answer. Only a refusal is an error.
+async fn request(node: &Node, api: &Api, leaf: Leaf, key: &Key) -> Result<String> {
+    let request = json!({
+        "metadata": {"generateName": format!("{}-{leaf}-", node.me.name), "labels": {LEAF_LABEL: leaf}},
+        "spec": {
+            "signerName": SIGNER,
+            "request": BASE64_STANDARD.encode(key.request(&node.me.name)?),
+            "usages": ["digital signature"],
+        },
+    });
+    let mut filed: Option<String> = None;
+    loop {
+        let answer: Result<Value, _> = match &filed {
+            None => api.create(REQUESTS, &request).await,
+            Some(name) => api.get(&format!("{REQUESTS}/{name}")).await,
+        };
+        match answer {
+            Ok(answer) => {
+                if let Some(certificate) = answer["status"]["certificate"].as_str() {
+                    return Ok(String::from_utf8(BASE64_STANDARD.decode(certificate)?)?);
+                }
+                if let Some(denial) = answer["status"]["conditions"].get(0).filter(|first| first["type"] == "Denied") {
+                    bail!("the control plane refuses {leaf}: {}", denial["message"].as_str().unwrap_or_default());
+                }
+                filed = answer["metadata"]["name"].as_str().map(Into::into);
+            }
+            Err(error) if error.code() == Some(404) => filed = None,
+            Err(error) => tracing::debug!("cannot ask for the certificate {leaf} yet: {error}"),
+        }
+        node.rest(Duration::from_secs(1)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::testing;
+
+    #[test]
+    fn fresh_certificates_are_not_due_until_half_their_life_is_over() {
+        let node = testing::node(1, "/nonexistent".as_ref());
+        let key = Key::generate().unwrap();
+        for leaf in Leaf::ALL {
+            let wanted = leaf.profile(&node.spec.cluster, &node.me);
+            let issued = formwork_pki::inspect(&leaf.issue(&node, &node.me, Holder::Key(&key)).unwrap()).unwrap();
+            let due = |age: i64, slot| {
+                is_due(
+                    &issued,
+                    &wanted,
+                    issued.not_after - SignedDuration::from_secs(1000 - age),
+                    lifetime(&node),
+                    slot,
+                )
+            };
+            assert_eq!(
+                [due(0, 0), due(499, 0), due(500, 0), due(500, 1), due(740, 4)],
+                [false, false, true, false, true]
+            );
+            assert!(due(-1_000_000, 0), "a clock that was set back makes {leaf} due");
+            assert!(is_due(&issued, &Profile::client("other", None), Timestamp::now(), lifetime(&node), 0));
+        }
+    }
+
+    #[test]
+    fn the_api_certificate_covers_every_way_in() {
+        let node = testing::node(1, "/nonexistent".as_ref());
+        let serves = Leaf::ApiServing.profile(&node.spec.cluster, &node.me).serves;
+        for name in
+            ["192.0.2.241", "192.0.2.1", "2001:db8::1", "172.30.0.1", "fd02::1", "api.lab.example.com", "127.0.0.1"]
+        {
+            assert!(serves.contains(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_worker_keeps_one_key_and_can_sign_nothing() {
+        let directory = tempfile::tempdir().unwrap();
+        let node = testing::node(4, directory.path());
+        write_given(&node, "the host's key").unwrap();
+        assert_eq!(state::names_in(node.state.path("pki")), [CLUSTER_CA, HOST]);
+        assert!(Leaf::Kubelet.issue(&node, &node.me, Holder::Key(&Key::generate().unwrap())).is_err());
+    }
+}

@@ -1,0 +1,86 @@
+//! Puts images into containerd without a registry: the pause image, and every archive in the `images` directory.
+//! They are pinned, since one that the kubelet collected could not be pulled again.
+
+use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+
+use anyhow::Result;
+use tokio::{net::UnixStream, time::sleep};
+use tracing::{info, warn};
+
+use super::{Node, pause};
+use crate::{
+    program::Program,
+    sha256_hex,
+    state::{self, CONTAINERD_SOCKET, RUN_DIR, names_in},
+};
+
+pub async fn keep(node: Arc<Node>) {
+    let mut failed = BTreeSet::new();
+    loop {
+        let archives = new_archives(&node, &failed);
+        let has_pause = node.ready.lock().pause_image;
+        let wanted = !has_pause || !archives.is_empty();
+        if wanted && node.has_file("bin/ctr") && UnixStream::connect(CONTAINERD_SOCKET).await.is_ok() {
+            if !has_pause {
+                node.insist("import the pause image", || import_pause(&node)).await;
+            }
+            // Before the kubelet starts, so that the first pods find their images.
+            for (path, receipt) in archives {
+                match import(&node, &path).await.and_then(|()| state::write(&receipt, &path)) {
+                    Ok(()) => info!("imported the images of {path}"),
+                    Err(error) if UnixStream::connect(CONTAINERD_SOCKET).await.is_ok() => {
+                        warn!("cannot import {path}, and will try again when it changes: {error:#}");
+                        failed.insert(receipt);
+                    }
+                    Err(_) => {}
+                }
+            }
+            node.ready.lock().pause_image = true;
+        }
+        sleep(Duration::from_millis(if has_pause { 1000 } else { 100 })).await;
+    }
+}
+
+/// Each with the file that will record its import. That lies with containerd's data, and goes when it goes.
+fn new_archives(node: &Node, failed: &BTreeSet<String>) -> Vec<(String, String)> {
+    let with_receipt = |name: String| {
+        let path = node.state.path(&format!("images/{name}"));
+        let file = fs::metadata(&path).ok().filter(|_| name.ends_with(".tar"))?;
+        let version = sha256_hex(format!("{name} {} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
+        let receipt = node.state.path(&format!("containerd/imported/{version}"));
+        (!failed.contains(&receipt) && !fs::exists(&receipt).ok()?).then_some((path, receipt))
+    };
+    names_in(node.state.path("images")).into_iter().filter_map(with_receipt).collect()
+}
+
+async fn import_pause(node: &Node) -> Result<()> {
+    if !listed(node).await?.contains(pause::IMAGE) {
+        let path = format!("{RUN_DIR}/pause.tar");
+        state::write(&path, pause::archive()?)?;
+        ctr(node, &["import", &path]).await?;
+    }
+    pin(node, pause::IMAGE).await
+}
+
+async fn import(node: &Node, path: &str) -> Result<()> {
+    let before = listed(node).await?;
+    ctr(node, &["import", path]).await?;
+    for image in listed(node).await?.difference(&before) {
+        pin(node, image).await?;
+    }
+    Ok(())
+}
+
+async fn listed(node: &Node) -> Result<BTreeSet<String>> {
+    Ok(ctr(node, &["list", "--quiet"]).await?.lines().map(Into::into).collect())
+}
+
+async fn pin(node: &Node, image: &str) -> Result<()> {
+    ctr(node, &["label", image, "io.cri-containerd.pinned=pinned"]).await.map(drop)
+}
+
+async fn ctr(node: &Node, args: &[&str]) -> Result<String> {
+    let args = [&["--address", CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"], args].concat();
+    let ctr = Program::new(node.state.program("ctr"), &args).env("LD_LIBRARY_PATH", &node.state.path("release/lib"));
+    ctr.patience(Duration::from_secs(1800)).output().await
+}

@@ -1,0 +1,201 @@
+//! Holds the host to its node spec.
+//!
+//! An install is no script: a few loops run side by side, each mending one thing, and each starts its part as soon as
+//! what it needs is there. A first install, a restart of the agent and a reboot are therefore the same code.
+
+pub mod certificates;
+pub mod firewall;
+pub mod health;
+mod host;
+pub mod https;
+mod images;
+mod keeper;
+pub mod network;
+mod pause;
+pub mod ports;
+mod processes;
+mod progress;
+mod release;
+pub mod reset;
+mod services;
+mod supervisor;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use formwork_api::{
+    node::{
+        NodeFailure, NodeReport,
+        spec::{Member, NodeSpec},
+    },
+    vocabulary::HostStage,
+};
+pub use keeper::Keeper;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use self::{health::Health, host::Host, https::Https};
+use crate::state::StateDir;
+
+const SPEC_FILE: &str = "spec.json";
+/// Exists once the install has reached its end.
+const INSTALLED_FILE: &str = "installed";
+
+/// Whether the host has been given a spec, and has not been fully reset since.
+pub fn is_present(state: &StateDir) -> bool {
+    state.has(SPEC_FILE) || state.has(reset::MARKER)
+}
+
+/// What the loops of one spec share.
+pub struct Node {
+    pub spec: NodeSpec,
+    pub me: Member,
+    pub state: StateDir,
+    host: Host,
+    /// Trusts the cluster's CA, and shows no certificate.
+    pub anonymous: Https,
+    /// `None` until it has been probed once.
+    pub health: watch::Sender<Option<Health>>,
+    /// For each VIP that has a holder, the holder's own address.
+    pub holders: Mutex<BTreeMap<IpAddr, IpAddr>>,
+    pub report: watch::Sender<NodeReport>,
+    ready: Mutex<Ready>,
+    installed: AtomicBool,
+}
+
+/// What the services wait for.
+#[derive(Default)]
+struct Ready {
+    /// Verified files of the release.
+    files: BTreeSet<String>,
+    /// What the release is still waiting for.
+    fetching: Option<String>,
+    /// The host's settings and the pod network.
+    network: bool,
+    pause_image: bool,
+}
+
+impl Node {
+    fn new(spec: NodeSpec, state: StateDir, host: Host) -> Result<Self> {
+        let installed = state.has(INSTALLED_FILE);
+        let (stage, info) = if installed { (HostStage::Done, "") } else { (HostStage::Starting, "received the spec") };
+        Ok(Self {
+            me: spec.cluster.member(&spec.name).context("the spec does not list this node as a member")?.clone(),
+            anonymous: Https::new(&spec.ca_certificate, None),
+            health: watch::Sender::new(None),
+            holders: Mutex::default(),
+            report: watch::Sender::new(NodeReport {
+                generation: spec.generation,
+                stage,
+                info: info.into(),
+                failure: None,
+                operators: Vec::new(),
+            }),
+            ready: Mutex::new(Ready { fetching: Some("checking the release".into()), ..Ready::default() }),
+            installed: installed.into(),
+            spec,
+            state,
+            host,
+        })
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.installed.load(Ordering::Relaxed)
+    }
+
+    /// How long a loop rests: briefly while somebody waits for the install, and `settled` afterwards.
+    pub async fn rest(&self, settled: Duration) {
+        tokio::time::sleep(if self.is_installed() { settled } else { Duration::from_millis(200) }).await;
+    }
+
+    /// Fails the install with its first cause. The loops keep trying, and after the install it is the operators that
+    /// tell of trouble.
+    pub fn fail(&self, step: &str, cause: String) {
+        self.report.send_if_modified(|report| {
+            let first = report.failure.is_none() && !self.is_installed();
+            if first {
+                tracing::error!("the install failed: cannot {step}: {cause}");
+                report.failure = Some(NodeFailure { step: step.into(), cause });
+            }
+            first
+        });
+    }
+
+    /// Repeats `attempt` until it succeeds. Five failures in a row fail the install.
+    pub async fn insist<T, F: Future<Output = Result<T>>>(&self, step: &str, mut attempt: impl FnMut() -> F) -> T {
+        let (mut complaint, mut failures) = (crate::Complaint::default(), 0_u32);
+        loop {
+            let outcome = attempt().await;
+            if let (Err(error), 4) = (&outcome, failures) {
+                self.fail(step, format!("{error:#}"));
+            }
+            if let Some(value) = complaint.note(step, outcome) {
+                return value;
+            }
+            failures = failures.saturating_add(1);
+            tokio::time::sleep(Duration::from_millis(500) * failures.min(20)).await;
+        }
+    }
+
+    fn has_file(&self, path: &str) -> bool {
+        self.ready.lock().files.contains(path)
+    }
+}
+
+#[cfg(test)]
+pub mod testing {
+    use formwork_api::{HostId, node::spec::Proxy, release::Release, vocabulary::Architecture};
+    use formwork_render::kubernetes::{Endpoint, HostSettings, Plan, PodNetwork, Settings};
+
+    use super::*;
+
+    /// Node `number` of a dual-stack cluster of three control-plane nodes and a worker, behind a proxy.
+    pub fn node(number: u8, state: &std::path::Path) -> Node {
+        let id = |number: u8| HostId(uuid::Uuid::from_u128(number.into()));
+        let host = |number: u8| HostSettings {
+            id: id(number),
+            name: format!("node-{number}"),
+            control_plane: number <= 3,
+            labels: [("rack".into(), "a".into())].into(),
+            addresses: [format!("192.0.2.{number}"), format!("2001:db8::{number}")]
+                .map(|a| (a.parse().unwrap(), 1500))
+                .into(),
+        };
+        let settings = Settings {
+            id: Default::default(),
+            name: "lab".into(),
+            base_domain: "example.com".into(),
+            release: Release {
+                version: "1.34.3".into(),
+                architecture: Architecture::X86_64,
+                components: [("etcd".into(), "3.5.16".into())].into(),
+                files: Vec::new(),
+            },
+            hosts: (1..=4).map(host).collect(),
+            machine_networks: Vec::new(),
+            pod_networks: [("10.128.0.0/14", 23), ("fd01::/48", 64)]
+                .map(|(cidr, host_prefix)| PodNetwork { cidr: cidr.parse().unwrap(), host_prefix })
+                .into(),
+            service_networks: ["172.30.0.0/16", "fd02::/112"].map(|cidr| cidr.parse().unwrap()).into(),
+            endpoint: Endpoint::Vips { api: vec![[192, 0, 2, 241].into()], ingress: vec![[192, 0, 2, 242].into()] },
+            schedulable_masters: false,
+            own_network: true,
+            proxy: Some(Proxy {
+                http: Some("http://user:hunter2@proxy:3128".into()),
+                https: None,
+                no_proxy: Vec::new(),
+            }),
+            pull_secret: None,
+            manifests: Vec::new(),
+            certificate_lifetime_seconds: 1000,
+        };
+        let now = jiff::Timestamp::now();
+        let spec = Plan::new(settings, now).unwrap().node_spec(id(number), &[7; 32], 1, now).unwrap();
+        Node::new(spec, StateDir::new(state).unwrap(), Host::default()).unwrap()
+    }
+}

@@ -1,0 +1,197 @@
+//! The pod network and the address of the cluster's DNS.
+//!
+//! Each pod has a veth of its own, routed by the node. Between nodes, pods' packets ride a VXLAN, so members need not
+//! share a subnet and switches see only their addresses. Every end of the tunnel follows from the spec: nothing is
+//! learnt or flooded, and the API is not needed. A node is reached in the tunnel at the first address of its pod range.
+
+use std::{
+    fs,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use formwork_api::node::spec::{ClusterSpec, Member, Overlay};
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::{Node, host, ports};
+use crate::{
+    net::{
+        Mac,
+        netlink::{AddressUse, Link, Netlink, Route, Tunnel},
+    },
+    state::{self, RUN_DIR},
+};
+
+const TUNNEL: &str = "formwork0";
+/// Every node answers its own pods here. The first is the address that Kubernetes suggests for a node-local DNS.
+const DNS_ADDRESSES: (Ipv4Addr, Ipv6Addr) =
+    (Ipv4Addr::new(169, 254, 20, 10), Ipv6Addr::new(0xfd66, 0x6f72, 0x6d77, 0, 0, 0, 0, 0x10));
+/// Where network plugins that the user brings install themselves.
+pub const USER_PLUGINS: &str = "/opt/cni/bin";
+pub const USER_CONFIG: &str = "/etc/cni/net.d";
+
+pub fn dns_address(me: &Member) -> IpAddr {
+    if me.address.is_ipv4() { DNS_ADDRESSES.0.into() } else { DNS_ADDRESSES.1.into() }
+}
+
+pub fn nth_address(network: IpNet, n: u8) -> IpAddr {
+    match network.network() {
+        IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits() | u32::from(n)).into(),
+        IpAddr::V6(base) => Ipv6Addr::from_bits(base.to_bits() | u128::from(n)).into(),
+    }
+}
+
+fn tunnel_mac(member: &Member) -> Mac {
+    let [high, low] = member.slot.to_be_bytes();
+    Mac([0x02, 0x66, 0x77, 0, high, low])
+}
+
+/// Less the outer IP header, UDP, VXLAN and the inner Ethernet header.
+fn pod_mtu(overlay: Overlay, me: &Member) -> u32 {
+    overlay.link_mtu.min(65_535).saturating_sub(if me.overlay_address.is_ipv4() { 50 } else { 70 })
+}
+
+pub async fn keep(node: Arc<Node>) {
+    loop {
+        node.insist("set up the pod network", || ensure(&node)).await;
+        node.ready.lock().network = true;
+        // Others may flush rules, routes or links.
+        tokio::time::sleep(Duration::from_secs(20)).await;
+    }
+}
+
+async fn ensure(node: &Node) -> Result<()> {
+    let (cluster, me, netlink) = (&node.spec.cluster, &node.me, Netlink::open()?);
+    host::enable_forwarding(&node.state, me.addresses().any(|a| a.is_ipv4()), me.addresses().any(|a| a.is_ipv6()))?;
+    let links = netlink.links().await?;
+    let holding = |address: IpAddr| {
+        links
+            .iter()
+            .find(|link| link.has(address))
+            .with_context(|| format!("no link of this host has its address {address}"))
+    };
+    let loopback = links.iter().find(|link| link.flags.contains(&"loopback")).context("there is no loopback link")?;
+    netlink.add_address(loopback.index, dns_address(me), AddressUse::Inward).await?;
+
+    // The host's own programs need some route to a Service before kube-proxy's rules get to see their packets.
+    let to_services =
+        |link: u32| cluster.service_networks.iter().map(move |&destination| Route { destination, gateway: None, link });
+    let Some(overlay) = cluster.overlay else {
+        return netlink.set_routes(&to_services(holding(me.address)?.index).collect::<Vec<_>>()).await;
+    };
+    holding(me.overlay_address)?;
+    let link = ensure_tunnel(&netlink, &links, overlay, me).await?;
+    for range in &me.pod_ranges {
+        netlink.add_address(link, range.network(), AddressUse::Lasting).await?;
+    }
+    for peer in cluster.members.iter().filter(|peer| peer.name != me.name) {
+        netlink.add_tunnel_end(link, tunnel_mac(peer), peer.overlay_address).await?;
+        for range in &peer.pod_ranges {
+            netlink.add_neighbour(link, range.network(), tunnel_mac(peer)).await?;
+        }
+    }
+    netlink.set_routes(&pod_routes(cluster, me, link).chain(to_services(link)).collect::<Vec<_>>()).await?;
+    node.host.firewall.apply(cluster).await?;
+    state::write(node.state.config("cni/10-formwork.conflist"), plugin_config(overlay, me).to_string())
+}
+
+async fn ensure_tunnel(netlink: &Netlink, links: &[Link], overlay: Overlay, me: &Member) -> Result<u32> {
+    let wanted = Tunnel { vni: overlay.vni, port: ports::OVERLAY, local: me.overlay_address };
+    let link = match links.iter().find(|link| link.name == TUNNEL) {
+        Some(link) if link.tunnel == Some(wanted) && link.mac == Some(tunnel_mac(me)) => link.clone(),
+        other => {
+            if let Some(outdated) = other {
+                netlink.remove_link(outdated).await?;
+            }
+            netlink.add_tunnel(TUNNEL, wanted, tunnel_mac(me)).await?;
+            netlink.links().await?.into_iter().find(|link| link.name == TUNNEL).context("the new VXLAN is gone")?
+        }
+    };
+    if link.mtu != pod_mtu(overlay, me) || !link.flags.contains(&"up") {
+        netlink.bring_up(&link, pod_mtu(overlay, me)).await?;
+    }
+    Ok(link.index)
+}
+
+/// Our own range leads into the tunnel too, where packets for pods that do not exist end.
+fn pod_routes(cluster: &ClusterSpec, me: &Member, link: u32) -> impl Iterator<Item = Route> {
+    cluster.members.iter().flat_map(move |member| {
+        let gateway = |range: &IpNet| (member.name != me.name).then(|| range.network());
+        member.pod_ranges.iter().map(move |range| Route { destination: *range, gateway: gateway(range), link })
+    })
+}
+
+fn plugin_config(overlay: Overlay, me: &Member) -> Value {
+    let ranges: Vec<Value> = me.pod_ranges.iter().map(|range| json!([{"subnet": range}])).collect();
+    let anywhere = |range: &IpNet| json!({"dst": if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
+    let routes: Vec<Value> = me.pod_ranges.iter().map(anywhere).collect();
+    // Under /run, so that a reboot frees the addresses of the pods that it ended.
+    let ipam = json!({"type": "host-local", "ranges": ranges, "routes": routes, "dataDir": format!("{RUN_DIR}/ipam")});
+    json!({
+        "cniVersion": "1.0.0",
+        "name": "formwork",
+        "plugins": [
+            {"type": "ptp", "mtu": pod_mtu(overlay, me), "ipam": ipam},
+            {"type": "portmap", "capabilities": {"portMappings": true}},
+        ],
+    })
+}
+
+/// Puts the release's plugins where the user's network plugin looks for them, and replaces none.
+pub fn offer_plugins(node: &Node) -> Result<()> {
+    let source = node.state.path("release/cni");
+    for directory in [USER_PLUGINS, USER_CONFIG] {
+        fs::create_dir_all(directory).with_context(|| format!("cannot create {directory}"))?;
+    }
+    for name in state::names_in(&source) {
+        let target = Path::new(USER_PLUGINS).join(&name);
+        if !target.exists() {
+            let draft = state::draft_of(&target);
+            let copy = fs::copy(Path::new(&source).join(name), &draft).and_then(|_| fs::rename(draft, &target));
+            copy.with_context(|| format!("cannot write {}", target.display()))?;
+        }
+    }
+    Ok(())
+}
+
+pub async fn remove(vips: &[IpAddr]) -> Result<()> {
+    let netlink = Netlink::open()?;
+    netlink.set_routes(&[]).await?;
+    for link in netlink.links().await?.iter().filter(|link| link.name == TUNNEL) {
+        netlink.remove_link(link).await?;
+    }
+    for &address in vips.iter().chain(&[DNS_ADDRESSES.0.into(), DNS_ADDRESSES.1.into()]) {
+        netlink.remove_address(address).await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::testing;
+
+    #[test]
+    fn each_peers_pods_are_reached_through_its_end_of_the_tunnel() {
+        let node = testing::node(2, "/nonexistent".as_ref());
+        let routes = pod_routes(&node.spec.cluster, &node.me, 7)
+            .map(|route| format!("{} {:?}", route.destination, route.gateway));
+        assert_eq!(
+            routes.take(4).collect::<Vec<_>>(),
+            ["10.128.0.0/23 Some(10.128.0.0)", "fd01::/64 Some(fd01::)", "10.128.2.0/23 None", "fd01:0:0:1::/64 None"]
+        );
+    }
+
+    #[test]
+    fn pods_get_the_links_mtu_less_the_tunnels_headers() {
+        let mut node = testing::node(1, "/nonexistent".as_ref());
+        let overlay = node.spec.cluster.overlay.unwrap();
+        assert_eq!(plugin_config(overlay, &node.me)["plugins"][0]["mtu"], 1450);
+        node.me.overlay_address = "2001:db8::1".parse().unwrap();
+        assert_eq!(pod_mtu(overlay, &node.me), 1430);
+    }
+}

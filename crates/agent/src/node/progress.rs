@@ -1,0 +1,81 @@
+//! Works out how far the install has come, from what can be seen, and says what it is waiting for.
+
+use std::{sync::Arc, sync::atomic::Ordering, time::Duration};
+
+use formwork_api::vocabulary::HostStage;
+use tracing::info;
+
+use super::{
+    INSTALLED_FILE, Node,
+    certificates::Leaf,
+    https::{Https, url},
+    ports, release,
+};
+use crate::{
+    cluster::{
+        api::Api,
+        members::{NODES, NodeObject, Readiness},
+        objects,
+    },
+    state,
+};
+
+pub async fn follow(node: Arc<Node>) {
+    let identity = if node.me.control_plane { Leaf::Agent } else { Leaf::Kubelet }.path(&node);
+    let api = Api::new(node.spec.cluster.api_url(), Https::new(&node.spec.ca_certificate, Some(identity)));
+    let mut furthest = 0;
+    while !node.is_installed() {
+        let (stage, info) = waiting_for(&node, &api).await.unwrap_or((HostStage::Done, String::new()));
+        if stage == HostStage::Done {
+            node.insist("record the install", || async { state::write(node.state.path(INSTALLED_FILE), "") }).await;
+            node.installed.store(true, Ordering::Relaxed);
+        }
+        let stages = formwork_api::node::NODE_STAGES;
+        furthest = stages.iter().position(|known| *known == stage).unwrap_or_default().max(furthest);
+        node.report.send_if_modified(|report| {
+            let changed = (report.stage, &report.info) != (stages[furthest], &info);
+            if changed {
+                info!("{}: {info}", stages[furthest]);
+                (report.stage, report.info) = (stages[furthest], info);
+            }
+            changed
+        });
+        node.rest(Duration::ZERO).await;
+    }
+}
+
+/// `None` when there is nothing left to wait for.
+async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
+    let (cluster, me) = (&node.spec.cluster, &node.me);
+    if let Some(doing) = node.ready.lock().fetching.clone() {
+        return Some((HostStage::Installing, doing));
+    }
+    let health = node.health.borrow().unwrap_or_default();
+    if me.control_plane && !health.api {
+        let waiting = match crate::cluster::observe::etcd_at(&crate::cluster::etcd_client(node), me).await {
+            Ok(()) => "waiting for this node's API server to be ready",
+            Err(_) => "waiting for etcd to have a quorum",
+        };
+        return Some((HostStage::WaitingForControlPlane, waiting.into()));
+    }
+    if let Err(trouble) = node.anonymous.probe(&format!("{}/readyz", cluster.api_url())).await {
+        return Some((HostStage::WaitingForControlPlane, format!("the API at {} {trouble}", cluster.api_url())));
+    }
+    let Ok(object) = api.get::<NodeObject>(&format!("{NODES}/{}", me.name)).await else {
+        let certified = std::path::Path::new(&Leaf::Kubelet.path(node)).exists();
+        let waiting =
+            if certified { "waiting for the kubelet to register" } else { "waiting for the node's certificates" };
+        return Some((HostStage::Configuring, waiting.into()));
+    };
+    let dns_ready = format!("{}/ready", url("http", me.address, ports::DNS_READY));
+    let waiting = match object.readiness(cluster) {
+        Readiness::NotReady(why) => format!("waiting for the node to be Ready: {why}"),
+        _ if !object.is_set_up() => "waiting for the node's labels".into(),
+        _ if !health.pods => "waiting for kube-proxy".into(),
+        _ if node.anonymous.probe(&dns_ready).await.is_err() => "waiting for the cluster's DNS".into(),
+        _ if me.control_plane && !objects::are_manifests_applied(node, api).await => "waiting for the manifests".into(),
+        _ if !node.has_file(release::SAFE) => "writing the release to disk".into(),
+        _ => return None,
+    };
+    Some((HostStage::Joined, waiting))
+}

@@ -1,0 +1,150 @@
+//! Undoes an install: its processes, mounts, cgroups, links, rules and files. The host's id, key, enrolment and image
+//! archives stay.
+//!
+//! The spec is first renamed to a marker, and the marker is removed last, so a reset that is cut short is finished by
+//! the next start and never turns back into a running node. A host without either is not touched at all.
+
+use std::{
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use formwork_api::node::spec::NodeSpec;
+use rustix::{mount::UnmountFlags, process::Signal};
+use tracing::info;
+
+use super::{SPEC_FILE, firewall, host, is_present, network, processes::Process, supervisor};
+use crate::{
+    blocking,
+    state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR, StateDir, names_in, read_text},
+};
+
+pub const MARKER: &str = "resetting.json";
+
+/// Tells whether there was an install.
+pub async fn run(state: &StateDir) -> Result<bool> {
+    if !is_present(state) {
+        return Ok(false);
+    }
+    if state.has(SPEC_FILE) {
+        fs::rename(state.path(SPEC_FILE), state.path(MARKER)).context("cannot begin the reset")?;
+    }
+    let spec: Option<NodeSpec> = state.load(MARKER).ok().flatten();
+    let vips: Vec<_> = spec.iter().flat_map(|spec| &spec.cluster.vips).map(|vip| vip.address).collect();
+    let own = state.clone();
+    blocking(move || end_processes(&own)).await?;
+    network::remove(&vips).await?;
+    firewall::remove_all().await?;
+    host::restore_sysctls(state)?;
+    let own = state.clone();
+    blocking(move || remove_files(&own)).await?;
+    fs::remove_file(state.path(MARKER)).context("cannot finish the reset")?;
+    info!("reset: this host is no longer a node");
+    Ok(true)
+}
+
+/// The services, containerd's shims, and all that descends from either, which takes in every container.
+fn end_processes(state: &StateDir) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    let mut doomed: Vec<Process> = Vec::new();
+    loop {
+        let is_shim = |process: &Process| {
+            let arguments = process.arguments();
+            arguments[0].ends_with("/containerd-shim-runc-v2") && arguments.iter().any(|arg| arg == CONTAINERD_SOCKET)
+        };
+        let all = Process::all();
+        let roots = supervisor::find(state).into_iter().map(|(_, _, process)| process);
+        let mut found: Vec<Process> = roots.chain(all.iter().copied().filter(is_shim)).collect();
+        while let Some(process) = found.pop() {
+            found.extend(all.iter().filter(|child| child.parent == process.pid));
+            doomed.push(process);
+        }
+        doomed.iter().for_each(|process| process.signal(Signal::KILL));
+        let Some(survivor) = doomed.first().copied() else { return Ok(()) };
+        if Instant::now() > deadline {
+            bail!("process {} ({}) does not end", survivor.pid, survivor.arguments()[0]);
+        }
+        std::thread::sleep(Duration::from_millis(50));
+        doomed.retain(|process| {
+            supervisor::reap(process.pid);
+            process.is_alive()
+        });
+    }
+}
+
+fn remove_files(state: &StateDir) -> Result<()> {
+    let shared = [KUBELET_DIR, RUN_DIR, "/var/log/pods", "/var/log/containers"].map(PathBuf::from);
+    let namespaces = names_in("/run/netns").into_iter().filter(|name| name.starts_with("cni-"));
+    for namespace in namespaces.map(|name| Path::new("/run/netns").join(name)) {
+        let _ = rustix::mount::unmount(&namespace, UnmountFlags::DETACH);
+        remove(&namespace)?;
+    }
+    for path in shared.into_iter().chain(StateDir::INSTALLED.iter().map(|name| state.path(name).into())) {
+        // A volume that is still mounted would lose its data with the directory, so that is an error.
+        for mount in mounts_below(&read_text("/proc/self/mountinfo"), &fs::canonicalize(&path).unwrap_or(path.clone()))
+        {
+            let _ = rustix::mount::unmount(&mount, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+        }
+        if let Some(mount) =
+            mounts_below(&read_text("/proc/self/mountinfo"), &fs::canonicalize(&path).unwrap_or(path.clone())).pop()
+        {
+            bail!("{} cannot be unmounted, so {} is left as it is", mount.display(), path.display());
+        }
+        // The directory itself may be a disk of its own, or a link to one, and then stays.
+        names_in(&path).iter().try_for_each(|name| remove(&path.join(name)))?;
+        let _ = if path.is_dir() { fs::remove_dir(&path) } else { fs::remove_file(&path) };
+    }
+    let hierarchies = names_in("/sys/fs/cgroup").into_iter().chain([String::new()]);
+    for hierarchy in hierarchies.map(|name| Path::new("/sys/fs/cgroup").join(name)) {
+        ["kubepods", "kubepods.slice"].iter().for_each(|name| remove_cgroup(&hierarchy.join(name)));
+    }
+    Ok(())
+}
+
+fn remove(path: &Path) -> Result<()> {
+    let is_directory = fs::symlink_metadata(path).is_ok_and(|file| file.is_dir());
+    match if is_directory { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).context(format!("cannot remove {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// An empty cgroup that the kernel is slow to let go does no harm.
+fn remove_cgroup(path: &Path) {
+    names_in(path)
+        .iter()
+        .map(|name| path.join(name))
+        .filter(|child| child.is_dir())
+        .for_each(|child| remove_cgroup(&child));
+    let _ = fs::remove_dir(path);
+}
+
+/// Mount points strictly below `directory`, the latest first.
+fn mounts_below(mountinfo: &str, directory: &Path) -> Vec<PathBuf> {
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    let unescape =
+        |point: &str| escapes.iter().fold(point.to_owned(), |point, (code, plain)| point.replace(code, plain));
+    let points =
+        mountinfo.lines().rev().filter_map(|line| line.split(' ').nth(4)).map(|point| PathBuf::from(unescape(point)));
+    points.filter(|point| point.starts_with(directory) && point != directory).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mounts_inside_the_directory_are_taken() {
+        let points = ["/data/kubelet", "/data/kubelet2/a", "/data/kubelet/pods/my\\040volume", "/data/kubelet/pods/b"];
+        let mountinfo = points.map(|point| format!("1 1 0:1 / {point} rw - tmpfs tmpfs rw")).join("\n");
+        assert_eq!(
+            mounts_below(&mountinfo, Path::new("/data/kubelet")),
+            ["/data/kubelet/pods/b", "/data/kubelet/pods/my volume"].map(PathBuf::from)
+        );
+    }
+}

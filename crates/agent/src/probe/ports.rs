@@ -1,0 +1,78 @@
+//! Which of a node's ports some other program has, read from the kernel's socket tables.
+
+use std::{collections::HashMap, fs};
+
+use formwork_api::node::{PortInUse, PreflightRequest};
+
+use crate::{
+    node::ports,
+    state::{names_in, read_text},
+};
+
+#[derive(Debug, PartialEq)]
+struct Listener {
+    port: u16,
+    on_every_address: bool,
+    inode: String,
+}
+
+pub fn in_use(request: &PreflightRequest) -> Vec<PortInUse> {
+    let table = |protocol: &str| {
+        let text = read_text(format!("/proc/net/{protocol}")) + "\n" + &read_text(format!("/proc/net/{protocol}6"));
+        listeners(&text, protocol)
+    };
+    let tables = HashMap::from([("tcp", table("tcp")), ("udp", table("udp"))]);
+    let needed = ports::ALL.iter().filter(|need| request.control_plane || !need.control_plane_only);
+    let taken = |need: &ports::Need| {
+        // The cluster's DNS has an address of its own, so it gets on with a resolver on loopback.
+        let clashes =
+            |other: &&Listener| other.port == need.port && (need.port != ports::DNS || other.on_every_address);
+        Some(PortInUse {
+            port: need.port,
+            protocol: need.protocol.into(),
+            needed_by: need.by.into(),
+            control_plane_only: need.control_plane_only,
+            held_by: holder(&tables.get(need.protocol)?.iter().find(clashes)?.inode),
+        })
+    };
+    needed.filter(|need| request.pod_network || need.port != ports::OVERLAY).filter_map(taken).collect()
+}
+
+fn listeners(table: &str, protocol: &str) -> Vec<Listener> {
+    // A TCP socket that listens, or a UDP socket with no peer.
+    let waiting = if protocol == "tcp" { "0A" } else { "07" };
+    let listener = |line: &str| {
+        let [_, local, _, state, _, _, _, _, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let (address, port) = local.split_once(':').filter(|_| state == waiting)?;
+        let on_every_address = address.bytes().all(|digit| digit == b'0');
+        Some(Listener { port: u16::from_str_radix(port, 16).ok()?, on_every_address, inode: inode.into() })
+    };
+    table.lines().filter_map(listener).collect()
+}
+
+fn holder(inode: &str) -> Option<String> {
+    let socket = format!("socket:[{inode}]");
+    let has_it = |pid: &String| {
+        let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        files.filter_map(|file| fs::read_link(file.path()).ok()).any(|target| target.as_os_str() == socket.as_str())
+    };
+    let pid = names_in("/proc").into_iter().filter(|name| name.parse::<u32>().is_ok()).find(has_it)?;
+    Some(format!("{} (process {pid})", read_text(format!("/proc/{pid}/comm"))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_waiting_sockets_count() {
+        let table = "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n\
+            0: 3500007F:0035 00000000:0000 0A 00000000:00000000 00:00000000 00000000 101 0 111 1\n\
+            1: 00000000000000000000000000000000:192B 00000000000000000000000000000000:0000 0A 0:0 0:0 0 0 0 222 1\n\
+            2: 0100007F:094B 0100007F:8000 01 00000000:00000000 00:00000000 00000000 0 0 333 1\n";
+        let listener = |port, on_every_address, inode: &str| Listener { port, on_every_address, inode: inode.into() };
+        assert_eq!(listeners(table, "tcp"), [listener(53, false, "111"), listener(6443, true, "222")]);
+    }
+}

@@ -1,0 +1,118 @@
+//! The agent's line to the Formwork server. Every request carries the token and is signed with the host's key.
+
+use std::time::Duration;
+
+use formwork_api::{
+    admin::Enrolment,
+    agent::{Registration, StepReply, Steps},
+    node::{KEY_HEADER, NodeReport, SIGNATURE_HEADER, signed_text},
+};
+use formwork_client::{Client, Error, Method, RequestBuilder, Response, Trust, reqwest::Url};
+use serde::Serialize;
+use tokio::sync::OnceCell;
+
+use crate::identity::Identity;
+
+const VERSION: &str = concat!("formwork:", env!("CARGO_PKG_VERSION"));
+const PATIENCE: Duration = Duration::from_secs(20);
+/// The server holds a poll for 30 s at most.
+const POLL_PATIENCE: Duration = Duration::from_secs(45);
+
+pub struct Server {
+    enrolment: Enrolment,
+    pub identity: Identity,
+    /// Made on first use, because checking a pin needs the server to be up.
+    client: OnceCell<Client>,
+}
+
+impl Server {
+    pub fn new(enrolment: Enrolment, identity: Identity) -> Self {
+        Self { enrolment, identity, client: OnceCell::new() }
+    }
+
+    pub async fn register(&self) -> Result<(), Error> {
+        let registration =
+            Registration { host_id: self.identity.host_id, discovery_agent_version: Some(VERSION.into()) };
+        self.submit(Method::POST, &self.hosts(), &registration).await
+    }
+
+    pub async fn poll(&self, after: Option<&str>) -> Result<Steps, Error> {
+        let now = jiff::Timestamp::now().as_second().to_string();
+        let query: Vec<(&str, &str)> =
+            [("timestamp", now.as_str())].into_iter().chain(Some("after").zip(after)).collect();
+        let (client, request) = self.signed(Method::GET, &self.instructions(), &query, Vec::new()).await?;
+        client.read(request.timeout(POLL_PATIENCE)).await
+    }
+
+    pub async fn reply(&self, reply: &StepReply) -> Result<(), Error> {
+        self.submit(Method::POST, &self.instructions(), reply).await
+    }
+
+    pub async fn report(&self, report: &NodeReport) -> Result<(), Error> {
+        self.submit(Method::PUT, &self.node("report"), report).await
+    }
+
+    /// The spec as it was sent, so that fields of a newer server are kept too.
+    pub async fn spec(&self) -> Result<Vec<u8>, Error> {
+        let (client, request) = self.signed(Method::GET, &self.node("spec"), &[], Vec::new()).await?;
+        let body = client.send(request.timeout(PATIENCE)).await?.bytes().await;
+        Ok(body.map_err(|error| Error::BadReply(error.without_url()))?.into())
+    }
+
+    /// Has no time limit: the caller watches for a stall.
+    pub async fn release_file(&self, path: &str) -> Result<Response, Error> {
+        let (client, request) =
+            self.signed(Method::GET, &self.node(&format!("release/{path}")), &[], Vec::new()).await?;
+        client.send(request).await
+    }
+
+    fn hosts(&self) -> String {
+        format!("/v2/infra-envs/{}/hosts", self.enrolment.infra_env_id)
+    }
+
+    fn instructions(&self) -> String {
+        format!("{}/{}/instructions", self.hosts(), self.identity.host_id)
+    }
+
+    fn node(&self, rest: &str) -> String {
+        format!("/v1/nodes/{}/{}/{rest}", self.enrolment.infra_env_id, self.identity.host_id)
+    }
+
+    async fn submit(&self, method: Method, path: &str, body: &impl Serialize) -> Result<(), Error> {
+        let body = serde_json::to_vec(body).unwrap_or_default();
+        let (client, request) = self.signed(method, path, &[], body).await?;
+        let response = client.send(request.header("content-type", "application/json").timeout(PATIENCE)).await?;
+        // Reading the reply to its end lets the connection be used again.
+        response.bytes().await.map(drop).map_err(|error| Error::BadReply(error.without_url()))
+    }
+
+    async fn signed(
+        &self,
+        method: Method,
+        path: &str,
+        query: &[(&str, &str)],
+        body: Vec<u8>,
+    ) -> Result<(&Client, RequestBuilder), Error> {
+        let Enrolment { url, token, ca_pin, .. } = &self.enrolment;
+        let connect = || async {
+            let client = Client::new(url, token.clone(), ca_pin.clone().map_or(Trust::System, Trust::Pin));
+            let stalled = |_| Error::Untrusted("it did not send its CA in time".into());
+            tokio::time::timeout(PATIENCE, client).await.map_err(stalled)?
+        };
+        let client = self.client.get_or_try_init(connect).await?;
+        // The signature covers the target as it is sent, so it is encoded first.
+        let mut target = Url::parse(url).map_err(|_| Error::BadUrl { url: url.clone() })?;
+        target.set_path(path);
+        let target = match query {
+            [] => target.path().to_owned(),
+            _ => {
+                target.query_pairs_mut().extend_pairs(query);
+                format!("{}?{}", target.path(), target.query().unwrap_or_default())
+            }
+        };
+        let signature = self.identity.sign(&signed_text(method.as_str(), &target, &body));
+        let request = client.request(method, &target).header(KEY_HEADER, self.identity.public_key());
+        let request = request.header(SIGNATURE_HEADER, signature).header("discovery_agent_version", VERSION);
+        Ok((client, if body.is_empty() { request } else { request.body(body) }))
+    }
+}

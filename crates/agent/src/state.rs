@@ -1,0 +1,157 @@
+//! The agent's directory, and the one way in which it writes files.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions},
+    io::{ErrorKind, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Sockets and other things that a reboot clears.
+pub const RUN_DIR: &str = "/run/formwork";
+pub const CONTAINERD_SOCKET: &str = "/run/formwork/containerd.sock";
+/// Where storage drivers and device plugins expect it.
+pub const KUBELET_DIR: &str = "/var/lib/kubelet";
+
+/// The path is text, because it goes into flags and configuration files.
+#[derive(Clone, Debug)]
+pub struct StateDir(String);
+
+impl StateDir {
+    /// What an install adds, beside the spec. A reset removes these and keeps the rest.
+    pub const INSTALLED: &[&str] = &["release", "pki", "config", "logs", "etcd", "containerd", "installed"];
+
+    pub fn new(path: &Path) -> Result<Self> {
+        let absolute = fs::canonicalize(path).or_else(|_| std::path::absolute(path));
+        let absolute = absolute.context("cannot find the state directory")?;
+        match absolute.to_str() {
+            Some(text) if text.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c)) => Ok(Self(text.into())),
+            _ => bail!("the state directory {absolute:?} may have only letters, digits and /._-+@ in its path"),
+        }
+    }
+
+    pub fn root(&self) -> &str {
+        &self.0
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.0)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        Path::new(&self.path(name)).exists()
+    }
+
+    pub fn program(&self, name: &str) -> String {
+        self.path(&format!("release/bin/{name}"))
+    }
+
+    pub fn config(&self, name: &str) -> String {
+        self.path(&format!("config/{name}"))
+    }
+
+    pub fn pki(&self, name: &str) -> String {
+        self.path(&format!("pki/{name}"))
+    }
+
+    /// Keeps a second agent out for as long as the file stays open.
+    pub fn lock(&self) -> Result<File> {
+        fs::create_dir_all(&self.0).with_context(|| format!("cannot create {}", self.0))?;
+        let file = File::create(self.path("lock")).with_context(|| format!("cannot write in {}", self.0))?;
+        file.try_lock().map_err(|_| anyhow::anyhow!("another agent is running with {}: stop it first", self.0))?;
+        Ok(file)
+    }
+
+    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let path = self.path(name);
+        match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read {path}")),
+            // The parser's own message could quote a secret.
+            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
+                anyhow::anyhow!("{path} is damaged at line {}, column {}", error.line(), error.column())
+            }),
+        }
+    }
+
+    pub fn store(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        write(self.path(name), serde_json::to_vec_pretty(value)?)
+    }
+}
+
+pub fn private_dir(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .with_context(|| format!("cannot create {}", path.display()))
+}
+
+/// Makes a file hold `content`, readable by root alone. A crash or power cut leaves the old content or the new.
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+    let (path, content) = (path.as_ref(), content.as_ref());
+    if fs::read(path).is_ok_and(|present| present == content) {
+        return Ok(());
+    }
+    let directory = path.parent().context("a file needs a directory")?;
+    private_dir(directory)?;
+    let draft = draft_of(path);
+    let replace = || -> std::io::Result<()> {
+        let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(content)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)?;
+        File::open(directory)?.sync_all()
+    };
+    replace().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Where a file is written before it takes its name.
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_added_extension("draft")
+}
+
+/// The trimmed text of a small file of the kernel's; empty if there is none.
+pub fn read_text(path: impl AsRef<Path>) -> String {
+    fs::read(path)
+        .map(|bytes| String::from_utf8_lossy(&bytes).trim_matches(['\0', ' ', '\t', '\n']).into())
+        .unwrap_or_default()
+}
+
+/// The names in a directory, sorted; none if it cannot be read.
+pub fn names_in(directory: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    names.sort();
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn files_are_private_and_damage_is_not_quoted() {
+        let directory = tempfile::tempdir().unwrap();
+        let state = StateDir::new(directory.path()).unwrap();
+        assert_eq!(state.load::<u32>("a/b").unwrap(), None);
+        state.store("a/b", &"hunter2").unwrap();
+        assert_eq!(fs::metadata(state.path("a/b")).unwrap().permissions().mode() & 0o777, 0o600);
+        let error = state.load::<u32>("a/b").unwrap_err().to_string();
+        assert!(error.contains("damaged") && !error.contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn one_agent_at_a_time() {
+        let directory = tempfile::tempdir().unwrap();
+        let state = StateDir::new(directory.path()).unwrap();
+        let _held = state.lock().unwrap();
+        assert!(state.lock().unwrap_err().to_string().starts_with("another agent is running"));
+    }
+}

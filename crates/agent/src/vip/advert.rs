@@ -1,0 +1,92 @@
+//! The one packet of VRRP version 3 (RFC 9568), with one address in it.
+
+use std::{net::IpAddr, time::Duration};
+
+use crate::net::{checksum, octets};
+
+pub const PROTOCOL: u8 = 112;
+const VERSION_3_ADVERTISEMENT: u8 = 0x31;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Advert {
+    pub router_id: u8,
+    /// Zero means that the sender is giving the address up.
+    pub priority: u8,
+    /// In whole hundredths of a second.
+    pub interval: Duration,
+    pub address: IpAddr,
+}
+
+impl Advert {
+    pub fn encode(&self, from: IpAddr, to: IpAddr) -> Vec<u8> {
+        let [high, low] = ((self.interval.as_millis() / 10).min(0xfff) as u16).to_be_bytes();
+        let mut packet = vec![VERSION_3_ADVERTISEMENT, self.router_id, self.priority, 1, high, low, 0, 0];
+        packet.extend(octets(self.address));
+        let sum = sum(&packet, from, to);
+        packet[6..8].copy_from_slice(&sum.to_be_bytes());
+        packet
+    }
+
+    pub fn decode(packet: &[u8], from: IpAddr, to: IpAddr) -> Option<Self> {
+        let ([VERSION_3_ADVERTISEMENT, router_id, priority, 1, high, low, _, _], address) =
+            packet.split_first_chunk()?
+        else {
+            return None;
+        };
+        let address = match from {
+            IpAddr::V4(_) => IpAddr::from(<[u8; 4]>::try_from(address).ok()?),
+            IpAddr::V6(_) => IpAddr::from(<[u8; 16]>::try_from(address).ok()?),
+        };
+        let interval = Duration::from_millis(u64::from(u16::from_be_bytes([high & 0xf, *low])) * 10);
+        let advert = Self { router_id: *router_id, priority: *priority, interval, address };
+        (sum(packet, from, to) == 0 && !interval.is_zero()).then_some(advert)
+    }
+}
+
+/// Only IPv6 counts a pseudo-header.
+fn sum(packet: &[u8], from: IpAddr, to: IpAddr) -> u16 {
+    if from.is_ipv4() {
+        return checksum(packet);
+    }
+    checksum(
+        &[&octets(from)[..], &octets(to), &(packet.len() as u32).to_be_bytes(), &[0, 0, 0, PROTOCOL], packet].concat(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_fields_lie_where_the_rfc_puts_them() {
+        let address = IpAddr::from([192, 0, 2, 241]);
+        let packet =
+            Advert { router_id: 7, priority: 100, interval: Duration::from_secs(1), address }.encode(address, address);
+        assert_eq!(hex::encode(packet), "310764010064a7a1c00002f1");
+    }
+
+    fn addresses() -> impl Strategy<Value = [IpAddr; 3]> {
+        prop_oneof![
+            any::<[Ipv4Addr; 3]>().prop_map(|all| all.map(IpAddr::from)),
+            any::<[Ipv6Addr; 3]>().prop_map(|all| all.map(IpAddr::from)),
+        ]
+    }
+
+    proptest! {
+        #[test]
+        fn it_reads_back_unless_damaged(
+            [from, to, address] in addresses(), router_id: u8, priority: u8, hundredths in 1_u64..4096, bit in 0_usize..96,
+        ) {
+            let advert = Advert { router_id, priority, interval: Duration::from_millis(hundredths * 10), address };
+            let mut packet = advert.encode(from, to);
+            prop_assert_eq!(Advert::decode(&packet, from, to), Some(advert));
+            prop_assert_eq!(Advert::decode(&packet[..bit / 8], from, to), None);
+            packet[bit / 8] ^= 1 << (bit % 8);
+            prop_assert_eq!(Advert::decode(&packet, from, to), None);
+        }
+    }
+}
