@@ -10,7 +10,10 @@ use super::{
     knowledge::{KNOWLEDGE, fill},
     same_node,
 };
-use crate::{operator::kube::KIND, yaml};
+use crate::{
+    operator::{AVAILABLE, DEGRADED, PROGRESSING, kube::KIND},
+    yaml,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum DumpError {
@@ -53,6 +56,9 @@ fn documents(text: &str) -> Result<Vec<Value>, DumpError> {
     if text.lines().take(3).any(|line| line.split_whitespace().take(3).eq(["NAME", "VERSION", "AVAILABLE"])) {
         return Err(DumpError::Table);
     }
+    // A dump that was copied from a bug report may still be in its code fence.
+    let fenced = text.trim().strip_prefix("```").and_then(|rest| rest.split_once('\n')?.1.strip_suffix("```"));
+    let text = fenced.unwrap_or(text);
     let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     json.or_else(|as_json| {
         let meant_as_json = text.trim_start().starts_with(['{', '[']);
@@ -85,7 +91,10 @@ fn status_of(name: &str, object: &Value) -> Result<OperatorStatus, DumpError> {
             return Err(DumpError::Malformed(format!("a condition of {name} has no type or status: is it cut short?")));
         }
         Ok(Condition {
-            kind,
+            kind: [AVAILABLE, DEGRADED, PROGRESSING]
+                .iter()
+                .find(|it| it.eq_ignore_ascii_case(&kind))
+                .map_or(kind, |it| (*it).to_owned()),
             status: written.parse::<formwork_api::operator::ConditionStatus>().map_or(written, |word| word.to_string()),
             reason: text(&value["reason"]),
             message: text(&value["message"]),
@@ -157,6 +166,14 @@ impl Dump {
                 self.operators.insert(name.clone(), status_of(&name, document)?);
             }
             "Node" => drop(self.nodes.insert(name.clone(), node_finding(&name, document)?)),
+            // To pass over a mistyped operator could turn an unhealthy cluster into a healthy one.
+            _ if status_of(&name, document).is_ok_and(|status| status.condition(DEGRADED).is_some())
+                && (kind.is_empty()
+                    || !kind.is_ascii()
+                    || kind.to_lowercase().trim_end_matches('.') == "clusteroperator") =>
+            {
+                return Err(DumpError::Malformed(format!("the kind of {name} must be {KIND}, not {kind:?}")));
+            }
             _ => {}
         }
         Ok(())

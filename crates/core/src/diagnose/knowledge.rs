@@ -31,6 +31,8 @@ pub struct Pattern {
     pub id: String,
     pub matches: Vec<Expression>,
     pub symptom: bool,
+    /// Whether this means nothing in an operator that is starting for the first time.
+    pub normal_at_first: bool,
     /// The ids and effects of the causes that can bring this about.
     pub follows: Vec<String>,
     pub effects: Vec<String>,

@@ -93,7 +93,8 @@ impl<'a> Patient<'a> {
 
         let starting = degraded.is_none() && status.having(PROGRESSING, "True").is_some();
         // An operator that is still starting lacks pods and routes as a matter of course.
-        let candidates = KNOWLEDGE.patterns.iter().filter(|pattern| !(starting && pattern.symptom));
+        let expected = |pattern: &Pattern| pattern.symptom || (pattern.normal_at_first && status.version().is_none());
+        let candidates = KNOWLEDGE.patterns.iter().filter(|pattern| !(starting && expected(pattern)));
         let mut matched = candidates.map(|pattern| (pattern, patient.search(pattern)));
         (patient.pattern, patient.clues) = matched.find(|(_, clues)| !clues.is_empty()).unwrap_or_else(|| {
             let id = match (starting, degraded.is_some() || patient.is_unavailable()) {
@@ -101,7 +102,8 @@ impl<'a> Patient<'a> {
                 (false, true) => "unknown",
                 (false, false) => "unreported",
             };
-            let worded = patient.conditions().find(|condition| !condition.message.trim().is_empty());
+            let awaited = status.condition(PROGRESSING).filter(|_| starting).into_iter();
+            let worded = awaited.chain(patient.conditions()).find(|condition| !condition.message.trim().is_empty());
             let quote = worded.or(patient.conditions().next()).map(Quote::first_line);
             (KNOWLEDGE.pattern(id), vec![Clue { subject: Subject::new(), quote }])
         });

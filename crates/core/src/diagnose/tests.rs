@@ -9,7 +9,8 @@ use super::{knowledge::fill, *};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Fixture {
-    /// Each condition is `Type=Status HH:MM Reason message`. Those left out are healthy.
+    /// Each condition is `Type=Status HH:MM Reason message`. Those left out are healthy. An operator with
+    /// the reason `Installing` has no version yet.
     operators: BTreeMap<String, Vec<String>>,
     causes: Vec<Expected>,
 }
@@ -33,7 +34,9 @@ fn status(lines: &[impl AsRef<str>]) -> OperatorStatus {
             status.conditions.push(serde_json::from_value(condition).unwrap());
         }
     }
-    status.versions = serde_json::from_value(json!([{"name": "operator", "version": "4.18.1"}])).unwrap();
+    if status.conditions.iter().all(|condition| condition.reason != "Installing") {
+        status.versions = serde_json::from_value(json!([{"name": "operator", "version": "4.18.1"}])).unwrap();
+    }
     status
 }
 
@@ -152,7 +155,8 @@ fn every_form_of_a_dump_reads_the_same() {
     let (a, b, other) = (object("a"), object("b"), json!({"kind": "ClusterVersion", "metadata": {"name": "version"}}));
     let yaml = |value: &serde_json::Value| crate::yaml::to_string(value).unwrap();
     let list = yaml(&json!({"kind": "List", "items": [a, other, b]}));
-    let forms: [Vec<u8>; 8] = [
+    let forms: [Vec<u8>; 9] = [
+        format!("```yaml\n{list}```\n").into(),
         list.clone().into(),
         format!("\u{feff}{}", list.replace('\n', "\r\n")).into(),
         format!("\u{feff}{list}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -180,6 +184,7 @@ fn a_dump_that_cannot_be_read_says_why_and_is_never_healthy() {
         ("kind: ClusterOperator", "has no metadata.name"),
         ("kind: ClusterOperator\nmetadata: {name: dns}\nstatus: {conditions: [{reason: X}]}", "no type or status"),
         ("kind: ClusterOperator\nmetadata: {name: dns}\nstatus: {conditions: fine}", "must be a list"),
+        ("kind: clusteroperator\nstatus: {conditions: [{type: Degraded, status: true}]}", "must be ClusterOperator"),
         (twice, "mixes clusters"),
     ] {
         let error = read(text).unwrap_err();
