@@ -1,5 +1,6 @@
 //! The project's chores, run as `cargo xtask CHORE`. Each installs what it needs.
 
+mod bench;
 mod demo;
 mod lint;
 mod needs;
@@ -23,6 +24,8 @@ enum Chore {
     Demo,
     /// Run the tests
     Test(test::Args),
+    /// Measure a release build against its targets, on an otherwise idle machine
+    Bench(bench::Args),
     /// Lint and type-check the Python that tests use
     Lint,
     /// Install the tools of the usual suites, and print the directory to put first on PATH for plain `cargo test`
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     let outcome = env::set_current_dir(workspace()).map_err(Into::into).and_then(|()| match Chore::parse() {
         Chore::Demo => demo::run(),
         Chore::Test(args) => test::run(&args),
+        Chore::Bench(args) => bench::run(&args),
         Chore::Lint => lint::run(),
         Chore::Tools => test::tools(),
     });

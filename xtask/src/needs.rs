@@ -25,7 +25,7 @@ pub enum Need {
     Lab,
     /// The bundle of [`source::cached_bundle`], with its kubectl, etcd and kube-apiserver.
     Release,
-    /// `busybox.tar` beside the tools' directory: an OCI archive of `localhost/busybox:test`.
+    /// Beside the tools' directory: a static `busybox`, and `busybox.tar`, the image `localhost/busybox:test`.
     PodImage,
     Conda {
         packages: &'static [&'static str],
@@ -55,7 +55,7 @@ pub const PYTHON: Need = Need::Python {
 };
 pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &["ignition-validate"] };
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
-const BUSYBOX: &[&str] = &["busybox-static"];
+pub const BUSYBOX: &[&str] = &["busybox-static"];
 
 pub fn bin() -> PathBuf {
     cache::dir().join("tools/bin")
@@ -97,6 +97,7 @@ impl Need {
             Self::Release => offer(&["kubectl", "etcd", "kube-apiserver"], &[release()?.join("bin")], &[]),
             Self::PodImage => {
                 let busybox = [("bin/busybox".into(), debian(BUSYBOX)?.join("usr/bin/busybox"))];
+                replace(&bin().with_file_name("busybox"), |draft| Ok(fs::copy(&busybox[0].1, draft).map(drop)?))?;
                 let mut image = oci::Image::new("localhost/busybox:test", &busybox);
                 image.entrypoint = &["/bin/busybox"];
                 replace(&bin().with_file_name("busybox.tar"), |draft| image.write(draft))

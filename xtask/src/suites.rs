@@ -22,6 +22,8 @@ pub struct Suite {
     pub needs: &'static [Need],
 }
 
+const CLUSTER: &[Need] = &[needs::LAB, needs::RELEASE, needs::POD_IMAGE];
+
 pub const SUITES: &[Suite] = &[
     Suite {
         name: "plain",
@@ -30,4 +32,7 @@ pub const SUITES: &[Suite] = &[
         needs: &[needs::RELEASE, needs::OC, needs::PYTHON, needs::IGNITION, needs::XORRISO],
     },
     Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
+    Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
+    Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },
+    Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },
 ];

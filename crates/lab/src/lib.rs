@@ -74,6 +74,8 @@ impl Lab {
             !dir.join(LAB_FILE).exists(),
             "{shown} has a lab already: end it with `formwork lab down --dir {shown}`"
         );
+        let has_colon = std::path::absolute(dir)?.to_string_lossy().contains(':');
+        ensure!(!has_colon, "{shown} has a colon, so its programs cannot go on PATH: choose another --dir");
         if let Some(taken) = OWNED.iter().find(|name| dir.join(name).symlink_metadata().is_ok()) {
             bail!("{shown} has its own `{taken}`, which a lab would replace: choose another --dir");
         }

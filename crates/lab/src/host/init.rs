@@ -81,5 +81,8 @@ fn start(name: &OsStr) -> io::Result<Pid> {
     let log = File::options().create(true).append(true).open(format!("/var/log/{}.log", name.display()))?;
     let mut shell = Command::new("/bin/sh");
     shell.arg(Path::new(SERVICES).join(name)).envs(ENVIRONMENT).process_group(0);
-    Ok(Pid::from_child(&shell.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?))
+    let child = shell.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?;
+    // The service runs whether or not this can be written, and must not be started twice.
+    let _ = fs::write(format!("/run/lab/{}.pid", name.display()), format!("{}\n", child.id()));
+    Ok(Pid::from_child(&child))
 }

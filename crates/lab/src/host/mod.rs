@@ -140,7 +140,8 @@ impl Lab {
         Ok(host)
     }
 
-    /// Has a host's init keep `command` running, now and after every boot, with its output in `/var/log/NAME.log`.
+    /// Has a host's init keep `command` running, now and after every boot, with its output in `/var/log/NAME.log`
+    /// and its process id in `/run/lab/NAME.pid`.
     pub fn keep_running(&self, host: &str, name: &str, command: &[&str]) -> Result<()> {
         ensure!(is_plain(name), "{name:?} is no name for a service: use letters, digits and hyphens");
         let services = self.root(&self.host(host)?.name).join(init::SERVICES.trim_start_matches('/'));

@@ -52,7 +52,7 @@ pub(super) fn enter_root(lab: &Lab, host: &Host, disk: &Disk, groups: &[Group]) 
     process::umask(Mode::empty());
     let root = lab.root(&host.name);
     mount::mount_bind(&root, &root)?;
-    // Relative paths keep a comma or a colon in the lab's directory out of the overlay's options.
+    // Relative paths keep a comma in the lab's directory out of the overlay's options.
     env::set_current_dir(&root)?;
     let layers = "lowerdir=../../../programs:../../../tools:/usr,upperdir=../usr-changes,workdir=../usr-work";
     new_mount("overlay", "usr", layers)?;

@@ -1,0 +1,8 @@
+//! Tests on lab hosts, with the real agent, server, Kubernetes and kubectl. They need root: `cargo xtask test`.
+
+mod checks;
+mod cluster;
+mod hosts;
+mod rig;
+mod shapes;
+mod workload;

@@ -1,0 +1,86 @@
+//! What a working cluster does, seen through a web server on every node that answers with its pod's name.
+
+use std::net::{IpAddr, SocketAddr};
+
+use formwork_api::node::NODE_OPERATORS;
+use serde_json::Value;
+
+use crate::rig::{Rig, Seen, condition, eventually, holds, name};
+
+pub const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/workload.yaml");
+
+/// Has the install itself apply the workload, as a user's manifest.
+pub fn add_to_install(rig: &Rig) {
+    rig.formwork(&format!("cluster set --manifest {}", shlex::try_quote(MANIFEST).unwrap())).unwrap();
+}
+
+pub fn nodes_are_ready(rig: &Rig) {
+    eventually("every host is a Ready node", || {
+        let nodes = rig.items("nodes")?;
+        let ready: Vec<&str> =
+            nodes.iter().filter(|node| condition(node, "Ready")["status"] == "True").map(name).collect();
+        holds(ready == rig.hosts(), ready)
+    });
+}
+
+pub fn operators_are_well(rig: &Rig) {
+    eventually("every ClusterOperator is Available, and none is Degraded or Progressing", || {
+        let operators = rig.items("clusteroperators")?;
+        NODE_OPERATORS.iter().try_for_each(|wanted| {
+            let operator = operators.iter().find(|found| name(found) == *wanted).ok_or(format!("no {wanted}"))?;
+            let statuses = ["Available", "Degraded", "Progressing"].map(|kind| &condition(operator, kind)["status"]);
+            holds(statuses == ["True", "False", "False"], (wanted, &operator["status"]))
+        })
+    });
+}
+
+/// One Ready pod for each host.
+pub fn pods(rig: &Rig) -> Seen<Vec<Value>> {
+    let pods = rig.items("pods --namespace shop --sort-by .spec.nodeName")?;
+    let ready = pods.iter().filter(|pod| condition(pod, "Ready")["status"] == "True");
+    let nodes: Vec<&str> = ready.filter_map(|pod| pod["spec"]["nodeName"].as_str()).collect();
+    holds(
+        nodes == rig.hosts() && nodes.len() == pods.len(),
+        pods.iter().map(|pod| &pod["status"]).collect::<Vec<_>>(),
+    )?;
+    Ok(pods)
+}
+
+fn addresses(list: &Value, port: u16) -> Vec<SocketAddr> {
+    let address = |entry: &Value| entry.as_str().or(entry["ip"].as_str()).unwrap().parse::<IpAddr>().unwrap();
+    list.as_array().unwrap().iter().map(|entry| SocketAddr::new(address(entry), port)).collect()
+}
+
+/// From every pod: every pod by each of its addresses, and the Service by each of its addresses and by name.
+pub fn pods_reach_pods_a_service_and_dns(rig: &Rig) {
+    let families = rig.open().family().networks().len();
+    eventually("pods reach each other, a Service and DNS", || {
+        let pods = pods(rig)?;
+        let (mut targets, mut expected) = (Vec::new(), Vec::new());
+        for pod in &pods {
+            let found = addresses(&pod["status"]["podIPs"], 8080);
+            assert_eq!(found.len(), families, "{found:?}");
+            targets.extend(found.iter().map(ToString::to_string));
+            expected.extend(vec![name(pod); families]);
+        }
+        let service = addresses(&rig.items("services --namespace shop")?[0]["spec"]["clusterIPs"], 80);
+        assert_eq!(service.len(), families, "{service:?}");
+        targets.extend(service.iter().map(ToString::to_string));
+        targets.extend(["web".into(), "web.shop.svc.cluster.local".into()]);
+
+        let script: String = targets.iter().map(|to| format!("timeout 5 wget -qO- \"http://{to}\"; ")).collect();
+        pods.iter().try_for_each(|pod| {
+            let said = rig.kubectl(&format!("exec --namespace shop {} -- sh -ec '{script}'", name(pod)))?;
+            let answers: Vec<&str> = said.lines().collect();
+            let whole = answers.len() == targets.len() && answers.iter().all(|answer| expected.contains(answer));
+            holds(whole && answers.starts_with(&expected), (name(pod), &targets, &answers))
+        })
+    });
+}
+
+/// All of the above.
+pub fn cluster_works(rig: &Rig) {
+    nodes_are_ready(rig);
+    operators_are_well(rig);
+    pods_reach_pods_a_service_and_dns(rig);
+}
