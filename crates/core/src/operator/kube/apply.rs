@@ -1,7 +1,7 @@
 //! Server-side apply: merge what a manager wants, drop what it no longer wants and nobody else owns, and refuse to
 //! change what others own.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use formwork_api::operator::StatusCause;
 use jiff::Timestamp;
@@ -125,20 +125,20 @@ fn merge(shape: Shape, live: &Value, wanted: &Value) -> Value {
 fn merge_items(list: Shape, live: &[Value], wanted: &[Value]) -> Vec<Value> {
     let step = |item| item_step(list, item);
     let places: BTreeMap<_, _> = live.iter().enumerate().map(|(place, item)| (step(item), place)).collect();
-    let mut pending: BTreeMap<_, _> = wanted.iter().map(|item| (step(item), ())).collect();
-    let mut others: VecDeque<_> =
-        live.iter().enumerate().filter(|(_, item)| !pending.contains_key(&step(item))).collect();
+    let mut pending: BTreeSet<_> = wanted.iter().map(step).collect();
+    let mut others: VecDeque<_> = live.iter().enumerate().filter(|(_, item)| !pending.contains(&step(item))).collect();
     let mut shared: VecDeque<usize> = wanted.iter().filter_map(|item| places.get(&step(item)).copied()).collect();
 
-    let mut merged = Vec::new();
-    for item in wanted.iter().filter(|item| pending.remove(&step(item)).is_some()) {
-        let next_shared = shared.front().copied().unwrap_or(usize::MAX);
+    let (mut merged, mut passed) = (Vec::new(), 0);
+    for item in wanted.iter().filter(|item| pending.remove(&step(item))) {
+        let next_shared = shared.front().copied().filter(|place| *place >= passed).unwrap_or(usize::MAX);
         while let Some((_, other)) = others.pop_front_if(|(place, _)| *place < next_shared) {
             merged.push(other.clone());
         }
         merged.push(match places.get(&step(item)).zip(list.item()) {
             Some((place, shape)) => {
                 shared.pop_front();
+                passed = passed.max(*place);
                 merge(shape, &live[*place], item)
             }
             None => item.clone(),

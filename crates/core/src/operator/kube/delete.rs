@@ -16,7 +16,7 @@ use super::{
 use crate::operator::{Operators, stamp};
 
 /// A garbage collector would remove these at once, since nothing here depends on an operator.
-const COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
+pub(super) const COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -22,10 +22,25 @@ pub fn read(patch: &Value) -> Result<Vec<Value>, Failure> {
     }
 }
 
+/// A negative index counts from the end of its list.
+fn counted_from_the_start(document: &Value, mut operation: Value) -> Value {
+    let resolve = |path: &str| {
+        let (parent, last) = path.rsplit_once('/')?;
+        let back: usize = last.strip_prefix('-')?.parse().ok()?;
+        let places = document.pointer(parent)?.as_array()?.len() + usize::from(operation["op"] == "add");
+        Some(format!("{parent}/{}", places.checked_sub(back)?))
+    };
+    if let Some(path) = operation["path"].as_str().and_then(resolve) {
+        operation["path"] = path.into();
+    }
+    operation
+}
+
 /// On failure, `document` is half patched and has to be thrown away.
 pub fn run(name: &str, document: &mut Value, operations: &[Value]) -> Result<(), Failure> {
     let mut carried = 0;
     for (index, written) in operations.iter().enumerate() {
+        let written = &counted_from_the_start(document, written.clone());
         let path = written["path"].as_str().unwrap_or_default();
         let failed = |why: String| {
             let why = format!("operation {index} at {path:.300?} failed: {why}");

@@ -122,6 +122,21 @@ fn unknown_and_repeated_fields_are_reported_as_asked() {
 }
 
 #[test]
+fn a_json_patch_is_as_lenient_as_kube_apiserver() {
+    let mut operators = Operators::default();
+    operators.add("a", json!({"metadata": {"finalizers": ["x/a", "x/b"]}}));
+    let patch = json!([
+        {"op": "test", "path": "/metadata/labels", "value": null},
+        {"op": "replace", "path": "/metadata/labels", "value": {"new": "1"}},
+        {"op": "replace", "path": "/metadata/finalizers/-1", "value": "bare"},
+    ]);
+    let reply = operators.send(Verb::Patch("a", Part::Main), JSON_PATCH, "", patch).unwrap();
+    let metadata = &reply.body["metadata"];
+    assert_eq!((&metadata["labels"], &metadata["finalizers"]), (&json!({"new": "1"}), &json!(["x/a", "bare"])));
+    assert_eq!(reply.warnings, ["metadata.finalizers: \"bare\" has no prefix such as example.com/"]);
+}
+
+#[test]
 fn a_patch_cannot_grow_without_bound() {
     let mut operators = Operators::default();
     operators.add("a", json!({}));

@@ -6,6 +6,7 @@ use formwork_api::operator::StatusCause;
 use serde_json::Value;
 
 use super::{
+    delete::COLLECTOR_FINALIZERS,
     failure::{PROBLEMS_SHOWN, Problem},
     fields::item_step,
     names::{KEY_RULE, NAME_RULE, VALUE_RULE, is_key, is_label_value, is_name},
@@ -53,10 +54,9 @@ pub fn is_empty(value: &Value) -> bool {
     value.as_object().is_some_and(serde_json::Map::is_empty) || value.as_array().is_some_and(Vec::is_empty)
 }
 
-/// An empty `managedFields` stays, because it asks for the list to be cleared.
 fn drop_empty_metadata(document: &mut Value) {
     if let Some(metadata) = document.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|name, value| name == "managedFields" || !(is_empty(value) || *value == ""));
+        metadata.retain(|_, value| !(is_empty(value) || *value == ""));
     }
 }
 
@@ -148,6 +148,13 @@ pub fn texts(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
+/// A warning for each new finalizer without a domain, which another writer might also choose.
+pub fn unqualified_finalizers(before: &Value, after: &Value) -> Vec<String> {
+    let known: BTreeSet<&str> = texts(&before["metadata"]["finalizers"]).chain(COLLECTOR_FINALIZERS).collect();
+    let new = texts(&after["metadata"]["finalizers"]).filter(|name| !name.contains('/') && !known.contains(name));
+    new.map(|name| format!("metadata.finalizers: {name:?} has no prefix such as example.com/")).collect()
+}
+
 /// What is wrong with names, labels, annotations, finalizers and owners.
 pub fn metadata(metadata: &Value) -> Vec<StatusCause> {
     let mut found = Vec::new();
@@ -181,7 +188,7 @@ pub fn metadata(metadata: &Value) -> Vec<StatusCause> {
     if pairs("annotations").map(|(key, value)| key.len() + value.len()).sum::<usize>() > ANNOTATION_BYTES {
         found.push(Problem::TooLong.at("metadata.annotations", format!("at most {ANNOTATION_BYTES} bytes in all")));
     }
-    if ["orphan", "foregroundDeletion"].iter().all(|one| texts(&metadata["finalizers"]).any(|each| each == *one)) {
+    if COLLECTOR_FINALIZERS.iter().all(|one| texts(&metadata["finalizers"]).any(|each| each == *one)) {
         found.push(Problem::Invalid.at("metadata.finalizers", "orphan and foregroundDeletion exclude each other"));
     }
     let owners = || metadata["ownerReferences"].as_array().into_iter().flatten();

@@ -1,5 +1,7 @@
 //! Every request that changes something: reading it, and the steps that create, replace, patch and apply share.
 
+use std::collections::BTreeSet;
+
 use formwork_api::operator::StatusCause;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -192,7 +194,8 @@ impl Write {
     /// Records who owns what in `new`. A client may rewrite `managedFields`, or clear it with `[{}]`.
     fn track(&self, live: Option<&Value>, new: &mut Value, now: Timestamp) {
         let cleared = new["metadata"]["managedFields"].as_array().is_some_and(|list| list[..] == [json!({})]);
-        let stated = if cleared { Some(Managers::default()) } else { Managers::of(new) };
+        let stated =
+            if cleared { Some(Managers::default()) } else { Managers::of(new).filter(|stated| !stated.0.is_empty()) };
         let mut managers = stated.or_else(|| Managers::of(live?)).unwrap_or_default();
         if live.is_none() || !managers.0.is_empty() {
             managers.update(live.unwrap_or(&Value::Null), new, &self.manager, self.part, now);
@@ -247,6 +250,10 @@ fn overlay(mut base: Value, sent: &Value, part: Part) -> Value {
     for field in CLIENT_METADATA.iter().filter(|_| part == Part::Main) {
         set_member(&mut base["metadata"], field, sent["metadata"].get(field));
     }
+    if let Some(Value::Array(owners)) = base["metadata"].get_mut("ownerReferences") {
+        let mut seen = BTreeSet::new();
+        owners.retain(|owner| seen.insert(owner.to_string()));
+    }
     base
 }
 
@@ -267,7 +274,7 @@ fn forbidden_changes(live: &Value, sent: &Value) -> Vec<StatusCause> {
         }
     }
     if deleting {
-        let held: std::collections::BTreeSet<&str> = texts(&live["finalizers"]).collect();
+        let held: BTreeSet<&str> = texts(&live["finalizers"]).collect();
         if let Some(late) = texts(&sent["finalizers"]).find(|finalizer| !held.contains(finalizer)) {
             let why = format!("{late:.300?} cannot be added, because the object is being deleted");
             causes.push(Problem::Forbidden.at("metadata.finalizers", why));
@@ -282,13 +289,17 @@ impl Operators {
         let mut draft = self.clone();
         let mut warnings = write.complaints.clone();
         let (code, mut body) = draft.carry_out(write, &mut warnings, now)?;
+        warnings.retain(|_| write.strictness == Strictness::Warn);
+        if body["kind"] == KIND {
+            let before = self.live(name_of(&body)).unwrap_or_default();
+            warnings.extend(validate::unqualified_finalizers(&before, &body));
+        }
         if !write.dry_run {
             *self = draft;
         } else if body["kind"] == KIND {
             let version = self.entry(name_of(&body)).map(|entry| json!(entry.revision.to_string()));
             set_member(&mut body["metadata"], "resourceVersion", version.as_ref());
         }
-        warnings.retain(|_| write.strictness == Strictness::Warn);
         Ok(Reply { code, body, warnings })
     }
 
@@ -334,6 +345,7 @@ impl Operators {
         validate::prune(&mut applied);
         body::check_size(&applied)?;
         let Some(live) = live else {
+            check_name(&write.name, wanted)?;
             require_same(&nothing, "uid", wanted["metadata"]["uid"].as_str())?;
             set_member(&mut applied["metadata"], "resourceVersion", None);
             return Ok((201, self.create(write, &applied, now)?));
