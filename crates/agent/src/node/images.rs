@@ -24,6 +24,9 @@ pub async fn keep(node: Arc<Node>) {
             if !has_pause {
                 node.insist("import the pause image", || import_pause(&node)).await;
             }
+            if !has_pause && !node.is_installed() {
+                node.insist("run a container", || run_trial(&node)).await;
+            }
             // Before the kubelet starts, so that the first pods find their images.
             for (path, receipt) in archives {
                 match import(&node, &path).await.and_then(|()| state::write(&receipt, &path)) {
@@ -57,14 +60,37 @@ async fn import_pause(node: &Node) -> Result<()> {
     if !listed(node).await?.contains(pause::IMAGE) {
         let path = format!("{RUN_DIR}/pause.tar");
         state::write(&path, pause::archive()?)?;
-        ctr(node, &["import", &path]).await?;
+        ctr(node, &["images", "import", &path]).await?;
     }
     pin(node, pause::IMAGE).await
 }
 
+/// A kubelet calls its node Ready without ever having started a container, so the install starts one.
+async fn run_trial(node: &Node) -> Result<()> {
+    const NAME: &str = "formwork-trial";
+    let (runc, root) = (node.state.program("runc"), format!("{RUN_DIR}/runc"));
+    let run = [
+        "run",
+        "--detach",
+        "--null-io",
+        "--cgroup=/formwork-trial",
+        "--runc-binary",
+        &runc,
+        "--runc-root",
+        &root,
+        pause::IMAGE,
+        NAME,
+    ];
+    let outcome = ctr(node, &run).await;
+    // Either may be absent, or left by an attempt that was cut short.
+    let _ = ctr(node, &["tasks", "delete", "--force", NAME]).await;
+    let _ = ctr(node, &["containers", "delete", NAME]).await;
+    outcome.map(drop)
+}
+
 async fn import(node: &Node, path: &str) -> Result<()> {
     let before = listed(node).await?;
-    ctr(node, &["import", path]).await?;
+    ctr(node, &["images", "import", path]).await?;
     for image in listed(node).await?.difference(&before) {
         pin(node, image).await?;
     }
@@ -72,15 +98,15 @@ async fn import(node: &Node, path: &str) -> Result<()> {
 }
 
 async fn listed(node: &Node) -> Result<BTreeSet<String>> {
-    Ok(ctr(node, &["list", "--quiet"]).await?.lines().map(Into::into).collect())
+    Ok(ctr(node, &["images", "list", "--quiet"]).await?.lines().map(Into::into).collect())
 }
 
 async fn pin(node: &Node, image: &str) -> Result<()> {
-    ctr(node, &["label", image, "io.cri-containerd.pinned=pinned"]).await.map(drop)
+    ctr(node, &["images", "label", image, "io.cri-containerd.pinned=pinned"]).await.map(drop)
 }
 
 async fn ctr(node: &Node, args: &[&str]) -> Result<String> {
-    let args = [&["--address", CONTAINERD_SOCKET, "--namespace", "k8s.io", "images"], args].concat();
+    let args = [&["--address", CONTAINERD_SOCKET, "--namespace", "k8s.io"], args].concat();
     let ctr = Program::new(node.state.program("ctr"), &args).env("LD_LIBRARY_PATH", &node.state.path("release/lib"));
     ctr.patience(Duration::from_secs(1800)).output().await
 }

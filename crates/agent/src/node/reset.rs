@@ -23,6 +23,8 @@ use crate::{
 };
 
 pub const MARKER: &str = "resetting.json";
+/// Where containerd notes what the network plugins did for each pod, under the network's name.
+const PLUGIN_RESULTS: &str = "/var/lib/cni/results";
 
 /// Tells whether there was an install.
 pub async fn run(state: &StateDir) -> Result<bool> {
@@ -96,6 +98,9 @@ fn remove_files(state: &StateDir) -> Result<()> {
         // The directory itself may be a disk of its own, or a link to one, and then stays.
         names_in(&path).iter().try_for_each(|name| remove(&path.join(name)))?;
         let _ = if path.is_dir() { fs::remove_dir(&path) } else { fs::remove_file(&path) };
+    }
+    for result in names_in(PLUGIN_RESULTS).iter().filter(|name| name.starts_with("formwork-")) {
+        remove(&Path::new(PLUGIN_RESULTS).join(result))?;
     }
     let hierarchies = names_in("/sys/fs/cgroup").into_iter().chain([String::new()]);
     for hierarchy in hierarchies.map(|name| Path::new("/sys/fs/cgroup").join(name)) {

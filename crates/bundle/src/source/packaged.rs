@@ -53,9 +53,10 @@ pub fn from_packages(wanted: &Wanted, scratch: &Path, progress: &dyn Fn(&str)) -
 }
 
 /// conda writes its environment's path into a program's library search path. On a node that directory could be
-/// anyone's, and it would make every bundle differ, so the path becomes the release's own `lib`.
+/// anyone's, and it would make every bundle differ, so the path becomes the release's own `lib`. runc starts each
+/// container from a sealed copy of itself, which has no origin, so nodes link `/run/formwork/lib` there too.
 fn forget_prefix(program: &mut [u8], prefix: &Path) -> bool {
-    const OWN: &[u8] = b"$ORIGIN/../lib";
+    const OWN: &[u8] = b"/run/formwork/lib:$ORIGIN/../lib";
     let needle = prefix.join("lib");
     let needle = needle.as_os_str().as_bytes();
     let found = program.windows(needle.len()).position(|window| window[0] == b'/' && window == needle);

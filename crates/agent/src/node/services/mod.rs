@@ -13,7 +13,7 @@ use super::{
     network,
     supervisor::{Condition, Service, Supervisor},
 };
-use crate::state::read_text;
+use crate::state::{self, RUN_DIR, read_text};
 
 /// What must work before a service is started. Once it runs, it rides out their absence by itself; started too early,
 /// it would back off and come up late.
@@ -133,8 +133,8 @@ pub async fn keep(node: Arc<Node>) {
                 }
             }
             let name = plan.service.name;
-            if name == "containerd" && node.spec.cluster.overlay.is_none() {
-                node.insist("install the network plugins", || async { network::offer_plugins(&node) }).await;
+            if name == "containerd" {
+                node.insist("prepare for containers", || async { prepare_for_containers(&node) }).await;
             }
             if let Condition::Failing(why) = supervisor.tend(&plan.service) {
                 node.fail(&format!("start {name}"), why);
@@ -142,6 +142,17 @@ pub async fn keep(node: Arc<Node>) {
         }
         tokio::time::sleep(Duration::from_millis(if settled { 1000 } else { 200 })).await;
     }
+}
+
+fn prepare_for_containers(node: &Node) -> anyhow::Result<()> {
+    // runc starts each container from a sealed copy of itself with an empty environment, so a runc that needs the
+    // release's libraries can find them only at a fixed place.
+    let (link, libraries) = (Path::new(RUN_DIR).join("lib"), node.state.path("release/lib"));
+    state::private_dir(RUN_DIR)?;
+    if !link.is_symlink() {
+        std::os::unix::fs::symlink(libraries, link)?;
+    }
+    if node.spec.cluster.overlay.is_none() { network::offer_plugins(node) } else { Ok(()) }
 }
 
 /// Whether all that the service needs on this node is there.
