@@ -1,0 +1,123 @@
+//! Works out all that follows from a change, redoing only what the change can have affected.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use formwork_api::{HostId, vocabulary::HostStatus};
+use ipnet::IpNet;
+
+use super::ClusterState;
+use crate::{
+    Context,
+    catalog::olm::Chosen,
+    check::host::Place,
+    host::{Host, HostKey},
+    network::mesh::Mesh,
+};
+
+/// A host's change can move the cluster, which can move the hosts, and so on; no real chain is half this long.
+const MOST_ROUNDS: usize = 24;
+
+/// What hosts' checks need to know about the other hosts.
+#[derive(Debug, Default)]
+pub(super) struct Survey {
+    /// Of what roles and the machine network are worked out from.
+    hardware_digest: u64,
+    /// Of that, and of who reaches whom.
+    links_digest: u64,
+    pub mesh: Mesh,
+    shared_names: BTreeSet<String>,
+}
+
+impl ClusterState {
+    /// Run after every command, and when [`Self::deadline`] comes.
+    pub fn settle(&mut self, context: &mut Context<'_>) {
+        if self.cluster().deleted_at.is_some() {
+            self.deadline = None;
+            return;
+        }
+        for _ in 0..MOST_ROUNDS {
+            let operators = self.olm_operators();
+            let everyone = self.resurvey(&operators, context);
+            let due = self.hosts.iter().filter(|member| everyone || member.needs_judging(context.now));
+            for key in due.map(|member| member.host.key).collect::<Vec<HostKey>>() {
+                let Ok(mut member) = self.hosts.get(key).cloned() else { continue };
+                member.judge(Place::Cluster { state: self, operators: &operators }, context);
+                self.hosts.0.insert(key, member);
+            }
+            // The cluster is judged on hosts that have come to rest, so that it never shows a passing state.
+            if self.hosts.iter().all(|member| member.judged) {
+                self.advance(&operators, context);
+                if !self.edited {
+                    return;
+                }
+            }
+        }
+        debug_assert!(false, "cluster {} does not settle", self.id());
+    }
+
+    /// Whether anything that concerns every host has changed.
+    fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> bool {
+        let (mut hardware, mut links) = (DefaultHasher::new(), DefaultHasher::new());
+        for host in self.hosts.hosts() {
+            let own = host.hardware.as_ref().map(|hardware| (hardware.shared_digest, &hardware.inventory.hostname));
+            (host.key, host.role, own, &host.settings.name, host.settings.fencing.is_some()).hash(&mut hardware);
+            (is_reachable(host), host.reach.as_ref().map(|reach| reach.links_digest)).hash(&mut links);
+        }
+        let (hardware_digest, links_digest) = (hardware.finish(), links.finish());
+        let surveyed = self.survey.hardware_digest != 0;
+        if self.edited || hardware_digest != self.survey.hardware_digest {
+            self.detect_machine_networks(context);
+            self.suggest_roles(operators, context);
+            if surveyed {
+                self.stirred_at = context.now;
+            }
+        } else if links_digest == self.survey.links_digest {
+            return false;
+        }
+        let mut names = BTreeSet::new();
+        let named = self.hosts.hosts().filter(|host| host.hardware.is_some()).map(|host| host.name().to_lowercase());
+        let shared_names = named.filter(|name| !names.insert(name.clone())).collect();
+        let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group());
+        self.survey = Arc::new(Survey { hardware_digest, links_digest, mesh, shared_names });
+        self.edited = false;
+        true
+    }
+
+    pub(crate) fn shares_name(&self, name: &str) -> bool {
+        !self.survey.shared_names.is_empty() && self.survey.shared_names.contains(&name.to_lowercase())
+    }
+
+    /// The hosts that others are asked to probe.
+    pub(crate) fn reachable_hosts(&self) -> impl Iterator<Item = &Host> + Clone {
+        self.hosts.hosts().filter(|host| is_reachable(host))
+    }
+
+    /// How many hosts must reach each other to count as the majority.
+    pub(crate) fn least_group(&self) -> usize {
+        match self.cluster().settings.control_plane_count {
+            1 => 1,
+            _ if self.is_two_node_fenced() => 2,
+            _ => 3,
+        }
+    }
+
+    /// Each network that a host has an address in, with its hosts.
+    pub fn host_networks(&self) -> BTreeMap<IpNet, Vec<HostId>> {
+        let mut networks = BTreeMap::<IpNet, Vec<HostId>>::new();
+        for host in self.hosts.hosts() {
+            for network in host.hardware.iter().flat_map(|hardware| hardware.networks()) {
+                networks.entry(network).or_default().push(host.key.id);
+            }
+        }
+        networks
+    }
+}
+
+fn is_reachable(host: &Host) -> bool {
+    host.hardware.is_some()
+        && !matches!(host.status, HostStatus::Discovering | HostStatus::Disconnected | HostStatus::Resetting)
+}

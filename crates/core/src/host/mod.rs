@@ -1,0 +1,217 @@
+//! Hosts: the record, what hosts report, and the steps that they are given.
+
+pub(crate) mod day2;
+pub mod disk;
+pub mod hardware;
+mod install_command;
+pub(crate) mod machine;
+pub(crate) mod member;
+pub(crate) mod progress;
+pub(crate) mod register;
+pub(crate) mod reply;
+pub mod steps;
+pub(crate) mod update;
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use formwork_api::{
+    ClusterId, HostId, InfraEnvId,
+    agent::probe::{ApiConnectivity, ImagePull, NtpSource, Resolution, TangConnectivity, VipProbe},
+    node::Preflight,
+    vocabulary::{HostStage, HostStatus, LogsState, Role},
+};
+use hardware::Hardware;
+use jiff::Timestamp;
+pub use member::{Contact, Member, Members};
+pub use register::{AgentKey, Arrival};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    network::reach::{Reach, Scan},
+    value::{Mac, Secret},
+};
+
+/// Names a host everywhere: its own id is unique only within its infra-env.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct HostKey {
+    pub id: HostId,
+    pub infra_env: InfraEnvId,
+}
+
+impl fmt::Display for HostKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.infra_env, self.id)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    pub key: HostKey,
+    pub cluster: Option<ClusterId>,
+    /// Whether it joins a cluster that is installed already.
+    pub day2: bool,
+    pub status: HostStatus,
+    pub status_info: String,
+    pub status_updated_at: Timestamp,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+    pub registered_at: Timestamp,
+    pub agent_version: String,
+    /// The key of Formwork's own agent. A host without one runs the stock agent.
+    pub agent_key: Option<AgentKey>,
+    /// Another key that came with this host's id, and waits for approval.
+    pub offered_key: Option<AgentKey>,
+    /// The MACs of the machine that last reported under this id, and of any other that has done so.
+    pub macs: BTreeSet<Mac>,
+    pub twin_macs: BTreeSet<Mac>,
+    pub role: Role,
+    pub suggested_role: Option<Role>,
+    pub bootstrap: bool,
+    /// The id of the disk to install on.
+    pub install_disk: Option<String>,
+    pub installer_image: String,
+    pub media_lost: bool,
+    /// Soft timeouts: the host fell silent during its install.
+    pub connection_timed_out: bool,
+    pub settings: HostSettings,
+    pub progress: HostProgress,
+    pub logs: Logs,
+    pub reports: Reports,
+    /// The large reports are records of their own, so that one changing does not rewrite the others.
+    #[serde(skip)]
+    pub hardware: Option<Arc<Hardware>>,
+    #[serde(skip)]
+    pub reach: Option<Arc<Reach>>,
+    #[serde(skip)]
+    pub scan: Option<Arc<Scan>>,
+}
+
+/// What the user chose for a host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostSettings {
+    pub name: Option<String>,
+    /// The disk that the user picked. If it goes missing, no other takes its place unasked.
+    pub disk: Option<String>,
+    pub skip_formatting: BTreeSet<String>,
+    pub labels: BTreeMap<String, String>,
+    /// The machine config pool, if not the role's own.
+    pub pool: Option<String>,
+    pub installer_args: Vec<String>,
+    /// An Ignition config in JSON, or empty.
+    pub ignition_override: String,
+    pub ignition_token: Option<Secret>,
+    pub ignition_headers: BTreeMap<String, Secret>,
+    pub fencing: Option<Fencing>,
+}
+
+/// How the other node of a two-node cluster reaches this one's BMC.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fencing {
+    pub address: String,
+    pub username: String,
+    pub password: Secret,
+    pub verify_certificate: bool,
+    pub mac: Option<Mac>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostProgress {
+    pub stage: Option<HostStage>,
+    pub info: String,
+    pub started_at: Option<Timestamp>,
+    pub updated_at: Option<Timestamp>,
+    pub timed_out: bool,
+}
+
+/// The gathering of a host's or the controller's logs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Logs {
+    pub state: LogsState,
+    pub started_at: Option<Timestamp>,
+    pub collected_at: Option<Timestamp>,
+}
+
+/// The small answers to steps, as the agent last gave them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reports {
+    pub ntp: Option<Vec<NtpSource>>,
+    pub resolutions: Option<Vec<Resolution>>,
+    pub vips: Vec<VipProbe>,
+    pub tang: Option<TangConnectivity>,
+    pub ignition: Option<Arc<ApiConnectivity>>,
+    /// By disk id.
+    pub disk_speeds: BTreeMap<String, DiskSpeed>,
+    /// By image name.
+    pub images: BTreeMap<String, ImagePull>,
+    pub preflight: Option<Preflight>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DiskSpeed {
+    pub exit_code: i64,
+    pub sync_ms: i64,
+}
+
+impl Host {
+    /// The name that the user gave, else the host's own, else its id.
+    pub fn name(&self) -> Cow<'_, str> {
+        let own =
+            || self.hardware.as_ref().map(|hardware| &hardware.inventory.hostname).filter(|name| !name.is_empty());
+        self.settings.name.as_ref().or_else(own).map_or_else(|| self.key.id.to_string().into(), Into::into)
+    }
+
+    /// The role that the user gave, else the suggested one, else auto-assign.
+    pub fn effective_role(&self) -> Role {
+        match self.role {
+            Role::AutoAssign => self.suggested_role.unwrap_or_default(),
+            role => role,
+        }
+    }
+
+    /// The machine config pool that the host's Ignition comes from.
+    pub fn pool(&self) -> &str {
+        self.settings.pool.as_deref().unwrap_or(self.effective_role().as_str())
+    }
+
+    pub fn runs_own_agent(&self) -> bool {
+        self.agent_key.is_some()
+    }
+
+    pub fn installation_disk(&self) -> Option<&formwork_api::agent::inventory::Disk> {
+        self.hardware.as_ref()?.disk(self.install_disk.as_deref()?)
+    }
+
+    /// Whether it is in a cluster, and no install has begun on it.
+    pub fn is_before_install(&self) -> bool {
+        use HostStatus::{Disconnected, Discovering, Insufficient, Known, PendingForInput};
+        matches!(self.status, Discovering | Known | Disconnected | Insufficient | PendingForInput)
+    }
+
+    pub fn is_preparing(&self) -> bool {
+        matches!(self.status, HostStatus::Preparing | HostStatus::PreparingFailed | HostStatus::PreparingSuccessful)
+    }
+
+    pub fn is_installing(&self) -> bool {
+        matches!(self.status, HostStatus::Installing | HostStatus::InProgress | HostStatus::PendingUserAction)
+    }
+
+    /// Whether it waits in its infra-env for a cluster.
+    pub fn is_in_pool(&self) -> bool {
+        use HostStatus::{DisconnectedUnbound, DiscoveringUnbound, InsufficientUnbound, KnownUnbound};
+        matches!(self.status, DiscoveringUnbound | KnownUnbound | InsufficientUnbound | DisconnectedUnbound)
+    }
+
+    /// Whether it has left the discovery image, and the stock agent with it.
+    pub fn has_rebooted(&self) -> bool {
+        !self.runs_own_agent() && self.progress.stage.is_some_and(|stage| stage >= HostStage::Rebooting)
+    }
+}

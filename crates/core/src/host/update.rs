@@ -1,0 +1,234 @@
+//! The user's changes to a host.
+
+use std::collections::BTreeMap;
+
+use formwork_api::{
+    installer::host::{CertificateVerification, DiskRole, FencingCredentials, HostUpdate, Pair},
+    vocabulary::{HostStatus, Role, Severity},
+};
+
+use super::{Fencing, Host, Member};
+use crate::{
+    Context, Problems, Refusal,
+    cluster::Cluster,
+    value::{Secret, dns_name, host_name, pasted, quoted},
+};
+
+/// The flags of coreos-installer that the stock agent lets through.
+const INSTALLER_FLAGS: &[&str] = &[
+    "--append-karg",
+    "--delete-karg",
+    "-n",
+    "--copy-network",
+    "--network-dir",
+    "--save-partlabel",
+    "--save-partindex",
+    "--image-url",
+    "--image-file",
+];
+
+impl Member {
+    pub fn require_editable(&self) -> Result<(), Refusal> {
+        let host = &self.host;
+        match host.is_before_install() || host.is_in_pool() || host.status == HostStatus::Binding {
+            true => Ok(()),
+            false => {
+                Err(Refusal::Conflict(format!("host {} is {}, so it cannot be changed", host.name(), host.status)))
+            }
+        }
+    }
+
+    pub(crate) fn update(
+        &mut self,
+        request: &HostUpdate,
+        cluster: Option<&Cluster>,
+        mut problems: Problems,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        self.require_editable()?;
+        let (before, config) = (self.host.clone(), context.config);
+        let host = self.edit(context.now);
+        if let Some(role) = request.host_role
+            && problems
+                .check("host_role", cluster.map_or(Ok(()), |cluster| cluster.allows_role(role, host.day2, config)))
+                .is_some()
+        {
+            host.role = role;
+            host.bootstrap &= role == Role::Master;
+        }
+        problems.set(&mut host.settings.name, "host_name", &request.host_name, |name| host_name(name).map(Some));
+        if let Some(labels) = &request.node_labels {
+            host.settings.labels = pairs("node_labels", labels, label, &mut problems);
+        }
+        if cluster.is_some_and(Cluster::is_kubernetes) {
+            refuse_openshift_fields(request, &mut problems);
+        } else {
+            host.update_disks(request, &mut problems);
+            host.update_ignition_source(request, &mut problems);
+            if let Some(credentials) = &request.fencing_credentials {
+                let allowed = cluster.map_or(Ok(()), |cluster| cluster.allows_fencing(config));
+                host.settings.fencing =
+                    problems.check("fencing_credentials", allowed.and_then(|()| fencing(credentials)));
+            }
+        }
+        problems.into_result()?;
+        if host.role != before.role {
+            context.host_event(host, "host_role_updated", Severity::Info, format!("its role is now {}.", host.role));
+        }
+        Ok(())
+    }
+
+    pub fn set_installer_args(&mut self, arguments: &[String], context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_editable()?;
+        let mut problems = Problems::default();
+        if self.host.runs_own_agent() && !arguments.is_empty() {
+            problems.invalid("args", "Formwork's agent writes no disk, so it takes no installer arguments");
+        }
+        let arguments: Vec<String> = arguments.iter().map(|argument| pasted(argument).to_owned()).collect();
+        for (index, argument) in arguments.iter().enumerate() {
+            let is_plain = |c: char| c.is_ascii_alphanumeric() || "@!#$%*()_+-=/.,\";':{}[]".contains(c);
+            let fault = match argument.as_str() {
+                flag if flag.starts_with('-') && !INSTALLER_FLAGS.contains(&flag) => {
+                    format!("{} is not one of {}", quoted(flag), INSTALLER_FLAGS.join(", "))
+                }
+                value if value.is_empty() || !value.chars().all(is_plain) => {
+                    format!(
+                        "{} is empty, or has a space or another character that the installer refuses",
+                        quoted(value)
+                    )
+                }
+                _ => continue,
+            };
+            problems.invalid(&format!("args[{index}]"), fault);
+        }
+        problems.into_result()?;
+        let host = self.edit(context.now);
+        host.settings.installer_args = arguments;
+        context.host_event(host, "host_installer_args_applied", Severity::Info, "its installer arguments were set.");
+        Ok(())
+    }
+}
+
+fn refuse_openshift_fields(request: &HostUpdate, problems: &mut Problems) {
+    let text = |field: &Option<String>| field.as_deref().is_some_and(|text| !pasted(text).is_empty());
+    let fields = [
+        ("disks_selected_config", request.disks_selected_config.as_ref().is_some_and(|it| !it.is_empty())),
+        ("disks_skip_formatting", request.disks_skip_formatting.as_ref().is_some_and(|it| !it.is_empty())),
+        ("machine_config_pool_name", text(&request.machine_config_pool_name)),
+        ("ignition_endpoint_token", text(&request.ignition_endpoint_token)),
+        (
+            "ignition_endpoint_http_headers",
+            request.ignition_endpoint_http_headers.as_ref().is_some_and(|it| !it.is_empty()),
+        ),
+        ("fencing_credentials", request.fencing_credentials.is_some()),
+    ];
+    for (field, _) in fields.into_iter().filter(|(_, set)| *set) {
+        problems.invalid(field, "is only for OpenShift: a Kubernetes node keeps its own system and disks");
+    }
+}
+
+impl Host {
+    fn update_disks(&mut self, request: &HostUpdate, problems: &mut Problems) {
+        let hardware = self.hardware.clone();
+        let find = |id: &str| {
+            let found = hardware.as_ref().and_then(|hardware| hardware.disk(pasted(id)));
+            found.ok_or_else(|| format!("the host's inventory has no disk {}", quoted(id)))
+        };
+        let choices = request.disks_selected_config.iter().flatten().enumerate();
+        for (count, (index, choice)) in choices.filter(|(_, choice)| choice.role == Some(DiskRole::Install)).enumerate()
+        {
+            let chosen =
+                find(&choice.id).and_then(|disk| match disk.installation_eligibility.not_eligible_reasons.as_slice() {
+                    _ if count > 0 => Err("only one disk can have the role install".into()),
+                    [] => Ok(disk.id.clone()),
+                    reasons => Err(reasons.join("; ")),
+                });
+            self.settings.disk = problems.check(&format!("disks_selected_config[{index}].id"), chosen);
+        }
+        for (index, choice) in request.disks_skip_formatting.iter().flatten().enumerate() {
+            match (find(&choice.disk_id), choice.skip_formatting) {
+                (Ok(disk), true) => drop(self.settings.skip_formatting.insert(disk.id.clone())),
+                (Err(fault), true) => problems.invalid(&format!("disks_skip_formatting[{index}].disk_id"), fault),
+                // A disk that has gone can still be taken off the list.
+                (found, false) => {
+                    drop(self.settings.skip_formatting.remove(found.map_or(pasted(&choice.disk_id), |disk| &disk.id)))
+                }
+            }
+        }
+    }
+
+    fn update_ignition_source(&mut self, request: &HostUpdate, problems: &mut Problems) {
+        let settings = &mut self.settings;
+        problems.set(&mut settings.pool, "machine_config_pool_name", &request.machine_config_pool_name, |name| {
+            dns_name(name).map(Some)
+        });
+        problems.set(
+            &mut settings.ignition_token,
+            "ignition_endpoint_token",
+            &request.ignition_endpoint_token,
+            |token| header("Authorization", pasted(token)).map(|()| Some(Secret::new(pasted(token)))),
+        );
+        if let Some(headers) = &request.ignition_endpoint_http_headers {
+            let headers = pairs("ignition_endpoint_http_headers", headers, header, problems);
+            settings.ignition_headers = headers.into_iter().map(|(name, value)| (name, Secret::new(value))).collect();
+        }
+    }
+}
+
+fn pairs(
+    field: &str,
+    pairs: &[Pair],
+    check: fn(&str, &str) -> Result<(), String>,
+    problems: &mut Problems,
+) -> BTreeMap<String, String> {
+    let read = |(index, Pair { key, value }): (usize, &Pair)| {
+        let (key, value) = (pasted(key), pasted(value));
+        problems.check(&format!("{field}[{index}]"), check(key, value)).map(|()| (key.to_owned(), value.to_owned()))
+    };
+    pairs.iter().enumerate().filter_map(read).collect()
+}
+
+fn header(name: &str, value: &str) -> Result<(), String> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
+        return Err(format!("{} is not the name of an HTTP header", quoted(name)));
+    }
+    if value.contains(char::is_control) { Err("the value must be one line of text".into()) } else { Ok(()) }
+}
+
+/// Kubernetes' rules for labels.
+fn label(key: &str, value: &str) -> Result<(), String> {
+    const RULE: &str = "up to 63 letters, digits, and inner dots, hyphens and underscores";
+    let is_name = |name: &str| {
+        let edge = |c: char| c.is_ascii_alphanumeric();
+        name.len() <= 63
+            && name.starts_with(edge)
+            && name.ends_with(edge)
+            && name.chars().all(|c| edge(c) || "-_.".contains(c))
+    };
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    if !is_name(name) || prefix.is_some_and(|prefix| dns_name(prefix).as_deref() != Ok(prefix)) {
+        Err(format!("{} is not a label's key: {RULE}, perhaps after a domain and a slash", quoted(key)))
+    } else if !value.is_empty() && !is_name(value) {
+        Err(format!("{} is not a label's value: {RULE}", quoted(value)))
+    } else {
+        Ok(())
+    }
+}
+
+fn fencing(request: &FencingCredentials) -> Result<Fencing, String> {
+    let (address, username) = (pasted(&request.address), pasted(&request.username));
+    if !url::Url::parse(address).is_ok_and(|url| url.has_host()) {
+        return Err("address must be the BMC's URL, such as redfish+https://HOST/redfish/v1/Systems/1".into());
+    }
+    if username.is_empty() || request.password.is_empty() {
+        return Err("username and password must not be empty".into());
+    }
+    let mac = request.mac_address.as_deref().map(pasted).filter(|mac| !mac.is_empty()).map(str::parse).transpose()?;
+    Ok(Fencing {
+        address: address.into(),
+        username: username.into(),
+        password: Secret::new(&request.password),
+        verify_certificate: request.certificate_verification != Some(CertificateVerification::Disabled),
+        mac,
+    })
+}
