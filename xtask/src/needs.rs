@@ -55,6 +55,8 @@ pub const PYTHON: Need = Need::Python {
 };
 pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &["ignition-validate"] };
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
+/// What `tests/images/make-base-iso` needs beside xorriso.
+pub const BASE_ISO: Need = Need::Installed(&["cpio", "isolinux", "syslinux-common"]);
 pub const BUSYBOX: &[&str] = &["busybox-static"];
 
 pub fn bin() -> PathBuf {
@@ -192,6 +194,7 @@ fn install(packages: &[&str]) -> Result<()> {
     // One source that is out of reach fails the update, and may well not matter to the install.
     let _ = output_of(Command::new("apt-get").arg("update"));
     let mut apt = Command::new("apt-get");
-    apt.args(["install", "--yes", "--no-install-recommends", "-o", "DPkg::Lock::Timeout=300"]).args(missing);
+    apt.args(["install", "--yes", "--no-install-recommends", "--no-remove", "-o", "DPkg::Lock::Timeout=300"])
+        .args(missing);
     output_of(apt.env("DEBIAN_FRONTEND", "noninteractive")).map(drop)
 }

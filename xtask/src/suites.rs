@@ -31,6 +31,12 @@ pub const SUITES: &[Suite] = &[
         prefix: None,
         needs: &[needs::RELEASE, needs::OC, needs::PYTHON, needs::IGNITION, needs::XORRISO],
     },
+    Suite {
+        name: "openshift",
+        tier: Tier::Always,
+        prefix: Some("openshift::"),
+        needs: &[needs::IGNITION, needs::XORRISO, needs::BASE_ISO],
+    },
     Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
     Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },

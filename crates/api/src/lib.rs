@@ -6,6 +6,7 @@
 pub mod admin;
 pub mod agent;
 mod id;
+pub mod image;
 pub mod installer;
 pub mod node;
 pub mod operator;

@@ -1,0 +1,3 @@
+//! The tests of this crate that start outside programs or keep snapshots.
+
+mod openshift;

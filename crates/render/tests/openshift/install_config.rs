@@ -1,0 +1,63 @@
+//! The install config of each platform and topology.
+
+use formwork_api::vocabulary::{LoadBalancerType, PlatformType, Role, RoleSet};
+use formwork_core::{host::Fencing, network::PodNetwork, value::Secret, yaml};
+use formwork_render::openshift::{Mirrors, install_config};
+
+use super::records::{CA, Rack};
+
+fn snapshot(name: &str, rack: &Rack) {
+    insta::assert_snapshot!(name, yaml::to_string(&install_config::render(&rack.blueprint()).unwrap()).unwrap());
+}
+
+#[test]
+fn topologies() {
+    snapshot("single_node", &Rack::new("4.20.5", 1, &[]));
+    snapshot(
+        "three_masters_two_workers",
+        &Rack::new("4.20.5", 3, &[Role::Worker; 2]).with(|it| it.hyperthreading = RoleSet::Workers),
+    );
+    snapshot("five_masters", &Rack::new("4.20.5", 5, &[]));
+    snapshot("arbiter", &Rack::new("4.19.7", 2, &[Role::Arbiter]));
+    let mut fenced = Rack::new("4.20.5", 2, &[]);
+    for (host, mac) in fenced.hosts.iter_mut().zip([None, "02:00:00:00:09:09".parse().ok()]) {
+        let (address, username) = ("redfish+https://192.0.2.9/redfish/v1/Systems/1".into(), "admin".into());
+        let password = Secret::new("a\"b: $(c) %d\n../e");
+        host.settings.fencing = Some(Fencing { address, username, password, verify_certificate: mac.is_some(), mac });
+    }
+    snapshot("two_nodes_with_fencing", &fenced);
+}
+
+#[test]
+fn platforms() {
+    let three = |version| Rack::new(version, 3, &[]);
+    snapshot("none", &three("4.20.5").user_managed(PlatformType::None));
+    let oci = three("4.20.5").user_managed(PlatformType::External);
+    snapshot(
+        "external",
+        &oci.with(|it| (it.platform.external_name, it.platform.external_controller) = ("oci".into(), true)),
+    );
+    snapshot("nutanix", &three("4.20.5").with(|it| it.platform.kind = PlatformType::Nutanix));
+    snapshot("vsphere_4_11", &three("4.11.0").with(|it| it.platform.kind = PlatformType::Vsphere));
+    let own_balancer = three("4.20.5").with(|it| it.networks.load_balancer = LoadBalancerType::UserManaged);
+    snapshot("vsphere_own_load_balancer", &own_balancer.with(|it| it.platform.kind = PlatformType::Vsphere));
+}
+
+#[test]
+fn dual_stack_behind_a_proxy_with_mirrors_and_overrides() {
+    let mut rack = Rack::new("4.20.5", 3, &[]).with(|it| {
+        it.networks.machine.push("2001:db8::/64".parse().unwrap());
+        it.networks.pods.push(PodNetwork { cidr: "fd01::/48".parse().unwrap(), host_prefix: 64 });
+        it.networks.services.push("fd02::/112".parse().unwrap());
+        it.networks.api_vips.push("2001:db8::100".parse().unwrap());
+        it.networks.ingress_vips.push("2001:db8::101".parse().unwrap());
+        (it.proxy.http, it.proxy.no_proxy) =
+            (Some("http://u:p%40@proxy.example.com:3128".into()), vec!["example.org".into()]);
+        it.install_config_overrides = r#"{"fips": true, "compute": [{"hyperthreading": "Disabled"}]}"#.into();
+    });
+    let conf = "[[registry]]\nlocation = \"quay.io/ocp\"\n[[registry.mirror]]\nlocation = \"mirror.example.com/ocp\"\n";
+    rack.site.mirrors = Mirrors::parse(conf).unwrap().map(|mirrors| Mirrors { certificates: CA.into(), ..mirrors });
+    rack.infra_env.trust_bundle = CA.replace("MIIB", "MIIC");
+    rack.infra_env.time_sources.additional = vec!["ntp.example.com".into()];
+    snapshot("dual_stack_proxy_mirrors_overrides", &rack);
+}
