@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use formwork_api::{
     installer::catalog::VersionInfo,
     release::Release,
-    vocabulary::{Architecture, ReleaseSupport},
+    vocabulary::{Architecture, ImageType, ReleaseSupport},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
@@ -50,6 +50,15 @@ pub struct OsImage {
     pub version: String,
     /// In hex. A download that does not match it is refused.
     pub sha256: Option<String>,
+    /// `disconnected-iso` marks the base of such ISOs, which carries a whole release.
+    #[serde(rename = "type")]
+    pub kind: Option<ImageType>,
+}
+
+impl OsImage {
+    pub fn is_disconnected(&self) -> bool {
+        self.kind == Some(ImageType::Disconnected)
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -127,7 +136,20 @@ impl Catalog {
 
     /// The image of that exact version, else of its `x.y`, else the newest of its series; with no version, the newest.
     pub fn os_image(&self, wanted: Option<&Version>, architecture: Architecture) -> Result<&OsImage, String> {
-        let images = || self.os_images.iter().filter(|image| image.cpu_architecture.canonical() == architecture);
+        self.base_image(wanted, architecture, false)
+    }
+
+    /// As [`Self::os_image`], among the bases of disconnected ISOs or among the others.
+    pub fn base_image(
+        &self,
+        wanted: Option<&Version>,
+        architecture: Architecture,
+        disconnected: bool,
+    ) -> Result<&OsImage, String> {
+        let suits = |image: &&OsImage| {
+            image.cpu_architecture.canonical() == architecture && image.is_disconnected() == disconnected
+        };
+        let images = || self.os_images.iter().filter(suits);
         let fit = |own: &Version| wanted.map(|wanted| (own.as_str() == wanted.without_multi(), !own.has_patch()));
         images()
             .filter(|image| wanted.is_none_or(|wanted| image.openshift_version.series() == wanted.series()))
@@ -135,7 +157,8 @@ impl Catalog {
             .ok_or_else(|| {
                 let version = wanted.map(|wanted| format!(" of version {wanted}")).unwrap_or_default();
                 let known = listed(images().map(|image| &image.openshift_version));
-                format!("there is no OS image{version} for {architecture} (versions: {known}): add it to OS_IMAGES")
+                let kind = if disconnected { "image of type disconnected-iso" } else { "OS image" };
+                format!("there is no {kind}{version} for {architecture} (versions: {known}): add it to OS_IMAGES")
             })
     }
 

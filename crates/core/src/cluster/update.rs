@@ -36,6 +36,15 @@ impl ClusterState {
         Ok(())
     }
 
+    /// Replaces the install-config overrides with a JSON object that has been checked, or with nothing.
+    pub fn override_install_config(&mut self, overrides: String, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_editable("its install config")?;
+        self.edit(context.now).settings.install_config_overrides = overrides;
+        let message = "The install-config overrides were changed.";
+        context.cluster_event(self.id(), "install_config_applied", Severity::Info, message);
+        Ok(())
+    }
+
     /// Replaces both lists of checks to ignore.
     pub fn ignore_checks(&mut self, request: &IgnoredValidations, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_editable("the checks that it ignores")?;

@@ -107,6 +107,18 @@ impl Member {
         context.host_event(host, "host_installer_args_applied", Severity::Info, "its installer arguments were set.");
         Ok(())
     }
+
+    /// Replaces the host's Ignition override with a config that has been checked, or with nothing.
+    pub fn override_ignition(&mut self, config: &str, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_editable()?;
+        if self.host.runs_own_agent() && !config.is_empty() {
+            return Err(Refusal::invalid("config", "is only for OpenShift: a Kubernetes node keeps its own system"));
+        }
+        let host = self.edit(context.now);
+        host.settings.ignition_override = config.into();
+        context.host_event(host, "host_ignition_config_applied", Severity::Info, "its Ignition override was set.");
+        Ok(())
+    }
 }
 
 fn refuse_openshift_fields(request: &HostUpdate, problems: &mut Problems) {

@@ -54,7 +54,26 @@ fn proxy_url(text: &str, https_allowed: bool) -> Result<Option<String>, String> 
         return Err("must start with http://; only https_proxy may name a proxy that speaks TLS".into());
     }
     let rest = pasted(text).split_once("://").map_or("", |(_, rest)| rest);
-    Ok(Some(format!("{}://{rest}", url.scheme())))
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if path.contains('@') || rest.contains('\\') {
+        return Err("has /, ?, # or \\ in its login: write them as %2F, %3F, %23 and %5C".into());
+    }
+    let authority =
+        authority.rsplit_once('@').map_or(authority.into(), |(login, host)| format!("{}@{host}", escaped(login)));
+    Ok(Some(format!("{}://{authority}{path}", url.scheme())))
+}
+
+/// Encodes what Go's URL parser refuses in a login: Ignition would refuse its whole config for it.
+fn escaped(login: &str) -> String {
+    let bytes = login.as_bytes();
+    let is_escape =
+        |at: usize| bytes.get(at + 1..at + 3).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    let spell = |(at, &byte): (usize, &u8)| match byte {
+        b'%' if is_escape(at) => "%".into(),
+        _ if byte.is_ascii_alphanumeric() || b"-._:~!$&'()*+,;=@".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    bytes.iter().enumerate().map(spell).collect()
 }
 
 fn no_proxy(text: &str) -> Result<Vec<String>, String> {
@@ -86,5 +105,18 @@ fn no_proxy_entry(typed: &str) -> Option<String> {
         Some(format!(".{}", dns_name(domain).ok()?))
     } else {
         dns_name(typed).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_is_spelt_as_the_hosts_programs_can_read_it() {
+        let url = |text| proxy_url(text, false);
+        assert_eq!(url("http://me:p%40$s@proxy:3128/"), Ok(Some("http://me:p%40$s@proxy:3128/".into())));
+        assert_eq!(url("http://me:5%^\"{@proxy"), Ok(Some("http://me:5%25%5E%22%7B@proxy".into())));
+        assert!(url("http://me:12#4@proxy").unwrap_err().contains("%23"));
     }
 }
