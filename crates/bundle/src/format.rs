@@ -30,7 +30,7 @@ pub const PROGRAMS: &[&str] = &[
     "coredns",
 ];
 /// The plugins without which no pod starts. A release may have more in `cni/`.
-const PLUGINS: &[&str] = &["bridge", "host-local", "loopback", "ptp"];
+pub(crate) const PLUGINS: &[&str] = &["host-local", "loopback", "portmap", "ptp"];
 const FOLDERS: [&str; 3] = ["bin", "cni", "lib"];
 
 pub(crate) const MANIFEST: &str = "release.json";

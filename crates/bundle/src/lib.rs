@@ -9,6 +9,8 @@ mod format;
 pub mod packages;
 mod shelf;
 pub mod source;
+#[cfg(test)]
+mod tests;
 
 use std::{io, path::PathBuf};
 

@@ -89,6 +89,7 @@ impl Kubeadm {
             lab.start(name)?;
             // These hosts do not run systemd, and kubeadm takes its client to mean that they do.
             shell(&lab, name, "rm -f /usr/bin/systemctl; echo 1 > /proc/sys/net/ipv4/ip_forward")?;
+            shell(&lab, name, &format!("mkdir /run/formwork; ln -s {HOME}/lib /run/formwork/lib"))?;
         }
         output_of(Command::new("sync").arg("--file-system").arg(dir))?;
         Ok(lab)

@@ -18,7 +18,7 @@ const PROBES: [(&str, &str, &[&str]); 6] = [
     ("etcd", "bin/etcd", &["--version"]),
     ("containerd", "bin/containerd", &["--version"]),
     ("runc", "bin/runc", &["--version"]),
-    ("cni-plugins", "cni/bridge", &[]),
+    ("cni-plugins", "cni/ptp", &[]),
     ("coredns", "bin/coredns", &["-version"]),
 ];
 
