@@ -33,10 +33,9 @@ pub async fn contend(node: &Node, api: &Api, role: watch::Sender<Role>) {
         let api_works = node.health.borrow().is_some_and(|health| health.api);
         if api_works {
             api_seen = Instant::now();
-            match timeout(TERM / 2, try_for_it(node, api, &mut seen)).await {
-                Ok(Ok(held)) => renewed = held.then(Instant::now),
-                // The speaker carries on through an etcd election.
-                Ok(Err(_)) | Err(_) => {}
+            // Without an answer the speaker carries on for a while, which takes it through an etcd election.
+            if let Ok(Ok(held)) = timeout(TERM / 2, try_for_it(node, api, &mut seen)).await {
+                renewed = held.then(Instant::now);
             }
         }
         // While the control plane is starting, its absence is no news.

@@ -63,13 +63,13 @@ async fn play(node: &Node, api: &Api, role: Role) {
 
 /// Without `api`, no API server answers anywhere, and only the Formwork server can be told.
 async fn watch_operators(node: &Node, api: Option<&Api>) {
-    let (mut observer, mut labelling, mut publishing) =
-        (Observer::new(node), Complaint::default(), Complaint::default());
+    let (mut labelling, mut publishing) = (Complaint::default(), Complaint::default());
     // The operators that have been whole at some time. Trouble with the others is still the install.
     let mut rolled_out: BTreeSet<String> = match api {
         Some(api) => publish::rolled_out(api).await,
         None => formwork_api::node::NODE_OPERATORS.iter().map(|&name| name.into()).collect(),
     };
+    let mut observer = Observer::new(node, &rolled_out);
     loop {
         let observation = observer.observe(api).await;
         let reports = operators::judge(&node.spec.cluster, &observation, &rolled_out);

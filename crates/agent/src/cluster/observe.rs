@@ -1,7 +1,7 @@
 //! Probes every component on every member, from the speaker.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     net::{IpAddr, SocketAddr},
     time::{Duration, Instant},
 };
@@ -101,8 +101,13 @@ pub async fn etcd_at(etcd: &Https, member: &Member) -> Result<(), Trouble> {
 }
 
 impl<'a> Observer<'a> {
-    pub fn new(node: &'a Node) -> Self {
-        Self { node, etcd: super::etcd_client(node), memory: Mutex::default() }
+    /// A leader that was `rolled_out` before is believed in until its lease has been watched for long enough.
+    pub fn new(node: &'a Node, rolled_out: &BTreeSet<String>) -> Self {
+        let led = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(|name| rolled_out.contains(*name));
+        let leases: HashMap<_, _> = led.map(|name| (name, (Value::Null, Instant::now()))).collect();
+        let controllers_have_run = leases.contains_key("kube-controller-manager");
+        let memory = Mutex::new(Memory { leases, controllers_have_run, ..Memory::default() });
+        Self { node, etcd: super::etcd_client(node), memory }
     }
 
     pub async fn observe(&mut self, api: Option<&Api>) -> Observation {

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use formwork_api::operator::OperatorReport;
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::api::{Api, List};
@@ -88,10 +89,7 @@ pub async fn write(api: &Api, reports: &[OperatorReport]) -> Result<()> {
         }
         anyhow::Ok(())
     };
-    for report in reports {
-        write_one(report).await?;
-    }
-    Ok(())
+    try_join_all(reports.iter().map(write_one).collect::<Vec<_>>()).await.map(drop)
 }
 
 /// A condition keeps its transition time for as long as it keeps its status.

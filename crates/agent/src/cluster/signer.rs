@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use formwork_pki::Holder;
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::api::{Api, List};
+use super::api::{Api, List, segment};
 use crate::{
     Complaint,
     node::{
@@ -18,6 +19,9 @@ use crate::{
         certificates::{LEAF_LABEL, Leaf, REQUESTS, SIGNER},
     },
 };
+
+/// Labels the requests that are dealt with, which stay around for an hour.
+const ANSWERED: &str = "formwork.internal/answered";
 
 pub async fn run(node: &Node, api: &Api) {
     let mut complaint = Complaint::default();
@@ -28,32 +32,31 @@ pub async fn run(node: &Node, api: &Api) {
 }
 
 async fn answer_all(node: &Node, api: &Api) -> Result<()> {
-    // The label marks those that are answered, which stay around for an hour.
-    const ANSWERED: &str = "formwork.internal/answered";
-    let open: List<Value> =
-        api.get(&format!("{REQUESTS}?fieldSelector=spec.signerName={SIGNER}&labelSelector=!{ANSWERED}")).await?;
-    for request in open.items {
-        let path =
-            format!("{REQUESTS}/{}", super::api::segment(request["metadata"]["name"].as_str().unwrap_or_default()));
-        let decision = decide(node, &request);
-        if request["status"]["conditions"].is_null() {
-            let (verdict, message) = match &decision {
-                Ok(_) => ("Approved", "it comes from a member of the cluster".into()),
-                Err(error) => ("Denied", format!("{error:#}")),
-            };
-            let condition = json!({"type": verdict, "status": "True", "reason": "Formwork", "message": message});
-            api.merge(&format!("{path}/approval"), &json!({"status": {"conditions": [condition]}})).await?;
-        }
-        let open = request["status"]["certificate"].is_null() && request["status"]["conditions"][0]["type"] != "Denied";
-        if let (Ok(certificate), true) = (decision, open) {
-            api.merge(
-                &format!("{path}/status"),
-                &json!({"status": {"certificate": BASE64_STANDARD.encode(certificate)}}),
-            )
-            .await?;
-        }
-        api.merge(&path, &json!({"metadata": {"labels": {ANSWERED: ""}}})).await?;
+    let query = format!("fieldSelector=spec.signerName={SIGNER}&labelSelector=!{ANSWERED}&limit=32");
+    let open: List<Value> = api.get(&format!("{REQUESTS}?{query}")).await?;
+    let answers: Vec<_> = open.items.iter().map(|request| answer(node, api, request)).collect();
+    join_all(answers).await.into_iter().collect()
+}
+
+/// Takes up where an earlier speaker may have left off.
+async fn answer(node: &Node, api: &Api, request: &Value) -> Result<()> {
+    let path = format!("{REQUESTS}/{}", segment(request["metadata"]["name"].as_str().unwrap_or_default()));
+    let (decision, status) = (decide(node, request), &request["status"]);
+    if status["conditions"].is_null() {
+        let (verdict, message) = match &decision {
+            Ok(_) => ("Approved", "it comes from a member of the cluster".into()),
+            Err(error) => ("Denied", format!("{error:#}")),
+        };
+        let condition = json!({"type": verdict, "status": "True", "reason": "Formwork", "message": message});
+        api.merge(&format!("{path}/approval"), &json!({"status": {"conditions": [condition]}})).await?;
     }
+    if let (Ok(certificate), true) =
+        (decision, status["certificate"].is_null() && status["conditions"][0]["type"] != "Denied")
+    {
+        let signed = json!({"status": {"certificate": BASE64_STANDARD.encode(certificate)}});
+        api.merge(&format!("{path}/status"), &signed).await?;
+    }
+    api.merge(&path, &json!({"metadata": {"labels": {ANSWERED: ""}}})).await?;
     Ok(())
 }
 

@@ -149,7 +149,7 @@ impl Node {
 
 #[cfg(test)]
 pub mod testing {
-    use formwork_api::{HostId, node::spec::Proxy, release::Release, vocabulary::Architecture};
+    use formwork_api::{HostId, release::Release, vocabulary::Architecture};
     use formwork_render::kubernetes::{Endpoint, HostSettings, Plan, PodNetwork, Settings};
 
     use super::*;
@@ -185,17 +185,13 @@ pub mod testing {
             endpoint: Endpoint::Vips { api: vec![[192, 0, 2, 241].into()], ingress: vec![[192, 0, 2, 242].into()] },
             schedulable_masters: false,
             own_network: true,
-            proxy: Some(Proxy {
-                http: Some("http://user:hunter2@proxy:3128".into()),
-                https: None,
-                no_proxy: Vec::new(),
-            }),
+            proxy: serde_json::from_str(r#"{"http": "http://user:hunter2@proxy:3128"}"#).unwrap(),
             pull_secret: None,
             manifests: Vec::new(),
             certificate_lifetime_seconds: 1000,
         };
         let now = jiff::Timestamp::now();
-        let spec = Plan::new(settings, now).unwrap().node_spec(id(number), &[7; 32], 1, now).unwrap();
+        let spec = Plan::new(settings, now).unwrap().node_spec(&format!("node-{number}"), &[7; 32], 1, now).unwrap();
         Node::new(spec, StateDir::new(state).unwrap(), Host::default()).unwrap()
     }
 }

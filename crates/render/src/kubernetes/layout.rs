@@ -6,6 +6,14 @@ use formwork_api::{
     ClusterId, HostId,
     node::spec::{ClusterSpec, Member, Overlay, Proxy, Vip, VipKind},
     release::Release,
+    vocabulary::Role,
+};
+pub use formwork_core::network::PodNetwork;
+use formwork_core::{
+    cluster::ClusterState,
+    host::{Host, hardware::Nic},
+    network::Family,
+    value,
 };
 use ipnet::IpNet;
 
@@ -27,7 +35,7 @@ pub struct Settings {
     pub schedulable_masters: bool,
     /// False for `network_type: None`.
     pub own_network: bool,
-    pub proxy: Option<Proxy>,
+    pub proxy: value::Proxy,
     pub pull_secret: Option<String>,
     pub manifests: Vec<ManifestFile>,
     pub certificate_lifetime_seconds: u32,
@@ -43,12 +51,6 @@ pub struct HostSettings {
     pub addresses: Vec<(IpAddr, u32)>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct PodNetwork {
-    pub cidr: IpNet,
-    pub host_prefix: u8,
-}
-
 /// How clients reach the API.
 #[derive(Clone, Debug)]
 pub enum Endpoint {
@@ -58,6 +60,59 @@ pub enum Endpoint {
     LoadBalancer(Vec<IpAddr>),
     /// At the address of a single control-plane node, else at `api.<name>.<domain>`, which the user provides.
     Unmanaged,
+}
+
+impl Settings {
+    /// The settings of a cluster that is ready to be installed.
+    pub fn of(
+        state: &ClusterState,
+        release: Release,
+        manifests: Vec<ManifestFile>,
+        certificate_lifetime_seconds: u32,
+    ) -> Self {
+        let cluster = state.cluster();
+        let (settings, networks) = (&cluster.settings, &cluster.settings.networks);
+        let endpoint = match &networks.api_vips {
+            api if api.is_empty() || networks.user_managed => Endpoint::Unmanaged,
+            api if networks.holds_vips() => Endpoint::Vips { api: api.clone(), ingress: networks.ingress_vips.clone() },
+            api => Endpoint::LoadBalancer(api.clone()),
+        };
+        Self {
+            id: cluster.id,
+            name: cluster.name.clone(),
+            base_domain: settings.base_domain.clone(),
+            release,
+            hosts: state.hosts.hosts().map(HostSettings::of).collect(),
+            machine_networks: networks.machine.clone(),
+            pod_networks: networks.pods.clone(),
+            service_networks: networks.services.clone(),
+            endpoint,
+            schedulable_masters: settings.schedulable_masters,
+            own_network: networks.plugin.is_none(),
+            proxy: settings.proxy.clone(),
+            pull_secret: settings.pull_secret.as_ref().map(|secret| secret.expose().into()),
+            manifests,
+            certificate_lifetime_seconds,
+        }
+    }
+}
+
+impl HostSettings {
+    fn of(host: &Host) -> Self {
+        let mut nics: Vec<&Nic> = host.hardware.iter().flat_map(|hardware| &hardware.nics).collect();
+        nics.sort_by_key(|nic| !nic.has_carrier);
+        let addresses = nics.iter().flat_map(|nic| {
+            let mtu = u32::try_from(nic.mtu).unwrap_or_default();
+            nic.addresses.iter().map(move |address| (address.addr(), mtu))
+        });
+        Self {
+            id: host.key.id,
+            name: host.name().into(),
+            control_plane: host.effective_role() == Role::Master,
+            labels: host.settings.labels.clone(),
+            addresses: addresses.collect(),
+        }
+    }
 }
 
 pub(super) fn cluster(settings: &Settings) -> Result<ClusterSpec, Error> {
@@ -92,22 +147,18 @@ pub(super) fn cluster(settings: &Settings) -> Result<ClusterSpec, Error> {
         pod_networks: pod_networks(settings)?.iter().map(|network| network.cidr).collect(),
         service_networks: settings.service_networks.clone(),
         overlay: settings.own_network.then_some(Overlay { vni: vni(settings.id), link_mtu }),
-        proxy: settings.proxy.as_ref().map(|proxy| bypassing(proxy, settings, &members, api, &names)),
+        proxy: settings.proxy.is_set().then(|| bypassing(settings, &members, api, &names)),
         certificate_lifetime_seconds: settings.certificate_lifetime_seconds,
         members,
         vips,
     })
 }
 
-fn family(address: IpAddr) -> &'static str {
-    if address.is_ipv4() { "IPv4" } else { "IPv6" }
-}
-
 /// The pod networks in the order of the service networks' families: Kubernetes takes one of each.
 fn pod_networks(settings: &Settings) -> Result<Vec<PodNetwork>, Error> {
     let of_family = |service: &IpNet| {
-        let wanted = family(service.addr());
-        let same = |cidr: &IpNet| family(cidr.addr()) == wanted;
+        let wanted = Family::of(service.addr());
+        let same = |cidr: &IpNet| Family::of(cidr.addr()) == wanted;
         let pods: Vec<&PodNetwork> = settings.pod_networks.iter().filter(|network| same(&network.cidr)).collect();
         match (pods.as_slice(), settings.service_networks.iter().filter(|cidr| same(cidr)).count()) {
             ([only], 1) => Ok(**only),
@@ -123,10 +174,11 @@ fn pod_networks(settings: &Settings) -> Result<Vec<PodNetwork>, Error> {
 /// A member, and the MTU of the link that carries its pods' traffic.
 fn member(settings: &Settings, host: &HostSettings, slot: u16) -> Result<(Member, u32), Error> {
     let address_for = |service: &IpNet| {
-        let wanted = family(service.addr());
-        let networks: Vec<&IpNet> = settings.machine_networks.iter().filter(|n| family(n.addr()) == wanted).collect();
+        let wanted = Family::of(service.addr());
+        let networks: Vec<&IpNet> =
+            settings.machine_networks.iter().filter(|n| Family::of(n.addr()) == wanted).collect();
         let fits = |address: &IpAddr| networks.is_empty() || networks.iter().any(|network| network.contains(address));
-        let found = host.addresses.iter().find(|(address, _)| family(*address) == wanted && fits(address));
+        let found = host.addresses.iter().find(|(address, _)| Family::of(*address) == wanted && fits(address));
         found
             .copied()
             .ok_or_else(|| Error::Layout(format!("{} has no {wanted} address in a machine network", host.name)))
@@ -162,21 +214,13 @@ fn vni(cluster: ClusterId) -> u32 {
     u32::from_be_bytes([0, a | 0x80, b, c])
 }
 
-fn bypassing(proxy: &Proxy, settings: &Settings, members: &[Member], api: &[IpAddr], names: &[String]) -> Proxy {
-    if proxy.no_proxy.iter().any(|entry| entry == "*") {
-        return Proxy { no_proxy: vec!["*".into()], ..proxy.clone() };
-    }
+fn bypassing(settings: &Settings, members: &[Member], api: &[IpAddr], names: &[String]) -> Proxy {
     let pods = settings.pod_networks.iter().map(|network| &network.cidr);
     let networks = settings.machine_networks.iter().chain(pods).chain(&settings.service_networks);
     let addresses = members.iter().flat_map(Member::addresses).chain(api.iter().copied());
     let strays = addresses.filter(|address| !settings.machine_networks.iter().any(|network| network.contains(address)));
     let inside = ["localhost", "127.0.0.1", "::1", ".svc", ".cluster.local"].map(String::from).into_iter();
     let inside = inside.chain(names.iter().cloned()).chain(networks.map(IpNet::to_string));
-    let mut no_proxy = proxy.no_proxy.clone();
-    for entry in inside.chain(strays.map(|address| address.to_string())) {
-        if !no_proxy.contains(&entry) {
-            no_proxy.push(entry);
-        }
-    }
-    Proxy { no_proxy, ..proxy.clone() }
+    let no_proxy = settings.proxy.no_proxy_with(inside.chain(strays.map(|address| address.to_string())));
+    Proxy { http: settings.proxy.http.clone(), https: settings.proxy.https.clone(), no_proxy }
 }

@@ -9,11 +9,8 @@ mod manifests;
 mod tests;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use formwork_api::{
-    HostId,
-    node::spec::{
-        ADMIN_GROUP, AuthorityPem, ClusterSecrets, ClusterSpec, ControlPlaneSpec, HOST_GROUP, NodeSpec, SPEC_FORMAT,
-    },
+use formwork_api::node::spec::{
+    ADMIN_GROUP, AuthorityPem, ClusterSecrets, ClusterSpec, ControlPlaneSpec, HOST_GROUP, NodeSpec, SPEC_FORMAT,
 };
 use formwork_core::yaml;
 use formwork_pki::{AUTHORITY_LIFETIME, Authority, Holder, Key, Profile};
@@ -33,7 +30,7 @@ pub enum Error {
     #[error("the manifest {file} cannot be applied: {problem}")]
     Manifest { file: String, problem: String },
     #[error("host {0} is not part of this install")]
-    NotAMember(HostId),
+    NotAMember(String),
     #[error("cannot make the cluster's certificates")]
     Pki(#[from] formwork_pki::Error),
     #[error("the system's source of randomness failed")]
@@ -60,10 +57,11 @@ impl Plan {
         Ok(Self { format: PLAN_FORMAT, cluster, pull_secret: settings.pull_secret, control_plane })
     }
 
-    /// The spec of one host, whose Ed25519 public key is `host_key`. A worker's holds no private key.
-    pub fn node_spec(&self, host: HostId, host_key: &[u8], generation: u64, now: Timestamp) -> Result<NodeSpec, Error> {
-        let member =
-            self.cluster.members.iter().find(|member| member.host_id == host).ok_or(Error::NotAMember(host))?;
+    /// The spec of one member, whose Ed25519 public key is `host_key`. A worker's holds no private key.
+    ///
+    /// Members go by name, because a host chooses its own id and may share it with a host of another infra-env.
+    pub fn node_spec(&self, name: &str, host_key: &[u8], generation: u64, now: Timestamp) -> Result<NodeSpec, Error> {
+        let member = self.cluster.member(name).ok_or_else(|| Error::NotAMember(name.into()))?;
         let authority = self.authority()?;
         let profile = Profile::client(member.host_user(), Some(HOST_GROUP));
         Ok(NodeSpec {

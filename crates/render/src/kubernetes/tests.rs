@@ -1,4 +1,6 @@
-use formwork_api::{ClusterId, node::spec::Proxy, release::Release, vocabulary::Architecture};
+use formwork_api::{ClusterId, HostId, release::Release, vocabulary::Architecture};
+
+use formwork_core::value::Proxy;
 
 use super::*;
 
@@ -38,7 +40,7 @@ fn settings(control_planes: u8, workers: u8) -> Settings {
         },
         schedulable_masters: false,
         own_network: true,
-        proxy: None,
+        proxy: Proxy::default(),
         pull_secret: None,
         manifests: Vec::new(),
         certificate_lifetime_seconds: 3600,
@@ -105,24 +107,19 @@ fn a_layout_that_cannot_work_names_its_host() {
 #[test]
 fn a_workers_spec_holds_no_secret_of_the_cluster() {
     let plan = Plan::new(settings(1, 1), NOW).unwrap();
-    let text = |host| serde_json::to_string(&plan.node_spec(host_id(host), &[7; 32], 1, NOW).unwrap()).unwrap();
+    let text =
+        |host| serde_json::to_string(&plan.node_spec(&format!("node-{host}"), &[7; 32], 1, NOW).unwrap()).unwrap();
     let encryption_key = &plan.control_plane.secrets.encryption_key;
     assert!(text(1).contains("PRIVATE KEY") && text(1).contains(encryption_key));
     assert!(!text(2).contains("PRIVATE KEY") && !text(2).contains(encryption_key));
-    assert!(matches!(plan.node_spec(host_id(9), &[7; 32], 1, NOW), Err(Error::NotAMember(_))));
+    assert!(matches!(plan.node_spec("node-9", &[7; 32], 1, NOW), Err(Error::NotAMember(_))));
 }
 
 #[test]
 fn nothing_inside_the_cluster_goes_through_the_proxy() {
     let bypass = |entry: &str| {
         let proxy = Proxy { http: Some("http://proxy:3128".into()), https: None, no_proxy: vec![entry.into()] };
-        Plan::new(Settings { proxy: Some(proxy), ..settings(3, 0) }, NOW)
-            .unwrap()
-            .cluster
-            .proxy
-            .unwrap()
-            .no_proxy
-            .join(",")
+        Plan::new(Settings { proxy, ..settings(3, 0) }, NOW).unwrap().cluster.proxy.unwrap().no_proxy.join(",")
     };
     assert_eq!(
         bypass(".svc"),
