@@ -24,6 +24,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(commands::serve::Args),
     Cluster(commands::cluster::Args),
     Host(commands::host::Args),
     Agent(commands::agent::Args),
@@ -37,6 +38,7 @@ enum Command {
 
 fn main() -> ExitCode {
     match Cli::parse().command {
+        Command::Serve(args) => finish(commands::serve::run(args)),
         Command::Cluster(args) => finish(commands::cluster::run(args)),
         Command::Host(args) => finish(commands::host::run(args)),
         Command::Agent(args) => finish(commands::agent::run(args)),

@@ -159,11 +159,11 @@ impl Host {
         }
         for (index, choice) in request.disks_skip_formatting.iter().flatten().enumerate() {
             match (find(&choice.disk_id), choice.skip_formatting) {
-                (Ok(disk), true) => drop(self.settings.skip_formatting.insert(disk.id.clone())),
+                (Ok(disk), true) => self.settings.skip_formatting.extend([disk.id.clone()]),
                 (Err(fault), true) => problems.invalid(&format!("disks_skip_formatting[{index}].disk_id"), fault),
                 // A disk that has gone can still be taken off the list.
                 (found, false) => {
-                    drop(self.settings.skip_formatting.remove(found.map_or(pasted(&choice.disk_id), |disk| &disk.id)))
+                    self.settings.skip_formatting.remove(found.map_or(pasted(&choice.disk_id), |disk| &disk.id));
                 }
             }
         }

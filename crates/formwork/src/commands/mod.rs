@@ -9,3 +9,4 @@ pub mod host;
 pub mod kubeconfig;
 pub mod lab;
 pub mod release;
+pub mod serve;

@@ -123,7 +123,7 @@ pub(super) fn no_collisions(subject: &Subject<'_>) -> Verdict {
 pub(super) fn mtu(subject: &Subject<'_>) -> Verdict {
     let (state, host) = (subject.state()?, subject.host);
     let cluster = state.cluster();
-    only_if(!cluster.is_single_node_openshift() && !(cluster.has_one_control_plane() && state.hosts.len() < 2))?;
+    only_if(!cluster.has_one_control_plane() || (cluster.is_kubernetes() && state.hosts.len() > 1))?;
     pass_if(host.day2)?;
     let hardware = subject.hardware()?;
     host.reach.as_ref().ok_or(Outcome::pending(AWAITED))?;

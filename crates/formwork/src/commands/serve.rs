@@ -1,0 +1,52 @@
+//! `formwork serve`.
+
+use std::{env, io::IsTerminal, net::SocketAddr, path::PathBuf};
+
+use anyhow::bail;
+use formwork_server::{Auth, Options, Tls};
+use tracing_subscriber::EnvFilter;
+
+/// Runs the server.
+///
+/// It also reads assisted-service's environment variables, such as SERVICE_BASE_URL and RELEASE_IMAGES.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  formwork serve\n  formwork serve --listen 0.0.0.0:8090 --data-dir /srv/formwork")]
+pub struct Args {
+    /// The address and port to listen on
+    #[arg(long, default_value = "127.0.0.1:8090", env = "FORMWORK_LISTEN")]
+    listen: SocketAddr,
+    /// Where to keep the database, keys and releases [default: /var/lib/formwork/server for root, else ~/.local/share/formwork]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// `token` (the default), or `none` to let anyone in
+    #[arg(long, value_name = "token|none")]
+    auth: Option<Auth>,
+    /// `auto` (the default) is TLS anywhere but on loopback; `off` is for a server behind a proxy
+    #[arg(long, value_name = "auto|on|off")]
+    tls: Option<Tls>,
+}
+
+pub fn run(Args { listen, data_dir, auth, tls }: Args) -> anyhow::Result<()> {
+    start_logging()?;
+    let data_dir = data_dir.unwrap_or_else(formwork_client::local::default_data_dir);
+    tokio::runtime::Runtime::new()?.block_on(formwork_server::serve(Options { listen, data_dir, auth, tls }))
+}
+
+/// Follows `RUST_LOG`, else assisted-service's `LOG_LEVEL`, and `LOG_FORMAT`.
+fn start_logging() -> anyhow::Result<()> {
+    let level = match env::var("LOG_LEVEL").unwrap_or_default().to_lowercase().as_str() {
+        "" | "info" => "info",
+        "trace" | "debug" => "info,formwork_server=debug",
+        "warn" | "warning" => "warn",
+        "error" | "fatal" | "panic" => "error",
+        other => bail!("LOG_LEVEL is {other:?}, and must be debug, info, warn or error"),
+    };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
+    let colour = std::io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    match env::var("LOG_FORMAT").is_ok_and(|format| format == "json") {
+        true => logs.json().init(),
+        false => logs.with_ansi(colour).init(),
+    }
+    Ok(())
+}

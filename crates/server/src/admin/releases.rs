@@ -1,0 +1,79 @@
+//! Adding, listing and removing Kubernetes releases.
+
+use std::io::{self, BufReader, Read};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use formwork_api::{release::Release, vocabulary::Architecture};
+use formwork_core::value::listed;
+use futures_util::TryStreamExt;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use crate::{
+    App,
+    error::{Error, Result},
+    http::{MIB, Route},
+    releases::is_of,
+};
+
+const LARGEST_BUNDLE: usize = 4095 * MIB;
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/v1/admin/releases", "listReleases", "The Kubernetes releases that the server holds", list)
+            .reply::<Vec<Release>>(200),
+        Route::post("/v1/admin/releases", "addRelease", "Add a release bundle", add)
+            .upload("application/octet-stream", LARGEST_BUNDLE)
+            .reply::<Release>(201),
+        Route::delete(
+            "/v1/admin/releases/{version}/{architecture}",
+            "removeRelease",
+            "Remove a release that no cluster uses",
+            remove,
+        )
+        .empty(204),
+    ]
+}
+
+async fn list(State(app): State<App>) -> Json<Vec<Release>> {
+    Json(app.releases.list())
+}
+
+/// Runs a change to the shelf off the runtime's threads, then shows it in the catalog.
+async fn change<T: Send + 'static>(app: App, change: impl FnOnce(&App) -> Result<T> + Send + 'static) -> Result<T> {
+    let work = move || change(&app).inspect(|_| app.engine.set_catalog(app.releases.catalog()));
+    tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from)?
+}
+
+async fn add(State(app): State<App>, body: Body) -> Result<(StatusCode, Json<Release>)> {
+    let bundle = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
+    let release =
+        change(app, |app| app.releases.add(BufReader::with_capacity(MIB, bundle.take(LARGEST_BUNDLE as u64)))).await?;
+    Ok((StatusCode::CREATED, Json(release)))
+}
+
+async fn remove(State(app): State<App>, Path((version, architecture)): Path<(String, String)>) -> Result<StatusCode> {
+    let architecture = architecture
+        .parse::<Architecture>()
+        .map_err(|error| Error::invalid("architecture", error.to_string()))?
+        .canonical();
+    let release =
+        app.releases.list().into_iter().find(|it| it.version == version && it.architecture.canonical() == architecture);
+    let clusters = app.engine.clusters(false);
+    let users = listed(
+        clusters
+            .iter()
+            .map(|it| it.cluster())
+            .filter(|it| release.iter().any(|release| is_of(release, it)))
+            .map(|it| &it.name),
+    );
+    if !users.is_empty() {
+        return Err(Error::conflict(format!("release {version} is used by the clusters {users}: delete them first")));
+    }
+    change(app, move |app| app.releases.remove(&version, architecture)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,209 @@
+//! Who is calling, and whether a route lets them.
+//!
+//! There are four proofs: the admin token; a token of one infra-env, for its hosts or only for its boot files; a link
+//! signed for one URL; and the signature of Formwork's agent, by which a host is itself and no other.
+
+mod signature;
+pub mod token;
+
+use axum::{
+    extract::FromRequestParts,
+    http::{Method, header::AUTHORIZATION, request::Parts},
+};
+use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+use formwork_api::{ClusterId, HostId, InfraEnvId, RequestId};
+use formwork_core::{
+    host::{AgentKey, HostKey},
+    value::Secret,
+};
+use ring::{digest, hmac};
+pub use signature::{claims_a_key, signer};
+use token::Audience;
+
+use crate::{
+    App, Auth,
+    data_dir::DataDir,
+    engine::Actor,
+    error::{Error, Result},
+    http::PathIds,
+    settings::Settings,
+};
+
+/// Who may call a route. An administrator may call all but [`Access::Node`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Public,
+    Admin,
+    /// Also the token of the infra-env in the path, or of one that has hosts in the OpenShift cluster in the path.
+    Hosts,
+    /// As `Hosts`, and also the infra-env's expiring token for boot files.
+    Boot,
+    /// As `Hosts`, and also a known host's own signature, which outlives the token.
+    Agent,
+    /// Only the signature of the host in the path.
+    Node,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Principal {
+    Anyone,
+    Admin,
+    /// Some host of this infra-env.
+    Hosts(InfraEnvId),
+    Host(HostKey),
+    /// The holder of a link or a boot token, which was made for this route.
+    Link,
+}
+
+/// The caller of a request that has been let in.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub principal: Principal,
+    /// The key that the request was signed with, whoever it belongs to.
+    pub agent_key: Option<AgentKey>,
+    pub actor: Actor,
+}
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        parts.extensions.get().cloned().ok_or_else(|| anyhow::anyhow!("a route was reached unchecked").into())
+    }
+}
+
+pub struct Keys {
+    /// Of the admin token. Nothing, when authentication is off.
+    admin_digest: Option<digest::Digest>,
+    links: hmac::Key,
+}
+
+pub fn random_secret() -> anyhow::Result<Secret> {
+    let bytes = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
+    Ok(Secret::new(
+        URL_SAFE_NO_PAD.encode(bytes.map_err(|_| anyhow::anyhow!("the system gives no randomness"))?.expose()),
+    ))
+}
+
+fn sha256(text: &str) -> digest::Digest {
+    digest::digest(&digest::SHA256, text.as_bytes())
+}
+
+impl Keys {
+    pub fn load(settings: &Settings, data_dir: &DataDir, links: hmac::Key) -> anyhow::Result<Self> {
+        let admin_digest = match settings.auth {
+            Auth::Token => Some(sha256(data_dir.admin_token()?.expose())),
+            Auth::None => {
+                tracing::warn!("authentication is off: whoever can reach the server is its administrator");
+                None
+            }
+        };
+        Ok(Self { admin_digest, links })
+    }
+}
+
+/// Every token that a request carries, wherever one of the API's clients puts it.
+fn tokens(parts: &Parts) -> Vec<String> {
+    let names = [AUTHORIZATION.as_str(), "x-secret-key", "image-token", "watcher-authorization"];
+    let in_headers = names.into_iter().filter_map(|name| parts.headers.get(name)?.to_str().ok()).map(|text| {
+        let text = text.trim();
+        text.split_once(' ')
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .map_or(text, |(_, token)| token.trim())
+            .to_owned()
+    });
+    let query = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+    let in_query = query
+        .filter(|(name, _)| matches!(&**name, "api_key" | "image_token" | token::LINK_PARAMETER))
+        .map(|(_, token)| token.into());
+    in_headers.chain(in_query.take(3)).filter(|token| !token.is_empty()).collect()
+}
+
+/// Whether the hosts of an infra-env have business with a cluster. Those of Kubernetes never do: their agent has its own routes.
+pub fn hosts_reach(app: &App, infra_env: InfraEnvId, cluster: ClusterId) -> bool {
+    let named = app.engine.infra_env(infra_env).is_ok_and(|state| state.infra_env().cluster == Some(cluster));
+    // The stock controller stops on a 404, so it is let through to one when its cluster has been deleted.
+    let has_hosts = app
+        .engine
+        .cluster(cluster)
+        .map(|it| !it.cluster().is_kubernetes() && (named || it.hosts.keys().any(|key| key.infra_env == infra_env)));
+    has_hosts.unwrap_or(named)
+}
+
+/// What the request's tokens make it on this route. Needs no body, so a stranger's is never read.
+pub fn by_token(app: &App, access: Access, parts: &Parts, ids: &PathIds) -> Result<Principal> {
+    let Some(admin) = app.keys.admin_digest.filter(|_| access != Access::Public) else {
+        return Ok(if access == Access::Public { Principal::Anyone } else { Principal::Admin });
+    };
+    let mut refusal = Error::Unauthenticated(
+        "send a token in the Authorization header; the admin token is in the server's data directory",
+    );
+    for text in tokens(parts) {
+        // Digests are compared, so the time that it takes tells nothing of the token.
+        if sha256(&text).as_ref() == admin.as_ref() {
+            return Ok(Principal::Admin);
+        }
+        let within = |id: InfraEnvId| {
+            ids.infra_env.is_none_or(|own| own == id) && ids.cluster.is_none_or(|it| hosts_reach(app, id, it))
+        };
+        let reads = matches!(parts.method, Method::GET | Method::HEAD);
+        refusal = match token::verify(app, &text) {
+            Ok(Audience::Hosts(id)) if matches!(access, Access::Hosts | Access::Boot | Access::Agent) && within(id) => {
+                return Ok(Principal::Hosts(id));
+            }
+            Ok(Audience::Boot(id)) if access == Access::Boot && ids.infra_env == Some(id) => {
+                return Ok(Principal::Link);
+            }
+            Ok(Audience::Link(target)) if reads && target == token::link_target(&parts.uri) => {
+                return Ok(Principal::Link);
+            }
+            Ok(_) => {
+                Error::forbidden("this token does not reach that: it is for one infra-env's hosts, or for one download")
+            }
+            Err(_) if matches!(refusal, Error::Refused(_)) => refusal,
+            Err(error) => error,
+        };
+    }
+    Err(refusal)
+}
+
+/// The final word, once the request's signature is known too.
+pub fn admit(
+    app: &App,
+    access: Access,
+    by_token: Result<Principal>,
+    agent_key: Option<AgentKey>,
+    ids: &PathIds,
+) -> Result<Caller> {
+    let signed_as = |id: Option<HostId>| {
+        let (infra_env, key) = (ids.infra_env?, agent_key?);
+        let candidates = id.map_or_else(
+            || app.engine.hosts_of(infra_env),
+            |id| app.engine.host(HostKey { id, infra_env }).map(|it| vec![it]),
+        );
+        candidates
+            .ok()?
+            .into_iter()
+            .find(|view| view.member.host.agent_key == Some(key))
+            .map(|view| Principal::Host(view.member.host.key))
+    };
+    let principal = match (access, by_token) {
+        (Access::Node, _) => match (signed_as(ids.host), agent_key, ids.host_key()) {
+            (Some(host), ..) => host,
+            (None, Some(_), Some(key)) => {
+                app.engine.host(key)?;
+                return Err(Error::forbidden("the request is not signed with this host's key"));
+            }
+            _ => return Err(Error::Unauthenticated("only the host's own agent may call this, with its signature")),
+        },
+        (Access::Agent, Err(refusal)) => signed_as(ids.host).ok_or(refusal)?,
+        (_, by_token) => by_token?,
+    };
+    let name = match principal {
+        Principal::Admin => "admin".to_owned(),
+        Principal::Hosts(id) => format!("infra-env/{id}"),
+        Principal::Host(key) => format!("host/{key}"),
+        Principal::Anyone | Principal::Link => String::new(),
+    };
+    Ok(Caller { principal, agent_key, actor: Actor { name, request: Some(RequestId(uuid::Uuid::new_v4())) } })
+}

@@ -1,0 +1,280 @@
+//! The ways to change something. Each takes a closure that decides, and returns the new state once it is stored.
+//!
+//! Locks are taken infra-envs first, in the order of their ids, then the cluster.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use formwork_api::{ClusterId, InfraEnvId, RequestId};
+use formwork_core::{
+    Context, Refusal,
+    cluster::{Cluster, ClusterState},
+    host::{HostKey, Member},
+    infra_env::InfraEnvState,
+};
+use formwork_store::{Commit, Owner, StoredEvent};
+
+use super::{
+    Engine,
+    cell::{Aggregate, Held, Publish},
+    unknown_cluster,
+};
+use crate::error::{Error, Result};
+
+/// Whom a change's events are put down to. The default is the server itself.
+#[derive(Clone, Debug, Default)]
+pub struct Actor {
+    pub name: String,
+    pub request: Option<RequestId>,
+}
+
+/// What holds a host: its cluster, or the infra-env that it waits in.
+pub enum HostScope<'a> {
+    Cluster(&'a mut ClusterState),
+    Pool(&'a mut InfraEnvState),
+}
+
+impl<'a> HostScope<'a> {
+    pub fn member(&mut self, key: HostKey) -> Result<&mut Member, Refusal> {
+        match self {
+            Self::Cluster(state) => state.hosts.get_mut(key),
+            Self::Pool(state) => state.hosts.get_mut(key),
+        }
+    }
+
+    /// For what only a host in a cluster can do.
+    pub fn cluster(self, key: HostKey) -> Result<&'a mut ClusterState, Refusal> {
+        match self {
+            Self::Cluster(state) => Ok(state),
+            Self::Pool(state) => {
+                Err(Refusal::Conflict(format!("host {} is in no cluster", state.hosts.get(key)?.host.name())))
+            }
+        }
+    }
+}
+
+/// A host with what is around it, as they were at one moment.
+#[derive(Clone)]
+pub struct HostView {
+    pub member: Member,
+    pub infra_env: Arc<InfraEnvState>,
+    pub cluster: Option<Arc<ClusterState>>,
+}
+
+impl HostView {
+    pub(super) fn of(key: HostKey, infra_env: Arc<InfraEnvState>, cluster: Option<Arc<ClusterState>>) -> Result<Self> {
+        let member = cluster.as_ref().map_or(&infra_env.hosts, |state| &state.hosts).get(key)?.clone();
+        Ok(Self { member, infra_env, cluster })
+    }
+}
+
+/// The states that one command has finished with, on their way to the store.
+#[derive(Default)]
+struct Batch {
+    commit: Commit,
+    publish: Vec<Publish>,
+}
+
+impl Batch {
+    /// The context's files go to the first state added, so that must be the cluster.
+    fn add<T: Aggregate>(&mut self, held: Held<T>, context: &mut Context<'_>) -> Arc<T> {
+        let (state, change, publish) = held.finish(context);
+        self.commit.changes.extend(change);
+        self.publish.push(publish);
+        state
+    }
+}
+
+impl Engine {
+    async fn commit(
+        self: &Arc<Self>,
+        Batch { mut commit, publish }: Batch,
+        actor: &Actor,
+        context: Context<'_>,
+    ) -> Result<()> {
+        let stored = |event| StoredEvent { event, actor: actor.name.clone(), request: actor.request };
+        commit.events = context.events.into_iter().map(stored).collect();
+        if commit.changes.is_empty() && commit.events.is_empty() {
+            publish.into_iter().for_each(|publish| publish(self));
+            return Ok(());
+        }
+        // A task of its own, so that a caller who hangs up cannot leave memory behind the store.
+        let engine = self.clone();
+        let stored = tokio::spawn(async move {
+            engine.store.commit(commit).await?;
+            publish.into_iter().for_each(|publish| publish(&engine));
+            Ok(())
+        });
+        stored.await.map_err(anyhow::Error::from)?
+    }
+
+    /// Runs a command on one held state.
+    async fn run<T: Aggregate, R>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        mut held: Held<T>,
+        decide: impl FnOnce(&mut Held<T>, &mut Context<'_>) -> Result<R>,
+    ) -> Result<(Arc<T>, R)> {
+        let (catalog, mut batch) = (self.catalog(), Batch::default());
+        let mut context = self.context(&catalog);
+        let value = decide(&mut held, &mut context)?;
+        let state = batch.add(held, &mut context);
+        self.commit(batch, actor, context).await?;
+        Ok((state, value))
+    }
+
+    async fn hold_cluster(&self, id: ClusterId) -> Result<Held<ClusterState>> {
+        let held = self.cluster_cell(id)?.hold().await;
+        held.filter(|held| held.state.cluster().deleted_at.is_none()).ok_or_else(|| unknown_cluster(id))
+    }
+
+    async fn hold_infra_env(&self, id: InfraEnvId) -> Result<Held<InfraEnvState>> {
+        self.infra_env_cell(id)?
+            .hold()
+            .await
+            .ok_or_else(|| Error::not_found(format!("infra-env {id} has just been deleted")))
+    }
+
+    /// Adds a cluster or an infra-env.
+    pub async fn create<T: Aggregate>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        make: impl FnOnce(&mut Context<'_>) -> Result<T, Refusal>,
+    ) -> Result<Arc<T>> {
+        let (catalog, mut batch) = (self.catalog(), Batch::default());
+        let mut context = self.context(&catalog);
+        let held = Held::new(make(&mut context)?).await.ok_or_else(|| anyhow::anyhow!("a new state was purged"))?;
+        let state = batch.add(held, &mut context);
+        self.commit(batch, actor, context).await?;
+        Ok(state)
+    }
+
+    /// Returns the new state, and what `decide` returned.
+    pub async fn change_cluster<R, E: Into<Error>>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        id: ClusterId,
+        decide: impl FnOnce(&mut ClusterState, &mut Context<'_>) -> Result<R, E>,
+    ) -> Result<(Arc<ClusterState>, R)> {
+        self.run(actor, self.hold_cluster(id).await?, |held, context| {
+            decide(&mut held.state, context).map_err(Into::into)
+        })
+        .await
+    }
+
+    /// `decide` is also shown the cluster that the infra-env names, if that still exists.
+    pub async fn change_infra_env(
+        self: &Arc<Self>,
+        actor: &Actor,
+        id: InfraEnvId,
+        decide: impl FnOnce(&mut InfraEnvState, Option<&Cluster>, &mut Context<'_>) -> Result<(), Refusal>,
+    ) -> Result<Arc<InfraEnvState>> {
+        let held = self.hold_infra_env(id).await?;
+        let cluster = held.state.infra_env().cluster.and_then(|id| self.cluster(id).ok());
+        let cluster = cluster.as_deref().map(ClusterState::cluster);
+        Ok(self.run(actor, held, |held, context| Ok(decide(&mut held.state, cluster, context)?)).await?.0)
+    }
+
+    /// Changes whatever holds a host, or would hold it. Returns the host, unless it is gone.
+    pub async fn change_host(
+        self: &Arc<Self>,
+        actor: &Actor,
+        key: HostKey,
+        decide: impl FnOnce(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal>,
+    ) -> Result<Result<HostView>> {
+        // The host may be bound or unbound while this waits for the lock.
+        loop {
+            let place = self.cluster_of(key)?;
+            if let Some(id) = place {
+                let held = self.hold_cluster(id).await?;
+                if self.cluster_of(key)? == place {
+                    let (state, ()) = self
+                        .run(actor, held, |it, context| Ok(decide(HostScope::Cluster(&mut it.state), context)?))
+                        .await?;
+                    return Ok(HostView::of(key, self.infra_env(key.infra_env)?, Some(state)));
+                }
+            } else {
+                let held = self.hold_infra_env(key.infra_env).await?;
+                if self.cluster_of(key)? == place {
+                    let (state, ()) = self
+                        .run(actor, held, |it, context| Ok(decide(HostScope::Pool(&mut it.state), context)?))
+                        .await?;
+                    return Ok(HostView::of(key, state, None));
+                }
+            }
+        }
+    }
+
+    /// Changes a cluster and some infra-envs in one commit, as moving hosts between them must.
+    pub async fn change_together(
+        self: &Arc<Self>,
+        actor: &Actor,
+        (id, infra_envs): (ClusterId, BTreeSet<InfraEnvId>),
+        decide: impl FnOnce(&mut ClusterState, &mut [InfraEnvState], &mut Context<'_>) -> Result<(), Refusal>,
+    ) -> Result<()> {
+        let mut held_pools = Vec::new();
+        for id in infra_envs {
+            held_pools.push(self.hold_infra_env(id).await?);
+        }
+        let (mut held, catalog, mut batch) = (self.hold_cluster(id).await?, self.catalog(), Batch::default());
+        let mut context = self.context(&catalog);
+        let mut pools: Vec<InfraEnvState> = held_pools.iter().map(|pool| pool.state.clone()).collect();
+        decide(&mut held.state, &mut pools, &mut context)?;
+        batch.add(held, &mut context);
+        for (mut held, state) in held_pools.into_iter().zip(pools) {
+            held.state = state;
+            batch.add(held, &mut context);
+        }
+        self.commit(batch, actor, context).await
+    }
+
+    pub async fn delete_cluster(self: &Arc<Self>, actor: &Actor, id: ClusterId) -> Result<()> {
+        let infra_envs: BTreeSet<InfraEnvId> = self.cluster(id)?.hosts.keys().map(|key| key.infra_env).collect();
+        let pools =
+            infra_envs.into_iter().filter(|&id| self.infra_env(id).is_ok_and(|it| it.infra_env().cluster.is_none()));
+        self.change_together(actor, (id, pools.collect()), |state, pools, context| state.delete(pools, context)).await
+    }
+
+    /// Deletes an infra-env with the hosts that wait in it; refused while a cluster has any of its hosts.
+    pub async fn delete_infra_env(self: &Arc<Self>, actor: &Actor, id: InfraEnvId) -> Result<()> {
+        let held = self.hold_infra_env(id).await?;
+        // With its cluster locked too, no host can register meanwhile.
+        let _cluster = match held.state.infra_env().cluster {
+            Some(cluster) => self.hold_cluster(cluster).await.ok(),
+            None => None,
+        };
+        let delete = |held: &mut Held<InfraEnvState>, context: &mut Context<'_>| {
+            if let count @ 1.. = self.bound_hosts(id).len() {
+                return Err(Error::invalid(
+                    "",
+                    format!("{count} hosts of this infra-env are in clusters: delete or unbind them first"),
+                ));
+            }
+            context.infra_env_event(held.state.infra_env(), "infra_env_deregistered", "deleted.");
+            held.purge = true;
+            Ok(())
+        };
+        self.run(actor, held, delete).await.map(drop)
+    }
+
+    /// Removes a deleted cluster's record, files and events.
+    pub async fn purge_cluster(self: &Arc<Self>, id: ClusterId) -> Result<()> {
+        let Some(mut held) = self.cluster_cell(id)?.hold().await else { return Ok(()) };
+        held.purge = held.state.cluster().deleted_at.is_some();
+        self.run(&Actor::default(), held, |_, _| Ok(())).await.map(drop)
+    }
+
+    /// A deadline has come.
+    pub(super) async fn settle(self: &Arc<Self>, owner: Owner) -> Result<()> {
+        async fn wake<T: Aggregate>(engine: &Arc<Engine>, cell: Result<Arc<super::Cell<T>>>) -> Result<()> {
+            let Ok(cell) = cell else { return Ok(()) };
+            let Some(mut held) = cell.hold().await else { return Ok(()) };
+            held.woken();
+            engine.run(&Actor::default(), held, |_, _| Ok(())).await.map(drop)
+        }
+        match owner {
+            Owner::Cluster(id) => wake(self, self.cluster_cell(id)).await,
+            Owner::InfraEnv(id) => wake(self, self.infra_env_cell(id)).await,
+            Owner::Server => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Reads a request's path, query and body into typed values.
+
+use std::{str::FromStr, sync::Arc};
+
+use axum::{
+    body::Bytes,
+    extract::{FromRequest, FromRequestParts, RawPathParams, Request},
+    http::{StatusCode, request::Parts},
+};
+use formwork_api::{ClusterId, HostId, InfraEnvId};
+use formwork_core::{
+    Problems, Refusal,
+    cluster::ClusterState,
+    host::HostKey,
+    value::{listed, quoted},
+};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::schema::{self, Checker};
+use crate::{
+    App,
+    error::{Error, Result},
+};
+
+/// The ids that a route's path names, by the parameters `cluster_id`, `infra_env_id`, `host_id` and `cluster`.
+#[derive(Clone, Debug, Default)]
+pub struct PathIds {
+    pub cluster: Option<ClusterId>,
+    pub infra_env: Option<InfraEnvId>,
+    pub host: Option<HostId>,
+    /// A cluster's id or name.
+    chosen: Option<String>,
+}
+
+impl PathIds {
+    pub(super) async fn read(parts: &mut Parts) -> Result<Self> {
+        fn id<T: FromStr>(name: &str, text: &str, problems: &mut Problems) -> Option<T> {
+            text.parse().map_err(|_| problems.malformed(name, format!("is {}, not a UUID", quoted(text)))).ok()
+        }
+        let parameters = RawPathParams::from_request_parts(parts, &()).await;
+        let parameters =
+            parameters.map_err(|_| Error::Http(StatusCode::BAD_REQUEST, "the path is not UTF-8".into()))?;
+        let (mut ids, mut problems) = (Self::default(), Problems::default());
+        for (name, text) in &parameters {
+            match name {
+                "cluster_id" => ids.cluster = id(name, text, &mut problems),
+                "infra_env_id" => ids.infra_env = id(name, text, &mut problems),
+                "host_id" => ids.host = id(name, text, &mut problems),
+                "cluster" => ids.chosen = Some(text.to_owned()),
+                _ => {}
+            }
+        }
+        problems.into_result()?;
+        Ok(ids)
+    }
+
+    pub fn host_key(&self) -> Option<HostKey> {
+        Some(HostKey { id: self.host?, infra_env: self.infra_env? })
+    }
+}
+
+macro_rules! path {
+    ($name:ident($id:ty), $read:expr) => {
+        pub struct $name(pub $id);
+
+        impl<S: Sync> FromRequestParts<S> for $name {
+            type Rejection = Error;
+
+            async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+                let id = parts.extensions.get::<PathIds>().and_then($read);
+                id.map(Self)
+                    .ok_or_else(|| anyhow::anyhow!("a handler asks for an id that its route's path lacks").into())
+            }
+        }
+    };
+}
+
+path!(ClusterPath(ClusterId), |ids| ids.cluster);
+path!(InfraEnvPath(InfraEnvId), |ids| ids.infra_env);
+path!(HostPath(HostKey), PathIds::host_key);
+
+/// The cluster that `/clusters/{cluster}` names by id or name; without that prefix, the server's only one.
+pub struct ChosenCluster(pub Arc<ClusterState>);
+
+impl FromRequestParts<App> for ChosenCluster {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let chosen = parts.extensions.get::<PathIds>().and_then(|ids| ids.chosen.as_deref());
+        if let Some(state) = chosen.and_then(|text| app.engine.cluster(text.parse().ok()?).ok()) {
+            return Ok(Self(state));
+        }
+        let mut found = app.engine.clusters(false);
+        found.retain(|state| chosen.is_none_or(|name| state.cluster().name == name));
+        match (found.as_slice(), chosen) {
+            ([only], _) => Ok(Self(only.clone())),
+            ([], Some(name)) => Err(Error::not_found(format!("there is no cluster {}", quoted(name)))),
+            ([], None) => Err(Error::not_found("the server has no cluster")),
+            (several, _) => {
+                let ids = listed(several.iter().map(|state| format!("{} ({})", state.id(), state.cluster().name)));
+                Err(Error::ClusterRequired(format!(
+                    "that could mean several clusters: begin the path with /clusters/ID, for one of {ids}"
+                )))
+            }
+        }
+    }
+}
+
+fn conform<T: JsonSchema + DeserializeOwned + 'static>(
+    mut value: Value,
+    reject_unknown_fields: bool,
+) -> Result<Draft<T>, Refusal> {
+    let mut problems = Problems::default();
+    let readable = Checker { problems: &mut problems, reject_unknown_fields }.check(schema::of::<T>(), &mut value, "");
+    match readable.then(|| serde_json::from_value(value)) {
+        Some(Ok(value)) => Ok(Draft(value, problems)),
+        _ if !problems.is_empty() => Err(Refusal::Invalid(problems)),
+        _ => Err(Refusal::malformed("", "the request does not have the shape that /openapi.json gives")),
+    }
+}
+
+/// A JSON body, as far as it could be read, with its problems so far. A command adds its own to them and refuses once.
+pub struct Draft<T>(pub T, pub Problems);
+
+impl<T: JsonSchema + DeserializeOwned + 'static> FromRequest<App> for Draft<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        let bytes = Bytes::from_request(request, app).await.map_err(|it| Error::Http(it.status(), it.body_text()))?;
+        // serde_json refuses nesting deeper than 128, and its syntax errors quote nothing.
+        let value = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
+        let value = value.map_err(|error| Refusal::malformed("", format!("the body is not JSON: {error}")))?;
+        Ok(conform(value, app.settings.reject_unknown_fields)?)
+    }
+}
+
+/// A JSON body that meets its schema.
+pub struct Body<T>(pub T);
+
+impl<T: JsonSchema + DeserializeOwned + 'static> FromRequest<App> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        let Draft(value, problems) = Draft::from_request(request, app).await?;
+        problems.into_result()?;
+        Ok(Self(value))
+    }
+}
+
+/// Query parameters. A list may be comma-separated or repeated; an empty or unknown parameter is passed over.
+pub struct Query<T>(pub T);
+
+impl<T: JsonSchema + DeserializeOwned + 'static, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let mut fields = Map::new();
+        for (name, text) in url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+            .filter(|(_, text)| !text.is_empty())
+        {
+            let value = match schema::kind(schema::required(&schema::of::<T>()["properties"][&*name])) {
+                None => continue,
+                Some("array") => {
+                    let earlier =
+                        fields.get_mut(&*name).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
+                    earlier.into_iter().chain(text.split(',').map(Value::from)).collect()
+                }
+                Some("integer") => text.trim().parse::<i64>().map_or_else(|_| Value::from(text), Value::from),
+                Some("boolean") => {
+                    text.trim().to_ascii_lowercase().parse::<bool>().map_or_else(|_| Value::from(text), Value::from)
+                }
+                Some(_) => Value::from(text),
+            };
+            fields.insert(name.into(), value);
+        }
+        let Draft(value, problems) = conform(Value::Object(fields), false)?;
+        problems.into_result()?;
+        Ok(Self(value))
+    }
+}

@@ -1,0 +1,107 @@
+//! Builds the router. Every request passes one gate, which checks its caller and its size before its handler runs.
+
+use std::time::{Duration, Instant};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::{DefaultBodyLimit, Request},
+    http::{Method, StatusCode, Uri, header::CONTENT_LENGTH},
+    middleware::{Next, from_fn},
+    response::Response,
+};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+
+use super::{PathIds, Route};
+use crate::{
+    App,
+    auth::{self, Access},
+    error::{Dialect, Error, Result},
+};
+
+/// How long a body may take to arrive, unless its route streams it.
+const BODY_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+struct Gate {
+    operation: &'static str,
+    access: Access,
+    dialect: Dialect,
+    limit: usize,
+    streams: bool,
+}
+
+pub fn router(app: &App, routes: Vec<Route>) -> Router {
+    let mut router = Router::new();
+    for route in routes {
+        let (Route { operation, access, dialect, limit, streams, .. }, app) = (&route, app.clone());
+        let gate = Gate { operation, access: *access, dialect: *dialect, limit: *limit, streams: *streams };
+        let guard = from_fn(move |request: Request, next: Next| gate.pass(app.clone(), request, next));
+        let handler = route.handler.clone().route_layer(DefaultBodyLimit::max(gate.limit)).route_layer(guard);
+        router = route.paths().iter().fold(router, |router, path| router.route(path, handler.clone()));
+    }
+    let missing = async |uri: Uri| {
+        Error::Http(StatusCode::NOT_FOUND, format!("there is no route {}; /openapi.json lists them", uri.path()))
+            .for_installer()
+    };
+    let not_allowed = async |method: Method| {
+        Error::Http(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}")).for_installer()
+    };
+    router.fallback(missing).method_not_allowed_fallback(not_allowed).with_state(app.clone())
+}
+
+impl Gate {
+    async fn pass(self, app: App, request: Request, next: Next) -> Response {
+        let started = Instant::now();
+        let response = match self.admit(&app, request).await {
+            Ok(request) => next.run(request).await,
+            Err(error) => error.render(self.dialect),
+        };
+        let response = response.extensions().get::<Error>().map(|error| error.render(self.dialect)).unwrap_or(response);
+        app.metrics.note_request(self.operation, response.status(), started.elapsed());
+        // Not the URL, which may hold a token.
+        tracing::debug!("{} answered {} in {:?}", self.operation, response.status(), started.elapsed());
+        response
+    }
+
+    async fn admit(self, app: &App, request: Request) -> Result<Request> {
+        let (mut parts, body) = request.into_parts();
+        let ids = PathIds::read(&mut parts).await?;
+        let by_token = auth::by_token(app, self.access, &parts, &ids);
+        let may_sign = matches!(self.access, Access::Agent | Access::Node) && auth::claims_a_key(&parts);
+        if let (Err(refusal), false) = (&by_token, may_sign) {
+            return Err(refusal.clone());
+        }
+        let announced =
+            parts.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+        if announced.is_some_and(|length| length > self.limit) {
+            return Err(self.too_large());
+        }
+        let (body, agent_key) = if self.streams {
+            (body, None)
+        } else {
+            let bytes = self.read(body).await?;
+            let key = if may_sign { auth::signer(&parts, &bytes)? } else { None };
+            (Body::from(bytes), key)
+        };
+        parts.extensions.insert(auth::admit(app, self.access, by_token, agent_key, &ids)?);
+        parts.extensions.insert(ids);
+        Ok(Request::from_parts(parts, body))
+    }
+
+    async fn read(self, body: Body) -> Result<Bytes> {
+        match tokio::time::timeout(BODY_TIME, Limited::new(body, self.limit).collect()).await {
+            Ok(Ok(collected)) => Ok(collected.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(self.too_large()),
+            Ok(Err(_)) => Err(Error::Http(StatusCode::BAD_REQUEST, "the body was cut short".into())),
+            Err(_) => Err(Error::Http(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within a minute".into())),
+        }
+    }
+
+    fn too_large(self) -> Error {
+        Error::Http(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body is larger than the {} KiB that this route takes", self.limit / 1024),
+        )
+    }
+}

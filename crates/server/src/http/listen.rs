@@ -1,0 +1,66 @@
+//! Accepts connections, with or without TLS, and drains them when the server stops.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    server::graceful::{GracefulShutdown, Watcher},
+    service::TowerToHyperService,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::tls::Identity;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
+/// How long a connection may stay idle, or take over a request's headers. Stock agents poll once a minute.
+const IDLE_TIME: Duration = Duration::from_secs(130);
+
+pub async fn listen(listener: TcpListener, identity: Option<Identity>, router: Router, stopping: CancellationToken) {
+    let (identity, connections) = (Arc::new(identity), GracefulShutdown::new());
+    while let Some(accepted) = stopping.run_until_cancelled(listener.accept()).await {
+        let Ok((stream, _)) = accepted.inspect_err(|error| tracing::warn!("cannot accept a connection: {error}"))
+        else {
+            // Most likely there are no file descriptors left, until some connection ends.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (identity, router, watcher) = (identity.clone(), router.clone(), connections.watcher());
+        tokio::spawn(async move {
+            if let Err(error) = attend(stream, Option::as_ref(&identity), router, watcher).await {
+                tracing::debug!("a connection ended: {error:#}");
+            }
+        });
+    }
+    drop(listener);
+    connections.shutdown().await;
+}
+
+async fn attend(
+    stream: TcpStream,
+    identity: Option<&Identity>,
+    router: Router,
+    watcher: Watcher,
+) -> anyhow::Result<()> {
+    stream.set_nodelay(true)?;
+    let Some(identity) = identity else { return speak_http(stream, router, watcher).await };
+    let acceptor = TlsAcceptor::from(identity.config(stream.local_addr()?.ip())?);
+    let stream = Box::new(tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await??);
+    speak_http(stream, router, watcher).await
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    router: Router,
+    watcher: Watcher,
+) -> anyhow::Result<()> {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
+    Ok(watcher.watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))).await?)
+}

@@ -1,0 +1,15 @@
+//! HTTP, whatever the API: declaring routes, letting requests in, reading them, and describing them in OpenAPI.
+
+mod extract;
+mod gate;
+mod listen;
+pub mod openapi;
+mod reply;
+mod route;
+mod schema;
+
+pub use extract::{Body, ChosenCluster, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};
+pub use gate::router;
+pub use listen::listen;
+pub use reply::{attachment, json};
+pub use route::{INSTALLER_PREFIX, MIB, Route};

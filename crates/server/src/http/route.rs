@@ -1,0 +1,137 @@
+//! The declaration of a route.
+
+use axum::{
+    handler::Handler,
+    http::Method,
+    routing::{MethodFilter, MethodRouter, on},
+};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use crate::{
+    App,
+    auth::Access,
+    error::{Dialect, Error},
+};
+
+pub const MIB: usize = 1024 * 1024;
+/// Every `/v2` route is also served under this.
+pub const INSTALLER_PREFIX: &str = "/api/assisted-install";
+
+pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+/// What a request or a reply carries.
+#[derive(Clone, Copy)]
+pub(super) enum Content {
+    Nothing,
+    Json(Describe),
+    /// Anything but JSON of a known shape; for a request, of this media type.
+    Bytes(&'static str),
+}
+
+pub struct Route {
+    pub(super) method: Method,
+    pub(super) path: String,
+    pub(super) operation: &'static str,
+    pub(super) summary: &'static str,
+    pub(super) access: Access,
+    pub(super) dialect: Dialect,
+    pub(super) query: Option<Describe>,
+    pub(super) request: Content,
+    pub(super) replies: Vec<(u16, Content)>,
+    /// The longest body, in bytes.
+    pub(super) limit: usize,
+    /// Whether the handler reads the body as it arrives, and so must mind the limit itself.
+    pub(super) streams: bool,
+    pub(super) handler: MethodRouter<App>,
+}
+
+macro_rules! methods {
+    ($($name:ident: $method:ident),+) => {$(
+        /// A route for administrators. Its errors have the installer API's shape if it is under `/v2`, else our own.
+        pub fn $name<T: 'static>(path: impl Into<String>, operation: &'static str, summary: &'static str, handler: impl Handler<T, App>) -> Self {
+            Self::new(Method::$method, path.into(), (operation, summary), on(MethodFilter::$method, handler))
+        }
+    )+};
+}
+
+impl Route {
+    methods!(get: GET, post: POST, put: PUT, patch: PATCH, delete: DELETE);
+
+    fn new(
+        method: Method,
+        path: String,
+        (operation, summary): (&'static str, &'static str),
+        handler: MethodRouter<App>,
+    ) -> Self {
+        let dialect = if path.starts_with("/v2/") { Error::for_installer } else { Error::for_admin };
+        let (access, request, limit) = (Access::Admin, Content::Nothing, 4 * MIB);
+        Self {
+            method,
+            path,
+            operation,
+            summary,
+            access,
+            dialect,
+            query: None,
+            request,
+            replies: Vec::new(),
+            limit,
+            streams: false,
+            handler,
+        }
+    }
+
+    pub fn access(self, access: Access) -> Self {
+        Self { access, ..self }
+    }
+
+    pub fn dialect(self, dialect: Dialect) -> Self {
+        Self { dialect, ..self }
+    }
+
+    /// The struct that the handler's [`super::Query`] reads.
+    pub fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    pub fn body<T: JsonSchema>(self) -> Self {
+        Self { request: Content::Json(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// A large body of this media type, which the handler reads as it arrives.
+    pub fn upload(self, media_type: &'static str, limit: usize) -> Self {
+        Self { request: Content::Bytes(media_type), limit, streams: true, ..self }
+    }
+
+    fn with_reply(mut self, status: u16, content: Content) -> Self {
+        self.replies.push((status, content));
+        self
+    }
+
+    pub fn reply<T: JsonSchema>(self, status: u16) -> Self {
+        self.with_reply(status, Content::Json(SchemaGenerator::subschema_for::<T>))
+    }
+
+    pub fn empty(self, status: u16) -> Self {
+        self.with_reply(status, Content::Nothing)
+    }
+
+    /// It answers 200 with a file.
+    pub fn file(self) -> Self {
+        self.with_reply(200, Content::Bytes("*/*"))
+    }
+
+    /// Where the route is served: a `/v2` route also under its long prefix, and one that begins with
+    /// `/clusters/{cluster}` also without that, for the server's only cluster.
+    pub(super) fn paths(&self) -> Vec<String> {
+        let other = match self.path.strip_prefix("/clusters/{cluster}") {
+            Some(rest) => Some(rest.to_owned()).filter(|rest| rest.starts_with("/v1/") || rest.starts_with("/api")),
+            None => self.path.starts_with("/v2/").then(|| format!("{INSTALLER_PREFIX}{}", self.path)),
+        };
+        [self.path.clone()].into_iter().chain(other).collect()
+    }
+}

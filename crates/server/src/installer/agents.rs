@@ -1,0 +1,185 @@
+//! What agents do: register, poll for steps, answer them, and report progress.
+
+use std::time::Duration;
+
+use axum::{
+    Json,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
+use formwork_api::{
+    agent::{Registration, StepReply, Steps},
+    installer::host::{HostProgress, Registered, RunnerCommand},
+};
+use formwork_core::{
+    Context, Refusal,
+    host::{
+        Arrival, HostKey,
+        steps::{self, Situation},
+    },
+};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::hosts::{HOST, HOSTS, show};
+use crate::{
+    App,
+    auth::{Access, Caller, Principal},
+    engine::{HostScope, HostView},
+    error::{Error, Result},
+    http::{Body, HostPath, InfraEnvPath, MIB, Query, Route},
+};
+
+pub fn routes() -> Vec<Route> {
+    let instructions = format!("{HOST}/instructions");
+    let routes = [
+        Route::post(HOSTS, "v2RegisterHost", "Register a host", register)
+            .body::<Registration>()
+            .limit(MIB / 16)
+            .reply::<Registered>(201),
+        Route::get(&instructions, "v2GetNextSteps", "Ask for steps; this is the host's heartbeat", poll)
+            .query::<Poll>()
+            .reply::<Steps>(200),
+        Route::post(&instructions, "v2PostStepReply", "Answer a step", reply)
+            .body::<StepReply>()
+            .limit(16 * MIB)
+            .empty(204),
+        Route::put(format!("{HOST}/progress"), "v2UpdateHostInstallProgress", "Report a stage", progress)
+            .body::<HostProgress>()
+            .empty(200),
+    ];
+    routes.map(|route| route.access(Access::Agent)).into()
+}
+
+fn agent_version(headers: &HeaderMap) -> Option<&str> {
+    headers.get("discovery_agent_version")?.to_str().ok()
+}
+
+async fn register(
+    State(app): State<App>,
+    caller: Caller,
+    InfraEnvPath(infra_env): InfraEnvPath,
+    headers: HeaderMap,
+    Body(request): Body<Registration>,
+) -> Result<(StatusCode, Json<Registered>)> {
+    let key = HostKey { id: request.host_id, infra_env };
+    if matches!(caller.principal, Principal::Host(own) if own != key) {
+        return Err(Error::Unauthenticated("a new host needs its infra-env's token"));
+    }
+    app.engine.infra_env(infra_env)?.require_registration()?;
+    let known_key = app.engine.host(key).ok().and_then(|view| view.member.host.agent_key);
+    if let Some(offered) = caller.agent_key.filter(|&shown| known_key.is_some_and(|known| known != shown)) {
+        // The registration is refused next, but the key must be on record for an administrator to approve.
+        let offer = app.engine.change_host(&caller.actor, key, |mut scope, context| {
+            scope.member(key).map(|it| it.offer_key(offered, context))
+        });
+        offer.await??;
+    }
+    let agent_version =
+        request.discovery_agent_version.as_deref().or(agent_version(&headers)).unwrap_or_default().to_owned();
+    let arrival = Arrival { key, agent_version, agent_key: caller.agent_key };
+    let registered = app.engine.change_host(&caller.actor, key, |scope, context| match scope {
+        HostScope::Cluster(state) => state.register(&arrival, context),
+        HostScope::Pool(state) => state.register(&arrival, context),
+    });
+    let runner = json!({"infra_env_id": infra_env, "host_id": key.id, "agent_version": app.engine.config.agent_image});
+    let next_step_runner_command =
+        RunnerCommand { command: String::new(), args: vec![runner.to_string()], retry_seconds: 60 };
+    Ok((StatusCode::CREATED, Json(Registered { host: show(&registered.await??), next_step_runner_command })))
+}
+
+/// Runs a command as the host, which for one with a key means that the request must be signed with it.
+pub(super) async fn as_host(
+    app: &App,
+    caller: &Caller,
+    key: HostKey,
+    decide: impl FnOnce(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal>,
+) -> Result<HostView> {
+    let changed = app.engine.change_host(&caller.actor, key, |mut scope, context| {
+        scope.member(key)?.host.require_key(caller.agent_key)?;
+        decide(scope, context)
+    });
+    changed.await?
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Poll {
+    /// The host's clock, in seconds since 1970.
+    timestamp: Option<i64>,
+    /// The `cursor` of the last reply: this one is held until the steps differ, or are due again.
+    after: Option<String>,
+}
+
+fn steps_of(app: &App, view: &HostView) -> Steps {
+    let (infra_env, state) = (view.infra_env.infra_env(), view.cluster.as_deref());
+    steps::steps(Situation {
+        member: &view.member,
+        infra_env,
+        state,
+        config: &app.engine.config,
+        now: Timestamp::now(),
+    })
+}
+
+async fn poll(
+    State(app): State<App>,
+    caller: Caller,
+    HostPath(key): HostPath,
+    headers: HeaderMap,
+    Query(poll): Query<Poll>,
+) -> Result<Json<Steps>> {
+    let checked_in = as_host(&app, &caller, key, |mut scope, context| {
+        scope.member(key).map(|member| member.check_in(poll.timestamp, agent_version(&headers), context))
+    });
+    let (started, mut view) = (tokio::time::Instant::now(), checked_in.await?);
+    if poll.after.is_none() {
+        return Ok(Json(steps_of(&app, &view)));
+    }
+    let mut of_pool = app.engine.watch_infra_env(key.infra_env)?;
+    let mut of_cluster = view.cluster.as_ref().map(|state| app.engine.watch_cluster(state.id())).transpose()?;
+    loop {
+        // Read again after subscribing, so that no change falls between the two.
+        view = app.engine.host(key)?;
+        let steps = steps_of(&app, &view);
+        if steps.cursor != poll.after {
+            return Ok(Json(steps));
+        }
+        let cluster_changed = async { of_cluster.as_mut()?.changed().await.ok() };
+        tokio::select! {
+            Some(()) = cluster_changed => {}
+            Ok(()) = of_pool.changed() => {}
+            () = tokio::time::sleep_until(started + Duration::from_secs(steps.next_instruction_seconds.into())) => return Ok(Json(steps)),
+            () = app.stopping.cancelled() => return Ok(Json(steps)),
+        }
+    }
+}
+
+async fn reply(
+    State(app): State<App>,
+    caller: Caller,
+    HostPath(key): HostPath,
+    Body(reply): Body<StepReply>,
+) -> Result<StatusCode> {
+    let taken = as_host(&app, &caller, key, |scope, context| match scope {
+        HostScope::Cluster(state) => state.take_reply(key, reply, context),
+        HostScope::Pool(state) => state.take_reply(key, reply, context),
+    });
+    taken.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+async fn progress(
+    State(app): State<App>,
+    caller: Caller,
+    HostPath(key): HostPath,
+    Body(progress): Body<HostProgress>,
+) -> Result<()> {
+    let taken = as_host(&app, &caller, key, |scope, context| match scope {
+        HostScope::Cluster(state) => state.take_progress(key, progress.current_stage, &progress.progress_info, context),
+        HostScope::Pool(state) => {
+            Err(Refusal::invalid("", format!("host {} is in no cluster", state.hosts.get(key)?.host.name())))
+        }
+    });
+    taken.await.map(drop)
+}

@@ -1,0 +1,117 @@
+//! Creating, reading, changing and deleting infra-envs.
+
+use axum::{Json, extract::State, http::StatusCode};
+use formwork_api::{
+    ClusterId, InfraEnvId,
+    installer::infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
+};
+use formwork_core::{
+    cluster::ClusterState,
+    infra_env::{FormatCheck, InfraEnvState, Origin},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::view;
+use crate::{
+    App,
+    auth::{self, Access, Caller},
+    error::Result,
+    http::{Draft, InfraEnvPath, Query, Route},
+};
+
+const INFRA_ENV: &str = "/v2/infra-envs/{infra_env_id}";
+const FORMATS: FormatCheck = formwork_render::openshift::check_infra_env;
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::post("/v2/infra-envs", "RegisterInfraEnv", "Create an infra-env", create)
+            .body::<InfraEnvCreate>()
+            .reply::<InfraEnv>(201),
+        Route::get("/v2/infra-envs", "ListInfraEnvs", "List infra-envs", list)
+            .query::<Filter>()
+            .reply::<Vec<InfraEnv>>(200),
+        Route::get(INFRA_ENV, "GetInfraEnv", "Read an infra-env", get).access(Access::Boot).reply::<InfraEnv>(200),
+        Route::patch(INFRA_ENV, "UpdateInfraEnv", "Change an infra-env", update)
+            .body::<InfraEnvSettings>()
+            .reply::<InfraEnv>(201),
+        Route::delete(INFRA_ENV, "DeregisterInfraEnv", "Delete an infra-env", delete).empty(204),
+        Route::post(
+            format!("{INFRA_ENV}/regenerate-signing-key"),
+            "RegenerateInfraEnvSigningKey",
+            "Revoke its tokens and image URLs",
+            revoke,
+        )
+        .empty(204),
+    ]
+}
+
+fn show(_app: &App, _caller: &Caller, state: &InfraEnvState) -> InfraEnv {
+    view::infra_env(state.infra_env(), None)
+}
+
+async fn create(
+    State(app): State<App>,
+    caller: Caller,
+    Draft(request, mut problems): Draft<InfraEnvCreate>,
+) -> Result<(StatusCode, Json<InfraEnv>)> {
+    let cluster = request
+        .cluster_id
+        .and_then(|id| problems.check("cluster_id", app.engine.cluster(id).map_err(|error| error.to_string())));
+    let (id, signing_key) = (InfraEnvId(Uuid::new_v4()), auth::random_secret()?);
+    let origin =
+        Origin { id, owner: &caller.actor.name, signing_key, cluster: cluster.as_deref().map(ClusterState::cluster) };
+    let state = app
+        .engine
+        .create(&caller.actor, |context| InfraEnvState::create(origin, request, FORMATS, problems, context))
+        .await?;
+    Ok((StatusCode::CREATED, Json(show(&app, &caller, &state))))
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Filter {
+    cluster_id: Option<ClusterId>,
+    owner: Option<String>,
+}
+
+async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filter>) -> Json<Vec<InfraEnv>> {
+    let mut found = app.engine.infra_envs();
+    found.retain(|state| filter.cluster_id.is_none_or(|id| state.infra_env().cluster == Some(id)));
+    found.retain(|state| filter.owner.as_ref().is_none_or(|owner| state.infra_env().owner == *owner));
+    Json(found.iter().map(|state| show(&app, &caller, state)).collect())
+}
+
+async fn get(State(app): State<App>, caller: Caller, InfraEnvPath(id): InfraEnvPath) -> Result<Json<InfraEnv>> {
+    Ok(Json(show(&app, &caller, &*app.engine.infra_env(id)?)))
+}
+
+async fn update(
+    State(app): State<App>,
+    caller: Caller,
+    InfraEnvPath(id): InfraEnvPath,
+    Draft(request, problems): Draft<InfraEnvSettings>,
+) -> Result<(StatusCode, Json<InfraEnv>)> {
+    let changed = app.engine.change_infra_env(&caller.actor, id, |state, cluster, context| {
+        state.update(&request, cluster, FORMATS, problems, context)
+    });
+    Ok((StatusCode::CREATED, Json(show(&app, &caller, &*changed.await?))))
+}
+
+async fn delete(State(app): State<App>, caller: Caller, InfraEnvPath(id): InfraEnvPath) -> Result<StatusCode> {
+    app.engine.delete_infra_env(&caller.actor, id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn revoke(State(app): State<App>, caller: Caller, InfraEnvPath(id): InfraEnvPath) -> Result<StatusCode> {
+    let signing_key = auth::random_secret()?;
+    let changed = app.engine.change_infra_env(&caller.actor, id, |state, _, context| {
+        state.edit(context.now).signing_key = signing_key;
+        context.infra_env_event(
+            state.infra_env(),
+            "infra_env_key_regenerated",
+            "its tokens and image URLs were revoked.",
+        );
+        Ok(())
+    });
+    changed.await.map(|_| StatusCode::NO_CONTENT)
+}

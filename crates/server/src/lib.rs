@@ -1,0 +1,97 @@
+//! `formwork serve`: the engine, and one thin HTTP module for each API.
+//!
+//! A handler parses its request, hands the [`engine`] a command for `formwork-core` to decide, and renders the result.
+//! Every route is declared once, as a [`http::Route`], with who may call it and what it takes and gives; the router, the
+//! access checks and the OpenAPI document are all made from those declarations.
+
+mod admin;
+mod auth;
+mod data_dir;
+mod engine;
+mod error;
+mod housekeeping;
+mod http;
+mod installer;
+mod jobs;
+mod metrics;
+mod releases;
+mod settings;
+mod system;
+mod tls;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use formwork_store::Store;
+pub use settings::{Auth, Options, Tls};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{auth::Keys, data_dir::DataDir, engine::Engine, metrics::Metrics, releases::Releases, settings::Settings};
+
+/// What every handler and job shares.
+type App = Arc<Shared>;
+
+struct Shared {
+    engine: Arc<Engine>,
+    settings: Settings,
+    /// The server's address as hosts see it, without a final slash.
+    base_url: String,
+    /// In PEM, when the server speaks TLS with a CA of its own.
+    own_ca: Option<String>,
+    keys: Keys,
+    releases: Releases,
+    metrics: Metrics,
+    /// Cancelled when the server is asked to stop. Whatever holds a request open must end then.
+    stopping: CancellationToken,
+}
+
+fn routes() -> Vec<http::Route> {
+    [installer::routes(), admin::routes(), system::routes()].into_iter().flatten().collect()
+}
+
+/// Runs the server until SIGTERM or SIGINT, then lets the requests in hand finish.
+pub async fn serve(options: Options) -> anyhow::Result<()> {
+    let (settings, config, catalog) = Settings::read(options, &|name| std::env::var(name).ok())?;
+    let data_dir = DataDir::open(&settings.data_dir)?;
+    let secret_key = data_dir.secret_key(settings.secret_key.as_ref())?;
+    let link_key = secret_key.link_key();
+    let store = Store::open(&settings.data_dir, secret_key)?;
+    let releases = Releases::open(&settings.data_dir, catalog)?;
+    let (engine, preparations) = Engine::load(store, config, releases.catalog())?;
+
+    let listener =
+        TcpListener::bind(settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
+    let address = listener.local_addr()?;
+    let (base_url, local_url) = settings.urls(address);
+    let identity = tls::Identity::load(&settings, &base_url, &engine).await?;
+    let own_ca = identity.as_ref().and_then(tls::Identity::own_ca);
+    let keys = Keys::load(&settings, &data_dir, link_key)?;
+    let (metrics, stopping) = (Metrics::default(), CancellationToken::new());
+    let app = Arc::new(Shared { engine, settings, base_url, own_ca, keys, releases, metrics, stopping });
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Findings are not stored, so they are worked out before anyone can ask.
+    app.engine.settle_due(jiff::Timestamp::now()).await;
+    tokio::spawn(app.engine.clone().keep_time());
+    tokio::spawn(jobs::run(app.clone(), preparations));
+    tokio::spawn(housekeeping::run(app.clone()));
+    let serving = tokio::spawn(http::listen(listener, identity, http::router(&app, routes()), app.stopping.clone()));
+    data_dir.announce(&local_url, app.own_ca.as_deref())?;
+    tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    app.stopping.cancel();
+    if tokio::time::timeout(Duration::from_secs(20), serving).await.is_err() {
+        tracing::warn!("some requests did not finish in time");
+    }
+    app.engine.store_heartbeats().await;
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! The server's settings: its flags, and the environment variables that it shares with assisted-service.
+
+mod upstream;
+mod variables;
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    path::PathBuf,
+};
+
+use formwork_api::words;
+use formwork_core::{Config, catalog::Catalog, value::Secret};
+use jiff::SignedDuration;
+pub use variables::Variables;
+
+words! {
+    Auth { Token = "token", None = "none" }
+}
+
+words! {
+    /// `auto` is TLS anywhere but on loopback.
+    Tls { Auto = "auto", On = "on", Off = "off" }
+}
+
+/// The flags of `formwork serve`. One that is given outranks its variable.
+#[derive(Debug)]
+pub struct Options {
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    pub auth: Option<Auth>,
+    pub tls: Option<Tls>,
+}
+
+pub struct Settings {
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    pub auth: Auth,
+    pub tls: bool,
+    /// The files of the user's certificate and key.
+    pub certificate: Option<(PathBuf, PathBuf)>,
+    pub secret_key: Option<Secret>,
+    base_url: Option<String>,
+    /// How long a signed link or an image's token lasts.
+    pub link_lifetime: SignedDuration,
+    /// Whether links to cluster files are refused, as upstream does with `STORAGE=filesystem`.
+    pub refuse_presigned_files: bool,
+    pub reject_unknown_fields: bool,
+    /// `RELEASE_SOURCES`, which is shown but not followed.
+    pub release_sources: Vec<serde_json::Value>,
+}
+
+impl Settings {
+    /// Fails with every variable that is wrong.
+    pub fn read(options: Options, lookup: &dyn Fn(&str) -> Option<String>) -> anyhow::Result<(Self, Config, Catalog)> {
+        let mut variables = Variables::new(lookup);
+        let auth = options.auth.or_else(|| {
+            let unknown = |_| {
+                "must be token or none; Formwork has no other kind, and does not start with less than was asked".into()
+            };
+            variables.parse("AUTH_TYPE", |text| text.parse().map_err(unknown))
+        });
+        let certificate = match (variables.text("HTTPS_CERT_FILE"), variables.text("HTTPS_KEY_FILE")) {
+            (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
+            (None, None) => None,
+            _ => variables.refuse("HTTPS_CERT_FILE", "and HTTPS_KEY_FILE must be set together"),
+        };
+        let asked = options.tls.or_else(|| variables.flag("SERVE_HTTPS").map(|on| if on { Tls::On } else { Tls::Off }));
+        let tls = match asked.unwrap_or(Tls::Auto) {
+            Tls::Auto => certificate.is_some() || !options.listen.ip().is_loopback(),
+            chosen => chosen == Tls::On,
+        };
+        let base_url =
+            variables.parse("SERVICE_BASE_URL", |text| match formwork_core::value::http_url(text)?.scheme() {
+                "http" if tls => {
+                    Err("starts with http://, but the server speaks TLS here: use https://, or pass --tls off".into())
+                }
+                _ => Ok(text.trim_end_matches('/').to_owned()),
+            });
+        let settings = Self {
+            listen: options.listen,
+            data_dir: options.data_dir,
+            auth: auth.unwrap_or(Auth::Token),
+            tls,
+            certificate,
+            secret_key: variables.text("FORMWORK_SECRET_KEY").map(Secret::new),
+            base_url,
+            link_lifetime: variables.duration("IMAGE_EXPIRATION_TIME").unwrap_or(SignedDuration::from_hours(4)),
+            refuse_presigned_files: variables.text("STORAGE").is_some_and(|storage| storage == "filesystem"),
+            reject_unknown_fields: variables.flag("ENABLE_REJECT_UNKNOWN_FIELDS").unwrap_or(true),
+            release_sources: variables.json("RELEASE_SOURCES").unwrap_or_default(),
+        };
+        if !settings.release_sources.is_empty() {
+            tracing::warn!("RELEASE_SOURCES is not followed: releases come from RELEASE_IMAGES or the built-in list");
+        }
+        let (config, catalog) = (upstream::config(&mut variables), upstream::catalog(&mut variables));
+        variables.finish()?;
+        Ok((settings, config, catalog))
+    }
+
+    /// The server's URL for hosts, and for clients on this machine, once it listens on `address`.
+    pub fn urls(&self, address: SocketAddr) -> (String, String) {
+        let url = |ip: IpAddr| {
+            format!("{}://{}", if self.tls { "https" } else { "http" }, SocketAddr::new(ip, address.port()))
+        };
+        let (public, local) = match address.ip() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => {
+                (outward(Ipv4Addr::new(192, 0, 2, 1).into()), Ipv4Addr::LOCALHOST.into())
+            }
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
+                (outward(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into()), Ipv6Addr::LOCALHOST.into())
+            }
+            ip => (Some(ip), ip),
+        };
+        let base_url = self.base_url.clone().unwrap_or_else(|| url(public.unwrap_or(local)));
+        // The user's certificate is for the server's name, not for a local address.
+        let local_url = if self.tls && self.certificate.is_some() { base_url.clone() } else { url(local) };
+        (base_url, local_url)
+    }
+}
+
+/// The address that this machine would send to `target` from. Connecting a UDP socket sends nothing.
+fn outward(target: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr = if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((target, 9)).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
+}

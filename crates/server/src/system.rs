@@ -1,0 +1,50 @@
+//! The routes about the server itself.
+
+use std::sync::LazyLock;
+
+use axum::{
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+};
+
+use crate::{
+    App,
+    auth::Access,
+    error::{Error, Result},
+    http::{Route, openapi},
+    metrics,
+};
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/health", "health", "Whether the server runs", async || StatusCode::OK)
+            .access(Access::Public)
+            .empty(200),
+        Route::get("/ready", "ready", "Whether the server takes requests", ready).access(Access::Public).empty(200),
+        Route::get("/metrics", "metrics", "Metrics, in the OpenMetrics format", metrics).file(),
+        Route::get("/ca.pem", "getCertificateAuthority", "The server's own CA", own_ca).access(Access::Public).file(),
+        Route::get("/openapi.json", "getOpenApi", "This document", document)
+            .access(Access::Public)
+            .reply::<serde_json::Value>(200),
+    ]
+}
+
+async fn ready(State(app): State<App>) -> Result<()> {
+    if app.stopping.is_cancelled() { Err(Error::Unavailable("the server is stopping".into())) } else { Ok(()) }
+}
+
+async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
+    let text = metrics::render(&app).map_err(anyhow::Error::from)?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}
+
+async fn own_ca(State(app): State<App>) -> Result<impl IntoResponse> {
+    let pem = app.own_ca.clone().ok_or_else(|| Error::not_found("this server uses no CA of its own"))?;
+    Ok(([(CONTENT_TYPE, "application/x-pem-file")], pem))
+}
+
+async fn document() -> impl IntoResponse {
+    static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi::document(&crate::routes()).to_string());
+    ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str())
+}

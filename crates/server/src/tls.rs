@@ -1,0 +1,101 @@
+//! The server's TLS identity: the user's certificate, or certificates from a CA of its own.
+
+use std::{collections::HashMap, net::IpAddr, path::Path, sync::Arc};
+
+use anyhow::Context;
+use formwork_core::FileChange;
+use formwork_pki::{Authority, Holder, Key, Profile};
+use formwork_store::{Change, Commit, Owner};
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+
+use crate::{engine::Engine, settings::Settings};
+
+const CA_FILE: &str = "authority.json";
+const LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
+const RENEWAL: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+pub enum Identity {
+    Given(Arc<ServerConfig>),
+    Own(Box<OwnAuthority>),
+}
+
+/// Issues a certificate for each address that a connection comes in on, so none need be listed and a new one just works.
+pub struct OwnAuthority {
+    authority: Authority,
+    names: Vec<String>,
+    issued: Mutex<HashMap<IpAddr, (Timestamp, Arc<ServerConfig>)>>,
+}
+
+fn server_config(certificates: &[u8], key: &[u8]) -> anyhow::Result<Arc<ServerConfig>> {
+    formwork_client::install_tls_provider();
+    let chain =
+        CertificateDer::pem_slice_iter(certificates).collect::<Result<_, _>>().context("the certificate is not PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key is not an unencrypted private key in PEM")?;
+    Ok(Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key)?))
+}
+
+impl Identity {
+    /// Nothing, if the server speaks plain HTTP.
+    pub async fn load(settings: &Settings, base_url: &str, engine: &Engine) -> anyhow::Result<Option<Self>> {
+        if !settings.tls {
+            return Ok(None);
+        }
+        if let Some((certificate, key)) = &settings.certificate {
+            let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+            let config = server_config(&read(certificate)?, &read(key)?)
+                .with_context(|| format!("cannot serve with {}", certificate.display()))?;
+            return Ok(Some(Self::Given(config)));
+        }
+        let authority = match engine.store.file(Owner::Server, CA_FILE).await? {
+            Some(stored) => {
+                let (certificate, key): (String, String) = serde_json::from_slice(&stored)?;
+                Authority::from_pem(&certificate, &key)?
+            }
+            None => {
+                let authority = Authority::generate("Formwork server", Timestamp::now())?;
+                let content = serde_json::to_vec(&(authority.certificate(), authority.key_pem()))?;
+                let files = vec![FileChange::Put { name: CA_FILE.into(), content }];
+                let change = Change { owner: Owner::Server, revision: 0, records: Vec::new(), files, purge: false };
+                engine.store.commit(Commit { changes: vec![change], events: Vec::new() }).await?;
+                authority
+            }
+        };
+        let public = url::Url::parse(base_url)?.host_str().map(|host| host.trim_matches(['[', ']']).to_owned());
+        let own = formwork_core::value::dns_name(&rustix::system::uname().nodename().to_string_lossy()).ok();
+        let names = ["localhost".to_owned()].into_iter().chain(public).chain(own).collect();
+        Ok(Some(Self::Own(Box::new(OwnAuthority { authority, names, issued: Mutex::default() }))))
+    }
+
+    pub fn own_ca(&self) -> Option<String> {
+        match self {
+            Self::Given(_) => None,
+            Self::Own(own) => Some(own.authority.certificate().to_owned()),
+        }
+    }
+
+    /// For a connection that came in on `address`.
+    pub fn config(&self, address: IpAddr) -> anyhow::Result<Arc<ServerConfig>> {
+        let own = match self {
+            Self::Given(config) => return Ok(config.clone()),
+            Self::Own(own) => own,
+        };
+        let (mut issued, now) = (own.issued.lock(), Timestamp::now());
+        if let Some((_, config)) = issued.get(&address).filter(|(at, _)| now.duration_since(*at).abs() < RENEWAL) {
+            return Ok(config.clone());
+        }
+        let (key, names) = (Key::generate()?, own.names.iter().cloned().chain([address.to_canonical().to_string()]));
+        let certificate = own.authority.issue(&Profile::server("formwork", names), Holder::Key(&key), now, LIFETIME)?;
+        let config = server_config(certificate.as_bytes(), key.pem().as_bytes())?;
+        // Every address of the loopback range is this machine's, so the cache needs a bound.
+        if issued.len() >= 64 {
+            issued.clear();
+        }
+        issued.insert(address, (now, config.clone()));
+        Ok(config)
+    }
+}

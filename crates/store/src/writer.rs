@@ -1,0 +1,110 @@
+//! Group commit: one thread takes every commit that is waiting, and syncs the disk once for them all.
+
+use std::{sync::mpsc, thread};
+
+use formwork_core::FileChange;
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::oneshot;
+
+use crate::{Change, Commit, Error, Owner, events};
+
+const LARGEST_GROUP: usize = 512;
+
+type Request = (Commit, oneshot::Sender<Result<(), Error>>);
+
+pub struct Writer {
+    queue: Option<mpsc::Sender<Request>>,
+    thread: Option<thread::JoinHandle<()>>,
+}
+
+impl Writer {
+    pub fn start(mut connection: Connection) -> Result<Self, Error> {
+        let (queue, waiting) = mpsc::channel::<Request>();
+        let work = move || {
+            while let Ok(first) = waiting.recv() {
+                let group: Vec<Request> = [first].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP)).collect();
+                let results =
+                    write_group(&mut connection, &group).unwrap_or_else(|error| vec![Err(error); group.len()]);
+                for ((_, reply), result) in group.into_iter().zip(results) {
+                    // Nobody listens if the server is stopping.
+                    let _ = reply.send(result);
+                }
+            }
+        };
+        let thread = thread::Builder::new()
+            .name("store".into())
+            .spawn(work)
+            .map_err(|error| Error::Failed(error.to_string()))?;
+        Ok(Self { queue: Some(queue), thread: Some(thread) })
+    }
+
+    pub async fn write(&self, commit: Commit) -> Result<(), Error> {
+        let stopped = || Error::Failed("its writer has stopped".into());
+        let (reply, result) = oneshot::channel();
+        self.queue.as_ref().and_then(|queue| queue.send((commit, reply)).ok()).ok_or_else(stopped)?;
+        result.await.map_err(|_| stopped())?
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.queue = None;
+        // A writer that panicked has said why, and holds nothing more.
+        let _ = self.thread.take().map(thread::JoinHandle::join);
+    }
+}
+
+/// A conflict fails one commit. Any other error may have undone the transaction, so it fails them all.
+fn write_group(connection: &mut Connection, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let mut results = Vec::with_capacity(group.len());
+    for (commit, _) in group {
+        let mut current = true;
+        for change in &commit.changes {
+            current &= revision(&transaction, change.owner)? == change.revision;
+        }
+        if current {
+            commit.events.iter().try_for_each(|event| events::insert(&transaction, event))?;
+            commit.changes.iter().try_for_each(|change| apply(&transaction, change))?;
+        }
+        results.push(if current { Ok(()) } else { Err(Error::Conflict) });
+    }
+    transaction.commit()?;
+    Ok(results)
+}
+
+fn revision(connection: &Connection, owner: Owner) -> rusqlite::Result<u64> {
+    let mut query = connection.prepare_cached("SELECT coalesce(max(revision), 0) FROM owners WHERE id = ?")?;
+    query.query_row([owner.key()], |row| row.get(0)).map(|revision: i64| revision as u64)
+}
+
+fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
+    let owner = change.owner.key();
+    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values).map(drop);
+    if change.purge {
+        run("DELETE FROM owners WHERE id = ?", &[&owner])?;
+        run("DELETE FROM records WHERE owner = ?", &[&owner])?;
+        run("DELETE FROM files WHERE owner = ?", &[&owner])?;
+        return events::purge(connection, change.owner);
+    }
+    run("INSERT INTO owners VALUES (?, 1) ON CONFLICT DO UPDATE SET revision = revision + 1", &[&owner])?;
+    for (name, body) in &change.records {
+        match body {
+            Some(body) => run(
+                "INSERT INTO records VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+                &[&owner, name, body],
+            )?,
+            None => run("DELETE FROM records WHERE owner = ? AND name = ?", &[&owner, name])?,
+        }
+    }
+    change.files.iter().try_for_each(|file| match file {
+        FileChange::Put { name, content } => run(
+            "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
+            &[&owner, name, content],
+        ),
+        FileChange::Delete { name } => run("DELETE FROM files WHERE owner = ? AND name = ?", &[&owner, name]),
+        FileChange::DeleteFolder { prefix } => {
+            run("DELETE FROM files WHERE owner = ?1 AND substr(name, 1, length(?2)) = ?2", &[&owner, prefix])
+        }
+    })
+}
