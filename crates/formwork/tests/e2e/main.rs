@@ -1,0 +1,4 @@
+//! Tests that start the real `formwork serve`, and call it over HTTP or with its real clients.
+
+mod machine;
+mod server;
