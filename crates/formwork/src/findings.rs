@@ -1,42 +1,81 @@
 //! The checks of a cluster and its hosts, worst first.
 
+use std::{collections::BTreeMap, fmt};
+
 use formwork_api::{
-    installer::{Validation, Validations, cluster::Cluster},
+    installer::{Validation, Validations, cluster::Cluster, host::Host},
     vocabulary::{CheckStatus, HostStatus},
 };
 
-/// The checks in a `validations_info`: failed, then waiting, then passed.
-pub fn checks(validations_info: &str) -> Vec<Validation<'static>> {
-    let by_category: Validations<'static> = serde_json::from_str(validations_info).unwrap_or_default();
-    let mut checks: Vec<Validation> = by_category.into_values().flatten().collect();
-    checks.sort_by_key(|check| (!has_failed(check), has_passed(check)));
-    checks
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Failed,
+    Waiting,
+    /// The API reports a failure, but it holds nothing back.
+    Advice,
+    Passed,
 }
 
-pub fn has_failed(check: &Validation) -> bool {
-    matches!(check.status, CheckStatus::Failure | CheckStatus::Error)
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finding {
+    pub verdict: Verdict,
+    id: String,
+    pub message: String,
 }
 
-pub fn has_passed(check: &Validation) -> bool {
-    matches!(check.status, CheckStatus::Success | CheckStatus::Disabled)
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = match self.verdict {
+            Verdict::Failed => "FAILED",
+            Verdict::Waiting => "waiting",
+            Verdict::Advice => "advice",
+            Verdict::Passed => "passed",
+        };
+        write!(f, "{verdict:<7}  {}: {}", self.id, self.message)
+    }
 }
 
-pub fn line(check: &Validation) -> String {
-    let verdict = if has_failed(check) { "FAILED" } else { check.status.as_str() };
-    format!("{verdict:<7}  {}: {}", check.id, check.message)
+fn parse(validations_info: &str, only_informs: impl Fn(&str) -> bool) -> Vec<Finding> {
+    let finding = |Validation { id, status, message }| {
+        let verdict = match status {
+            CheckStatus::Success | CheckStatus::Disabled => Verdict::Passed,
+            _ if only_informs(&id) => Verdict::Advice,
+            CheckStatus::Pending => Verdict::Waiting,
+            CheckStatus::Failure | CheckStatus::Error => Verdict::Failed,
+        };
+        Finding { verdict, id: id.into_owned(), message: message.into_owned() }
+    };
+    let by_category: Validations = serde_json::from_str(validations_info).unwrap_or_default();
+    let mut findings: Vec<Finding> = by_category.into_values().flatten().map(finding).collect();
+    findings.sort_by_key(|finding| finding.verdict);
+    findings
 }
 
-/// A line for each check of the cluster or its hosts that has not passed, and for each host that has failed.
-pub fn of_cluster(cluster: &Cluster) -> Vec<String> {
-    let hosts = cluster.hosts.iter().map(|host| (host.requested_hostname.as_str(), &host.validations_info));
-    let subjects = hosts.chain([("cluster", &cluster.validations_info)]);
-    let mut open: Vec<_> =
-        subjects.flat_map(|(subject, info)| checks(info).into_iter().map(move |check| (subject, check))).collect();
-    open.retain(|(_, check)| !has_passed(check));
-    open.sort_by_key(|(_, check)| !has_failed(check));
+pub fn of_host(host: &Host) -> Vec<Finding> {
+    let mut findings = parse(&host.validations_info, |id| {
+        host.status == HostStatus::Known || formwork_core::check::host::only_informs(id)
+    });
+    if host.status == HostStatus::Error {
+        findings
+            .insert(0, Finding { verdict: Verdict::Failed, id: "install".into(), message: host.status_info.clone() });
+    }
+    findings
+}
 
-    let width = cluster.hosts.iter().map(|host| host.requested_hostname.len()).fold("cluster".len(), usize::max);
-    let failed = cluster.hosts.iter().filter(|host| host.status == HostStatus::Error);
-    let failed = failed.map(|host| format!("{:<width$}  FAILED   {}", host.requested_hostname, host.status_info));
-    failed.chain(open.iter().map(|(subject, check)| format!("{subject:<width$}  {}", line(check)))).collect()
+/// A line for each finding of the cluster or its hosts that is `mildest` or worse. Hosts with the same one share it.
+pub fn of_cluster(cluster: &Cluster, mildest: Verdict) -> Vec<String> {
+    let hosts = cluster.hosts.iter().map(|host| (host.requested_hostname.as_str(), of_host(host)));
+    let mut subjects: BTreeMap<Finding, Vec<&str>> = BTreeMap::new();
+    for (subject, findings) in hosts.chain([("cluster", parse(&cluster.validations_info, |_| false))]) {
+        for finding in findings.into_iter().filter(|finding| finding.verdict <= mildest) {
+            subjects.entry(finding).or_default().push(subject);
+        }
+    }
+    let line = |(finding, mut subjects): (Finding, Vec<&str>)| {
+        subjects.sort_unstable();
+        let everywhere = subjects.len() > 1 && subjects.len() == cluster.hosts.len();
+        let place = if everywhere { "every host".into() } else { subjects.join(", ") };
+        Finding { id: format!("{place}: {}", finding.id), ..finding }.to_string()
+    };
+    subjects.into_iter().map(line).collect()
 }

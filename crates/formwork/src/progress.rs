@@ -17,7 +17,10 @@ use formwork_client::{Client, Error};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tokio::time::sleep;
 
-use crate::{findings, output::printable};
+use crate::{
+    findings::{self, Verdict},
+    output::printable,
+};
 
 /// How long the server may be away, as when it restarts, before that is an error.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -156,7 +159,7 @@ pub fn is_installing(status: ClusterStatus) -> bool {
 /// The cluster's state, and all that stands in its way.
 pub fn account(cluster: &Cluster) -> String {
     let state = format!("it is {} ({})", cluster.status, cluster.status_info);
-    printable(&[vec![state], findings::of_cluster(cluster)].concat().join("\n  "))
+    printable(&[vec![state], findings::of_cluster(cluster, Verdict::Waiting)].concat().join("\n  "))
 }
 
 fn cluster_activity(cluster: &Cluster) -> String {
@@ -173,12 +176,10 @@ pub fn host_activity(host: &Host) -> String {
     match (host.status, host.progress.current_stage) {
         (HostStatus::InProgress, Some(stage)) if host.progress.progress_info.is_empty() => stage.to_string(),
         (HostStatus::InProgress, Some(stage)) => format!("{stage}: {}", host.progress.progress_info),
-        (HostStatus::Insufficient | HostStatus::PendingForInput, _) => {
-            match findings::checks(&host.validations_info).first() {
-                Some(check) if findings::has_failed(check) => format!("{}: {}", host.status, check.message),
-                _ => "being checked".into(),
-            }
-        }
+        (HostStatus::Insufficient | HostStatus::PendingForInput, _) => match findings::of_host(host).first() {
+            Some(check) if check.verdict == Verdict::Failed => format!("{}: {}", host.status, check.message),
+            _ => "being checked".into(),
+        },
         (HostStatus::Error | HostStatus::PreparingFailed | HostStatus::PendingUserAction, _) => {
             format!("{}: {}", host.status, host.status_info)
         }

@@ -15,7 +15,7 @@ use formwork_client::Method;
 use crate::{
     commands::cluster,
     connection::Connection,
-    findings,
+    findings::{self, Verdict},
     output::{Output, facts, sections, table},
     progress,
 };
@@ -199,7 +199,7 @@ pub fn listing(cluster: &Cluster) -> String {
     }
     let mut hosts: Vec<&Host> = cluster.hosts.iter().collect();
     hosts.sort_by_cached_key(|host| {
-        let failing = findings::checks(&host.validations_info).iter().any(findings::has_failed);
+        let failing = findings::of_host(host).iter().any(|finding| finding.verdict == Verdict::Failed);
         (!failing, host.requested_hostname.clone())
     });
     let row = |host: &Host| {
@@ -214,9 +214,9 @@ pub fn listing(cluster: &Cluster) -> String {
 
 fn details(host: &Host, all_checks: bool) -> String {
     let Inventory { interfaces, disks, system_vendor, memory, cpu, .. } = inventory(host);
-    let checks = findings::checks(&host.validations_info);
-    let shown = checks.iter().filter(|check| all_checks || !findings::has_passed(check));
-    let passed = checks.iter().filter(|check| findings::has_passed(check)).count();
+    let checks = findings::of_host(host);
+    let shown = checks.iter().filter(|check| all_checks || check.verdict != Verdict::Passed);
+    let passed = checks.iter().filter(|check| check.verdict == Verdict::Passed).count();
     let vendor = system_vendor.unwrap_or_default();
     let nic = |nic: &Interface| {
         let addresses = [&nic.ipv4_addresses[..], &nic.ipv6_addresses].concat().join(", ");
@@ -236,7 +236,7 @@ fn details(host: &Host, all_checks: bool) -> String {
     };
     sections([
         format!("{} is {}: {}", host.requested_hostname, host.status, host.status_info),
-        shown.map(findings::line).collect::<Vec<_>>().join("\n"),
+        shown.map(ToString::to_string).collect::<Vec<_>>().join("\n"),
         facts([
             ("Id", host.id.to_string()),
             ("Role", role_of(host)),

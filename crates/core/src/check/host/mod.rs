@@ -188,6 +188,11 @@ pub fn ids() -> Vec<&'static str> {
     TABLE.iter().map(|row| row.check.id).chain(olm::host_checks().iter().map(|check| check.id)).collect()
 }
 
+/// Whether a failure of this check never holds a host back.
+pub fn only_informs(id: &str) -> bool {
+    TABLE.iter().any(|row| row.check.id == id && row.check.gate == Gate::None)
+}
+
 pub use dns::names_to_resolve;
 pub(crate) use hardware::enough_memory;
 pub use hardware::suits_platform_of;

@@ -4,7 +4,7 @@ use formwork_api::installer::cluster::{Cluster, MonitoredOperator, Network, Vip}
 
 use crate::{
     commands::host,
-    findings,
+    findings::{self, Verdict},
     output::{facts, sections, table},
 };
 
@@ -43,7 +43,7 @@ pub fn details(cluster: &Cluster) -> String {
         table(["OPERATOR", "STATUS", "VERSION", "MESSAGE"], cluster.monitored_operators.iter().map(operator));
     sections([
         format!("{} is {}: {}", cluster.name, cluster.status, cluster.status_info),
-        findings::of_cluster(cluster).join("\n"),
+        findings::of_cluster(cluster, Verdict::Advice).join("\n"),
         settings,
         host::listing(cluster),
         if reported { operators } else { String::new() },
