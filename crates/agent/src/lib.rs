@@ -38,6 +38,12 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
     let enrolment = enrolment::merge(&state, change)?;
     let _lock = take_over(&state)?;
     enrolment::remember(&state, &enrolment)?;
+    // An agent with one dead loop would look well and mend nothing. One that ends is started again, and loses nothing.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1);
+    }));
     block_on(async {
         let identity = Identity::load_or_create(&state)?;
         println!("host {} has the key fingerprint {}", identity.host_id, identity.fingerprint());

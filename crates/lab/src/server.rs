@@ -31,7 +31,11 @@ impl Lab {
         let mut serve = Command::new(self.formwork());
         serve.args(["serve", "--listen", &address.to_string(), "--data-dir"]).arg(self.data_dir());
         // Settings meant for the user's own server, such as its database, must not reach this one.
-        serve.env_clear().envs(["PATH", "RUST_LOG"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        serve.env_clear().envs(
+            ["PATH", "RUST_LOG", "FORMWORK_CERTIFICATE_LIFETIME"]
+                .iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         serve.stdin(Stdio::null()).stdout(process::console(&home)?);
         self.on_lan(|| {
             let (mut child, _) = process::launch(&mut serve, &home)?;

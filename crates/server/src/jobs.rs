@@ -15,6 +15,7 @@ use crate::{
     App,
     engine::{Actor, Preparation},
     error::Result,
+    kubernetes,
 };
 
 pub async fn run(app: App, mut queue: mpsc::UnboundedReceiver<Preparation>) {
@@ -37,9 +38,9 @@ async fn attend(app: App, (id, attempt): Preparation) -> Result<()> {
     app.engine.change_cluster(&Actor::default(), id, finish).await.map(drop)
 }
 
-async fn prepare(_app: &App, state: Arc<ClusterState>, _attempt: u64) -> Result<Prepared, String> {
+async fn prepare(app: &App, state: Arc<ClusterState>, _attempt: u64) -> Result<Prepared, String> {
     match state.cluster().distribution() {
-        Distribution::Kubernetes => Err("this server cannot prepare Kubernetes".into()),
+        Distribution::Kubernetes => kubernetes::prepare(app, &state).await.map_err(|error| format!("{error:#}")),
         Distribution::OpenShift => Err("this server cannot prepare OpenShift".into()),
     }
 }

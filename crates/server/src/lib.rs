@@ -13,6 +13,7 @@ mod housekeeping;
 mod http;
 mod installer;
 mod jobs;
+mod kubernetes;
 mod metrics;
 mod releases;
 mod settings;
@@ -50,7 +51,7 @@ struct Shared {
 }
 
 fn routes() -> Vec<http::Route> {
-    [installer::routes(), admin::routes(), system::routes()].into_iter().flatten().collect()
+    [installer::routes(), kubernetes::routes(), admin::routes(), system::routes()].into_iter().flatten().collect()
 }
 
 /// Runs the server until SIGTERM or SIGINT, then lets the requests in hand finish.

@@ -150,15 +150,17 @@ impl Node {
 #[cfg(test)]
 pub mod testing {
     use formwork_api::{HostId, release::Release, vocabulary::Architecture};
-    use formwork_render::kubernetes::{Endpoint, HostSettings, Plan, PodNetwork, Settings};
+    use formwork_core::{host::HostKey, network::PodNetwork, value::Proxy};
+    use formwork_render::kubernetes::{Endpoint, HostSettings, Plan, Settings};
 
     use super::*;
 
     /// Node `number` of a dual-stack cluster of three control-plane nodes and a worker, behind a proxy.
     pub fn node(number: u8, state: &std::path::Path) -> Node {
-        let id = |number: u8| HostId(uuid::Uuid::from_u128(number.into()));
+        let key =
+            |number: u8| HostKey { id: HostId(uuid::Uuid::from_u128(number.into())), infra_env: Default::default() };
         let host = |number: u8| HostSettings {
-            id: id(number),
+            key: key(number),
             name: format!("node-{number}"),
             control_plane: number <= 3,
             labels: [("rack".into(), "a".into())].into(),
@@ -185,13 +187,13 @@ pub mod testing {
             endpoint: Endpoint::Vips { api: vec![[192, 0, 2, 241].into()], ingress: vec![[192, 0, 2, 242].into()] },
             schedulable_masters: false,
             own_network: true,
-            proxy: serde_json::from_str(r#"{"http": "http://user:hunter2@proxy:3128"}"#).unwrap(),
+            proxy: Proxy { http: Some("http://user:hunter2@proxy:3128".into()), ..Proxy::default() },
             pull_secret: None,
             manifests: Vec::new(),
             certificate_lifetime_seconds: 1000,
         };
         let now = jiff::Timestamp::now();
-        let spec = Plan::new(settings, now).unwrap().node_spec(&format!("node-{number}"), &[7; 32], 1, now).unwrap();
+        let spec = Plan::new(settings, now).unwrap().node_spec(key(number), &[7; 32], 1, now).unwrap();
         Node::new(spec, StateDir::new(state).unwrap(), Host::default()).unwrap()
     }
 }

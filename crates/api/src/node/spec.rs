@@ -12,7 +12,7 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, HostId, release::Release, words};
+use crate::{ClusterId, HostId, InfraEnvId, release::Release, words};
 
 pub const SPEC_FORMAT: u32 = 1;
 pub const API_PORT: u16 = 6443;
@@ -67,6 +67,7 @@ pub struct ClusterSpec {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
+    pub infra_env_id: InfraEnvId,
     pub host_id: HostId,
     pub name: String,
     /// A small number that is the member's own for as long as it is one.

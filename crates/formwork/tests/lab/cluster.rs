@@ -16,6 +16,7 @@ use formwork_api::{
 use serde_json::Value;
 
 use crate::{
+    node,
     rig::{Rig, Seen, condition, eventually, holds, name, tool},
     workload,
 };
@@ -35,6 +36,12 @@ const CASES: &[Case] = cases![
     workload::pods_reach_pods_a_service_and_dns,
     the_server_shows_the_same_operators,
     the_ingress_vip_reaches_a_node_port,
+    node::nodes_have_their_roles_and_pods_reach_the_lan,
+    node::each_component_may_do_only_its_own_work,
+    node::a_worker_is_refused_a_certificate_of_the_control_plane,
+    node::a_worker_holds_no_secret_of_the_cluster,
+    node::secrets_are_encrypted_in_etcd,
+    node::killed_services_come_back_and_disturb_no_pod,
     killed_agents_disturb_no_pod,
     any_control_plane_host_may_die,
     every_host_reboots_with_the_server_down,

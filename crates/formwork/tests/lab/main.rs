@@ -3,6 +3,9 @@
 mod checks;
 mod cluster;
 mod hosts;
+mod installs;
+mod node;
 mod rig;
 mod shapes;
+mod variants;
 mod workload;

@@ -73,12 +73,16 @@ impl Rig {
     pub fn discovered(flags: &str) -> Self {
         let rig = Self::new();
         rig.lab(&format!("up --no-install {flags}"));
-        for host in rig.hosts() {
-            let images = rig.open().root(&host).join(NODE_DIR).join("images");
+        rig.give_test_image();
+        rig
+    }
+
+    pub fn give_test_image(&self) {
+        for host in self.hosts() {
+            let images = self.open().root(&host).join(NODE_DIR).join("images");
             fs::create_dir_all(&images).unwrap();
             fs::copy(tool("busybox.tar"), images.join("busybox.tar")).unwrap();
         }
-        rig
     }
 
     /// A lab with an installed cluster.

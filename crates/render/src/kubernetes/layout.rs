@@ -3,16 +3,16 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use formwork_api::{
-    ClusterId, HostId,
+    ClusterId,
     node::spec::{ClusterSpec, Member, Overlay, Proxy, Vip, VipKind},
     release::Release,
     vocabulary::Role,
 };
-pub use formwork_core::network::PodNetwork;
+
 use formwork_core::{
     cluster::ClusterState,
-    host::{Host, hardware::Nic},
-    network::Family,
+    host::{Host, HostKey, hardware::Nic},
+    network::{Family, PodNetwork},
     value,
 };
 use ipnet::IpNet;
@@ -43,7 +43,7 @@ pub struct Settings {
 
 #[derive(Clone, Debug)]
 pub struct HostSettings {
-    pub id: HostId,
+    pub key: HostKey,
     pub name: String,
     pub control_plane: bool,
     pub labels: BTreeMap<String, String>,
@@ -106,7 +106,7 @@ impl HostSettings {
             nic.addresses.iter().map(move |address| (address.addr(), mtu))
         });
         Self {
-            id: host.key.id,
+            key: host.key,
             name: host.name().into(),
             control_plane: host.effective_role() == Role::Master,
             labels: host.settings.labels.clone(),
@@ -194,7 +194,8 @@ fn member(settings: &Settings, host: &HostSettings, slot: u16) -> Result<(Member
     };
     let no_workers = settings.hosts.iter().all(|host| host.control_plane);
     let member = Member {
-        host_id: host.id,
+        infra_env_id: host.key.infra_env,
+        host_id: host.key.id,
         name: host.name.clone(),
         slot,
         control_plane: host.control_plane,

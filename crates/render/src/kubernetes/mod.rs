@@ -10,12 +10,12 @@ mod tests;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use formwork_api::node::spec::{
-    ADMIN_GROUP, AuthorityPem, ClusterSecrets, ClusterSpec, ControlPlaneSpec, HOST_GROUP, NodeSpec, SPEC_FORMAT,
+    ADMIN_GROUP, AuthorityPem, ClusterSecrets, ClusterSpec, ControlPlaneSpec, HOST_GROUP, Member, NodeSpec, SPEC_FORMAT,
 };
-use formwork_core::yaml;
+use formwork_core::{host::HostKey, yaml};
 use formwork_pki::{AUTHORITY_LIFETIME, Authority, Holder, Key, Profile};
 use jiff::Timestamp;
-pub use layout::{Endpoint, HostSettings, PodNetwork, Settings};
+pub use layout::{Endpoint, HostSettings, Settings};
 pub use manifests::ManifestFile;
 use ring::rand::{SecureRandom, SystemRandom};
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,9 @@ pub enum Error {
     #[error("the manifest {file} cannot be applied: {problem}")]
     Manifest { file: String, problem: String },
     #[error("host {0} is not part of this install")]
-    NotAMember(String),
+    NotAMember(HostKey),
+    #[error("the install's stored plan is damaged, or was made by a newer Formwork")]
+    Unreadable,
     #[error("cannot make the cluster's certificates")]
     Pki(#[from] formwork_pki::Error),
     #[error("the system's source of randomness failed")]
@@ -57,11 +59,21 @@ impl Plan {
         Ok(Self { format: PLAN_FORMAT, cluster, pull_secret: settings.pull_secret, control_plane })
     }
 
+    /// Reads a stored plan. The parser's own message could quote a secret, so it is left out.
+    pub fn read(stored: &[u8]) -> Result<Self, Error> {
+        serde_json::from_slice(stored).ok().filter(|plan: &Self| plan.format == PLAN_FORMAT).ok_or(Error::Unreadable)
+    }
+
     /// The spec of one member, whose Ed25519 public key is `host_key`. A worker's holds no private key.
-    ///
-    /// Members go by name, because a host chooses its own id and may share it with a host of another infra-env.
-    pub fn node_spec(&self, name: &str, host_key: &[u8], generation: u64, now: Timestamp) -> Result<NodeSpec, Error> {
-        let member = self.cluster.member(name).ok_or_else(|| Error::NotAMember(name.into()))?;
+    pub fn node_spec(
+        &self,
+        host: HostKey,
+        host_key: &[u8],
+        generation: u64,
+        now: Timestamp,
+    ) -> Result<NodeSpec, Error> {
+        let is_host = |member: &&Member| (member.infra_env_id, member.host_id) == (host.infra_env, host.id);
+        let member = self.cluster.members.iter().find(is_host).ok_or(Error::NotAMember(host))?;
         let authority = self.authority()?;
         let profile = Profile::client(member.host_user(), Some(HOST_GROUP));
         Ok(NodeSpec {

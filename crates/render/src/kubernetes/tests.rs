@@ -1,18 +1,22 @@
 use formwork_api::{ClusterId, HostId, release::Release, vocabulary::Architecture};
 
-use formwork_core::value::Proxy;
+use formwork_core::{network::PodNetwork, value::Proxy};
 
 use super::*;
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
-fn host_id(number: u8) -> HostId {
-    format!("00000000-0000-0000-0000-0000000000{number:02x}").parse().unwrap()
+/// Every host has the same id, each in an infra-env of its own.
+fn key(number: u8) -> HostKey {
+    HostKey {
+        id: HostId::default(),
+        infra_env: format!("00000000-0000-0000-0000-0000000000{number:02x}").parse().unwrap(),
+    }
 }
 
 fn settings(control_planes: u8, workers: u8) -> Settings {
     let host = |number: u8| HostSettings {
-        id: host_id(number),
+        key: key(number),
         name: format!("node-{number}"),
         control_plane: number <= control_planes,
         labels: Default::default(),
@@ -107,12 +111,11 @@ fn a_layout_that_cannot_work_names_its_host() {
 #[test]
 fn a_workers_spec_holds_no_secret_of_the_cluster() {
     let plan = Plan::new(settings(1, 1), NOW).unwrap();
-    let text =
-        |host| serde_json::to_string(&plan.node_spec(&format!("node-{host}"), &[7; 32], 1, NOW).unwrap()).unwrap();
+    let text = |host| serde_json::to_string(&plan.node_spec(key(host), &[7; 32], 1, NOW).unwrap()).unwrap();
     let encryption_key = &plan.control_plane.secrets.encryption_key;
     assert!(text(1).contains("PRIVATE KEY") && text(1).contains(encryption_key));
     assert!(!text(2).contains("PRIVATE KEY") && !text(2).contains(encryption_key));
-    assert!(matches!(plan.node_spec("node-9", &[7; 32], 1, NOW), Err(Error::NotAMember(_))));
+    assert!(matches!(plan.node_spec(key(9), &[7; 32], 1, NOW), Err(Error::NotAMember(_))));
 }
 
 #[test]

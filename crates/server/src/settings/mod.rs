@@ -45,6 +45,8 @@ pub struct Settings {
     /// Whether links to cluster files are refused, as upstream does with `STORAGE=filesystem`.
     pub refuse_presigned_files: bool,
     pub reject_unknown_fields: bool,
+    /// Of the certificates of Kubernetes nodes that are installed from now on.
+    pub certificate_lifetime_seconds: u32,
     /// `RELEASE_SOURCES`, which is shown but not followed.
     pub release_sources: Vec<serde_json::Value>,
 }
@@ -87,6 +89,7 @@ impl Settings {
             link_lifetime: variables.duration("IMAGE_EXPIRATION_TIME").unwrap_or(SignedDuration::from_hours(4)),
             refuse_presigned_files: variables.text("STORAGE").is_some_and(|storage| storage == "filesystem"),
             reject_unknown_fields: variables.flag("ENABLE_REJECT_UNKNOWN_FIELDS").unwrap_or(true),
+            certificate_lifetime_seconds: crate::kubernetes::certificate_lifetime(&mut variables),
             release_sources: variables.json("RELEASE_SOURCES").unwrap_or_default(),
         };
         if !settings.release_sources.is_empty() {

@@ -1,0 +1,101 @@
+//! The routes of `/v1/nodes`. Each takes only a request signed with the key of the host that its path names.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    body::Body as Stream,
+    extract::{Path, State},
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use formwork_api::{node::NodeReport, vocabulary::HostStatus};
+use formwork_core::{
+    cluster::ClusterState,
+    host::{AgentKey, HostKey},
+};
+use formwork_render::kubernetes::Plan;
+use jiff::Timestamp;
+use serde::Deserialize;
+use tokio_util::io::ReaderStream;
+
+use super::PLAN_FILE;
+use crate::{
+    App,
+    auth::{Access, Caller},
+    error::{Error, Result},
+    http::{Body, HostPath, MIB, Route, attachment},
+    installer::files::generated,
+};
+
+pub fn routes() -> Vec<Route> {
+    let path = |rest: &str| format!("/v1/nodes/{{infra_env_id}}/{{host_id}}/{rest}");
+    let routes = [
+        Route::get(path("spec"), "getNodeSpec", "A node's own spec", spec).reply::<serde_json::Value>(200),
+        Route::get(path("release/{folder}/{name}"), "getNodeReleaseFile", "One file of a node's release", release_file)
+            .file(),
+        Route::put(path("report"), "putNodeReport", "Report a node's stage, and the cluster's operators", report)
+            .body::<NodeReport>()
+            .limit(MIB / 4)
+            .empty(204),
+    ];
+    routes.map(|route| route.access(Access::Node)).into()
+}
+
+/// The cluster that a host is a node of, or is becoming one of, and the host's key.
+fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> {
+    let view = app.engine.host(key)?;
+    let host = &view.member.host;
+    let is_node = host.is_installing() || host.status == HostStatus::Installed;
+    let cluster = view.cluster.clone().filter(|state| is_node && state.cluster().is_kubernetes());
+    let not_one = || Error::conflict(format!("host {} is {}, and no Kubernetes node", host.name(), host.status));
+    cluster.zip(host.agent_key).ok_or_else(not_one)
+}
+
+async fn spec(State(app): State<App>, HostPath(key): HostPath) -> Result<Response> {
+    let (state, agent_key) = membership(&app, key)?;
+    let (generation, stored) = (state.cluster().install.attempt, generated(&app, &state, PLAN_FILE).await?);
+    // A reset and a new install may have come between reading the record and reading the file.
+    if membership(&app, key)?.0.cluster().install.attempt != generation {
+        return Err(Error::conflict("the install was started again: ask for steps"));
+    }
+    let plan = Plan::read(&stored).map_err(|error| Error::conflict(error.to_string()))?;
+    let spec = plan.node_spec(key, &agent_key.0, generation, Timestamp::now());
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(spec.map_err(|error| Error::conflict(error.to_string()))?))
+        .into_response())
+}
+
+#[derive(Deserialize)]
+struct ReleaseFile {
+    folder: String,
+    name: String,
+}
+
+async fn release_file(
+    State(app): State<App>,
+    HostPath(key): HostPath,
+    Path(wanted): Path<ReleaseFile>,
+) -> Result<Response> {
+    let release = app.releases.of(membership(&app, key)?.0.cluster())?;
+    let (listed, version) = (format!("{}/{}", wanted.folder, wanted.name), &release.version);
+    let path = app.releases.path_of(&release, &listed);
+    let path = path.ok_or_else(|| Error::not_found(format!("release {version} has no such file")))?;
+    let unreadable =
+        |error| Error::conflict(format!("the server cannot read {listed} ({error}): add release {version} again"));
+    let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
+    let size = file.metadata().await.map_err(unreadable)?.len();
+    let content = Stream::from_stream(ReaderStream::with_capacity(file, MIB / 2));
+    Ok(([(header::CONTENT_LENGTH, size)], attachment(&wanted.name, content)).into_response())
+}
+
+async fn report(
+    State(app): State<App>,
+    caller: Caller,
+    HostPath(key): HostPath,
+    Body(report): Body<NodeReport>,
+) -> Result<StatusCode> {
+    let taken = app
+        .engine
+        .change_host(&caller.actor, key, |scope, context| scope.cluster(key)?.take_node_report(key, &report, context));
+    taken.await?.map(|_| StatusCode::NO_CONTENT)
+}
