@@ -1,4 +1,5 @@
 //! Tests that start the real `formwork serve`, and call it over HTTP or with its real clients.
 
+mod cli;
 mod machine;
 mod server;
