@@ -32,6 +32,7 @@ enum Command {
     Events(commands::events::Args),
     Diagnose(commands::diagnose::Args),
     Release(commands::release::Args),
+    Image(commands::image::Args),
     Lab(commands::lab::Args),
     Completions(commands::completions::Args),
 }
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         Command::Events(args) => finish(commands::events::run(args)),
         Command::Diagnose(args) => finish(commands::diagnose::run(args)),
         Command::Release(args) => finish(commands::release::run(args)),
+        Command::Image(args) => finish(commands::image::run(args)),
         Command::Lab(args) => finish(commands::lab::run(args)),
         Command::Completions(args) => finish(commands::completions::run(args)),
     }

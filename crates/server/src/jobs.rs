@@ -38,9 +38,9 @@ async fn attend(app: App, (id, attempt): Preparation) -> Result<()> {
     app.engine.change_cluster(&Actor::default(), id, finish).await.map(drop)
 }
 
-async fn prepare(app: &App, state: Arc<ClusterState>, _attempt: u64) -> Result<Prepared, String> {
+async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Result<Prepared, String> {
     match state.cluster().distribution() {
         Distribution::Kubernetes => kubernetes::prepare(app, &state).await.map_err(|error| format!("{error:#}")),
-        Distribution::OpenShift => Err("this server cannot prepare OpenShift".into()),
+        Distribution::OpenShift => crate::openshift::prepare(app, state, attempt).await,
     }
 }

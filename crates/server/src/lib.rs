@@ -15,6 +15,7 @@ mod installer;
 mod jobs;
 mod kubernetes;
 mod metrics;
+mod openshift;
 mod releases;
 mod settings;
 mod system;
@@ -45,13 +46,17 @@ struct Shared {
     own_ca: Option<String>,
     keys: Keys,
     releases: Releases,
+    openshift: openshift::OpenShift,
     metrics: Metrics,
     /// Cancelled when the server is asked to stop. Whatever holds a request open must end then.
     stopping: CancellationToken,
 }
 
 fn routes() -> Vec<http::Route> {
-    [installer::routes(), kubernetes::routes(), admin::routes(), system::routes()].into_iter().flatten().collect()
+    [installer::routes(), kubernetes::routes(), openshift::routes(), admin::routes(), system::routes()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Runs the server until SIGTERM or SIGINT, then lets the requests in hand finish.
@@ -71,8 +76,11 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let identity = tls::Identity::load(&settings, &base_url, &engine).await?;
     let own_ca = identity.as_ref().and_then(tls::Identity::own_ca);
     let keys = Keys::load(&settings, &data_dir, link_key)?;
+    let plain = openshift::bind_plain_port(&settings.openshift, address.ip()).await?;
+    let openshift =
+        openshift::OpenShift::open(&settings, &engine.config, &base_url, own_ca.as_deref(), plain.as_ref())?;
     let (metrics, stopping) = (Metrics::default(), CancellationToken::new());
-    let app = Arc::new(Shared { engine, settings, base_url, own_ca, keys, releases, metrics, stopping });
+    let app = Arc::new(Shared { engine, settings, base_url, own_ca, keys, releases, openshift, metrics, stopping });
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Findings are not stored, so they are worked out before anyone can ask.
@@ -80,6 +88,9 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     tokio::spawn(app.engine.clone().keep_time());
     tokio::spawn(jobs::run(app.clone(), preparations));
     tokio::spawn(housekeeping::run(app.clone()));
+    if let Some(listener) = plain {
+        tokio::spawn(openshift::serve_plain_port(app.clone(), listener));
+    }
     let serving = tokio::spawn(http::listen(listener, identity, http::router(&app, routes()), app.stopping.clone()));
     data_dir.announce(&local_url, app.own_ca.as_deref())?;
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: each benchmark prints its figures beside its targets, and fails if it misses one.
 
 mod install;
+mod iso;
 mod kubeadm;
 mod running;
 
@@ -21,8 +22,10 @@ struct Benchmark {
     run: fn(&Path, u8) -> Result<()>,
 }
 
-const BENCHMARKS: &[Benchmark] =
-    &[Benchmark { name: "install", needs: &[needs::LAB, needs::RELEASE, kubeadm::NEED], run: install::run }];
+const BENCHMARKS: &[Benchmark] = &[
+    Benchmark { name: "install", needs: &[needs::LAB, needs::RELEASE, kubeadm::NEED], run: install::run },
+    Benchmark { name: "iso", needs: iso::NEEDS, run: iso::run },
+];
 
 #[derive(clap::Args)]
 pub struct Args {

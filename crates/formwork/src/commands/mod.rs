@@ -6,6 +6,7 @@ pub mod completions;
 pub mod diagnose;
 pub mod events;
 pub mod host;
+pub mod image;
 pub mod kubeconfig;
 pub mod lab;
 pub mod release;

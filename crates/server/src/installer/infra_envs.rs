@@ -6,7 +6,7 @@ use formwork_api::{
     installer::infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
 };
 use formwork_core::{
-    cluster::ClusterState,
+    cluster::{ClusterState, Distribution},
     infra_env::{FormatCheck, InfraEnvState, Origin},
 };
 use schemars::JsonSchema;
@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::view;
 use crate::{
     App,
-    auth::{self, Access, Caller},
+    auth::{self, Access, Caller, Principal},
     error::Result,
     http::{Draft, InfraEnvPath, Query, Route},
 };
@@ -47,8 +47,11 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-fn show(_app: &App, _caller: &Caller, state: &InfraEnvState) -> InfraEnv {
-    view::infra_env(state.infra_env(), None)
+/// Only an administrator is given a fresh link, or one token would renew itself for ever.
+fn show(app: &App, caller: &Caller, state: &InfraEnvState) -> InfraEnv {
+    let env = state.infra_env();
+    let has_link = caller.principal == Principal::Admin && env.distribution() == Distribution::OpenShift;
+    view::infra_env(env, has_link.then(|| crate::openshift::image_url(app, env)))
 }
 
 async fn create(

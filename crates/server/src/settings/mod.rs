@@ -49,6 +49,7 @@ pub struct Settings {
     pub certificate_lifetime_seconds: u32,
     /// `RELEASE_SOURCES`, which is shown but not followed.
     pub release_sources: Vec<serde_json::Value>,
+    pub openshift: crate::openshift::Settings,
 }
 
 impl Settings {
@@ -91,6 +92,7 @@ impl Settings {
             reject_unknown_fields: variables.flag("ENABLE_REJECT_UNKNOWN_FIELDS").unwrap_or(true),
             certificate_lifetime_seconds: crate::kubernetes::certificate_lifetime(&mut variables),
             release_sources: variables.json("RELEASE_SOURCES").unwrap_or_default(),
+            openshift: crate::openshift::Settings::read(&mut variables),
         };
         if !settings.release_sources.is_empty() {
             tracing::warn!("RELEASE_SOURCES is not followed: releases come from RELEASE_IMAGES or the built-in list");

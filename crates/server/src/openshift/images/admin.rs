@@ -1,0 +1,110 @@
+//! Listing, adding and removing base images.
+
+use std::io;
+
+use axum::{
+    Json,
+    body::Body,
+    extract::{Path, State},
+};
+use formwork_api::image::{BaseImageInfo, ImageState};
+use futures_util::TryStreamExt;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
+use tokio_util::io::StreamReader;
+
+use super::{Parameters, find_by_path};
+use crate::{
+    App,
+    error::{Error, Result},
+    http::{MIB, Query, Route},
+    openshift::release::unwritable,
+};
+
+/// The base of a disconnected ISO holds a whole release.
+const LARGEST_IMAGE: usize = MIB.saturating_mul(100 << 10);
+
+pub fn routes() -> Vec<Route> {
+    let image = "/v1/admin/images/{version}/{architecture}";
+    let of_one = [
+        Route::get(image, "getImage", "One base image", get),
+        Route::post(image, "fetchImage", "Start to fetch a base image", fetch),
+        Route::put(image, "addImage", "Upload a base image", add).upload("application/octet-stream", LARGEST_IMAGE),
+        Route::delete(image, "removeImage", "Delete a base image from the disk", remove),
+    ];
+    let list = Route::get("/v1/admin/images", "listImages", "The catalogue's base images", list)
+        .reply::<Vec<BaseImageInfo>>(200);
+    of_one.into_iter().map(|route| route.query::<Options>().reply::<BaseImageInfo>(200)).chain([list]).collect()
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Options {
+    /// Means the base of disconnected ISOs.
+    #[serde(default)]
+    disconnected: bool,
+    /// In hex. An upload with another checksum is refused.
+    sha256: Option<String>,
+}
+
+async fn list(State(app): State<App>) -> Json<Vec<BaseImageInfo>> {
+    Json(app.engine.catalog().os_images.iter().map(|image| app.openshift.shelf.describe(image)).collect())
+}
+
+async fn get(
+    State(app): State<App>,
+    Path(path): Parameters,
+    Query(options): Query<Options>,
+) -> Result<Json<BaseImageInfo>> {
+    Ok(Json(app.openshift.shelf.describe(&find_by_path(&app, &path, options.disconnected)?)))
+}
+
+async fn fetch(
+    State(app): State<App>,
+    Path(path): Parameters,
+    Query(options): Query<Options>,
+) -> Result<Json<BaseImageInfo>> {
+    let image = find_by_path(&app, &path, options.disconnected)?;
+    app.openshift.shelf.start(&image);
+    Ok(Json(app.openshift.shelf.describe(&image)))
+}
+
+async fn add(
+    State(app): State<App>,
+    Path(path): Parameters,
+    Query(options): Query<Options>,
+    body: Body,
+) -> Result<Json<BaseImageInfo>> {
+    let (image, shelf) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.shelf);
+    let mut upload = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).take(LARGEST_IMAGE as u64);
+    let receive = async {
+        let draft = shelf.draft()?;
+        let mut file = BufWriter::with_capacity(MIB, tokio::fs::File::create(&draft).await?);
+        tokio::io::copy_buf(&mut upload, &mut file).await?;
+        file.flush().await.map(|()| draft)
+    };
+    let draft = receive.await.map_err(|error| match error.kind() {
+        io::ErrorKind::Other => Error::invalid("", "the upload was cut short"),
+        _ => Error::Unavailable(unwritable(error)),
+    })?;
+    shelf
+        .add(&image, &draft, options.sha256)
+        .await
+        .map_err(|why| Error::invalid("", format!("the file cannot be used: {why}")))?;
+    Ok(Json(shelf.describe(&image)))
+}
+
+async fn remove(
+    State(app): State<App>,
+    Path(path): Parameters,
+    Query(options): Query<Options>,
+) -> Result<Json<BaseImageInfo>> {
+    let (image, shelf) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.shelf);
+    match shelf.describe(&image).state {
+        ImageState::Fetching => Err(Error::conflict("the image is being fetched: remove it when that has ended")),
+        _ => shelf
+            .remove(&image)
+            .map(|()| Json(shelf.describe(&image)))
+            .map_err(|error| Error::Unavailable(unwritable(error))),
+    }
+}
