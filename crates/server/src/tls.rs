@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rustls::{
     ServerConfig,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
@@ -33,10 +34,16 @@ pub struct OwnAuthority {
 
 fn server_config(certificates: &[u8], key: &[u8]) -> anyhow::Result<Arc<ServerConfig>> {
     formwork_client::install_tls_provider();
+    let provider = CryptoProvider::get_default().context("TLS has no crypto provider")?.clone();
     let chain =
         CertificateDer::pem_slice_iter(certificates).collect::<Result<_, _>>().context("the certificate is not PEM")?;
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key is not an unencrypted private key in PEM")?;
-    Ok(Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key)?))
+    Ok(Arc::new(
+        ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?,
+    ))
 }
 
 impl Identity {

@@ -110,6 +110,12 @@ pub fn is_available(id: &str, target: Target<'_>) -> bool {
     get(id).is_some_and(|feature| feature.support(target).0 != SupportLevel::Unavailable)
 }
 
+/// A conflict that either feature names counts.
+pub fn exclude_each_other(a: &str, b: &str, version: &Version) -> bool {
+    let names = |own: &str, other: &str| get(own).is_some_and(|it| it.conflicts(version).any(|id| id == other));
+    names(a, b) || names(b, a)
+}
+
 /// The features that a listing for `target` shows.
 pub fn listed(target: Target<'_>) -> impl Iterator<Item = (&'static str, &'static Feature)> {
     let named = target.platform.is_some();
@@ -138,7 +144,7 @@ pub fn of_platform(platform: &Platform) -> &'static [&'static str] {
 /// Notes each of the `active` features that `target` lacks, and each pair that exclude each other.
 pub(crate) fn check(active: &[&str], target: Target<'_>, problems: &mut Problems) {
     let Target { version, architecture, platform } = target;
-    let mut usable: Vec<(&str, &Feature, String)> = Vec::new();
+    let mut usable: Vec<(&str, String)> = Vec::new();
     for (id, feature) in active.iter().filter_map(|&id| Some((id, get(id)?))) {
         let (title, field) = match super::olm::all().iter().find(|operator| operator.feature == id) {
             Some(operator) => (format!("the operator {}", operator.name), "olm_operators"),
@@ -153,12 +159,12 @@ pub(crate) fn check(active: &[&str], target: Target<'_>, problems: &mut Problems
             problems.invalid(field, format!("{title} is not available {place}"));
             continue;
         }
-        for (other_id, other, other_title) in &usable {
-            if feature.conflicts(version).any(|it| it == *other_id) || other.conflicts(version).any(|it| it == id) {
+        for (other, other_title) in &usable {
+            if exclude_each_other(id, other, version) {
                 problems.invalid(field, format!("{title} cannot be combined with {other_title}"));
             }
         }
-        usable.push((id, feature, title));
+        usable.push((id, title));
     }
 }
 

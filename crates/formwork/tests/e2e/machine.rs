@@ -31,8 +31,11 @@ impl<'a> Machine<'a> {
             }],
             "routes": [{"interface": "eth0", "family": 2, "destination": "0.0.0.0", "gateway": "192.0.2.1"}],
         });
-        let machine = Self { path: format!("{infra_env}/hosts/{id}"), inventory, server, token: server.hosts_token(infra_env) };
-        machine.call("POST", &format!("{infra_env}/hosts"), json!({"host_id": id, "discovery_agent_version": AGENT})).expect(201);
+        let machine =
+            Self { path: format!("{infra_env}/hosts/{id}"), inventory, server, token: server.hosts_token(infra_env) };
+        machine
+            .call("POST", &format!("{infra_env}/hosts"), json!({"host_id": id, "discovery_agent_version": AGENT}))
+            .expect(201);
         machine
     }
 
@@ -45,12 +48,15 @@ impl<'a> Machine<'a> {
     /// Polls, answers each step that it knows, and returns them all.
     pub fn round(&self) -> Vec<Value> {
         let path = format!("{}/instructions", self.path);
-        let steps = self.call("GET", &format!("{path}?timestamp={}", jiff::Timestamp::now().as_second()), Value::Null).expect(200);
+        let steps = self
+            .call("GET", &format!("{path}?timestamp={}", jiff::Timestamp::now().as_second()), Value::Null)
+            .expect(200);
         let steps = steps["instructions"].as_array().unwrap().clone();
         for step in &steps {
             let request = serde_json::from_str(step["args"][0].as_str().unwrap_or_default()).unwrap_or_default();
             if let Some(output) = self.answer(step["step_type"].as_str().unwrap(), &request) {
-                let reply = json!({"step_type": step["step_type"], "step_id": step["step_id"], "output": output.to_string()});
+                let reply =
+                    json!({"step_type": step["step_type"], "step_id": step["step_id"], "output": output.to_string()});
                 self.call("POST", &path, reply).expect(204);
             }
         }
@@ -58,7 +64,9 @@ impl<'a> Machine<'a> {
     }
 
     fn answer(&self, step: &str, request: &Value) -> Option<Value> {
-        let each = |list: &Value, answer: &dyn Fn(&Value) -> Value| list.as_array().unwrap().iter().map(answer).collect::<Value>();
+        let each = |list: &Value, answer: &dyn Fn(&Value) -> Value| {
+            list.as_array().unwrap().iter().map(answer).collect::<Value>()
+        };
         let reached = |peer: &Value| {
             let address = &peer["nics"][0]["ip_addresses"][0];
             let result = json!([{"outgoing_nic": "eth0", "remote_ip_address": address, "successful": true}]);
@@ -72,10 +80,16 @@ impl<'a> Machine<'a> {
             "inventory" => self.inventory.clone(),
             "connectivity-check" => json!({"remote_hosts": each(request, &reached)}),
             "domain-resolution" => json!({"resolutions": each(&request["domains"], &resolved)}),
-            "ntp-synchronizer" => json!({"ntp_sources": [{"source_name": "ntp.example.com", "source_state": "synced"}]}),
-            "verify-vips" => each(request, &|it| json!({"vip": it["vip"], "vip_type": it["vip_type"], "verification": "succeeded"})),
+            "ntp-synchronizer" => {
+                json!({"ntp_sources": [{"source_name": "ntp.example.com", "source_state": "synced"}]})
+            }
+            "verify-vips" => {
+                each(request, &|it| json!({"vip": it["vip"], "vip_type": it["vip_type"], "verification": "succeeded"}))
+            }
             "installation-disk-speed-check" => json!({"path": request["path"], "io_sync_duration": 2}),
-            "container-image-availability" => json!({"images": each(&request["images"], &|it| json!({"name": it, "result": "success"}))}),
+            "container-image-availability" => {
+                json!({"images": each(&request["images"], &|it| json!({"name": it, "result": "success"}))})
+            }
             "api-vip-connectivity-check" => json!({"is_success": true, "url": request["url"], "ignition": "{}"}),
             _ => return None,
         })

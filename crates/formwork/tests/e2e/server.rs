@@ -102,7 +102,8 @@ impl Server {
         let mut lines = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         self.process = Some(process);
         let mut log = fs::File::options().create(true).append(true).open(self.dir.path().join("log")).unwrap();
-        let mut keep = move |line: &String| std::io::Write::write_all(&mut log, format!("{line}\n").as_bytes()).unwrap();
+        let mut keep =
+            move |line: &String| std::io::Write::write_all(&mut log, format!("{line}\n").as_bytes()).unwrap();
         assert!(lines.by_ref().inspect(&mut keep).any(|line| line.contains(" serving ")), "{}", self.log());
         std::thread::spawn(move || lines.for_each(|line| keep(&line)));
         let found = formwork_client::local::find(&self.data_dir()).unwrap();
@@ -179,7 +180,11 @@ impl Server {
     #[track_caller]
     pub fn infra_env(&self, cluster: &str, fields: Value) -> String {
         let cluster_id = Some(id(cluster)).filter(|id| !id.is_empty());
-        self.create("/v2/infra-envs", json!({"name": "demo", "pull_secret": PULL_SECRET, "cluster_id": cluster_id}), fields)
+        self.create(
+            "/v2/infra-envs",
+            json!({"name": "demo", "pull_secret": PULL_SECRET, "cluster_id": cluster_id}),
+            fields,
+        )
     }
 
     /// The token that the hosts of the infra-env at this path are given.

@@ -11,6 +11,7 @@ use formwork_core::{cluster::ClusterState, file};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::logs::LogsType;
 use crate::{
     App,
     auth::{Access, token},
@@ -176,10 +177,6 @@ struct Linked {
     host_id: Option<HostId>,
     /// For `manifests`: the folder, a slash and the file's name.
     additional_name: Option<String>,
-}
-
-words! {
-    LogsType { Host = "host", Controller = "controller", All = "all" }
 }
 
 async fn link_to_file(

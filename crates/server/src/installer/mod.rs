@@ -1,12 +1,14 @@
 //! The Assisted Installer v2 API. The operations that hand out OpenShift's own files are in [`crate::openshift`].
 
 mod agents;
+mod catalog;
 mod clusters;
 mod events;
 pub mod files;
 mod hosts;
 mod infra_envs;
 mod installs;
+mod logs;
 mod manifests;
 pub mod view;
 
@@ -21,7 +23,9 @@ pub fn routes() -> Vec<Route> {
         agents::routes,
         files::routes,
         manifests::routes,
+        logs::routes,
         events::routes,
+        catalog::routes,
     ];
     modules.into_iter().flat_map(|routes| routes()).collect()
 }

@@ -1,0 +1,279 @@
+//! The logs that hosts and the controller upload, and the archive that users download.
+
+use std::{io, sync::Arc};
+
+use axum::{
+    body::{Body as Stream, Bytes},
+    extract::{Multipart, State, multipart::MultipartRejection},
+    http::StatusCode,
+    response::Response,
+};
+use formwork_api::{HostId, InfraEnvId, installer::LogsProgress, vocabulary::EventCategory, words};
+use formwork_core::{
+    Refusal,
+    cluster::ClusterState,
+    file,
+    host::{Host, HostKey},
+    json_text,
+};
+use formwork_store::EventQuery;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::{agents::as_host, events, hosts::HOST, view};
+use crate::{
+    App,
+    auth::{Access, Caller, Principal},
+    error::{Error, Result},
+    http::{Body, ClusterPath, HostPath, MIB, Query, Route, attachment},
+};
+
+const LOGS: &str = "/v2/clusters/{cluster_id}/logs";
+const LARGEST_UPLOAD: usize = 250 * MIB;
+const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(15 * 60);
+/// An upload is held in memory until it is stored, so only this many are read at once.
+static UPLOADS: Semaphore = Semaphore::const_new(2);
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::post(LOGS, "V2UploadLogs", "Upload a host's or the controller's logs", upload)
+            .access(Access::Hosts)
+            .query::<Sender>()
+            .upload("multipart/form-data", LARGEST_UPLOAD)
+            .empty(204),
+        Route::get(LOGS, "V2DownloadClusterLogs", "Download logs", download).query::<Wanted>().file(),
+        Route::put(
+            format!("{LOGS}-progress"),
+            "v2UpdateClusterLogsProgress",
+            "Report on the controller's logs",
+            cluster_progress,
+        )
+        .access(Access::Hosts)
+        .body::<LogsProgress>()
+        .empty(204),
+        Route::put(
+            format!("{HOST}/logs-progress"),
+            "v2UpdateHostLogsProgress",
+            "Report on a host's logs",
+            host_progress,
+        )
+        .access(Access::Hosts)
+        .body::<LogsProgress>()
+        .empty(204),
+    ]
+}
+
+async fn cluster_progress(
+    State(app): State<App>,
+    caller: Caller,
+    ClusterPath(id): ClusterPath,
+    Body(progress): Body<LogsProgress>,
+) -> Result<StatusCode> {
+    let changed = app.engine.change_cluster(&caller.actor, id, |state, context| {
+        state.edit(context.now).logs.report(progress.logs_state, context.now);
+        Ok::<_, Refusal>(())
+    });
+    changed.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+async fn host_progress(
+    State(app): State<App>,
+    caller: Caller,
+    HostPath(key): HostPath,
+    Body(progress): Body<LogsProgress>,
+) -> Result<StatusCode> {
+    let changed = as_host(&app, &caller, key, |mut scope, context| {
+        scope.member(key).map(|member| member.edit(context.now).logs.report(progress.logs_state, context.now))
+    });
+    changed.await.map(|_| StatusCode::NO_CONTENT)
+}
+
+words! {
+    Source { Host = "host", Controller = "controller" }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Sender {
+    logs_type: Source,
+    infra_env_id: Option<InfraEnvId>,
+    host_id: Option<HostId>,
+}
+
+fn find_host(state: &ClusterState, id: Option<HostId>, infra_env: Option<InfraEnvId>) -> Result<&Host> {
+    let id = id.ok_or_else(|| Error::invalid("host_id", "is required for a host's logs"))?;
+    let found =
+        state.hosts.hosts().find(|host| host.key.id == id && infra_env.is_none_or(|it| it == host.key.infra_env));
+    found.ok_or_else(|| Error::not_found(format!("cluster {} has no host {id}", state.cluster().name)))
+}
+
+async fn read_upload(form: Result<Multipart, MultipartRejection>) -> Result<Vec<u8>> {
+    let unreadable = |error: axum::extract::multipart::MultipartError| match error.status() {
+        StatusCode::PAYLOAD_TOO_LARGE => {
+            Error::Http(error.status(), format!("logs may be {} MiB at most", LARGEST_UPLOAD / MIB))
+        }
+        _ => Refusal::malformed("upfile", "is cut short, or not in a well-formed multipart body").into(),
+    };
+    let mut form = form.map_err(|_| Refusal::malformed("", "the body must be multipart/form-data"))?;
+    while let Some(mut field) = form.next_field().await.map_err(unreadable)? {
+        if field.name() == Some("upfile") {
+            let mut content = Vec::new();
+            while let Some(chunk) = field.chunk().await.map_err(unreadable)? {
+                content.extend_from_slice(&chunk);
+            }
+            return Ok(content);
+        }
+    }
+    Err(Refusal::malformed("upfile", "is required").into())
+}
+
+async fn upload(
+    State(app): State<App>,
+    caller: Caller,
+    ClusterPath(id): ClusterPath,
+    Query(sender): Query<Sender>,
+    form: Result<Multipart, MultipartRejection>,
+) -> Result<StatusCode> {
+    let state = app.engine.cluster(id)?;
+    let host = (sender.logs_type == Source::Host)
+        .then(|| find_host(&state, sender.host_id, sender.infra_env_id).map(|host| host.key))
+        .transpose()?;
+    if matches!((caller.principal, host), (Principal::Hosts(own), Some(HostKey { infra_env, .. })) if own != infra_env)
+    {
+        return Err(Error::forbidden("this token is for another infra-env's hosts"));
+    }
+    let _turn = UPLOADS.acquire().await.map_err(anyhow::Error::from)?;
+    let late = |_| Error::Http(StatusCode::REQUEST_TIMEOUT, "the logs did not arrive within 15 minutes".into());
+    let content = tokio::time::timeout(UPLOAD_TIME, read_upload(form)).await.map_err(late)??;
+    app.engine.change_cluster(&caller.actor, id, |state, context| state.store_logs(host, content, context)).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+words! {
+    LogsType { Host = "host", Controller = "controller", All = "all" }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Wanted {
+    logs_type: Option<LogsType>,
+    host_id: Option<HostId>,
+}
+
+/// One file of an archive.
+enum Entry {
+    Text(String),
+    Stored(String),
+    /// A stored file inside a tar of its own, under this name.
+    Wrapped(String, String),
+}
+
+/// A tar's header for `content`, the content, and the padding after it.
+fn tar_entry(name: &str, content: Vec<u8>) -> io::Result<[Bytes; 3]> {
+    let mut header = tar::Header::new_gnu();
+    header.set_mode(0o600);
+    header.set_size(content.len() as u64);
+    header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
+    // The builder knows how to write a long name; the content follows separately, so that it is not copied.
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.append_data(&mut header, name, io::empty())?;
+    let padding = vec![0; content.len().next_multiple_of(512) - content.len()];
+    Ok([builder.get_ref().clone().into(), content.into(), padding.into()])
+}
+
+/// Two empty blocks.
+fn tar_end() -> Bytes {
+    Bytes::from_static(&[0; 1024])
+}
+
+fn tar_of_one(name: &str, content: Vec<u8>) -> io::Result<Vec<u8>> {
+    Ok(tar_entry(name, content)?.into_iter().chain([tar_end()]).collect::<Vec<_>>().concat())
+}
+
+/// `<cluster>_<role>_<host>`, of characters that are safe in a file's name whatever the host calls itself.
+fn stem(state: &ClusterState, host: &Host) -> String {
+    let role = if host.bootstrap { "bootstrap" } else { host.effective_role().as_str() };
+    let name = host
+        .name()
+        .chars()
+        .take(63)
+        .map(|c| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' })
+        .collect::<String>();
+    format!("{}_{role}_{name}", state.cluster().name)
+}
+
+async fn stored(app: &App, state: &ClusterState, name: &str, whose: &str) -> Result<Vec<u8>> {
+    app.engine.file(state.id(), name).await?.ok_or_else(|| Error::not_found(format!("{whose} has uploaded no logs")))
+}
+
+async fn download(
+    State(app): State<App>,
+    ClusterPath(id): ClusterPath,
+    Query(wanted): Query<Wanted>,
+) -> Result<Response> {
+    let state = app.engine.cluster(id)?;
+    match wanted.logs_type.unwrap_or(if wanted.host_id.is_some() { LogsType::Host } else { LogsType::All }) {
+        LogsType::Controller => {
+            let content = stored(&app, &state, file::CONTROLLER_LOGS, "the controller").await?;
+            Ok(attachment(&format!("{}_controller.tar.gz", state.cluster().name), content))
+        }
+        LogsType::Host => {
+            let host = find_host(&state, wanted.host_id, None)?;
+            let (content, stem) =
+                (stored(&app, &state, &file::host_logs(host.key), "the host").await?, stem(&state, host));
+            Ok(attachment(
+                &format!("{stem}.tar"),
+                tar_of_one(&format!("{stem}.tar.gz"), content).map_err(anyhow::Error::from)?,
+            ))
+        }
+        LogsType::All => everything(app, state).await,
+    }
+}
+
+/// Streams the archive, with one stored file in memory at a time.
+async fn everything(app: App, state: Arc<ClusterState>) -> Result<Response> {
+    let (cluster, id) = (state.cluster(), state.id());
+    let query = EventQuery {
+        cluster: Some(id),
+        categories: vec![EventCategory::User],
+        limit: 10 * events::LARGEST_PAGE,
+        ..EventQuery::default()
+    };
+    let events: Vec<_> = app.engine.store.events(query).await?.events.into_iter().map(events::show).collect();
+    // People attach this archive to bug reports, and a proxy's URL may hold a password.
+    let mut described = view::cluster(&state, true, &app.engine.config);
+    for proxy in [&mut described.http_proxy, &mut described.https_proxy] {
+        *proxy = url::Url::parse(proxy).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
+    }
+    let mut entries = vec![
+        ("cluster_metadata.json".to_owned(), Entry::Text(json_text(&serde_json::json!({"cluster": described})))),
+        ("cluster_events.json".to_owned(), Entry::Text(json_text(&events))),
+        ("controller_logs.tar.gz".to_owned(), Entry::Stored(file::CONTROLLER_LOGS.into())),
+    ];
+    entries.extend(
+        cluster.manifests.iter().map(|it| (format!("manifests/{}/{}", it.folder, it.name), Entry::Stored(it.file()))),
+    );
+    entries.extend(state.hosts.hosts().map(|host| {
+        let stem = stem(&state, host);
+        (format!("{stem}.tar"), Entry::Wrapped(file::host_logs(host.key), format!("{stem}.tar.gz")))
+    }));
+    let blocks = stream::iter(entries).then(move |(name, entry)| {
+        let app = app.clone();
+        async move {
+            let read = async |file: &str| app.engine.file(id, file).await.map_err(io::Error::other);
+            let content = match entry {
+                Entry::Text(text) => Some(text.into_bytes()),
+                Entry::Stored(file) => read(&file).await?,
+                Entry::Wrapped(file, inner) => {
+                    read(&file).await?.map(|content| tar_of_one(&inner, content)).transpose()?
+                }
+            };
+            let blocks = content.map(|content| tar_entry(&name, content)).transpose()?;
+            io::Result::Ok(stream::iter(blocks.into_iter().flatten().map(io::Result::Ok)))
+        }
+    });
+    Ok(attachment(
+        &format!("{}_{id}.tar", cluster.name),
+        Stream::from_stream(blocks.try_flatten().chain(stream::iter([Ok(tar_end())]))),
+    ))
+}
