@@ -55,8 +55,11 @@ async fn play(node: &Node, api: &Api, role: Role) {
         Role::Witness => watch_operators(node, None).await,
         Role::Speaker => {
             info!("this node speaks for the cluster");
-            objects::create_own(node, api).await;
-            tokio::join!(signer::run(node, api), objects::apply_manifests(node, api), watch_operators(node, Some(api)));
+            let create_objects = async {
+                objects::create_own(node, api).await;
+                objects::apply_manifests(node, api).await;
+            };
+            tokio::join!(create_objects, signer::run(node, api), watch_operators(node, Some(api)));
         }
     }
 }
@@ -83,14 +86,15 @@ async fn watch_operators(node: &Node, api: Option<&Api>) {
             );
             // In the cluster first: whoever hears from the server that it is installed finds the same there.
             let published = tokio::time::timeout(Duration::from_secs(3), publish::write(api, &reports)).await;
-            let published =
-                publishing.note("write the ClusterOperators", published.unwrap_or_else(|late| Err(late.into())));
-            if published.is_some() || node.is_installed() {
-                tell_server(node, reports);
+            let published = published.unwrap_or_else(|late| Err(late.into()));
+            // Early in the install their kind may not exist yet.
+            if !node.is_installed() && published.is_err() {
+                sleep(Duration::from_millis(400)).await;
+                continue;
             }
-        } else {
-            tell_server(node, reports);
+            publishing.note("write the ClusterOperators", published);
         }
+        tell_server(node, reports);
         sleep(Duration::from_millis(if installing { 400 } else { 2000 })).await;
     }
 }

@@ -42,6 +42,12 @@ pub async fn follow(node: Arc<Node>) {
         });
         node.rest(Duration::ZERO).await;
     }
+    // The install's buffers are freed by now, but glibc would keep their pages for as long as the agent runs.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer, and locks the heaps that it trims.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 /// `None` when there is nothing left to wait for.

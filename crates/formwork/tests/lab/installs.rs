@@ -68,7 +68,7 @@ fn traces(rig: &Rig, host: &str) -> String {
 }
 
 fn resets_to(rig: &Rig, clean: &[String]) {
-    rig.formwork("cluster reset --yes").unwrap();
+    rig.formwork("cluster reset lab --yes").unwrap();
     eventually("the hosts are known again", || {
         let hosts = rig.cluster()?.hosts;
         holds(hosts.iter().all(|host| host.status == HostStatus::Known), rig.formwork("cluster show"))

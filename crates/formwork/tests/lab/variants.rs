@@ -83,7 +83,7 @@ fn a_host_without_nftables_uses_iptables() {
     let rules = rig.sh("node-2", "iptables-save").unwrap();
     assert!(rules.contains("KUBE-SERVICES") && rules.contains("FORMWORK-POSTROUTING"), "{rules}");
 
-    rig.formwork("cluster reset --yes").unwrap();
+    rig.formwork("cluster reset lab --yes").unwrap();
     eventually("the node is reset", || {
         rig.sh("node-2", &format!("cd /{NODE_DIR}; [ ! -e spec.json -a ! -e resetting.json ]"))
     });
