@@ -37,6 +37,12 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("openshift::"),
         needs: &[needs::IGNITION, needs::XORRISO, needs::BASE_ISO],
     },
+    Suite {
+        name: "operator-clients",
+        tier: Tier::Always,
+        prefix: Some("operators::clients::"),
+        needs: &[needs::RELEASE, needs::OC, needs::PYTHON],
+    },
     Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
     Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },

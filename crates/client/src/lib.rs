@@ -54,6 +54,7 @@ pub struct Client {
     http: reqwest::Client,
     url: String,
     token: Option<String>,
+    trusts_own_ca: bool,
 }
 
 impl Client {
@@ -63,12 +64,22 @@ impl Client {
         if !url::Url::parse(&url).is_ok_and(|parsed| matches!(parsed.scheme(), "http" | "https")) {
             return Err(Error::BadUrl { url });
         }
+        let trusts_own_ca = !matches!(trust, Trust::System);
         let http = trust.client(&url).await?;
-        Ok(Self { http, url, token: token.map(|token| token.trim().to_owned()) })
+        Ok(Self { http, url, token: token.map(|token| token.trim().to_owned()), trusts_own_ca })
     }
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
+    /// Whether the server is trusted for its own CA, and not for one of this machine's.
+    pub fn trusts_own_ca(&self) -> bool {
+        self.trusts_own_ca
     }
 
     /// Starts a request for `path`, which begins with a slash. Finish it with [`Self::send`] or [`Self::read`].

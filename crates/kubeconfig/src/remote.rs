@@ -98,6 +98,10 @@ impl Remote {
         let mut builder = formwork_client::http_builder()
             .default_headers(headers(config)?)
             .user_agent(concat!("formwork/", env!("CARGO_PKG_VERSION")))
+            // A host that has lost its power closes nothing, so ask it now and then.
+            .tcp_keepalive(Duration::from_secs(5))
+            .tcp_keepalive_interval(Duration::from_secs(2))
+            .tcp_keepalive_retries(3)
             .redirect(reqwest::redirect::Policy::none());
         if cluster.insecure_skip_tls_verify {
             builder = builder.tls_danger_accept_invalid_certs(true);

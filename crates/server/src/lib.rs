@@ -16,6 +16,7 @@ mod jobs;
 mod kubernetes;
 mod metrics;
 mod openshift;
+mod operators;
 mod releases;
 mod settings;
 mod system;
@@ -44,6 +45,8 @@ struct Shared {
     base_url: String,
     /// In PEM, when the server speaks TLS with a CA of its own.
     own_ca: Option<String>,
+    /// The same, also when it speaks TLS only to clients that ask for it.
+    offered_ca: Option<String>,
     keys: Keys,
     releases: Releases,
     openshift: openshift::OpenShift,
@@ -53,10 +56,17 @@ struct Shared {
 }
 
 fn routes() -> Vec<http::Route> {
-    [installer::routes(), kubernetes::routes(), openshift::routes(), admin::routes(), system::routes()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        installer::routes(),
+        kubernetes::routes(),
+        openshift::routes(),
+        operators::routes(),
+        admin::routes(),
+        system::routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Runs the server until SIGTERM or SIGINT, then lets the requests in hand finish.
@@ -74,13 +84,25 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let address = listener.local_addr()?;
     let (base_url, local_url) = settings.urls(address);
     let identity = tls::Identity::load(&settings, &base_url, &engine).await?;
-    let own_ca = identity.as_ref().and_then(tls::Identity::own_ca);
+    let offered_ca = identity.as_ref().and_then(tls::Identity::own_ca);
+    let own_ca = offered_ca.clone().filter(|_| settings.tls);
     let keys = Keys::load(&settings, &data_dir, link_key)?;
     let plain = openshift::bind_plain_port(&settings.openshift, address.ip()).await?;
     let openshift =
         openshift::OpenShift::open(&settings, &engine.config, &base_url, own_ca.as_deref(), plain.as_ref())?;
     let (metrics, stopping) = (Metrics::default(), CancellationToken::new());
-    let app = Arc::new(Shared { engine, settings, base_url, own_ca, keys, releases, openshift, metrics, stopping });
+    let app = Arc::new(Shared {
+        engine,
+        settings,
+        base_url,
+        own_ca,
+        offered_ca,
+        keys,
+        releases,
+        openshift,
+        metrics,
+        stopping,
+    });
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // Findings are not stored, so they are worked out before anyone can ask.
@@ -91,6 +113,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     if let Some(listener) = plain {
         tokio::spawn(openshift::serve_plain_port(app.clone(), listener));
     }
+    operators::mirror::start_all(&app);
     let serving = tokio::spawn(http::listen(listener, identity, http::router(&app, routes()), app.stopping.clone()));
     data_dir.announce(&local_url, app.own_ca.as_deref())?;
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());

@@ -60,6 +60,7 @@ pub fn render(app: &App) -> Result<String, std::fmt::Error> {
     );
     registry.register("clusters", "Clusters in each state", clusters);
     registry.register("hosts", "Hosts in each state", hosts);
+    crate::operators::metrics::register(&mut registry, &states);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)

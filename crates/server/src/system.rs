@@ -40,7 +40,7 @@ async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
 }
 
 async fn own_ca(State(app): State<App>) -> Result<impl IntoResponse> {
-    let pem = app.own_ca.clone().ok_or_else(|| Error::not_found("this server uses no CA of its own"))?;
+    let pem = app.offered_ca.clone().ok_or_else(|| Error::not_found("this server uses no CA of its own"))?;
     Ok(([(CONTENT_TYPE, "application/x-pem-file")], pem))
 }
 

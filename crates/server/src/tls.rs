@@ -14,7 +14,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use crate::{engine::Engine, settings::Settings};
+use crate::{Auth, engine::Engine, settings::Settings};
 
 const CA_FILE: &str = "authority.json";
 const LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -23,6 +23,8 @@ const RENEWAL: SignedDuration = SignedDuration::from_hours(30 * 24);
 pub enum Identity {
     Given(Arc<ServerConfig>),
     Own(Box<OwnAuthority>),
+    /// For a server that speaks plain HTTP, but TLS to a client that starts with it: kubectl sends a token no other way.
+    OnRequest(Box<OwnAuthority>),
 }
 
 /// Issues a certificate for each address that a connection comes in on, so none need be listed and a new one just works.
@@ -47,12 +49,12 @@ fn server_config(certificates: &[u8], key: &[u8]) -> anyhow::Result<Arc<ServerCo
 }
 
 impl Identity {
-    /// Nothing, if the server speaks plain HTTP.
+    /// Nothing, if the server speaks only plain HTTP.
     pub async fn load(settings: &Settings, base_url: &str, engine: &Engine) -> anyhow::Result<Option<Self>> {
-        if !settings.tls {
+        if !settings.tls && settings.auth == Auth::None {
             return Ok(None);
         }
-        if let Some((certificate, key)) = &settings.certificate {
+        if let Some((certificate, key)) = settings.certificate.as_ref().filter(|_| settings.tls) {
             let read = |path: &Path| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
             let config = server_config(&read(certificate)?, &read(key)?)
                 .with_context(|| format!("cannot serve with {}", certificate.display()))?;
@@ -75,13 +77,14 @@ impl Identity {
         let public = url::Url::parse(base_url)?.host_str().map(|host| host.trim_matches(['[', ']']).to_owned());
         let own = formwork_core::value::dns_name(&rustix::system::uname().nodename().to_string_lossy()).ok();
         let names = ["localhost".to_owned()].into_iter().chain(public).chain(own).collect();
-        Ok(Some(Self::Own(Box::new(OwnAuthority { authority, names, issued: Mutex::default() }))))
+        let own = Box::new(OwnAuthority { authority, names, issued: Mutex::default() });
+        Ok(Some(if settings.tls { Self::Own(own) } else { Self::OnRequest(own) }))
     }
 
     pub fn own_ca(&self) -> Option<String> {
         match self {
             Self::Given(_) => None,
-            Self::Own(own) => Some(own.authority.certificate().to_owned()),
+            Self::Own(own) | Self::OnRequest(own) => Some(own.authority.certificate().to_owned()),
         }
     }
 
@@ -89,7 +92,7 @@ impl Identity {
     pub fn config(&self, address: IpAddr) -> anyhow::Result<Arc<ServerConfig>> {
         let own = match self {
             Self::Given(config) => return Ok(config.clone()),
-            Self::Own(own) => own,
+            Self::Own(own) | Self::OnRequest(own) => own,
         };
         let (mut issued, now) = (own.issued.lock(), Timestamp::now());
         if let Some((_, config)) = issued.get(&address).filter(|(at, _)| now.duration_since(*at).abs() < RENEWAL) {

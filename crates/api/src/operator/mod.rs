@@ -1,9 +1,11 @@
 //! Wire types of the ClusterOperator API, and what a node reports about an operator.
 
+mod attachment;
 mod diagnosis;
 mod failure;
 mod status;
 
+pub use attachment::{AttachRequest, Attachment};
 pub use diagnosis::{Cause, Diagnosis};
 pub use failure::{Status, StatusCause, StatusDetails, StatusMetadata};
 use schemars::JsonSchema;

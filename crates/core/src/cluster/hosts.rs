@@ -244,6 +244,7 @@ impl ClusterState {
                 None => drop(self.hosts.remove(key)),
             }
         }
+        self.drop_attachment(context);
         self.operators.clear(context.now);
         self.edit(context.now).deleted_at = Some(context.now);
         Ok(())

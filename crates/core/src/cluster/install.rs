@@ -129,6 +129,7 @@ impl ClusterState {
     /// Drops all that the last attempt left, but its number and its logs.
     fn forget_install(&mut self, context: &mut Context<'_>) {
         context.files.push(FileChange::DeleteFolder { prefix: file::GENERATED });
+        self.drop_attachment(context);
         self.operators.clear(context.now);
         self.operators_heard_at = None;
         let cluster = self.edit(context.now);

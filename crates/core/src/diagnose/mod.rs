@@ -4,6 +4,7 @@
 //! known, if it names that cause's node, shows something that follows from it, or needs an operator that suffers from
 //! it, and did not fail long before it. Otherwise it starts a cause of its own. Nothing is inferred that cannot be quoted.
 
+mod cluster;
 mod dump;
 mod knowledge;
 mod report;

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Formwork's agent calls every few seconds, so its silence tells sooner than the stock agent's.
-const OWN_AGENT_SILENCE: SignedDuration = SignedDuration::from_secs(45);
+pub(crate) const OWN_AGENT_SILENCE: SignedDuration = SignedDuration::from_secs(45);
 
 pub(crate) type Move = (HostStatus, String);
 

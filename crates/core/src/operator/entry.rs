@@ -31,6 +31,7 @@ pub(super) struct View {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct Metadata {
+    uid: String,
     labels: BTreeMap<String, String>,
 }
 
@@ -66,6 +67,10 @@ impl Entry {
 
     pub fn status(&self) -> &OperatorStatus {
         &self.view().status
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.view().metadata.uid
     }
 
     pub fn labels(&self) -> &BTreeMap<String, String> {

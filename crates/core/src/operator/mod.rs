@@ -4,6 +4,7 @@
 //! and `monitored_operators` is a summary of them. Every write takes the next revision, which is the object's resource
 //! version, and joins a bounded log. Watches and paged lists read that log, so neither keeps state of its own.
 
+mod attachment;
 mod entry;
 mod history;
 pub mod kube;
@@ -18,6 +19,7 @@ use std::{
     sync::Arc,
 };
 
+pub use attachment::{KUBECONFIG_FILE, Source};
 use entry::Entry;
 use formwork_api::operator::OperatorStatus;
 use history::Past;
@@ -34,7 +36,7 @@ pub const STALE: &str = "Stale";
 /// The revision before any write. Kubernetes clients read 0 as "any version".
 const FIRST_REVISION: u64 = 1;
 /// The log keeps this many changes, of this size and this age, whichever is least.
-pub const LOG_CHANGES: usize = 1000;
+const LOG_CHANGES: usize = 1000;
 const LOG_BYTES: usize = 8 << 20;
 const LOG_AGE: SignedDuration = SignedDuration::from_mins(10);
 
@@ -48,6 +50,7 @@ struct Facts {
     /// Consecutive revisions. The newest is never dropped, because it tells the current revision.
     log: VecDeque<Arc<Change>>,
     history: VecDeque<Arc<Past>>,
+    source: Option<Source>,
 }
 
 /// One write.
@@ -66,7 +69,8 @@ impl Change {
     }
 }
 
-static NO_FACTS: Facts = Facts { objects: BTreeMap::new(), log: VecDeque::new(), history: VecDeque::new() };
+static NO_FACTS: Facts =
+    Facts { objects: BTreeMap::new(), log: VecDeque::new(), history: VecDeque::new(), source: None };
 
 impl Operators {
     fn facts(&self) -> &Facts {

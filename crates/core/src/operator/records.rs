@@ -5,6 +5,7 @@
 //! | `object/NAME` | an operator as it is now |
 //! | `change/REVISION` | what one write replaced; with the objects, these give every revision in the log |
 //! | `transition/NUMBER` | one line of the history |
+//! | `source` | the API that the operators are mirrored from |
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -16,7 +17,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::Error as _};
 use serde_json::value::RawValue;
 
-use super::{Change, Entry, Facts, Operators, Past};
+use super::{Change, Entry, Facts, Operators, Past, Source};
 
 /// The version of these records. Another is refused, never guessed at.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -104,6 +105,15 @@ impl TransitionRecord {
     }
 }
 
+#[derive(Serialize, Deserialize)]
+struct SourceRecord {
+    format: Format,
+    server: String,
+    since: Timestamp,
+}
+
+const SOURCE: &str = "source";
+
 type Changes = Vec<(String, Option<Vec<u8>>)>;
 
 fn encode(record: &impl Serialize) -> Option<Vec<u8>> {
@@ -141,6 +151,11 @@ impl Operators {
         }
         changes.extend(slide("change", (&old.log, &new.log), |change| change.revision, ChangeRecord::of));
         changes.extend(slide("transition", (&old.history, &new.history), |past| past.number, TransitionRecord::of));
+        if old.source != new.source {
+            let record =
+                new.source.clone().map(|Source { server, since }| SourceRecord { format: Format, server, since });
+            changes.push((SOURCE.to_owned(), record.as_ref().and_then(encode)));
+        }
         changes
     }
 
@@ -159,6 +174,10 @@ impl Operators {
                 Some(("change", _)) => changes.push(serde_json::from_slice(&bytes)?),
                 Some(("transition", _)) => {
                     facts.history.push_back(serde_json::from_slice::<TransitionRecord>(&bytes)?.into_past());
+                }
+                None if key == SOURCE => {
+                    let SourceRecord { format: Format, server, since } = serde_json::from_slice(&bytes)?;
+                    facts.source = Some(Source { server, since });
                 }
                 _ => return Err(serde_json::Error::custom(format!("{key} is no kind of operator record"))),
             }

@@ -7,7 +7,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use formwork_api::ClusterId;
-use formwork_client::{Client, Method};
+use formwork_client::{Client, Method, StatusCode};
+use formwork_kubeconfig::Kubeconfig;
 
 use crate::{connection::Connection, lookup, output::say};
 
@@ -17,6 +18,9 @@ use crate::{connection::Connection, lookup, output::say};
 pub struct Args {
     /// The cluster's name or id [default: the only cluster]
     cluster: Option<String>,
+    /// Print one for the server's copy of the cluster's operators instead. It holds the token that you call with
+    #[arg(long)]
+    operators: bool,
     /// Write it to this file, readable only by you
     #[arg(short, long)]
     file: Option<PathBuf>,
@@ -27,7 +31,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let kubeconfig = args.connection.with(async |client| {
         let id = lookup::cluster(client, args.cluster.as_deref()).await?;
-        download(client, id).await
+        if args.operators { for_operators(client, id).await } else { download(client, id).await }
     })?;
     match args.file {
         Some(path) => save(&path, &kubeconfig)?,
@@ -50,4 +54,22 @@ pub fn save(path: &Path, kubeconfig: &str) -> Result<()> {
         Ok(())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+async fn for_operators(client: &Client, id: ClusterId) -> Result<String> {
+    let name = super::cluster::fetch(client, Some(&id.to_string())).await?.name;
+    let plain = client.url().strip_prefix("http://");
+    let mut ca = None;
+    if client.trusts_own_ca() || plain.is_some() {
+        match client.send(client.request(Method::GET, "/ca.pem")).await {
+            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => {}
+            reply => ca = Some(reply?.text().await?),
+        }
+    }
+    // kubectl sends no token over plain HTTP, so a server that wants one also takes TLS on that port.
+    let url = plain.filter(|_| ca.is_some()).map_or_else(|| client.url().to_owned(), |rest| format!("https://{rest}"));
+    // Without any token, kubectl would ask for a user name.
+    let token = client.token().unwrap_or("unused").to_owned();
+    let server = format!("{url}/clusters/{id}");
+    Ok(Kubeconfig::with_token(&format!("{name}-operators"), server, ca.as_deref(), token).to_text()?)
 }

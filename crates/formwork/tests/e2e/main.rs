@@ -2,4 +2,5 @@
 
 mod cli;
 mod machine;
+mod operators;
 mod server;

@@ -44,6 +44,8 @@ const CASES: &[Case] = cases![
     node::killed_services_come_back_and_disturb_no_pod,
     killed_agents_disturb_no_pod,
     any_control_plane_host_may_die,
+    crate::health::diagnose_names_a_killed_host_as_the_single_cause,
+    crate::health::an_attached_cluster_is_mirrored_across_a_restart_of_its_api,
     every_host_reboots_with_the_server_down,
 ];
 

@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod health;
 mod hosts;
 mod installs;
 mod node;

@@ -78,7 +78,7 @@ impl Engine {
         Ok((Arc::new(engine), queue))
     }
 
-    fn context<'a>(&'a self, catalog: &'a Catalog) -> Context<'a> {
+    pub fn context<'a>(&'a self, catalog: &'a Catalog) -> Context<'a> {
         Context::new(Timestamp::now(), self.up_since, &self.config, catalog)
     }
 

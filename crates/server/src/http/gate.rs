@@ -17,6 +17,7 @@ use crate::{
     App,
     auth::{self, Access},
     error::{Dialect, Error, Result},
+    operators,
 };
 
 /// How long a body may take to arrive, unless its route streams it.
@@ -40,12 +41,15 @@ pub fn router(app: &App, routes: Vec<Route>) -> Router {
         let handler = route.handler.clone().route_layer(DefaultBodyLimit::max(gate.limit)).route_layer(guard);
         router = route.paths().iter().fold(router, |router, path| router.route(path, handler.clone()));
     }
+    fn refuse(uri: &Uri, status: StatusCode, message: String) -> Response {
+        let dialect = if operators::is_kubernetes_path(uri.path()) { operators::dialect } else { Error::for_installer };
+        dialect(&Error::Http(status, message))
+    }
     let missing = async |uri: Uri| {
-        Error::Http(StatusCode::NOT_FOUND, format!("there is no route {}; /openapi.json lists them", uri.path()))
-            .for_installer()
+        refuse(&uri, StatusCode::NOT_FOUND, format!("there is no route {}; /openapi.json lists them", uri.path()))
     };
-    let not_allowed = async |method: Method| {
-        Error::Http(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}")).for_installer()
+    let not_allowed = async |method: Method, uri: Uri| {
+        refuse(&uri, StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
     };
     router.fallback(missing).method_not_allowed_fallback(not_allowed).with_state(app.clone())
 }

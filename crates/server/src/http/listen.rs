@@ -50,9 +50,19 @@ async fn attend(
 ) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     let Some(identity) = identity else { return speak_http(stream, router, watcher).await };
+    if matches!(identity, Identity::OnRequest(_)) && !starts_with_tls(&stream).await {
+        return speak_http(stream, router, watcher).await;
+    }
     let acceptor = TlsAcceptor::from(identity.config(stream.local_addr()?.ip())?);
     let stream = Box::new(tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await??);
     speak_http(stream, router, watcher).await
+}
+
+/// A TLS client sends its handshake record at once, and no HTTP method begins with that byte.
+async fn starts_with_tls(stream: &TcpStream) -> bool {
+    const HANDSHAKE: u8 = 22;
+    let mut first = [0];
+    tokio::time::timeout(Duration::from_secs(3), stream.peek(&mut first)).await.is_ok() && first == [HANDSHAKE]
 }
 
 async fn speak_http(

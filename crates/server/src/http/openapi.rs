@@ -11,12 +11,12 @@ pub fn document(routes: &[Route]) -> Value {
     let mut generator =
         SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into()).into_generator();
     let mut paths = json!({});
-    for route in routes {
+    for route in routes.iter().filter(|route| !route.kubernetes) {
         paths[route.path.replace("{*", "{")][route.method.as_str().to_lowercase()] = operation(route, &mut generator);
     }
     let description = format!(
-        "Every /v2 route is also served under {INSTALLER_PREFIX}. A /v1 or /apis route under /clusters/{{cluster}} is also \
-         served without that prefix, for the server's only cluster."
+        "Every /v2 route is also served under {INSTALLER_PREFIX}. A route under /clusters/{{cluster}} is also \
+         served without that prefix, for the server's only cluster. /openapi/v3 describes the ClusterOperator API."
     );
     let schemes = json!({
         "token": {"type": "http", "scheme": "bearer"},

@@ -42,6 +42,8 @@ pub struct Route {
     pub(super) limit: usize,
     /// Whether the handler reads the body as it arrives, and so must mind the limit itself.
     pub(super) streams: bool,
+    /// Whether it is part of the Kubernetes API, which has an OpenAPI document of its own.
+    pub(super) kubernetes: bool,
     pub(super) handler: MethodRouter<App>,
 }
 
@@ -77,6 +79,7 @@ impl Route {
             replies: Vec::new(),
             limit,
             streams: false,
+            kubernetes: false,
             handler,
         }
     }
@@ -87,6 +90,11 @@ impl Route {
 
     pub fn dialect(self, dialect: Dialect) -> Self {
         Self { dialect, ..self }
+    }
+
+    /// A route of the Kubernetes API, with that API's errors.
+    pub fn kubernetes(self, dialect: Dialect) -> Self {
+        Self { kubernetes: true, ..self.dialect(dialect) }
     }
 
     /// The struct that the handler's [`super::Query`] reads.
@@ -126,12 +134,13 @@ impl Route {
     }
 
     /// Where the route is served: a `/v2` route also under its long prefix, and one that begins with
-    /// `/clusters/{cluster}` also without that, for the server's only cluster.
+    /// `/clusters/{cluster}` also without that, for the server's only cluster. Kubernetes clients may add a final slash.
     pub(super) fn paths(&self) -> Vec<String> {
         let other = match self.path.strip_prefix("/clusters/{cluster}") {
-            Some(rest) => Some(rest.to_owned()).filter(|rest| rest.starts_with("/v1/") || rest.starts_with("/api")),
+            Some(rest) => Some(rest.to_owned()),
             None => self.path.starts_with("/v2/").then(|| format!("{INSTALLER_PREFIX}{}", self.path)),
         };
-        [self.path.clone()].into_iter().chain(other).collect()
+        let paths = [self.path.clone()].into_iter().chain(other);
+        paths.flat_map(|path| self.kubernetes.then(|| format!("{path}/")).into_iter().chain([path])).collect()
     }
 }

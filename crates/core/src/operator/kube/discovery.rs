@@ -20,7 +20,9 @@ pub fn core_versions() -> Value {
 
 /// `/api/v1`
 pub fn core_resources() -> Value {
-    json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": "v1", "resources": []})
+    let events =
+        json!({"name": "events", "singularName": "event", "kind": "Event", "namespaced": true, "verbs": ["list"]});
+    json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": "v1", "resources": [events]})
 }
 
 fn group_entry() -> Value {

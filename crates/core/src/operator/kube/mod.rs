@@ -4,6 +4,7 @@ mod apply;
 mod body;
 mod delete;
 pub mod discovery;
+mod events;
 mod failure;
 mod fields;
 mod form;

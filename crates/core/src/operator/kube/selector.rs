@@ -31,25 +31,41 @@ impl Test {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector {
     labels: Vec<(String, Test)>,
-    names: Vec<Test>,
+    fields: Fields,
+}
+
+fn refusal(what: &str, text: &str, why: String) -> Failure {
+    Failure::BadRequest(format!("{what} {text:?}: {why}"))
 }
 
 impl Selector {
     pub fn parse(labels: &str, fields: &str) -> Result<Self, Failure> {
-        let refuse = |what: &str, text: &str, why: String| Failure::BadRequest(format!("{what} {text:?}: {why}"));
         Ok(Self {
-            labels: parse_labels(labels).map_err(|why| refuse("labelSelector", labels, why))?,
-            names: parse_fields(fields).map_err(|why| refuse("fieldSelector", fields, why))?,
+            labels: parse_labels(labels).map_err(|why| refusal("labelSelector", labels, why))?,
+            fields: Fields::parse(fields, &["metadata.name"])?,
         })
     }
 
     pub fn takes_all(&self) -> bool {
-        self.labels.is_empty() && self.names.is_empty()
+        self.labels.is_empty() && self.fields.0.is_empty()
     }
 
     pub fn matches(&self, name: &str, labels: &BTreeMap<String, String>) -> bool {
-        self.names.iter().all(|test| test.passes(Some(name)))
+        self.fields.matches(|_| name)
             && self.labels.iter().all(|(key, test)| test.passes(labels.get(key).map(String::as_str)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fields(Vec<(String, Test)>);
+
+impl Fields {
+    pub fn parse(text: &str, selectable: &[&str]) -> Result<Self, Failure> {
+        parse_fields(text, selectable).map(Self).map_err(|why| refusal("fieldSelector", text, why))
+    }
+
+    pub fn matches<'a>(&self, value_of: impl Fn(&str) -> &'a str) -> bool {
+        self.0.iter().all(|(field, test)| test.passes(Some(value_of(field))))
     }
 }
 
@@ -149,8 +165,7 @@ fn parse_labels(text: &str) -> Result<Vec<(String, Test)>, String> {
     Ok(tests)
 }
 
-/// Only the name can be selected by, so the result is the tests of the name.
-fn parse_fields(text: &str) -> Result<Vec<Test>, String> {
+fn parse_fields(text: &str, selectable: &[&str]) -> Result<Vec<(String, Test)>, String> {
     let mut escaped = false;
     let ends_term = |c: char| {
         let ends = c == ',' && !escaped;
@@ -163,10 +178,10 @@ fn parse_fields(text: &str) -> Result<Vec<Test>, String> {
             Some(field) => (field, false, value),
             None => (field, true, value.strip_prefix('=').unwrap_or(value)),
         };
-        if field != "metadata.name" {
-            return Err(format!("operators can be selected by metadata.name, but not by {field:?}"));
+        if !selectable.contains(&field) {
+            return Err(format!("{field:?} cannot be selected by, only {}", selectable.join(", ")));
         }
-        Ok(Test::In(equal, vec![unescape(value)?]))
+        Ok((field.to_owned(), Test::In(equal, vec![unescape(value)?])))
     };
     text.split(ends_term).filter(|term| !term.is_empty()).map(test).collect()
 }

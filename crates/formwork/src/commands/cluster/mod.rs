@@ -1,5 +1,6 @@
 //! `formwork cluster`.
 
+mod attach;
 pub mod settings;
 mod show;
 
@@ -91,6 +92,10 @@ enum Action {
         #[arg(long)]
         wait: bool,
     },
+    /// Have the server mirror the operators of any running cluster
+    Attach(attach::Args),
+    /// Stop mirroring, and delete the kubeconfig from the server
+    Detach(Which),
     /// Undo an install, finished or not, and return the hosts to discovery
     Reset(Confirmed),
     /// Make the server forget a cluster and its hosts. An installed cluster goes on running
@@ -142,6 +147,18 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
                 true => format!("{name} is installed. Get its kubeconfig with `formwork kubeconfig {name}`."),
                 false => format!("{name} is being installed. Follow it with `formwork cluster install {name} --wait`."),
             })
+        }
+        Action::Attach(args) => {
+            let (name, attachment) = attach::run(client, args).await?;
+            let (count, server) = (attachment.operators, &attachment.server);
+            output.show(&attachment, || {
+                format!("{name} mirrors the {count} operators of {server}.\nTry `formwork diagnose --cluster {name}`.")
+            })
+        }
+        Action::Detach(which) => {
+            let cluster = fetch(client, which.cluster.as_deref()).await?;
+            client.send(client.request(Method::DELETE, &attach::path(cluster.id))).await?;
+            output.show(&cluster, || format!("The operators of {} are no longer mirrored.", cluster.name))
         }
         Action::Reset(confirmed) => {
             let id = confirmed.ask(client, "Erase all that is installed, with its data, from the hosts of").await?.id;
