@@ -29,7 +29,7 @@ pub struct Hardware {
 pub struct Nic {
     pub name: String,
     pub mac: Option<Mac>,
-    /// Each with its prefix length; link-local ones are left out.
+    /// Each with its prefix length; link-local and loopback ones are left out.
     pub addresses: Vec<IpNet>,
     pub mtu: i64,
     pub has_carrier: bool,
@@ -80,7 +80,7 @@ impl Hardware {
                 mac: interface.mac_address.parse().ok(),
                 addresses: (interface.ipv4_addresses.iter().chain(&interface.ipv6_addresses))
                     .filter_map(|address| address.parse().ok())
-                    .filter(|address| !is_link_local(address))
+                    .filter(|address| !is_link_local(address) && !address.addr().is_loopback())
                     .collect(),
                 mtu: interface.mtu,
                 has_carrier: interface.has_carrier,

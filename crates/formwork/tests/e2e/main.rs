@@ -2,5 +2,6 @@
 
 mod cli;
 mod machine;
+mod openshift;
 mod operators;
 mod server;

@@ -193,9 +193,10 @@ async fn unconfigured_ignition(app: &App, env: &InfraEnv) -> Result<Vec<u8>> {
     let state = state
         .ok_or_else(|| Error::invalid("", "only the infra-env of a disconnected cluster has a disconnected ISO"))??;
     let cluster = state.cluster();
+    let catalog = app.engine.catalog();
+    let release = catalog.release(&cluster.version, env.architecture).map_err(Error::conflict)?;
     let inputs = disconnected::inputs(env, &cluster.name).map_err(Error::conflict)?;
-    let (name, hash) =
-        (format!("disconnected/{}", env.id), short_hash(&format!("{} {inputs:?}", cluster.release_image)));
+    let (name, hash) = (format!("disconnected/{}", env.id), short_hash(&format!("{} {inputs:?}", release.url)));
     let _turn = app.openshift.rendered.installer.lock().await;
     if let Some(config) =
         app.engine.file(cluster.id, &name).await?.as_ref().and_then(|it| it.strip_prefix(hash.as_bytes()))
@@ -204,11 +205,11 @@ async fn unconfigured_ignition(app: &App, env: &InfraEnv) -> Result<Vec<u8>> {
     }
     let pull_secret = env.pull_secret.as_ref().map_or("{}", |secret| secret.expose());
     let generate = async {
-        let program = prepare::installer(app, cluster, Source { pull_secret, ..prepare::source(cluster) }).await?;
+        let source = Source { image: &release.url, version: &release.version, pull_secret };
+        let program = prepare::installer(app, release.architecture(), source).await?;
         let (folder, invoker) = (app.openshift.releases.scratch()?, &app.settings.openshift.invoker);
         inputs.iter().try_for_each(|(path, text)| write_private(&folder.path().join(path), text.as_bytes()))?;
-        let installer =
-            Installer { program: &program, folder: folder.path(), release_image: &cluster.release_image, invoker };
+        let installer = Installer { program: &program, folder: folder.path(), release_image: &release.url, invoker };
         let secrets = Secrets::within(
             &serde_json::json!({"pullSecret": pull_secret, "httpProxy": env.proxy.http, "httpsProxy": env.proxy.https}),
         );

@@ -31,7 +31,8 @@ pub async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Resul
         let content = app.engine.file(cluster.id, &manifest.file()).await.map_err(|error| error.to_string())?;
         added.insert((manifest.folder, manifest.name.clone()), content.unwrap_or_default());
     }
-    let (program, folder) = (installer(app, cluster, source(cluster)).await?, app.openshift.releases.scratch()?);
+    let (program, folder) =
+        (installer(app, cluster.architecture, source(cluster)).await?, app.openshift.releases.scratch()?);
     let invoker = &app.settings.openshift.invoker;
     let installer =
         Installer { program: &program, folder: folder.path(), release_image: &cluster.release_image, invoker };
@@ -64,12 +65,12 @@ async fn release_images(app: &App, cluster: &Cluster) -> Result<ReleaseImages, S
 }
 
 /// The installer has to run here, so a release for other machines borrows that of its twin for this one.
-pub(super) async fn installer(app: &App, cluster: &Cluster, source: Source<'_>) -> Result<PathBuf, String> {
+pub(super) async fn installer(app: &App, architecture: Architecture, source: Source<'_>) -> Result<PathBuf, String> {
     let own =
         std::env::consts::ARCH.replace("powerpc64", "ppc64le").parse().map(Architecture::canonical).unwrap_or_default();
     let catalog = app.engine.catalog();
-    let is_foreign = ![own, Architecture::Multi].contains(&cluster.architecture);
-    let twin = catalog.release(&cluster.version, own).ok().filter(|_| is_foreign);
+    let is_foreign = ![own, Architecture::Multi].contains(&architecture);
+    let twin = catalog.release(source.version, own).ok().filter(|_| is_foreign);
     app.openshift.releases.installer(Source { image: twin.map_or(source.image, |twin| &twin.url), ..source }).await
 }
 
