@@ -38,17 +38,16 @@ pub const SUITES: &[Suite] = &[
         needs: &[needs::IGNITION, needs::XORRISO, needs::BASE_ISO],
     },
     Suite {
-<<<<<<< HEAD
         name: "operator-clients",
         tier: Tier::Always,
         prefix: Some("operators::clients::"),
         needs: &[needs::RELEASE, needs::OC, needs::PYTHON],
-=======
+    },
+    Suite {
         name: "vm",
         tier: Tier::Vm,
         prefix: Some("openshift::vm::"),
         needs: &[needs::XORRISO, needs::BASE_ISO, Need::Installed(&["grub-efi-amd64-bin", "mtools"])],
->>>>>>> 2a98b93 (Test OpenShift installs and boot images through the server, and under QEMU)
     },
     Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
