@@ -69,6 +69,7 @@ impl Networks {
         config: &Config,
         problems: &mut Problems,
     ) {
+        let machine_before = self.machine.clone();
         if let Some(networks) = &request.machine_networks {
             (self.machine, self.machine_detected) = (cidrs("machine_networks", networks, problems), false);
         }
@@ -86,7 +87,7 @@ impl Networks {
             }
         }
         let dhcp_vips = request.vip_dhcp_allocation.unwrap_or(self.dhcp_vips);
-        if dhcp_vips != self.dhcp_vips || (dhcp_vips && request.machine_networks.is_some()) {
+        if dhcp_vips != self.dhcp_vips {
             self.forget_vips();
         }
         self.dhcp_vips = dhcp_vips;
@@ -104,6 +105,9 @@ impl Networks {
         self.load_balancer = request.load_balancer.as_ref().and_then(|it| it.kind).unwrap_or(self.load_balancer);
         self.plugin = request.network_type.or(self.plugin);
         self.apply_legacy(request, machine_network_cidr, config, problems);
+        if dhcp_vips && self.machine != machine_before {
+            self.forget_vips();
+        }
         if self.machine_detected && (request.api_vips.is_some() || request.cluster_networks.is_some()) && !dhcp_vips {
             (self.machine, self.machine_detected) = (Vec::new(), false);
         }

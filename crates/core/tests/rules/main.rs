@@ -1,0 +1,12 @@
+//! The rules of clusters and hosts, driven as the engine drives them, but with no I/O and a clock that the test sets.
+
+mod catalog;
+mod checks;
+mod disks;
+mod kubernetes;
+mod lifecycle;
+mod properties;
+mod rack;
+mod requests;
+mod timeouts;
+mod values;
