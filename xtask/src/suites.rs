@@ -49,6 +49,7 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("openshift::vm::"),
         needs: &[needs::XORRISO, needs::BASE_ISO, Need::Installed(&["grub-efi-amd64-bin", "mtools"])],
     },
+    Suite { name: "clients", tier: Tier::Always, prefix: Some("clients::"), needs: &[needs::PYTHON] },
     Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
     Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },

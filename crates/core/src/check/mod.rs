@@ -146,8 +146,8 @@ pub(crate) fn turns<'a>(old: &'a [Finding], new: &'a [Finding]) -> impl Iterator
     new.iter().filter(|finding| {
         let earlier = old.iter().find(|earlier| std::ptr::eq(earlier.check, finding.check));
         earlier.is_some_and(|earlier| match finding.status {
-            CheckStatus::Success => earlier.failed(),
-            _ => finding.failed() && earlier.status == CheckStatus::Success,
+            CheckStatus::Success => earlier.status == CheckStatus::Failure,
+            status => status == CheckStatus::Failure && earlier.status == CheckStatus::Success,
         })
     })
 }

@@ -18,7 +18,7 @@ fn every_built_in_release_can_be_booted_on_each_of_its_architectures() {
     assert_eq!(catalog.releases.iter().filter(|release| release.default).count(), 1);
     for release in &catalog.releases {
         assert_eq!(catalog.release(&release.version, release.architecture()), Ok(release));
-        release.runs_on().into_iter().for_each(|it| drop(catalog.os_image(Some(&release.version), it).unwrap()));
+        assert!(release.runs_on().into_iter().all(|it| catalog.os_image(Some(&release.version), it).is_ok()));
     }
 }
 

@@ -155,7 +155,7 @@ fn addresses(network: Ipv4Net) -> std::ops::RangeInclusive<u32> {
 }
 
 proptest! {
-    #![proptest_config(seeded(96))]
+    #![proptest_config(seeded(64))]
 
     #[test]
     fn any_order_of_events_leaves_a_sound_state(

@@ -113,7 +113,9 @@ impl Rack {
     }
 
     pub fn filled(mut self, count: u8) -> Self {
-        (0..count).for_each(|_| drop(self.add(json!({}))));
+        for _ in 0..count {
+            self.add(json!({}));
+        }
         self.rounds();
         self
     }

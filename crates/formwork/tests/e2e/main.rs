@@ -1,7 +1,11 @@
 //! Tests that start the real `formwork serve`, and call it over HTTP or with its real clients.
 
+mod access;
 mod cli;
+mod clients;
 mod machine;
 mod openshift;
 mod operators;
+mod records;
+mod rough_use;
 mod server;

@@ -131,6 +131,12 @@ impl Server {
         self.run(&address);
     }
 
+    /// Restarts it with these variables too.
+    pub fn restart_with(&mut self, variables: &[(&str, &str)]) {
+        self.variables.extend(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+        self.restart();
+    }
+
     /// A request with no token, for a path or for a whole URL of this server.
     pub fn anonymous(&self, method: &str, path: &str) -> RequestBuilder {
         let path = path.strip_prefix(&self.url).unwrap_or(path);

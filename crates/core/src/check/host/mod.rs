@@ -210,6 +210,10 @@ pub(crate) fn run(subject: &Subject<'_>) -> Vec<Finding> {
             let outcome = olm::host_outcome(operator, state, operators, subject.host, subject.host.effective_role());
             Finding::new(olm::check_of(olm::host_checks(), operator)?, outcome, waivers)
         }));
+    } else {
+        // Until a host has a cluster, only the least hardware and a valid name are asked of it.
+        let later = findings.iter_mut().filter(|it| it.check.gate == Gate::Ready && it.check.id != "hostname-valid");
+        later.for_each(|finding| finding.blocks = false);
     }
     findings
 }
