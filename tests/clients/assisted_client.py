@@ -40,6 +40,7 @@ def main(url: str, ca_file: str) -> None:
         openshift_version="4.20",
         pull_secret=secret,
         high_availability_mode="None",
+        user_managed_networking=True,
         cluster_networks=[models.ClusterNetwork(cidr="10.64.0.0/14", host_prefix=24)],
     )
     cluster = installer.v2_register_cluster(new).id
