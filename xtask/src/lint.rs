@@ -1,21 +1,27 @@
-//! `cargo xtask lint`: ruff and mypy, on every Python file and script of the project.
+//! `cargo xtask lint`: shellcheck on every shell script of the project, and ruff and mypy on all its Python.
 
 use std::{fs, process::Command};
 
 use anyhow::Result;
 use formwork_bundle::packages::output_of;
 
-use crate::needs;
+use crate::needs::{self, Need};
 
 pub fn run() -> Result<()> {
     let files = output_of(Command::new("git").args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]))?;
-    let is_script = |file: &str| fs::read(file).is_ok_and(|bytes| bytes.starts_with(b"#!/usr/bin/env python"));
-    let python: Vec<&str> = files.split('\0').filter(|file| file.ends_with(".py") || is_script(file)).collect();
+    let written_in = |ending: &str, first_line: &str| -> Vec<&str> {
+        let is_script = |file: &str| fs::read(file).is_ok_and(|bytes| bytes.starts_with(first_line.as_bytes()));
+        files.split('\0').filter(|file| file.ends_with(ending) || is_script(file)).collect()
+    };
+    let tool = |name: &str| Command::new(needs::bin().join(name));
+    Need::Unpacked { packages: &["shellcheck"], programs: &["shellcheck"] }.meet()?;
+    crate::run(tool("shellcheck").args(written_in(".sh", "#!/bin/")))?;
+
+    let python = written_in(".py", "#!/usr/bin/env python");
     if python.is_empty() {
         return Ok(());
     }
     needs::PYTHON.meet()?;
-    let tool = |name: &str| Command::new(needs::bin().join(name));
     crate::run(tool("ruff").args(["check", "--no-cache", "--line-length", "120"]).args(&python))?;
     let options = ["--cache-dir", "target/mypy", "--scripts-are-modules", "--ignore-missing-imports"];
     crate::run(tool("mypy").args(options).args(&python))

@@ -32,7 +32,7 @@ fn what_ignition_refuses_is_refused_with_its_place() {
         (files(json!([{"path": "etc/a"}])), "storage.files[0].path must be absolute"),
         (files(json!([{"path": "/a"}, {"path": "/a"}])), "storage.files[1] repeats"),
         (files(json!([{"path": "/a", "mode": 99999}])), "mode must be"),
-        (files(json!([{"path": "/a", "mode": "0644"}])), "invalid type: string, expected"),
+        (files(json!([{"path": "/a", "mode": "0644"}])), "invalid type: string, expected i64 at line 1 column"),
         (files(json!([{"path": "/a", "overwrite": true}])), "overwrite needs contents.source"),
         (files(json!([{"path": "/a", "user": {"id": 0, "name": "root"}}])), "user.id and name exclude"),
         (files(json!([{"path": "/a", "contents": {"source": "data:,a", "compression": "xz"}}])), "must be gzip"),

@@ -62,7 +62,7 @@ async fn get_config(State(app): State<App>, ClusterPath(id): ClusterPath) -> Res
     Ok(Json(config.map_err(Error::conflict)?.to_string()))
 }
 
-/// The text to keep: as it was typed, unless a field's letter case had to be put right.
+/// The text to keep: as it was typed, unless a spelling had to be put right.
 fn checked_overrides(text: &str) -> Result<String, Refusal> {
     match install_config::check_overrides(text) {
         _ if text.is_empty() => Ok(String::new()),

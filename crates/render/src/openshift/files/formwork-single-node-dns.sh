@@ -1,3 +1,4 @@
+# shellcheck shell=bash disable=SC2154
 # Lets a single node resolve its own cluster's names. The lines above set `name`, `domain` and `address`.
 # With the argument `dnsmasq` it configures the name server; NetworkManager calls it to put that server first.
 set -euo pipefail

@@ -26,8 +26,9 @@ const UNIT_KINDS: &[&str] = &[
 const SCHEMES: &[&str] = &["http", "https", "tftp", "s3", "gs", "arn"];
 const FORMATS: &[&str] = &["ext4", "btrfs", "xfs", "swap", "vfat", "none"];
 
-pub(super) fn problems(config: &Value) -> Vec<String> {
-    let mut found = shape(config);
+/// `config` is what `text` says.
+pub(super) fn problems(text: &str, config: &Value) -> Vec<String> {
+    let mut found = shape(text, config);
     if found.is_empty() {
         walk(config, "", "", &mut found);
         let mut paths = HashSet::new();
@@ -43,12 +44,12 @@ pub(super) fn problems(config: &Value) -> Vec<String> {
     found
 }
 
-fn shape(config: &Value) -> Vec<String> {
+fn shape(text: &str, config: &Value) -> Vec<String> {
     use ignition_config::{Config, Error, Warning};
     if !config["ignition"]["version"].is_string() {
         return vec![r#"ignition.version is missing: begin with {"ignition": {"version": "3.2.0"}}"#.into()];
     }
-    match Config::parse_str(&config.to_string()) {
+    match Config::parse_str(text) {
         Ok((_, warnings)) => {
             let unused = warnings.iter().filter_map(|warning| match warning {
                 Warning::UnusedKey(path) => path.strip_prefix("$."),
@@ -72,7 +73,6 @@ fn is_harmless(config: &Value, path: &str) -> bool {
 }
 
 fn without_values(message: &str) -> String {
-    let message = message.rsplit_once(" at line ").map_or(message, |(start, _)| start);
     match (message.split_once('"'), message.rsplit_once('"')) {
         (Some((start, _)), Some((_, end))) => format!("{}{end}", start.trim_end()),
         _ => message.into(),

@@ -24,7 +24,7 @@ impl Ignition {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
         let config: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
-        let problems = check::problems(&config);
+        let problems = check::problems(text, &config);
         if problems.is_empty() { Ok(Self(config)) } else { Err(problems.join("; ")) }
     }
 

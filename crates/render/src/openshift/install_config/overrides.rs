@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use formwork_api::vocabulary::NetworkType;
 use formwork_core::{value, yaml};
 use serde_json::Value;
 
@@ -19,7 +20,13 @@ pub fn check_overrides(text: &str) -> Result<Value, Vec<(String, String)>> {
     let given =
         parsed.map_err(|error| vec![(String::new(), format!("the overrides must be a JSON object: {error}"))])?;
     let mut problems = Vec::new();
-    let checked = conform(&given, &SCHEMA, "", &mut problems);
+    let mut checked = conform(&given, &SCHEMA, "", &mut problems);
+    // OpenShift takes any other spelling for a third party's plugin, and would install none.
+    if let Some(field) = checked.pointer_mut("/networking/networkType")
+        && let Some(plugin) = field.as_str().and_then(|name| name.parse::<NetworkType>().ok())
+    {
+        *field = plugin.as_str().into();
+    }
     if let Some(bundle) = checked["additionalTrustBundle"].as_str().filter(|bundle| !bundle.is_empty()) {
         problems.extend(value::certificates(bundle).err().map(|why| ("additionalTrustBundle".into(), why)));
     }
@@ -104,6 +111,12 @@ mod tests {
             ]
         );
         assert!(check_overrides("null").is_err() && check_overrides(r#"{"additionalTrustBundle": "x"}"#).is_err());
+    }
+
+    #[test]
+    fn a_known_plugin_gets_its_own_spelling() {
+        let checked = check_overrides(r#"{"networking": {"networktype": " ovnkubernetes"}}"#);
+        assert_eq!(checked, Ok(json!({"networking": {"networkType": "OVNKubernetes"}})));
     }
 
     #[test]
