@@ -122,14 +122,15 @@ fn a_bad_manifest_fails_by_name_and_after_a_reset_the_install_runs_again_behind_
     assert_eq!(heads.try_iter().collect::<Vec<_>>(), [""; 0], "the cluster's own traffic went to the proxy");
 
     let plain_http = "d=/etc/containerd/certs.d/registry.formwork.test; mkdir -p $d; \
-                      echo 'server = \"http://registry.formwork.test\"' > $d/hosts.toml";
+                      echo '[host.\"http://registry.formwork.test\"]' > $d/hosts.toml";
     rig.sh("node-2", plain_http).unwrap();
     rig.kubectl("run private --image registry.formwork.test/private:1").unwrap();
+    let mut seen = Vec::new();
     eventually("the image is asked for through the proxy, with the pull secret", || {
-        let heads: Vec<String> = heads.try_iter().collect();
+        seen.extend(heads.try_iter());
         let wanted =
             |head: &String| head.contains("http://registry.formwork.test/v2/private/") && head.contains(CREDENTIALS);
-        holds(heads.iter().any(wanted), heads)
+        holds(seen.iter().any(wanted), &seen)
     });
 
     // An installed cluster with running pods is undone just as well, and a mounted volume keeps its data.
