@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use formwork_api::vocabulary::{ClusterStatus, HostStage, HostStatus};
+use formwork_api::vocabulary::{ClusterStatus, HostStatus};
 use jiff::Timestamp;
 
 use super::{Facts, Finding};
 use crate::{
     Context,
     cluster::ClusterState,
-    host::{Host, Member, machine::OWN_AGENT_SILENCE},
+    host::{
+        Host, Member,
+        machine::{FAILED_ELSEWHERE, OWN_AGENT_SILENCE},
+    },
     value::listed,
 };
 
@@ -24,7 +27,9 @@ impl Facts {
             }
         }
         let mut findings = match cluster.is_before_install() {
-            true => failing_checks(state),
+            true if operators.is_empty() => failing_checks(state),
+            // Someone keeps another cluster's operators under this record, and asks about those.
+            true => Vec::new(),
             false => [silent_hosts(state, context), stopped_install(state)].concat(),
         };
         let running = [ClusterStatus::Installed, ClusterStatus::AddingHosts, ClusterStatus::Unmonitored];
@@ -122,8 +127,7 @@ fn stopped_install(state: &ClusterState) -> Vec<Finding> {
     let cluster = state.cluster();
     let stopped = matches!(cluster.status, ClusterStatus::Error | ClusterStatus::Cancelled);
     let of_host = |host: &Host| {
-        // When a whole install fails, it takes the hosts that were doing well with it.
-        let failed = host.status == HostStatus::Error && (!stopped || host.progress.stage == Some(HostStage::Failed));
+        let failed = host.status == HostStatus::Error && host.status_info != FAILED_ELSEWHERE;
         let (name, info) = (host.name(), &host.status_info);
         let (summary, advice) = match host.status {
             HostStatus::PendingUserAction => (format!("Host {name} needs your help to go on"), info.as_str()),

@@ -92,8 +92,8 @@ impl<'a> Patient<'a> {
         let mut patient = Self { name, status, faults, pattern: KNOWLEDGE.pattern("unknown"), clues: Vec::new() };
 
         let starting = degraded.is_none() && status.having(PROGRESSING, "True").is_some();
-        // An operator that is still starting lacks pods and routes as a matter of course.
-        let expected = |pattern: &Pattern| pattern.symptom || (pattern.normal_at_first && status.version().is_none());
+        // An operator that has never worked lacks pods and routes as a matter of course.
+        let expected = |pattern: &Pattern| status.version().is_none() && (pattern.symptom || pattern.normal_at_first);
         let candidates = KNOWLEDGE.patterns.iter().filter(|pattern| !(starting && expected(pattern)));
         let mut matched = candidates.map(|pattern| (pattern, patient.search(pattern)));
         (patient.pattern, patient.clues) = matched.find(|(_, clues)| !clues.is_empty()).unwrap_or_else(|| {

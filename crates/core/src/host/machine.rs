@@ -15,6 +15,8 @@ use crate::{
     deadline::{Watch, spoken},
 };
 
+/// What a host says that was doing well when the install failed.
+pub(crate) const FAILED_ELSEWHERE: &str = "The install of the cluster failed elsewhere.";
 /// Formwork's agent calls every few seconds, so its silence tells sooner than the stock agent's.
 pub(crate) const OWN_AGENT_SILENCE: SignedDuration = SignedDuration::from_secs(45);
 
@@ -166,7 +168,7 @@ impl Member {
                 && cluster.status == ClusterStatus::Error
                 && !host.day2 =>
             {
-                Some((Error, "The install of the cluster failed elsewhere.".into()))
+                Some((Error, FAILED_ELSEWHERE.into()))
             }
             _ if host.is_installing() => self.next_while_installing(state, watch, context),
             Error | Cancelled if !host.runs_own_agent() => {

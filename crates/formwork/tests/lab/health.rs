@@ -47,6 +47,11 @@ pub fn diagnose_names_a_killed_host_as_the_single_cause(rig: &Rig) {
         let named: Vec<String> = rig.hosts().into_iter().filter(|host| cause.summary.contains(host)).collect();
         assert_eq!(named, ["node-2"], "{cause:#?}");
     }
+    let diagnosis = eventually("the server misses the host too", || {
+        let found = diagnose(rig, &[])?;
+        holds(found.causes.iter().any(|it| it.summary == "Host node-2 has fallen silent"), &found).map(|()| found)
+    });
+    assert_eq!(diagnosis.causes.len(), 1, "{diagnosis:#?}");
     rig.lab("start node-2");
     workload::cluster_works(rig);
     all_is_well();

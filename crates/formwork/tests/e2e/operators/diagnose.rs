@@ -68,3 +68,39 @@ fn before_the_install_the_failing_checks_are_the_causes() {
     work_until(&[Machine::boot(&server, &server.infra_env(&cluster, json!({})), 1)], &cluster, "ready");
     assert_eq!(verdict(&server, "", 0)["healthy"], true);
 }
+
+/// A single-node OpenShift cluster whose install has begun.
+fn installing(server: &Server) -> (String, [Machine<'_>; 1]) {
+    let cluster = server.cluster(json!({"control_plane_count": 1}));
+    let machines = [Machine::boot(server, &server.infra_env(&cluster, json!({})), 1)];
+    work_until(&machines, &cluster, "ready");
+    server.post(&format!("{cluster}/actions/install"), Value::Null).expect(202);
+    work_until(&machines, &cluster, "installing");
+    machines[0].report("Starting installation");
+    (cluster, machines)
+}
+
+#[test]
+fn a_stalled_install_names_what_it_waits_for_and_a_written_status_moves_it_on() {
+    let server = Server::start(&[]);
+    let (cluster, [machine]) = installing(&server);
+    machine.report("Done");
+    let progress = || server.get(&cluster).expect(200)["progress"]["finalizing_stage_percentage"].as_u64().unwrap_or(0);
+    assert_eq!(verdict(&server, "", 1)["causes"][0]["summary"], "No status is known for console");
+    assert_eq!(progress(), 0);
+    server.add_operator("console", "");
+    assert_eq!(progress(), 100);
+    assert_eq!(verdict(&server, "", 0)["healthy"], true);
+}
+
+#[test]
+fn a_failed_install_names_its_host_and_quotes_it() {
+    let server = Server::start(&[]);
+    let (_, [machine]) = installing(&server);
+    let failure = json!({"current_stage": "Failed", "progress_info": "the disk is read-only"});
+    machine.call("PUT", &format!("{}/progress", machine.path), failure).expect(200);
+    let found = verdict(&server, "", 1);
+    let [cause] = &found["causes"].as_array().unwrap()[..] else { panic!("{found:#}") };
+    assert_eq!(cause["summary"], "The install failed on host node-1");
+    assert!(cause["evidence"][0].to_string().contains("the disk is read-only"), "{cause:#}");
+}
