@@ -11,7 +11,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use formwork_bundle::{
     cache,
     packages::{self, Apt, output_of, which},
@@ -122,7 +122,7 @@ impl Need {
 }
 
 pub fn bundle() -> Result<PathBuf> {
-    source::cached_bundle(&source::DEFAULT_VERSION.parse().map_err(|e| anyhow!("{e}"))?, &|step| eprintln!("{step}"))
+    source::cached_bundle(&source::Wanted::default(), &|step| eprintln!("{step}"))
 }
 
 /// The directory of the release's files.

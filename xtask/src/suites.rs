@@ -25,12 +25,7 @@ pub struct Suite {
 const CLUSTER: &[Need] = &[needs::LAB, needs::RELEASE, needs::POD_IMAGE];
 
 pub const SUITES: &[Suite] = &[
-    Suite {
-        name: "plain",
-        tier: Tier::Always,
-        prefix: None,
-        needs: &[needs::RELEASE, needs::OC, needs::PYTHON, needs::IGNITION, needs::XORRISO],
-    },
+    Suite { name: "plain", tier: Tier::Always, prefix: None, needs: &[] },
     Suite {
         name: "openshift",
         tier: Tier::Always,

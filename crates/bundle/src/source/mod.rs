@@ -37,6 +37,12 @@ impl Wanted {
     }
 }
 
+impl Default for Wanted {
+    fn default() -> Self {
+        Self(DEFAULT_VERSION.into())
+    }
+}
+
 impl FromStr for Wanted {
     type Err = &'static str;
 

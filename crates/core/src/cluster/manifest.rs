@@ -69,25 +69,11 @@ fn check_name(field: &str, name: &str) -> Result<Format, Refusal> {
     Ok(format)
 }
 
-/// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
-fn saved_text(bytes: Vec<u8>) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok().filter(|_| odd.is_empty())
-    };
-    match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        _ => String::from_utf8(bytes).ok(),
-    }
-}
-
 fn check_content(bytes: Vec<u8>, format: Format, kubernetes: bool) -> Result<Vec<u8>, String> {
     if bytes.len() > LARGEST_MANIFEST {
         return Err(format!("is {} bytes long; the most is {LARGEST_MANIFEST}", bytes.len()));
     }
-    let text = saved_text(bytes).ok_or("is not text in UTF-8 or UTF-16")?;
+    let text = crate::value::saved_text(bytes).ok_or("is not text in UTF-8 or UTF-16")?;
     let documents: Vec<Value> = match format {
         Format::Json => vec![serde_json::from_str(&text).map_err(|error| format!("is not valid JSON: {error}"))?],
         Format::Yaml | Format::Patch => {

@@ -214,6 +214,7 @@ fn every_host_reboots_with_the_server_down(rig: &Rig) {
     assert!(rig.kubectl("get namespace shop --show-labels").unwrap().contains("before-the-reboot=written"));
     assert!(rig.cluster().is_err(), "the server was to stay down");
 
-    rig.lab("start server");
+    assert!(crate::rig::run(&mut rig.lab_command("up --version 1.33")).unwrap_err().contains("has Kubernetes 1.34"));
+    assert!(rig.lab("up").contains("is installed on 4 hosts"));
     the_server_shows_the_same_operators(rig);
 }

@@ -88,15 +88,7 @@ pub fn networks(cidrs: &[IpNet]) -> Option<Vec<Network>> {
 /// Reads a file as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark, with any line ends.
 fn read_text(path: &Path) -> Result<String> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<u16>>()).ok()
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    match text.filter(|text| !text.contains('\0')) {
+    match formwork_core::value::saved_text(bytes).filter(|text| !text.contains('\0')) {
         Some(text) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         None => bail!("{} is not text that can be read: save it as UTF-8", path.display()),
     }

@@ -6,7 +6,7 @@ use std::{
     env,
     fs::File,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,9 +19,12 @@ use formwork_api::{
     release::Release,
     vocabulary::{ClusterStatus, Role},
 };
-use formwork_bundle::source::{self, Wanted};
+use formwork_bundle::{
+    packages::output_of,
+    source::{self, Wanted},
+};
 use formwork_client::{Client, local};
-use formwork_lab::{Family, Lab, SERVER};
+use formwork_lab::{Family, Lab, OUTSIDE, SERVER};
 use ipnet::IpNet;
 
 use super::{Hardware, Network};
@@ -36,6 +39,7 @@ use crate::{
 };
 
 const NAME: &str = "lab";
+const END_IT: &str = "end it first with `formwork lab down`, or choose another --dir";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,9 +49,9 @@ pub struct Args {
     /// How many workers [default: 0]
     #[arg(long, value_parser = clap::value_parser!(u8).range(..=100))]
     workers: Option<u8>,
-    /// The Kubernetes version, which is fetched once and cached
-    #[arg(long, default_value = source::DEFAULT_VERSION)]
-    version: Wanted,
+    /// The Kubernetes version, which is fetched once and cached [default: 1.34]
+    #[arg(long)]
+    version: Option<Wanted>,
     /// Install this bundle, made by `formwork release add --write`
     #[arg(long, value_name = "FILE", conflicts_with = "version")]
     release: Option<PathBuf>,
@@ -74,11 +78,13 @@ pub fn run(dir: &Path, args: &Args) -> Result<()> {
         Some(file) => {
             File::open(file).map(|_| Some(file.clone())).with_context(|| format!("cannot read {}", file.display()))?
         }
-        None => needs_release.then(|| source::cached_bundle(&args.version, &|step| progress.note(step))).transpose()?,
+        None => needs_release
+            .then(|| source::cached_bundle(&args.version.clone().unwrap_or_default(), &|step| progress.note(step)))
+            .transpose()?,
     };
     let family = args.network.family();
     let lab = existing.map_or_else(|| Lab::create(dir, &env::current_exe()?, family), Ok)?;
-    ensure!(family == lab.family() || family == Family::Ipv4, "this lab has another kind of LAN: end it first");
+    ensure!(family == lab.family() || family == Family::Ipv4, "this lab has another kind of LAN: {END_IT}");
 
     let hints = Hints::new(&lab);
     let outcome = lab.start(SERVER).and_then(|()| {
@@ -115,8 +121,15 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
         Some(cluster) => cluster,
         None => client.post("/v2/clusters", &definition(lab.family(), args, &release)).await?,
     };
+    let version = &cluster.openshift_version;
+    let as_asked = args.version.as_ref().is_none_or(|wanted| wanted.matches(version));
+    ensure!(
+        as_asked && (bundle.is_none() || *version == release.version),
+        "this lab has Kubernetes {version}: {END_IT}"
+    );
     let (id, limit) = (cluster.id, Duration::from_secs(args.timeout.into()));
 
+    let was_installed = cluster.status == ClusterStatus::Installed;
     let control_planes = usize::from(cluster.control_plane_count);
     let mut hosts = lab.hosts()?;
     let count = args.workers.map_or(hosts.len().max(control_planes), |workers| control_planes + usize::from(workers));
@@ -125,7 +138,7 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
         args.control_planes.is_none_or(|wanted| wanted == cluster.control_plane_count)
             && count >= hosts.len()
             && !grows,
-        "this lab has {} hosts, {control_planes} of them for the control plane: end it first, or choose another --dir",
+        "this lab has {} hosts, {control_planes} of them for the control plane: {END_IT}",
         hosts.len()
     );
     while hosts.len() < count {
@@ -154,7 +167,22 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
     progress.follow_within(limit, client, id, |cluster| !progress::is_installing(cluster.status)).await?;
     let cluster = progress.until_installed(client, id).await?;
     kubeconfig::save(&lab.kubeconfig(), &kubeconfig::download(client, id).await?)?;
+    if was_installed {
+        progress.note("waiting for the Kubernetes API");
+        await_api(lab, limit).await?;
+    }
     Ok(cluster)
+}
+
+/// `installed` is the server's record of the past: hosts that were just powered on have yet to start their services.
+async fn await_api(lab: &Lab, limit: Duration) -> Result<()> {
+    let deadline = Instant::now() + limit;
+    loop {
+        match output_of(lab.command(OUTSIDE, "kubectl").args(["get", "--raw=/readyz", "--request-timeout=2s"])) {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(500)).await,
+            outcome => return outcome.map(drop).context("the Kubernetes API does not answer"),
+        }
+    }
 }
 
 fn is_before_install(cluster: &Cluster) -> bool {
