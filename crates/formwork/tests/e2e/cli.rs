@@ -121,6 +121,9 @@ fn files_are_read_as_editors_save_them_and_a_refused_one_leaves_no_cluster() {
 
     let id = shows(&server, create)["id"].as_str().unwrap().to_owned();
     refuses(&server, create, 1, "named demo already");
+    let infra_env = server.get("/v2/infra-envs").expect(200)[0]["id"].as_str().unwrap().to_owned();
+    assert!(says(&server, "cluster enrol").starts_with(&server.url), "OpenShift's hosts boot an ISO");
+    assert_eq!(server.get(&format!("/v2/infra-envs/{infra_env}")).expect(200)["pull_secret_set"], true);
     let windows = MANIFEST.replace('\n', "\r\n");
     for (bytes, text) in [
         (utf16(&windows), MANIFEST),

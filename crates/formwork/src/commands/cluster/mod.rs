@@ -12,6 +12,7 @@ use formwork_api::{
     admin::Enrolment,
     installer::{
         cluster::{Cluster, ClusterCreate, ClusterSettings, ClusterUpdate},
+        file::PresignedUrl,
         infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
     },
     release::Release,
@@ -82,7 +83,7 @@ enum Action {
     List,
     /// Show a cluster: what stands in its way, its hosts and its operators
     Show(Which),
-    /// Print the command that makes a running Linux host offer itself to a cluster
+    /// Print how hosts join a cluster: the command to run on them, or for OpenShift the ISO to boot them from
     Enrol(Which),
     /// Install a cluster that is ready
     Install {
@@ -107,9 +108,10 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         Action::Create { name, version, architecture, settings } => {
             let cluster = create(client, name, version, architecture, &settings).await?;
             let Cluster { name, id, openshift_version: version, .. } = &cluster;
-            let next = if is_kubernetes(version) { "cluster enrol" } else { "image" };
             output.show(&cluster, || {
-                format!("Created {name} ({id}), version {version}.\nAdd its hosts with `formwork {next} {name}`.")
+                format!(
+                    "Created {name} ({id}), version {version}.\nAdd its hosts with `formwork cluster enrol {name}`."
+                )
             })
         }
         Action::Set { which, settings } => {
@@ -130,10 +132,15 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         }
         Action::Enrol(which) => {
             let cluster = fetch(client, which.cluster.as_deref()).await?;
-            let name = &cluster.name;
-            let boots = format!("{name} is an OpenShift cluster, whose hosts boot from `formwork image {name}`");
-            ensure!(is_kubernetes(&cluster.openshift_version), boots);
             let enrolment = enrolment(client, &cluster).await?;
+            if !is_kubernetes(&cluster.openshift_version) {
+                let path = format!("/v2/infra-envs/{}/downloads/image-url", enrolment.infra_env_id);
+                let image: PresignedUrl = client.get(&path).await?;
+                if !output.is_json() {
+                    eprintln!("Boot each host from this ISO. It holds the pull secret, so keep the link to yourself.");
+                }
+                return output.show(&image, || &image.url);
+            }
             let command = shlex::try_join(agent_command(&enrolment).iter().map(String::as_str))?;
             if !output.is_json() {
                 eprintln!("Run this as root on each host. It holds a token, so keep it to yourself.");
