@@ -15,14 +15,15 @@ use crate::{
 
 const HOST: &str = "00000000-0000-4000-8000-000000000001";
 
-/// Each operation of the served document: its id, method, a path to call it at, and how it may be authorised.
+/// Each operation of the served documents: its id, method, a path to call it at, and how it may be authorised.
 fn operations(server: &Server, [cluster, infra_env]: [&str; 2]) -> Vec<(String, String, String, Value)> {
     let document = send(server.anonymous("GET", "/openapi.json")).expect(200);
+    let kubernetes = server.get("/openapi/v3/apis/config.openshift.io/v1").expect(200);
     let mut operations = Vec::new();
-    for (path, methods) in document["paths"].as_object().unwrap() {
+    for (path, methods) in [&document, &kubernetes].into_iter().flat_map(|it| it["paths"].as_object().unwrap()) {
         let path = path.replace("{cluster_id}", id(cluster)).replace("{cluster}", id(cluster));
         let path = path.replace("{infra_env_id}", id(infra_env)).replace("{host_id}", HOST).replace(['{', '}'], "");
-        for (method, operation) in methods.as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters") {
             let name = operation["operationId"].as_str().unwrap().to_owned();
             operations.push((name, method.to_uppercase(), path.clone(), operation["security"].clone()));
         }
