@@ -33,7 +33,9 @@ fn commit(changes: Vec<Change>) -> Commit {
     Commit { changes, events: vec![StoredEvent { event, actor: "admin".into(), request: None }] }
 }
 
-fn contents(store: &Store) -> Result<Vec<(Owner, u64, BTreeMap<String, Vec<u8>>)>, Error> {
+type Records = BTreeMap<String, Vec<u8>>;
+
+fn contents(store: &Store) -> Result<Vec<(Owner, u64, Records)>, Error> {
     let mut all = Vec::new();
     store.load(|it| {
         all.push((it.owner, it.revision, it.records));

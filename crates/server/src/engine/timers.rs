@@ -75,12 +75,12 @@ impl Engine {
     /// Settles all that are due at `time`, and says when the next one was.
     pub async fn settle_due(self: &Arc<Self>, time: Timestamp) -> Option<Timestamp> {
         let (due, next) = self.timers.take_due(time);
-        let settle = async |owner: Owner| {
+        let settle = |owner: Owner| async move {
             if self.settle(owner).await.is_err() {
                 self.timers.wake(owner, Timestamp::now() + RETRY);
             }
         };
-        futures_util::stream::iter(due).for_each_concurrent(AT_ONCE, |owner| settle(owner)).await;
+        futures_util::stream::iter(due).for_each_concurrent(AT_ONCE, settle).await;
         next
     }
 

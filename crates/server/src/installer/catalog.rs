@@ -272,7 +272,7 @@ fn offer(bundle: &olm::Bundle, shape: &Shape, usable: impl Fn(&String) -> bool) 
     let operators = bundle.members(!shape.feature_ids.is_empty()).to_vec();
     let optional_operators = bundle.optional.iter().filter(|name| usable(name)).cloned().collect();
     let (id, title, description) = (bundle.id.clone(), bundle.title.clone(), bundle.description.clone());
-    operators.iter().all(&usable).then(|| Bundle { id, title, description, operators, optional_operators })
+    operators.iter().all(&usable).then_some(Bundle { id, title, description, operators, optional_operators })
 }
 
 async fn bundles(Query(filter): Query<BundleFilter>) -> Result<Json<Vec<Bundle>>> {
