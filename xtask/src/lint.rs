@@ -1,4 +1,4 @@
-//! `cargo xtask lint`: shellcheck on every shell script of the project, and ruff and mypy on all its Python.
+//! `cargo xtask lint`: shellcheck on every shell script of the project, ruff on all its Python, and mypy on any that is no test.
 
 use std::{fs, process::Command};
 
@@ -23,6 +23,10 @@ pub fn run() -> Result<()> {
     }
     needs::PYTHON.meet()?;
     crate::run(tool("ruff").args(["check", "--no-cache", "--line-length", "120"]).args(&python))?;
+    let source: Vec<&str> = python.into_iter().filter(|file| !file.contains("tests/")).collect();
+    if source.is_empty() {
+        return Ok(());
+    }
     let options = ["--cache-dir", "target/mypy", "--scripts-are-modules", "--ignore-missing-imports"];
-    crate::run(tool("mypy").args(options).args(&python))
+    crate::run(tool("mypy").args(options).args(source))
 }

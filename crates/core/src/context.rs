@@ -1,6 +1,6 @@
 //! What a decision is handed, and what it leaves behind for the engine to commit.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use formwork_api::{
     ClusterId, HostId, InfraEnvId,
@@ -74,6 +74,10 @@ impl<'a> Context<'a> {
         }
     }
 
+    pub fn server_event(&mut self, name: &'static str, message: String) {
+        self.events.push(self.event(name, Severity::Info, message));
+    }
+
     pub fn cluster_event(&mut self, id: ClusterId, name: &'static str, severity: Severity, message: impl Into<String>) {
         self.events.push(Event { cluster: Some(id), ..self.event(name, severity, message.into()) });
     }
@@ -126,4 +130,26 @@ impl DamagedRecord {
 
 pub(crate) fn decode<T: serde::de::DeserializeOwned>(key: &str, body: &[u8]) -> Result<T, DamagedRecord> {
     serde_json::from_slice(body).map_err(|error| DamagedRecord::unreadable(key, &error))
+}
+
+/// The records that turn one map into another, with one record, named by `prefix` and its key, for each entry.
+pub(crate) fn map_changes<T: serde::Serialize>(
+    prefix: &str,
+    old: &BTreeMap<String, Arc<T>>,
+    new: &BTreeMap<String, Arc<T>>,
+) -> Vec<RecordChange> {
+    let gone = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key, None));
+    let put = new.iter().filter(|(key, value)| !old.get(*key).is_some_and(|old| Arc::ptr_eq(old, value)));
+    gone.chain(put.map(|(key, value)| (key, Some(encode(value)))))
+        .map(move |(key, body)| (format!("{prefix}{key}"), body))
+        .collect()
+}
+
+/// The map that [`map_changes`] stored.
+pub(crate) fn restore_map<T: serde::de::DeserializeOwned>(
+    prefix: &str,
+    records: &BTreeMap<String, Vec<u8>>,
+) -> Result<BTreeMap<String, Arc<T>>, DamagedRecord> {
+    let own = records.iter().filter_map(|(name, body)| Some((name.strip_prefix(prefix)?, name, body)));
+    own.map(|(key, name, body)| Ok((key.to_owned(), decode(name, body)?))).collect()
 }

@@ -3,6 +3,7 @@
 //! A command is a method of [`cluster::ClusterState`] or [`infra_env::InfraEnvState`] that takes a [`Context`]. It works
 //! on a copy of the state, so one that is refused may leave that copy half changed: the caller drops it.
 
+pub mod access;
 pub mod catalog;
 pub mod check;
 pub mod cluster;
@@ -12,6 +13,7 @@ pub mod host;
 pub mod infra_env;
 pub mod network;
 pub mod operator;
+pub mod server;
 pub mod value;
 pub mod yaml;
 

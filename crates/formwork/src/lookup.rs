@@ -11,6 +11,11 @@ struct Listed {
     name: String,
 }
 
+/// A user's text as one step of a path.
+pub fn segment(text: &str) -> impl std::fmt::Display {
+    percent_encoding::utf8_percent_encode(text.trim(), percent_encoding::NON_ALPHANUMERIC)
+}
+
 /// The cluster with this id or name; with neither, the server's only cluster.
 pub async fn cluster(client: &Client, wanted: Option<&str>) -> Result<ClusterId> {
     if let Some(id) = wanted.and_then(|text| text.parse().ok()) {

@@ -33,6 +33,8 @@ enum Command {
     Diagnose(commands::diagnose::Args),
     Release(commands::release::Args),
     Image(commands::image::Args),
+    Token(commands::token::Args),
+    Policy(commands::policy::Args),
     Lab(commands::lab::Args),
     Completions(commands::completions::Args),
 }
@@ -48,6 +50,8 @@ fn main() -> ExitCode {
         Command::Diagnose(args) => finish(commands::diagnose::run(args)),
         Command::Release(args) => finish(commands::release::run(args)),
         Command::Image(args) => finish(commands::image::run(args)),
+        Command::Token(args) => finish(commands::token::run(args)),
+        Command::Policy(args) => finish(commands::policy::run(args)),
         Command::Lab(args) => finish(commands::lab::run(args)),
         Command::Completions(args) => finish(commands::completions::run(args)),
     }

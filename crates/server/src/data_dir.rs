@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, bail};
 use formwork_api::admin::LocalServer;
 use formwork_client::local::{CA_FILE, SERVER_FILE, TOKEN_FILE};
-use formwork_core::value::Secret;
+use formwork_core::value::{Secret, pasted};
 use formwork_store::{SecretKey, Store};
 
 const KEY_FILE: &str = "secret.key";
@@ -66,22 +66,21 @@ impl DataDir {
             .with_context(|| format!("{source} must be 32 bytes in base64, as from `openssl rand -base64 32`"))
     }
 
-    /// The admin token, which is made if the file is missing: deleting it and restarting replaces the token.
-    pub fn admin_token(&self) -> anyhow::Result<Secret> {
-        let path = self.0.join(TOKEN_FILE);
-        let token = match self.read(TOKEN_FILE)? {
-            Some(text) if text.trim().len() < 16 => {
-                bail!("{} holds too short a token: delete it to get a new one", path.display())
+    pub fn admin_token(&self) -> anyhow::Result<Option<Secret>> {
+        match self.read(TOKEN_FILE)?.as_deref().map(pasted) {
+            Some(text) if text.len() < 16 => {
+                bail!("{} holds too short a token: delete it", self.0.join(TOKEN_FILE).display())
             }
-            Some(text) => Secret::new(text.trim()),
-            None => {
-                let token = Secret::new(format!("fw_{}", crate::auth::random_secret()?.expose()));
-                self.write(TOKEN_FILE, token.expose())?;
-                token
-            }
-        };
-        tracing::info!("the admin token is in {}", path.display());
-        Ok(token)
+            text => Ok(text.map(Secret::new)),
+        }
+    }
+
+    pub fn write_admin_token(&self, token: &Secret) -> anyhow::Result<()> {
+        if self.admin_token()?.as_ref() != Some(token) {
+            self.write(TOKEN_FILE, token.expose())?;
+        }
+        tracing::info!("the admin token is in {}", self.0.join(TOKEN_FILE).display());
+        Ok(())
     }
 
     /// Tells local clients where the server listens. They wait for this, so it comes last.

@@ -7,8 +7,11 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use formwork_api::installer::{Failure, FailureCode, FieldError};
-use formwork_core::Refusal;
+use formwork_api::{
+    iam::Issue,
+    installer::{Failure, FailureCode, FieldError},
+};
+use formwork_core::{Refusal, access::Action};
 use serde_json::json;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -17,6 +20,10 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error("{0}")]
     Unauthenticated(&'static str),
+    #[error("the token {token} is not allowed {action}{}", resource.as_ref().map(|it| format!(" on {it}")).unwrap_or_default())]
+    Denied { token: String, action: Action, resource: Option<String> },
+    #[error("the policy was rejected:{}", .0.iter().map(describe_issue).collect::<String>())]
+    PolicyRejected(Vec<Issue>),
     /// The request is wrong as HTTP: no such route or method, too large or too slow.
     #[error("{1}")]
     Http(StatusCode, String),
@@ -29,6 +36,13 @@ pub enum Error {
     /// Our own fault. The cause goes to the log, not to the caller.
     #[error("the server failed; its log says why")]
     Internal(Arc<anyhow::Error>),
+}
+
+fn describe_issue(issue: &Issue) -> String {
+    match issue.statement {
+        ..0 => format!("\n{}", issue.message),
+        index => format!("\nstatements[{index}]: {}", issue.message),
+    }
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -69,10 +83,12 @@ impl Error {
 
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Refused(Refusal::Invalid(_)) | Self::ClusterRequired(_) => StatusCode::BAD_REQUEST,
+            Self::Refused(Refusal::Invalid(_)) | Self::ClusterRequired(_) | Self::PolicyRejected(_) => {
+                StatusCode::BAD_REQUEST
+            }
             Self::Refused(Refusal::NotFound(_)) => StatusCode::NOT_FOUND,
             Self::Refused(Refusal::Conflict(_)) => StatusCode::CONFLICT,
-            Self::Refused(Refusal::Forbidden(_)) => StatusCode::FORBIDDEN,
+            Self::Refused(Refusal::Forbidden(_)) | Self::Denied { .. } => StatusCode::FORBIDDEN,
             Self::Refused(Refusal::Unprocessable(_)) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
             Self::Http(status, _) => *status,
@@ -91,7 +107,9 @@ impl Error {
         let (status, text, errors) = (self.status(), Some(self.to_string()), self.field_errors());
         let by_schema = match self {
             Self::Refused(Refusal::Invalid(problems)) => problems.iter().any(|problem| problem.malformed),
-            Self::Refused(Refusal::Forbidden(_)) | Self::Unauthenticated(_) | Self::Http(..) => true,
+            Self::Refused(Refusal::Forbidden(_)) | Self::Denied { .. } | Self::Unauthenticated(_) | Self::Http(..) => {
+                true
+            }
             _ => false,
         };
         let code = status.as_u16();
@@ -133,6 +151,12 @@ impl Error {
         let mut body = json!({"code": code, "message": self.to_string()});
         if let Some(errors) = Some(self.field_errors()).filter(|errors| !errors.is_empty()) {
             body["errors"] = json!(errors);
+        }
+        match self {
+            Self::Denied { action, resource: None, .. } => body["details"] = json!({"action": action}),
+            Self::Denied { action, resource, .. } => body["details"] = json!({"action": action, "resource": resource}),
+            Self::PolicyRejected(issues) => body["issues"] = json!(issues),
+            _ => {}
         }
         (self.status(), Json(body)).into_response()
     }

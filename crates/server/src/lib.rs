@@ -33,7 +33,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{auth::Keys, data_dir::DataDir, engine::Engine, metrics::Metrics, releases::Releases, settings::Settings};
+use crate::{data_dir::DataDir, engine::Engine, metrics::Metrics, releases::Releases, settings::Settings};
 
 /// What every handler and job shares.
 type App = Arc<Shared>;
@@ -47,7 +47,8 @@ struct Shared {
     own_ca: Option<String>,
     /// The same, also when it speaks TLS only to clients that ask for it.
     offered_ca: Option<String>,
-    keys: Keys,
+    data_dir: DataDir,
+    link_key: ring::hmac::Key,
     releases: Releases,
     openshift: openshift::OpenShift,
     metrics: Metrics,
@@ -86,7 +87,10 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let identity = tls::Identity::load(&settings, &base_url, &engine).await?;
     let offered_ca = identity.as_ref().and_then(tls::Identity::own_ca);
     let own_ca = offered_ca.clone().filter(|_| settings.tls);
-    let keys = Keys::load(&settings, &data_dir, link_key)?;
+    match settings.auth {
+        Auth::Token => auth::api_token::keep_admin_token(&engine, &data_dir).await?,
+        Auth::None => tracing::warn!("authentication is off: whoever can reach the server is its administrator"),
+    }
     let plain = openshift::bind_plain_port(&settings.openshift, address.ip()).await?;
     let openshift =
         openshift::OpenShift::open(&settings, &engine.config, &base_url, own_ca.as_deref(), plain.as_ref())?;
@@ -97,7 +101,8 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         base_url,
         own_ca,
         offered_ca,
-        keys,
+        data_dir,
+        link_key,
         releases,
         openshift,
         metrics,
@@ -115,7 +120,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     }
     operators::mirror::start_all(&app);
     let serving = tokio::spawn(http::listen(listener, identity, http::router(&app, routes()), app.stopping.clone()));
-    data_dir.announce(&local_url, app.own_ca.as_deref())?;
+    app.data_dir.announce(&local_url, app.own_ca.as_deref())?;
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());
 
     tokio::select! {

@@ -7,6 +7,7 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::IntoResponse,
 };
+use formwork_core::access::Action;
 
 use crate::{
     App,
@@ -22,7 +23,9 @@ pub fn routes() -> Vec<Route> {
             .access(Access::Public)
             .empty(200),
         Route::get("/ready", "ready", "Whether the server takes requests", ready).access(Access::Public).empty(200),
-        Route::get("/metrics", "metrics", "Metrics, in the OpenMetrics format", metrics).file(),
+        Route::get("/metrics", "metrics", "Metrics, in the OpenMetrics format", metrics)
+            .action(Action::GetMetrics)
+            .file(),
         Route::get("/ca.pem", "getCertificateAuthority", "The server's own CA", own_ca).access(Access::Public).file(),
         Route::get("/openapi.json", "getOpenApi", "This document", document)
             .access(Access::Public)

@@ -3,9 +3,8 @@
 use std::{collections::HashMap, net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::Context;
-use formwork_core::FileChange;
+use formwork_core::value::Secret;
 use formwork_pki::{Authority, Holder, Key, Profile};
-use formwork_store::{Change, Commit, Owner};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rustls::{
@@ -14,9 +13,13 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use crate::{Auth, engine::Engine, settings::Settings};
+use crate::{
+    Auth,
+    engine::{Actor, Engine},
+    error::Error,
+    settings::Settings,
+};
 
-const CA_FILE: &str = "authority.json";
 const LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
 const RENEWAL: SignedDuration = SignedDuration::from_hours(30 * 24);
 
@@ -48,9 +51,23 @@ fn server_config(certificates: &[u8], key: &[u8]) -> anyhow::Result<Arc<ServerCo
     ))
 }
 
+/// The stored CA, which the first start makes.
+async fn own_authority(engine: &Arc<Engine>) -> anyhow::Result<Authority> {
+    let server = Actor::default();
+    let keep = engine.change_server(&server, |state, context| {
+        if state.authority.is_none() {
+            let made = Authority::generate("Formwork server", context.now).map_err(anyhow::Error::from)?;
+            state.authority = Some((made.certificate().into(), Secret::new(made.key_pem())));
+        }
+        Ok::<_, Error>(state.authority.clone())
+    });
+    let (certificate, key) = keep.await?.1.context("the server has no CA")?;
+    Ok(Authority::from_pem(&certificate, key.expose())?)
+}
+
 impl Identity {
     /// Nothing, if the server speaks only plain HTTP.
-    pub async fn load(settings: &Settings, base_url: &str, engine: &Engine) -> anyhow::Result<Option<Self>> {
+    pub async fn load(settings: &Settings, base_url: &str, engine: &Arc<Engine>) -> anyhow::Result<Option<Self>> {
         if !settings.tls && settings.auth == Auth::None {
             return Ok(None);
         }
@@ -60,20 +77,7 @@ impl Identity {
                 .with_context(|| format!("cannot serve with {}", certificate.display()))?;
             return Ok(Some(Self::Given(config)));
         }
-        let authority = match engine.store.file(Owner::Server, CA_FILE).await? {
-            Some(stored) => {
-                let (certificate, key): (String, String) = serde_json::from_slice(&stored)?;
-                Authority::from_pem(&certificate, &key)?
-            }
-            None => {
-                let authority = Authority::generate("Formwork server", Timestamp::now())?;
-                let content = serde_json::to_vec(&(authority.certificate(), authority.key_pem()))?;
-                let files = vec![FileChange::Put { name: CA_FILE.into(), content }];
-                let change = Change { owner: Owner::Server, revision: 0, records: Vec::new(), files, purge: false };
-                engine.store.commit(Commit { changes: vec![change], events: Vec::new() }).await?;
-                authority
-            }
-        };
+        let authority = own_authority(engine).await?;
         let public = url::Url::parse(base_url)?.host_str().map(|host| host.trim_matches(['[', ']']).to_owned());
         let own = formwork_core::value::dns_name(&rustix::system::uname().nodename().to_string_lossy()).ok();
         let names = ["localhost".to_owned()].into_iter().chain(public).chain(own).collect();

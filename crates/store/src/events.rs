@@ -24,6 +24,7 @@ pub struct StoredEvent {
 /// Every condition that is given must hold, except that the three about hosts are alternatives.
 #[derive(Clone, Debug, Default)]
 pub struct EventQuery {
+    pub within: Option<Within>,
     pub cluster: Option<ClusterId>,
     pub infra_env: Option<InfraEnvId>,
     pub hosts: Vec<HostId>,
@@ -38,6 +39,14 @@ pub struct EventQuery {
     pub newest_first: bool,
     pub offset: u32,
     pub limit: u32,
+}
+
+/// Whose events a caller may see. An event that names a cluster is that cluster's alone.
+#[derive(Clone, Debug, Default)]
+pub struct Within {
+    pub clusters: Vec<ClusterId>,
+    pub infra_envs: Vec<InfraEnvId>,
+    pub server: bool,
 }
 
 #[derive(Debug, Default)]
@@ -125,6 +134,14 @@ pub(crate) fn find(connection: &Connection, query: &EventQuery) -> rusqlite::Res
     all.extend(
         query.containing.clone().map(|text| format!("instr(lower(message), lower{})", filter.bind([text.into()]))),
     );
+    if let Some(Within { clusters, infra_envs, server }) = &query.within {
+        let list = |ids: Vec<Uuid>| ids.iter().map(|id| format!("x'{}'", id.simple())).collect::<Vec<_>>().join(", ");
+        let (clusters, infra_envs) =
+            (list(clusters.iter().map(|id| id.0).collect()), list(infra_envs.iter().map(|id| id.0).collect()));
+        all.push(format!(
+            "(cluster IN ({clusters}) OR cluster IS NULL AND (infra_env IN ({infra_envs}) OR infra_env IS NULL AND {server}))"
+        ));
+    }
     let mut any = Vec::new();
     any.extend((!query.hosts.is_empty()).then(|| format!("host IN {}", filter.bind(ids(&query.hosts)))));
     any.extend(

@@ -11,7 +11,7 @@ mod writer;
 
 use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
 
-pub use events::{EventPage, EventQuery, StoredEvent};
+pub use events::{EventPage, EventQuery, StoredEvent, Within};
 use formwork_api::{ClusterId, InfraEnvId};
 use formwork_core::{FileChange, RecordChange};
 use parking_lot::Mutex;

@@ -18,6 +18,8 @@ reply! {
         infra_env_id: Option<InfraEnvId>,
         host_id: Option<HostId>,
         request_id: Option<RequestId>,
+        /// Who made the change: a token's name, `infra-env/ID` or `host/ID`. Absent if the server did.
+        actor: String,
         /// JSON.
         props: String,
     }

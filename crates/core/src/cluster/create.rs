@@ -58,6 +58,7 @@ impl Cluster {
             install: Default::default(),
             logs: Default::default(),
             manifests: Default::default(),
+            policy: Default::default(),
         }
     }
 

@@ -33,6 +33,7 @@ use serde::{Deserialize, Serialize};
 pub use state::ClusterState;
 
 use crate::{
+    access::Policy,
     catalog::olm::Selection,
     host::Logs,
     network::Networks,
@@ -77,6 +78,9 @@ pub struct Cluster {
     pub install: Install,
     pub logs: Logs,
     pub manifests: BTreeSet<manifest::Manifest>,
+    /// What it allows or denies to tokens, beside their own policies.
+    #[serde(default, skip_serializing_if = "Policy::is_empty")]
+    pub policy: Policy,
 }
 
 /// What the user chose.

@@ -1,5 +1,6 @@
 //! The rules of clusters and hosts, driven as the engine drives them, but with no I/O and a clock that the test sets.
 
+mod access;
 mod catalog;
 mod checks;
 mod disks;

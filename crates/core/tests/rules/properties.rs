@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::rack::{Rack, on, typed, with_vips};
 
-fn seeded(cases: u32) -> ProptestConfig {
+pub fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
 

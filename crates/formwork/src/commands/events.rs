@@ -33,8 +33,9 @@ pub fn run(args: Args) -> Result<()> {
         let query = [("cluster_id", id.to_string()), ("severities", severities.join(","))];
         let events: Vec<Value> = client.read(client.request(Method::GET, "/v2/events").query(&query)).await?;
         let row = |event: &Value| {
-            ["event_time", "severity", "message"].map(|field| event[field].as_str().unwrap_or_default().to_owned())
+            ["event_time", "severity", "actor", "message"]
+                .map(|field| event[field].as_str().unwrap_or_default().to_owned())
         };
-        args.output.show(&events, || table(["TIME", "SEVERITY", "MESSAGE"], events.iter().map(row)))
+        args.output.show(&events, || table(["TIME", "SEVERITY", "BY", "MESSAGE"], events.iter().map(row)))
     })
 }

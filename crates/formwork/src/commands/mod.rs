@@ -9,5 +9,7 @@ pub mod host;
 pub mod image;
 pub mod kubeconfig;
 pub mod lab;
+pub mod policy;
 pub mod release;
 pub mod serve;
+pub mod token;

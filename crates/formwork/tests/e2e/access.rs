@@ -15,8 +15,8 @@ use crate::{
 
 const HOST: &str = "00000000-0000-4000-8000-000000000001";
 
-/// Each operation of the served documents: its id, method, a path to call it at, and how it may be authorised.
-fn operations(server: &Server, [cluster, infra_env]: [&str; 2]) -> Vec<(String, String, String, Value)> {
+/// Each operation of the served documents: its id, method, a path to call it at, and its description.
+pub fn operations(server: &Server, [cluster, infra_env]: [&str; 2]) -> Vec<(String, String, String, Value)> {
     let document = send(server.anonymous("GET", "/openapi.json")).expect(200);
     let kubernetes = server.get("/openapi/v3/apis/config.openshift.io/v1").expect(200);
     let mut operations = Vec::new();
@@ -25,13 +25,13 @@ fn operations(server: &Server, [cluster, infra_env]: [&str; 2]) -> Vec<(String, 
         let path = path.replace("{infra_env_id}", id(infra_env)).replace("{host_id}", HOST).replace(['{', '}'], "");
         for (method, operation) in methods.as_object().unwrap().iter().filter(|(key, _)| *key != "parameters") {
             let name = operation["operationId"].as_str().unwrap().to_owned();
-            operations.push((name, method.to_uppercase(), path.clone(), operation["security"].clone()));
+            operations.push((name, method.to_uppercase(), path.clone(), operation.clone()));
         }
     }
     operations
 }
 
-fn single_node(server: &Server) -> [String; 2] {
+pub fn single_node(server: &Server) -> [String; 2] {
     let cluster = server.cluster(json!({"control_plane_count": 1}));
     [cluster.clone(), server.infra_env(&cluster, json!({}))]
 }
@@ -42,9 +42,9 @@ fn every_route_that_is_not_declared_public_refuses_a_stranger_and_another_infra_
     let ([cluster, infra_env], [_, other]) = (single_node(&server), single_node(&server));
     Machine::boot(&server, &infra_env, 1);
     let (foreign, mut installer_operations) = (server.hosts_token(&other), 0);
-    for (name, method, path, security) in operations(&server, [&cluster, &infra_env]) {
+    for (name, method, path, operation) in operations(&server, [&cluster, &infra_env]) {
         installer_operations += usize::from(path.starts_with("/v2/"));
-        if security == json!([]) {
+        if operation["security"] == json!([]) {
             assert_eq!(method, "GET", "{name} is public");
             continue;
         }

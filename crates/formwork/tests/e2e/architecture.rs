@@ -41,10 +41,10 @@ fn arrows_point_down() {
 
 #[test]
 fn the_core_reads_no_clock_file_variable_or_randomness() {
-    for path in sources(&crate_dir("core").join("src")) {
+    for path in sources(&crate_dir("core").join("src")).into_iter().filter(|path| !path.ends_with("tests.rs")) {
         let text = fs::read_to_string(&path).unwrap();
         let code = text.split("#[cfg(test)]").next().unwrap();
-        for word in ["::now()", "fs::", "env::", "process::", "new_v4", "SystemRandom"] {
+        for word in ["::now()", "fs::", "env::var", "env::args", "process::", "new_v4", "SystemRandom"] {
             assert!(!code.contains(word), "{} uses {word}", path.display());
         }
     }

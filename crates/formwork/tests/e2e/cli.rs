@@ -21,7 +21,7 @@ fn formwork(server: &Server, words: &str) -> (i32, String, String) {
 }
 
 #[track_caller]
-fn says(server: &Server, words: &str) -> String {
+pub fn says(server: &Server, words: &str) -> String {
     let (status, said, complaint) = formwork(server, words);
     assert_eq!(status, 0, "formwork {words}: {complaint}");
     said
@@ -33,7 +33,7 @@ fn shows(server: &Server, words: &str) -> Value {
 }
 
 #[track_caller]
-fn refuses(server: &Server, words: &str, status: i32, because: &str) {
+pub fn refuses(server: &Server, words: &str, status: i32, because: &str) {
     let outcome = formwork(server, words);
     assert!(
         outcome.0 == status && outcome.1.is_empty() && outcome.2.contains(because),

@@ -7,6 +7,7 @@ mod clients;
 mod machine;
 mod openshift;
 mod operators;
+mod policies;
 mod records;
 mod rough_use;
 mod server;

@@ -1,11 +1,14 @@
 //! Formwork's own administration routes; `formwork_api::admin` lists them.
 
+mod policies;
 mod releases;
+mod tokens;
 
 use std::time::Duration;
 
 use axum::{Json, extract::State, http::StatusCode};
 use formwork_api::admin::{Enrolment, KeyApproval, Revision};
+use formwork_core::access::Action;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -24,6 +27,7 @@ pub fn routes() -> Vec<Route> {
             "What an agent needs to register",
             enrolment,
         )
+        .action(Action::GetCredentials)
         .reply::<Enrolment>(200),
         Route::post(
             "/v1/admin/infra-envs/{infra_env_id}/hosts/{host_id}/approve-key",
@@ -31,6 +35,7 @@ pub fn routes() -> Vec<Route> {
             "Accept a host's new key",
             approve_key,
         )
+        .action(Action::ApproveJoin)
         .body::<KeyApproval>()
         .empty(204),
         Route::get(
@@ -39,10 +44,11 @@ pub fn routes() -> Vec<Route> {
             "Wait for a cluster to change",
             revision,
         )
+        .action(Action::DescribeCluster)
         .query::<After>()
         .reply::<Revision>(200),
     ];
-    own.into_iter().chain(releases::routes()).collect()
+    own.into_iter().chain(releases::routes()).chain(tokens::routes()).chain(policies::routes()).collect()
 }
 
 async fn enrolment(State(app): State<App>, InfraEnvPath(id): InfraEnvPath) -> Result<Json<Enrolment>> {

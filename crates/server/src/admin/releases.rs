@@ -9,7 +9,7 @@ use axum::{
     http::StatusCode,
 };
 use formwork_api::{release::Release, vocabulary::Architecture};
-use formwork_core::value::listed;
+use formwork_core::{access::Action, value::listed};
 use futures_util::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -25,8 +25,10 @@ const LARGEST_BUNDLE: usize = 4095 * MIB;
 pub fn routes() -> Vec<Route> {
     vec![
         Route::get("/v1/admin/releases", "listReleases", "The Kubernetes releases that the server holds", list)
+            .action(Action::DescribeCatalog)
             .reply::<Vec<Release>>(200),
         Route::post("/v1/admin/releases", "addRelease", "Add a release bundle", add)
+            .action(Action::UpdateCatalog)
             .upload("application/octet-stream", LARGEST_BUNDLE)
             .reply::<Release>(201),
         Route::delete(
@@ -35,6 +37,7 @@ pub fn routes() -> Vec<Route> {
             "Remove a release that no cluster uses",
             remove,
         )
+        .action(Action::UpdateCatalog)
         .empty(204),
     ]
 }

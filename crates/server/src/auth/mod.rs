@@ -1,39 +1,40 @@
 //! Who is calling, and whether a route lets them.
 //!
-//! There are four proofs: the admin token; a token of one infra-env, for its hosts or only for its boot files; a link
-//! signed for one URL; and the signature of Formwork's agent, by which a host is itself and no other.
+//! There are four proofs: an API token, which may do what its policies allow; a token of one infra-env, for its hosts or
+//! only for its boot files; a link signed for one URL; and the signature of Formwork's agent, by which a host is itself
+//! and no other.
 
+pub mod api_token;
+mod caller;
 mod signature;
 pub mod token;
 
-use axum::{
-    extract::FromRequestParts,
-    http::{Method, header::AUTHORIZATION, request::Parts},
-};
+use std::sync::{Arc, LazyLock};
+
+use axum::http::{Method, header::AUTHORIZATION, request::Parts};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
+pub use caller::{Caller, Principal, resource_of, with_cluster, with_infra_env};
 use formwork_api::{ClusterId, HostId, InfraEnvId, RequestId};
 use formwork_core::{
+    access::Rights,
     host::{AgentKey, HostKey},
     value::Secret,
 };
-use ring::{digest, hmac};
 pub use signature::{claims_a_key, signer};
 use token::Audience;
 
 use crate::{
     App, Auth,
-    data_dir::DataDir,
     engine::Actor,
     error::{Error, Result},
     http::PathIds,
-    settings::Settings,
 };
 
-/// Who may call a route. An administrator may call all but [`Access::Node`].
+/// Who may call a route. An API token may call all but [`Access::Node`], if it is allowed the route's action.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Public,
-    Admin,
+    Token,
     /// Also the token of the infra-env in the path, or of one that has hosts in the OpenShift cluster in the path.
     Hosts,
     /// As `Hosts`, and also the infra-env's expiring token for boot files.
@@ -44,62 +45,11 @@ pub enum Access {
     Node,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Principal {
-    Anyone,
-    Admin,
-    /// Some host of this infra-env.
-    Hosts(InfraEnvId),
-    Host(HostKey),
-    /// The holder of a link or a boot token, which was made for this route.
-    Link,
-}
-
-/// The caller of a request that has been let in.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    pub principal: Principal,
-    /// The key that the request was signed with, whoever it belongs to.
-    pub agent_key: Option<AgentKey>,
-    pub actor: Actor,
-}
-
-impl<S: Sync> FromRequestParts<S> for Caller {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
-        parts.extensions.get().cloned().ok_or_else(|| anyhow::anyhow!("a route was reached unchecked").into())
-    }
-}
-
-pub struct Keys {
-    /// Of the admin token. Nothing, when authentication is off.
-    admin_digest: Option<digest::Digest>,
-    links: hmac::Key,
-}
-
 pub fn random_secret() -> anyhow::Result<Secret> {
     let bytes = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
     Ok(Secret::new(
         URL_SAFE_NO_PAD.encode(bytes.map_err(|_| anyhow::anyhow!("the system gives no randomness"))?.expose()),
     ))
-}
-
-fn sha256(text: &str) -> digest::Digest {
-    digest::digest(&digest::SHA256, text.as_bytes())
-}
-
-impl Keys {
-    pub fn load(settings: &Settings, data_dir: &DataDir, links: hmac::Key) -> anyhow::Result<Self> {
-        let admin_digest = match settings.auth {
-            Auth::Token => Some(sha256(data_dir.admin_token()?.expose())),
-            Auth::None => {
-                tracing::warn!("authentication is off: whoever can reach the server is its administrator");
-                None
-            }
-        };
-        Ok(Self { admin_digest, links })
-    }
 }
 
 /// Every token that a request carries, wherever one of the API's clients puts it.
@@ -132,16 +82,18 @@ pub fn hosts_reach(app: &App, infra_env: InfraEnvId, cluster: ClusterId) -> bool
 
 /// What the request's tokens make it on this route. Needs no body, so a stranger's is never read.
 pub fn by_token(app: &App, access: Access, parts: &Parts, ids: &PathIds) -> Result<Principal> {
-    let Some(admin) = app.keys.admin_digest.filter(|_| access != Access::Public) else {
-        return Ok(if access == Access::Public { Principal::Anyone } else { Principal::Admin });
-    };
+    static EVERYONE: LazyLock<Arc<Rights>> = LazyLock::new(|| Arc::new(Rights::admin()));
+    match (access, app.settings.auth) {
+        (Access::Public, _) => return Ok(Principal::Anyone),
+        (_, Auth::None) => return Ok(Principal::User(EVERYONE.clone())),
+        (_, Auth::Token) => {}
+    }
     let mut refusal = Error::Unauthenticated(
         "send a token in the Authorization header; the admin token is in the server's data directory",
     );
     for text in tokens(parts) {
-        // Digests are compared, so the time that it takes tells nothing of the token.
-        if sha256(&text).as_ref() == admin.as_ref() {
-            return Ok(Principal::Admin);
+        if let Some(rights) = api_token::verify(app, &text) {
+            return rights.map(Principal::User);
         }
         let within = |id: InfraEnvId| {
             ids.infra_env.is_none_or(|own| own == id) && ids.cluster.is_none_or(|it| hosts_reach(app, id, it))
@@ -199,11 +151,12 @@ pub fn admit(
         (Access::Agent, Err(refusal)) => signed_as(ids.host).ok_or(refusal)?,
         (_, by_token) => by_token?,
     };
-    let name = match principal {
-        Principal::Admin => "admin".to_owned(),
+    let name = match &principal {
+        Principal::User(rights) => rights.name.clone(),
         Principal::Hosts(id) => format!("infra-env/{id}"),
         Principal::Host(key) => format!("host/{key}"),
         Principal::Anyone | Principal::Link => String::new(),
     };
-    Ok(Caller { principal, agent_key, actor: Actor { name, request: Some(RequestId(uuid::Uuid::new_v4())) } })
+    let actor = Actor { name, request: Some(RequestId(uuid::Uuid::new_v4())), operation: None };
+    Ok(Caller { principal, agent_key, actor })
 }

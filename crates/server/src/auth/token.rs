@@ -76,7 +76,7 @@ pub fn for_boot(app: &App, infra_env: &InfraEnv, expiry: Timestamp) -> Option<St
 /// A URL by which anyone can GET `target`, a path with a query, until `expiry`.
 pub fn link(app: &App, target: &str, expiry: Timestamp) -> String {
     let claims = Claims { aud: "link".into(), sub: target.into(), infra_env_id: None, exp: Some(expiry.as_second()) };
-    format!("{}{target}&{LINK_PARAMETER}={}", app.base_url, sign(&app.keys.links, &claims))
+    format!("{}{target}&{LINK_PARAMETER}={}", app.base_url, sign(&app.link_key, &claims))
 }
 
 /// The part of a URL that a link's token is for: all that comes before the token, if the token comes last.
@@ -92,7 +92,7 @@ pub fn verify(app: &App, token: &str) -> Result<Audience> {
             serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.strip_prefix(HEADER)?.strip_prefix('.')?).ok()?)
                 .ok()?;
         let (key, audience) = match (claims.aud.as_str(), claims.infra_env_id) {
-            ("link", None) => (app.keys.links.clone(), Audience::Link(claims.sub)),
+            ("link", None) => (app.link_key.clone(), Audience::Link(claims.sub)),
             ("hosts", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Hosts(id)),
             ("boot", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Boot(id)),
             _ => return None,

@@ -5,7 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use formwork_core::{Changes, Context, FileChange, cluster::ClusterState, infra_env::InfraEnvState};
+use formwork_core::{
+    Changes, Context, FileChange, cluster::ClusterState, infra_env::InfraEnvState, server::ServerState,
+};
 use formwork_store::{Change, Owner};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
@@ -102,6 +104,28 @@ impl Aggregate for InfraEnvState {
     }
 }
 
+impl Aggregate for ServerState {
+    fn owner(&self) -> Owner {
+        Owner::Server
+    }
+
+    fn settle(&mut self, _: &mut Context<'_>) {}
+
+    fn deadline(&self) -> Option<Timestamp> {
+        None
+    }
+
+    fn changes_since(&self, before: Option<&Self>) -> Changes {
+        self.changes_since(before)
+    }
+
+    fn list(&self, engine: &Engine, cell: Option<Arc<Cell<Self>>>) {
+        if let Some(cell) = cell {
+            *engine.server.write() = cell;
+        }
+    }
+}
+
 pub struct Published<T> {
     pub state: Arc<T>,
     /// Rises with each change that wakes watchers, and across restarts.
@@ -125,7 +149,7 @@ struct Slot {
 }
 
 impl<T: Aggregate> Cell<T> {
-    fn new(state: T, revision: u64) -> Arc<Self> {
+    pub(super) fn new(state: T, revision: u64) -> Arc<Self> {
         let published = Published { state: Arc::new(state), serial: Timestamp::now().as_microsecond().unsigned_abs() };
         Arc::new(Self {
             slot: Arc::new(Mutex::new(Slot { revision, ..Slot::default() })),

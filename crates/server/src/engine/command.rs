@@ -10,6 +10,7 @@ use formwork_core::{
     cluster::{Cluster, ClusterState},
     host::{HostKey, Member},
     infra_env::InfraEnvState,
+    server::ServerState,
 };
 use formwork_store::{Commit, Owner, StoredEvent};
 
@@ -25,6 +26,8 @@ use crate::error::{Error, Result};
 pub struct Actor {
     pub name: String,
     pub request: Option<RequestId>,
+    /// What a user called, to record if the change has no event of its own.
+    pub operation: Option<&'static str>,
 }
 
 /// What holds a host: its cluster, or the infra-env that it waits in.
@@ -89,8 +92,21 @@ impl Engine {
         self: &Arc<Self>,
         Batch { mut commit, publish }: Batch,
         actor: &Actor,
-        context: Context<'_>,
+        mut context: Context<'_>,
     ) -> Result<()> {
+        if let (Some(operation), Some(change), []) = (actor.operation, commit.changes.first(), &context.events[..]) {
+            context.server_event("changed", format!("{} called {operation}.", actor.name));
+            for event in &mut context.events {
+                match change.owner {
+                    Owner::Cluster(id) => event.cluster = Some(id),
+                    Owner::InfraEnv(id) => {
+                        (event.infra_env, event.cluster) =
+                            (Some(id), self.infra_env(id).ok().and_then(|state| state.infra_env().cluster));
+                    }
+                    Owner::Server => {}
+                }
+            }
+        }
         let stored = |event| StoredEvent { event, actor: actor.name.clone(), request: actor.request };
         commit.events = context.events.into_iter().map(stored).collect();
         if commit.changes.is_empty() && commit.events.is_empty() {
@@ -135,17 +151,29 @@ impl Engine {
     }
 
     /// Adds a cluster or an infra-env.
-    pub async fn create<T: Aggregate>(
+    pub async fn create<T: Aggregate, E: Into<Error>>(
         self: &Arc<Self>,
         actor: &Actor,
-        make: impl FnOnce(&mut Context<'_>) -> Result<T, Refusal>,
+        make: impl FnOnce(&mut Context<'_>) -> Result<T, E>,
     ) -> Result<Arc<T>> {
         let (catalog, mut batch) = (self.catalog(), Batch::default());
         let mut context = self.context(&catalog);
-        let held = Held::new(make(&mut context)?).await.ok_or_else(|| anyhow::anyhow!("a new state was purged"))?;
+        let held = Held::new(make(&mut context).map_err(Into::into)?)
+            .await
+            .ok_or_else(|| anyhow::anyhow!("a new state was purged"))?;
         let state = batch.add(held, &mut context);
         self.commit(batch, actor, context).await?;
         Ok(state)
+    }
+
+    pub async fn change_server<R, E: Into<Error>>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        decide: impl FnOnce(&mut ServerState, &mut Context<'_>) -> Result<R, E>,
+    ) -> Result<(Arc<ServerState>, R)> {
+        let cell = self.server.read().clone();
+        let held = cell.hold().await.ok_or_else(|| anyhow::anyhow!("the server's own state was purged"))?;
+        self.run(actor, held, |held, context| decide(&mut held.state, context).map_err(Into::into)).await
     }
 
     /// Returns the new state, and what `decide` returned.

@@ -19,6 +19,7 @@ pub use command::{Actor, HostScope, HostView};
 use formwork_api::{ClusterId, HostId, InfraEnvId};
 use formwork_core::{
     Config, Context, catalog::Catalog, cluster::ClusterState, host::HostKey, infra_env::InfraEnvState,
+    server::ServerState,
 };
 use formwork_store::{Loaded, Owner, Store};
 use jiff::Timestamp;
@@ -35,6 +36,7 @@ pub struct Engine {
     pub config: Config,
     catalog: RwLock<Arc<Catalog>>,
     up_since: Timestamp,
+    server: RwLock<Arc<Cell<ServerState>>>,
     clusters: RwLock<HashMap<ClusterId, Arc<Cell<ClusterState>>>>,
     infra_envs: RwLock<HashMap<InfraEnvId, Arc<Cell<InfraEnvState>>>>,
     /// The cluster of each host that has one.
@@ -60,6 +62,7 @@ impl Engine {
             config,
             catalog: RwLock::new(Arc::new(catalog)),
             up_since: Timestamp::now(),
+            server: RwLock::new(Cell::new(ServerState::default(), 0)),
             clusters: RwLock::default(),
             infra_envs: RwLock::default(),
             bound: RwLock::default(),
@@ -69,7 +72,7 @@ impl Engine {
         let catalog = engine.catalog();
         engine.store.load(|Loaded { owner, revision, records }| {
             match owner {
-                Owner::Server => {}
+                Owner::Server => engine.adopt(ServerState::restore(&records)?, revision),
                 Owner::Cluster(_) => engine.adopt(ClusterState::restore(records, &engine.context(&catalog))?, revision),
                 Owner::InfraEnv(_) => engine.adopt(InfraEnvState::restore(records)?, revision),
             }
@@ -88,6 +91,10 @@ impl Engine {
 
     pub fn set_catalog(&self, catalog: Catalog) {
         *self.catalog.write() = Arc::new(catalog);
+    }
+
+    pub fn server(&self) -> Arc<ServerState> {
+        self.server.read().state()
     }
 
     fn cluster_cell(&self, id: ClusterId) -> Result<Arc<Cell<ClusterState>>> {

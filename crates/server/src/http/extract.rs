@@ -1,6 +1,6 @@
 //! Reads a request's path, query and body into typed values.
 
-use std::{str::FromStr, sync::Arc};
+use std::str::FromStr;
 
 use axum::{
     body::Bytes,
@@ -8,12 +8,7 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use formwork_api::{ClusterId, HostId, InfraEnvId};
-use formwork_core::{
-    Problems, Refusal,
-    cluster::ClusterState,
-    host::HostKey,
-    value::{listed, quoted},
-};
+use formwork_core::{Problems, Refusal, host::HostKey, value::quoted};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -31,7 +26,7 @@ pub struct PathIds {
     pub infra_env: Option<InfraEnvId>,
     pub host: Option<HostId>,
     /// A cluster's id or name.
-    chosen: Option<String>,
+    pub(super) chosen: Option<String>,
 }
 
 impl PathIds {
@@ -80,33 +75,6 @@ macro_rules! path {
 path!(ClusterPath(ClusterId), |ids| ids.cluster);
 path!(InfraEnvPath(InfraEnvId), |ids| ids.infra_env);
 path!(HostPath(HostKey), PathIds::host_key);
-
-/// The cluster that `/clusters/{cluster}` names by id or name; without that prefix, the server's only one.
-pub struct ChosenCluster(pub Arc<ClusterState>);
-
-impl FromRequestParts<App> for ChosenCluster {
-    type Rejection = Error;
-
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        let chosen = parts.extensions.get::<PathIds>().and_then(|ids| ids.chosen.as_deref());
-        if let Some(state) = chosen.and_then(|text| app.engine.cluster(text.parse().ok()?).ok()) {
-            return Ok(Self(state));
-        }
-        let mut found = app.engine.clusters(false);
-        found.retain(|state| chosen.is_none_or(|name| state.cluster().name == name));
-        match (found.as_slice(), chosen) {
-            ([only], _) => Ok(Self(only.clone())),
-            ([], Some(name)) => Err(Error::not_found(format!("there is no cluster {}", quoted(name)))),
-            ([], None) => Err(Error::not_found("the server has no cluster")),
-            (several, _) => {
-                let ids = listed(several.iter().map(|state| format!("{} ({})", state.id(), state.cluster().name)));
-                Err(Error::ClusterRequired(format!(
-                    "that could mean several clusters: begin the path with /clusters/ID, for one of {ids}"
-                )))
-            }
-        }
-    }
-}
 
 fn conform<T: JsonSchema + DeserializeOwned + 'static>(
     mut value: Value,

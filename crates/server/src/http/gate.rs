@@ -10,12 +10,13 @@ use axum::{
     middleware::{Next, from_fn},
     response::Response,
 };
+use formwork_core::access::{Action, Resource};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 
-use super::{PathIds, Route};
+use super::{PathIds, Route, choice::Choice, choose_cluster, route::CLUSTER_PREFIX};
 use crate::{
     App,
-    auth::{self, Access},
+    auth::{self, Access, Caller},
     error::{Dialect, Error, Result},
     operators,
 };
@@ -27,6 +28,9 @@ const BODY_TIME: Duration = Duration::from_secs(60);
 struct Gate {
     operation: &'static str,
     access: Access,
+    action: Option<Action>,
+    /// Whether the route is under `/clusters/{cluster}`, written out or not.
+    chooses: bool,
     dialect: Dialect,
     limit: usize,
     streams: bool,
@@ -35,8 +39,9 @@ struct Gate {
 pub fn router(app: &App, routes: Vec<Route>) -> Router {
     let mut router = Router::new();
     for route in routes {
-        let (Route { operation, access, dialect, limit, streams, .. }, app) = (&route, app.clone());
-        let gate = Gate { operation, access: *access, dialect: *dialect, limit: *limit, streams: *streams };
+        let Route { operation, access, action, dialect, limit, streams, .. } = route;
+        let (chooses, app) = (route.path.starts_with(CLUSTER_PREFIX), app.clone());
+        let gate = Gate { operation, access, action, chooses, dialect, limit, streams };
         let guard = from_fn(move |request: Request, next: Next| gate.pass(app.clone(), request, next));
         let handler = route.handler.clone().route_layer(DefaultBodyLimit::max(gate.limit)).route_layer(guard);
         router = route.paths().iter().fold(router, |router, path| router.route(path, handler.clone()));
@@ -88,9 +93,46 @@ impl Gate {
             let key = if may_sign { auth::signer(&parts, &bytes)? } else { None };
             (Body::from(bytes), key)
         };
-        parts.extensions.insert(auth::admit(app, self.access, by_token, agent_key, &ids)?);
+        let mut caller = auth::admit(app, self.access, by_token, agent_key, &ids)?;
+        let named = ids.chosen.as_deref();
+        let choice =
+            self.chooses.then(|| Choice { named: named.is_some(), found: choose_cluster(app, &caller, named) });
+        if caller.rights().is_some() {
+            self.authorize(app, &caller, &ids, choice.as_ref())?;
+            caller.actor.operation = Some(self.operation).filter(|_| self.action != Some(Action::ReportAsHost));
+        }
+        if let Some(choice) = choice {
+            parts.extensions.insert(choice);
+        }
+        parts.extensions.insert(caller);
         parts.extensions.insert(ids);
         Ok(Request::from_parts(parts, body))
+    }
+
+    /// Whether an API token is allowed the route's action on what the path names.
+    fn authorize(self, app: &App, caller: &Caller, ids: &PathIds, choice: Option<&Choice>) -> Result<()> {
+        let action = self.action.ok_or_else(|| Error::forbidden("no API token may call this route"))?;
+        let require = |resource: Resource<'_>| caller.require(action, resource);
+        if caller.rights().is_some_and(|rights| rights.is_admin()) {
+            Ok(())
+        } else if action.is_server_wide() {
+            require(Resource::Server)
+        } else if let Some(Choice { found: Ok(state), .. }) = choice {
+            require(Resource::Cluster(state.cluster()))
+        } else if let Some(id) = ids.cluster {
+            auth::with_cluster(app, id, require)
+        } else if let Some(host) = ids.host_key().and_then(|key| app.engine.host(key).ok()) {
+            require(auth::resource_of(&host))
+        } else if let Some(id) = ids.infra_env {
+            match app.engine.infra_env(id) {
+                Ok(state) => auth::with_infra_env(app, state.infra_env(), require),
+                Err(_) => require(Resource::InfraEnvWithId(id)),
+            }
+        } else if caller.might(app, action) {
+            Ok(())
+        } else {
+            Err(caller.denied(action, None))
+        }
     }
 
     async fn read(self, body: Body) -> Result<Bytes> {

@@ -1,5 +1,6 @@
 //! HTTP, whatever the API: declaring routes, letting requests in, reading them, and describing them in OpenAPI.
 
+mod choice;
 mod extract;
 mod gate;
 mod listen;
@@ -8,7 +9,8 @@ mod reply;
 mod route;
 mod schema;
 
-pub use extract::{Body, ChosenCluster, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};
+pub use choice::{ChosenCluster, choose_cluster};
+pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};
 pub use gate::router;
 pub use listen::listen;
 pub use reply::{attachment, json};

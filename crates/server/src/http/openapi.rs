@@ -78,7 +78,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     }
     let schemes: &[&str] = match route.access {
         Access::Public => &[],
-        Access::Admin => &["token"],
+        Access::Token => &["token"],
         Access::Hosts => &["token", "hostToken"],
         Access::Boot => &["token", "hostToken", "imageToken"],
         Access::Agent => &["token", "hostToken", "hostSignature"],
@@ -91,6 +91,9 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         "security": schemes.iter().map(|&scheme| json!({scheme: []})).collect::<Vec<_>>(),
         "responses": responses,
     });
+    if let Some(action) = route.action {
+        operation["x-formwork-action"] = json!(action);
+    }
     if let Some(content) = content(route.request, generator) {
         operation["requestBody"] = json!({"required": true, "content": content});
     }

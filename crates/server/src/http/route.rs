@@ -5,6 +5,7 @@ use axum::{
     http::Method,
     routing::{MethodFilter, MethodRouter, on},
 };
+use formwork_core::access::Action;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use crate::{
@@ -16,6 +17,8 @@ use crate::{
 pub const MIB: usize = 1024 * 1024;
 /// Every `/v2` route is also served under this.
 pub const INSTALLER_PREFIX: &str = "/api/assisted-install";
+
+pub(super) const CLUSTER_PREFIX: &str = "/clusters/{cluster}";
 
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
@@ -34,6 +37,8 @@ pub struct Route {
     pub(super) operation: &'static str,
     pub(super) summary: &'static str,
     pub(super) access: Access,
+    /// What an API token must be allowed. Without one, no such token gets in.
+    pub(super) action: Option<Action>,
     pub(super) dialect: Dialect,
     pub(super) query: Option<Describe>,
     pub(super) request: Content,
@@ -49,7 +54,7 @@ pub struct Route {
 
 macro_rules! methods {
     ($($name:ident: $method:ident),+) => {$(
-        /// A route for administrators. Its errors have the installer API's shape if it is under `/v2`, else our own.
+        /// A route for API tokens. Its errors have the installer API's shape if it is under `/v2`, else our own.
         pub fn $name<T: 'static>(path: impl Into<String>, operation: &'static str, summary: &'static str, handler: impl Handler<T, App>) -> Self {
             Self::new(Method::$method, path.into(), (operation, summary), on(MethodFilter::$method, handler))
         }
@@ -66,13 +71,14 @@ impl Route {
         handler: MethodRouter<App>,
     ) -> Self {
         let dialect = if path.starts_with("/v2/") { Error::for_installer } else { Error::for_admin };
-        let (access, request, limit) = (Access::Admin, Content::Nothing, 4 * MIB);
+        let (access, request, limit) = (Access::Token, Content::Nothing, 4 * MIB);
         Self {
             method,
             path,
             operation,
             summary,
             access,
+            action: None,
             dialect,
             query: None,
             request,
@@ -86,6 +92,15 @@ impl Route {
 
     pub fn access(self, access: Access) -> Self {
         Self { access, ..self }
+    }
+
+    /// It is checked on what the path names. If that is nothing, the handler must check or filter what it touches.
+    pub fn action(self, action: Action) -> Self {
+        Self { action: Some(action), ..self }
+    }
+
+    pub fn operation_if_it_needs(&self, action: Action) -> Option<&'static str> {
+        (self.action == Some(action)).then_some(self.operation)
     }
 
     pub fn dialect(self, dialect: Dialect) -> Self {
@@ -136,11 +151,24 @@ impl Route {
     /// Where the route is served: a `/v2` route also under its long prefix, and one that begins with
     /// `/clusters/{cluster}` also without that, for the server's only cluster. Kubernetes clients may add a final slash.
     pub(super) fn paths(&self) -> Vec<String> {
-        let other = match self.path.strip_prefix("/clusters/{cluster}") {
+        let other = match self.path.strip_prefix(CLUSTER_PREFIX) {
             Some(rest) => Some(rest.to_owned()),
             None => self.path.starts_with("/v2/").then(|| format!("{INSTALLER_PREFIX}{}", self.path)),
         };
         let paths = [self.path.clone()].into_iter().chain(other);
         paths.flat_map(|path| self.kubernetes.then(|| format!("{path}/")).into_iter().chain([path])).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Access;
+
+    #[test]
+    fn every_route_that_takes_a_token_names_an_action() {
+        for route in crate::routes() {
+            let takes_tokens = !matches!(route.access, Access::Public | Access::Node);
+            assert_eq!(route.action.is_some(), takes_tokens, "{}", route.operation);
+        }
     }
 }

@@ -13,6 +13,7 @@ use formwork_api::{
 };
 use formwork_core::{
     Context, Refusal,
+    access::Action,
     host::{
         Arrival, HostKey,
         steps::{self, Situation},
@@ -50,7 +51,7 @@ pub fn routes() -> Vec<Route> {
             .body::<HostProgress>()
             .empty(200),
     ];
-    routes.map(|route| route.access(Access::Agent)).into()
+    routes.map(|route| route.access(Access::Agent).action(Action::ReportAsHost)).into()
 }
 
 fn agent_version(headers: &HeaderMap) -> Option<&str> {
@@ -87,7 +88,7 @@ async fn register(
     let runner = json!({"infra_env_id": infra_env, "host_id": key.id, "agent_version": app.engine.config.agent_image});
     let next_step_runner_command =
         RunnerCommand { command: String::new(), args: vec![runner.to_string()], retry_seconds: 60 };
-    Ok((StatusCode::CREATED, Json(Registered { host: show(&registered.await??), next_step_runner_command })))
+    Ok((StatusCode::CREATED, Json(Registered { host: show(&caller, &registered.await??), next_step_runner_command })))
 }
 
 /// Runs a command as the host, which for one with a key means that the request must be signed with it.

@@ -18,6 +18,7 @@ use formwork_api::{
     words,
 };
 use formwork_core::{
+    access::Action,
     catalog::{
         feature::{self, Target},
         olm,
@@ -36,7 +37,7 @@ use crate::{
 };
 
 pub fn routes() -> Vec<Route> {
-    vec![
+    let routes = [
         Route::get(
             "/v2/openshift-versions",
             "v2ListSupportedOpenshiftVersions",
@@ -104,7 +105,8 @@ pub fn routes() -> Vec<Route> {
         Route::get("/v2/operators/bundles/{id}", "V2GetBundle", "One bundle", bundle)
             .query::<Shape>()
             .reply::<Bundle>(200),
-    ]
+    ];
+    routes.map(|route| route.action(Action::DescribeCatalog)).into()
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -17,7 +17,8 @@ use formwork_api::{
     vocabulary::PlatformType,
 };
 use formwork_core::{
-    Refusal,
+    Context, Refusal,
+    access::{Action, Resource},
     catalog::feature::{self, Target},
     check,
     cluster::{ClusterState, Platform},
@@ -27,7 +28,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::view;
+use super::view::{self, Conceal};
 use crate::{
     App,
     auth::{Access, Caller},
@@ -41,9 +42,11 @@ pub fn routes() -> Vec<Route> {
     let (ignored, ui) = (format!("{CLUSTER}/ignored-validations"), format!("{CLUSTER}/ui-settings"));
     vec![
         Route::post("/v2/clusters", "v2RegisterCluster", "Define a cluster", create)
+            .action(Action::CreateCluster)
             .body::<ClusterCreate>()
             .reply::<Cluster>(201),
         Route::post("/v2/clusters/import", "v2ImportCluster", "Take a running cluster, to add hosts to", import)
+            .action(Action::CreateCluster)
             .body::<ClusterImport>()
             .reply::<Cluster>(201),
         Route::post(
@@ -52,25 +55,32 @@ pub fn routes() -> Vec<Route> {
             "Define a cluster to install offline",
             create_disconnected,
         )
+        .action(Action::CreateCluster)
         .body::<DisconnectedClusterCreate>()
         .reply::<Cluster>(201),
         Route::get("/v2/clusters", "v2ListClusters", "List clusters", list)
+            .action(Action::DescribeCluster)
             .query::<Filter>()
             .reply::<Vec<Cluster>>(200),
         Route::get(CLUSTER, "v2GetCluster", "Read a cluster", get)
+            .action(Action::DescribeCluster)
             .access(Access::Hosts)
             .query::<Shape>()
             .reply::<Cluster>(200),
         Route::patch(CLUSTER, "V2UpdateCluster", "Change a cluster", update)
+            .action(Action::UpdateCluster)
             .body::<ClusterUpdate>()
             .reply::<Cluster>(201),
-        Route::delete(CLUSTER, "v2DeregisterCluster", "Delete a cluster", delete).empty(204),
+        Route::delete(CLUSTER, "v2DeregisterCluster", "Delete a cluster", delete)
+            .action(Action::DeleteCluster)
+            .empty(204),
         Route::get(
             format!("{CLUSTER}/supported-platforms"),
             "GetClusterSupportedPlatforms",
             "The platforms that its hosts suit",
             platforms,
         )
+        .action(Action::DescribeCluster)
         .reply::<Vec<PlatformType>>(200),
         Route::get(
             format!("{CLUSTER}/preflight-requirements"),
@@ -78,61 +88,65 @@ pub fn routes() -> Vec<Route> {
             "The hardware that it needs",
             requirements,
         )
+        .action(Action::DescribeCluster)
         .reply::<PreflightRequirements>(200),
         Route::get(&ignored, "v2GetIgnoredValidations", "The checks that it ignores", get_ignored)
+            .action(Action::DescribeCluster)
             .reply::<IgnoredValidations>(200),
         Route::put(&ignored, "v2SetIgnoredValidations", "Set the checks that it ignores", set_ignored)
+            .action(Action::UpdateCluster)
             .body::<IgnoredValidations>()
             .reply::<IgnoredValidations>(201),
         Route::get(&ui, "V2GetClusterUISettings", "The text that a user interface keeps with it", get_ui)
+            .action(Action::DescribeCluster)
             .reply::<String>(200),
         Route::put(&ui, "V2UpdateClusterUISettings", "Keep a user interface's text with it", set_ui)
+            .action(Action::UpdateCluster)
             .body::<String>()
             .limit(MIB / 4)
             .reply::<String>(200),
     ]
 }
 
-pub(super) fn show(app: &App, status: StatusCode, state: &ClusterState) -> Response {
-    json(status, &view::cluster(state, true, &app.engine.config))
+fn view_for(app: &App, caller: &Caller, state: &ClusterState, with_hosts: bool) -> Cluster {
+    view::cluster(state, with_hosts, &app.engine.config).shown_to(caller, Resource::Cluster(state.cluster()))
 }
 
-fn new_id() -> ClusterId {
-    ClusterId(Uuid::new_v4())
+pub(super) fn show(app: &App, caller: &Caller, status: StatusCode, state: &ClusterState) -> Response {
+    json(status, &view_for(app, caller, state, true))
+}
+
+/// Adds the cluster that `make` gives for a new id and an owner, if the caller may create one of its name.
+async fn add(
+    app: &App,
+    caller: &Caller,
+    make: impl FnOnce(ClusterId, &str, &mut Context<'_>) -> Result<ClusterState, Refusal>,
+) -> Result<Response> {
+    let made = app.engine.create(&caller.actor, |context| {
+        let state = make(ClusterId(Uuid::new_v4()), &caller.actor.name, context)?;
+        caller.require(Action::CreateCluster, Resource::ClusterNamed(&state.cluster().name)).map(|()| state)
+    });
+    Ok(show(app, caller, StatusCode::CREATED, &*made.await?))
 }
 
 async fn create(
     State(app): State<App>,
-    Caller { actor, .. }: Caller,
+    caller: Caller,
     Draft(request, problems): Draft<ClusterCreate>,
 ) -> Result<Response> {
-    let state = app
-        .engine
-        .create(&actor, |context| ClusterState::create(new_id(), &actor.name, request, problems, context))
-        .await?;
-    Ok(show(&app, StatusCode::CREATED, &state))
+    add(&app, &caller, |id, owner, context| ClusterState::create(id, owner, request, problems, context)).await
 }
 
-async fn import(
-    State(app): State<App>,
-    Caller { actor, .. }: Caller,
-    Body(request): Body<ClusterImport>,
-) -> Result<Response> {
-    let state =
-        app.engine.create(&actor, |context| ClusterState::import(new_id(), &actor.name, &request, context)).await?;
-    Ok(show(&app, StatusCode::CREATED, &state))
+async fn import(State(app): State<App>, caller: Caller, Body(request): Body<ClusterImport>) -> Result<Response> {
+    add(&app, &caller, |id, owner, context| ClusterState::import(id, owner, &request, context)).await
 }
 
 async fn create_disconnected(
     State(app): State<App>,
-    Caller { actor, .. }: Caller,
+    caller: Caller,
     Body(request): Body<DisconnectedClusterCreate>,
 ) -> Result<Response> {
-    let state = app
-        .engine
-        .create(&actor, |context| ClusterState::create_disconnected(new_id(), &actor.name, &request, context))
-        .await?;
-    Ok(show(&app, StatusCode::CREATED, &state))
+    add(&app, &caller, |id, owner, context| ClusterState::create_disconnected(id, owner, &request, context)).await
 }
 
 /// Whether the request asks for deleted clusters too.
@@ -151,14 +165,14 @@ struct Filter {
     owner: Option<String>,
 }
 
-async fn list(State(app): State<App>, headers: HeaderMap, Query(filter): Query<Filter>) -> Response {
+async fn list(State(app): State<App>, caller: Caller, headers: HeaderMap, Query(filter): Query<Filter>) -> Response {
     let wanted = |state: &&std::sync::Arc<ClusterState>| {
         filter.ams_subscription_ids.is_empty()
             && filter.openshift_cluster_id.is_none_or(|id| state.cluster().install.openshift_id == Some(id))
             && filter.owner.as_ref().is_none_or(|owner| state.cluster().owner == *owner)
     };
-    let clusters = app.engine.clusters(wants_deleted(&headers));
-    let views = clusters.iter().filter(wanted).map(|state| view::cluster(state, filter.with_hosts, &app.engine.config));
+    let clusters = caller.clusters(&app, Action::DescribeCluster, wants_deleted(&headers));
+    let views = clusters.iter().filter(wanted).map(|state| view_for(&app, &caller, state, filter.with_hosts));
     json(StatusCode::OK, &views.collect::<Vec<_>>())
 }
 
@@ -170,13 +184,14 @@ struct Shape {
 
 async fn get(
     State(app): State<App>,
+    caller: Caller,
     ClusterPath(id): ClusterPath,
     headers: HeaderMap,
     Query(shape): Query<Shape>,
 ) -> Result<Json<Cluster>> {
     let state =
         if wants_deleted(&headers) { app.engine.cluster_even_if_deleted(id)? } else { app.engine.cluster(id)? };
-    Ok(Json(view::cluster(&state, !shape.exclude_hosts, &app.engine.config)))
+    Ok(Json(view_for(&app, &caller, &state, !shape.exclude_hosts)))
 }
 
 async fn update(
@@ -185,11 +200,15 @@ async fn update(
     ClusterPath(id): ClusterPath,
     Draft(request, problems): Draft<ClusterUpdate>,
 ) -> Result<Response> {
-    let (state, ()) = app
-        .engine
-        .change_cluster(&caller.actor, id, |state, context| state.update(&request, problems, context))
-        .await?;
-    Ok(show(&app, StatusCode::CREATED, &state))
+    let change = app.engine.change_cluster(&caller.actor, id, |state, context| {
+        let before = state.clone();
+        state.update(&request, problems, context)?;
+        // Policies name clusters, so a new name must not slip out from under a deny.
+        let [old, new] = [&before, state].map(|it| Resource::Cluster(it.cluster()));
+        let gained = caller.rights().and_then(|rights| rights.gained(old, new));
+        gained.map_or(Ok(()), |action| Err(caller.denied(action, Some(old))))
+    });
+    Ok(show(&app, &caller, StatusCode::CREATED, &change.await?.0))
 }
 
 async fn delete(State(app): State<App>, caller: Caller, ClusterPath(id): ClusterPath) -> Result<StatusCode> {

@@ -7,8 +7,13 @@ use formwork_api::{
     vocabulary::{EventCategory, Severity},
     words,
 };
-use formwork_core::{Refusal, host::HostKey, value::last_words};
-use formwork_store::{EventQuery, StoredEvent};
+use formwork_core::{
+    Refusal,
+    access::{Action, Resource},
+    host::HostKey,
+    value::last_words,
+};
+use formwork_store::{EventQuery, StoredEvent, Within};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -25,8 +30,12 @@ pub(super) const LARGEST_PAGE: u32 = 5000;
 
 pub fn routes() -> Vec<Route> {
     vec![
-        Route::get("/v2/events", "v2ListEvents", "Find events", list).query::<Filter>().reply::<Vec<Event>>(200),
+        Route::get("/v2/events", "v2ListEvents", "Find events", list)
+            .action(Action::DescribeEvents)
+            .query::<Filter>()
+            .reply::<Vec<Event>>(200),
         Route::post("/v2/events", "v2TriggerEvent", "Record an event", post)
+            .action(Action::ReportAsHost)
             .access(Access::Hosts)
             .body::<Event>()
             .limit(MIB / 16)
@@ -61,7 +70,7 @@ struct Filter {
     offset: Option<i64>,
 }
 
-pub(super) fn show(StoredEvent { event, request, .. }: StoredEvent) -> Event {
+pub(super) fn show(StoredEvent { event, request, actor }: StoredEvent) -> Event {
     Event {
         severity: event.severity,
         message: event.message,
@@ -72,6 +81,7 @@ pub(super) fn show(StoredEvent { event, request, .. }: StoredEvent) -> Event {
         infra_env_id: event.infra_env,
         host_id: event.host,
         request_id: request,
+        actor,
         props: event.props,
     }
 }
@@ -86,11 +96,29 @@ fn present_hosts(app: &App, filter: &Filter) -> Result<Vec<HostId>> {
     Ok(keys.into_iter().map(|key| key.id).collect())
 }
 
-async fn list(State(app): State<App>, Query(filter): Query<Filter>) -> Result<impl IntoResponse> {
+/// Nothing, if the caller may see every event that the filter can find.
+fn visible(app: &App, caller: &Caller, filter: &Filter) -> Result<Option<Within>> {
+    const SEE: Action = Action::DescribeEvents;
+    if let Some(id) = filter.cluster_id {
+        return auth::with_cluster(app, id, |cluster| caller.require(SEE, cluster)).map(|()| None);
+    }
+    Ok(caller.rights().filter(|rights| !rights.is_admin()).map(|_| {
+        let mut infra_envs = app.engine.infra_envs();
+        infra_envs.retain(|it| it.infra_env().cluster.is_none() && caller.may(SEE, Resource::InfraEnv(it.infra_env())));
+        Within {
+            clusters: caller.clusters(app, SEE, true).iter().map(|state| state.id()).collect(),
+            infra_envs: infra_envs.iter().map(|state| state.id()).collect(),
+            server: caller.may(Action::ListTokens, Resource::Server),
+        }
+    }))
+}
+
+async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filter>) -> Result<impl IntoResponse> {
     let count = |number: Option<i64>| {
         number.filter(|number| *number >= 0).map(|number| u32::try_from(number).unwrap_or(u32::MAX))
     };
     let query = EventQuery {
+        within: visible(&app, &caller, &filter)?,
         cluster: filter.cluster_id,
         infra_env: filter.infra_env_id,
         hosts: filter.host_ids.iter().copied().chain(filter.host_id).collect(),
@@ -125,6 +153,12 @@ async fn post(State(app): State<App>, caller: Caller, Body(posted): Body<Event>)
         && !posted.cluster_id.map_or(posted.infra_env_id == Some(own), |id| auth::hosts_reach(&app, own, id))
     {
         return Err(Error::forbidden("this token reaches only its own infra-env and cluster"));
+    }
+    let require = |resource: Resource<'_>| caller.require(Action::ReportAsHost, resource);
+    match (posted.cluster_id, posted.infra_env_id) {
+        (Some(id), _) => auth::with_cluster(&app, id, require)?,
+        (None, Some(id)) => auth::with_infra_env(&app, app.engine.infra_env(id)?.infra_env(), require)?,
+        (None, None) => {}
     }
     let event = formwork_core::Event {
         name: last_words(&posted.name).into(),

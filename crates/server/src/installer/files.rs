@@ -7,7 +7,7 @@ use formwork_api::{
     vocabulary::OperatorState,
     words,
 };
-use formwork_core::{cluster::ClusterState, file};
+use formwork_core::{access::Action, cluster::ClusterState, file};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -23,10 +23,12 @@ pub fn routes() -> Vec<Route> {
     let downloads = |name: &str| format!("/v2/clusters/{{cluster_id}}/downloads/{name}");
     vec![
         Route::get(downloads("files"), "V2DownloadClusterFiles", "Download a generated file", files)
+            .action(Action::GetCredentials)
             .access(Access::Hosts)
             .query::<Named<Generated>>()
             .file(),
         Route::get(downloads("credentials"), "V2DownloadClusterCredentials", "Download a credential", credential)
+            .action(Action::GetCredentials)
             .access(Access::Hosts)
             .query::<Named<Credential>>()
             .file(),
@@ -36,6 +38,7 @@ pub fn routes() -> Vec<Route> {
             "A link to a file, a manifest or logs",
             link_to_file,
         )
+        .action(Action::GetCredentials)
         .query::<Linked>()
         .reply::<PresignedUrl>(200),
         Route::get(
@@ -44,6 +47,7 @@ pub fn routes() -> Vec<Route> {
             "A link to a credential",
             link_to_credential,
         )
+        .action(Action::GetCredentials)
         .query::<Named<Credential>>()
         .reply::<PresignedUrl>(200),
         Route::get(
@@ -52,6 +56,7 @@ pub fn routes() -> Vec<Route> {
             "How to sign in to OpenShift's console",
             console,
         )
+        .action(Action::GetCredentials)
         .reply::<Credentials>(200),
     ]
 }

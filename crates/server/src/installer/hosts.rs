@@ -11,14 +11,18 @@ use formwork_api::{
     installer::host::{Binding, Host, HostUpdate, InstallerArgs},
     vocabulary::Role,
 };
-use formwork_core::{cluster::ClusterState, host::Member};
+use formwork_core::{
+    access::{Action, Resource},
+    cluster::ClusterState,
+    host::Member,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::view::{self, Detail};
+use super::view::{self, Conceal, Detail};
 use crate::{
     App,
-    auth::{Access, Caller},
+    auth::{Access, Caller, resource_of},
     engine::{HostScope, HostView},
     error::{Error, Result},
     http::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, Query, Route},
@@ -31,42 +35,56 @@ pub fn routes() -> Vec<Route> {
     let action = |name: &str| format!("{HOST}/actions/{name}");
     vec![
         Route::get("/v2/clusters/{cluster_id}/hosts", "ListClusterHosts", "List a cluster's hosts", of_cluster)
+            .action(Action::DescribeHosts)
             .access(Access::Hosts)
             .query::<Filter>()
             .reply::<Vec<Host>>(200),
         Route::get(HOSTS, "v2ListHosts", "List an infra-env's hosts", of_infra_env)
+            .action(Action::DescribeHosts)
             .access(Access::Hosts)
             .reply::<Vec<Host>>(200),
-        Route::get(HOST, "v2GetHost", "Read a host", get).reply::<Host>(200),
-        Route::patch(HOST, "v2UpdateHost", "Change a host", update).body::<HostUpdate>().reply::<Host>(201),
-        Route::delete(HOST, "v2DeregisterHost", "Delete a host", delete).empty(204),
+        Route::get(HOST, "v2GetHost", "Read a host", get).action(Action::DescribeHosts).reply::<Host>(200),
+        Route::patch(HOST, "v2UpdateHost", "Change a host", update)
+            .action(Action::UpdateHost)
+            .body::<HostUpdate>()
+            .reply::<Host>(201),
+        Route::delete(HOST, "v2DeregisterHost", "Delete a host", delete).action(Action::DeleteHost).empty(204),
         Route::patch(
             format!("{HOST}/installer-args"),
             "v2UpdateHostInstallerArgs",
             "Set its arguments for coreos-installer",
             installer_args,
         )
+        .action(Action::UpdateHost)
         .body::<InstallerArgs>()
         .reply::<Host>(201),
         Route::post(action("bind"), "BindHost", "Give a waiting host to a cluster", bind)
+            .action(Action::UpdateHost)
             .body::<Binding>()
             .reply::<Host>(200),
-        Route::post(action("unbind"), "UnbindHost", "Give a host back to its infra-env", unbind).reply::<Host>(200),
+        Route::post(action("unbind"), "UnbindHost", "Give a host back to its infra-env", unbind)
+            .action(Action::UpdateHost)
+            .reply::<Host>(200),
         Route::post(action("install"), "v2InstallHost", "Add one host to a running cluster", install)
+            .action(Action::InstallCluster)
             .reply::<Host>(202),
-        Route::post(action("reset"), "v2ResetHost", "Undo the adding of one host", reset).reply::<Host>(200),
+        Route::post(action("reset"), "v2ResetHost", "Undo the adding of one host", reset)
+            .action(Action::InstallCluster)
+            .reply::<Host>(200),
         Route::patch(
             action("reset-validation/{validation_id}"),
             "v2ResetHostValidation",
             "Have a check measured again",
             reset_check,
         )
+        .action(Action::UpdateHost)
         .reply::<Host>(200),
     ]
 }
 
-pub(super) fn show(host: &HostView) -> Host {
+pub(super) fn show(caller: &Caller, host: &HostView) -> Host {
     view::host(&host.member, host.cluster.as_deref().map(ClusterState::cluster), Detail::FULL)
+        .shown_to(caller, resource_of(host))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -82,6 +100,7 @@ struct Filter {
 
 async fn of_cluster(
     State(app): State<App>,
+    caller: Caller,
     ClusterPath(id): ClusterPath,
     Query(filter): Query<Filter>,
 ) -> Result<Json<Vec<Host>>> {
@@ -91,17 +110,22 @@ async fn of_cluster(
         filter.role.is_none_or(|role| member.host.role == role)
             && filter.status.as_ref().is_none_or(|it| member.host.status.as_str() == it)
     };
-    Ok(Json(
-        state.hosts.iter().filter(wanted).map(|member| view::host(member, Some(state.cluster()), detail)).collect(),
-    ))
+    let views = state.hosts.iter().filter(wanted).map(|member| view::host(member, Some(state.cluster()), detail));
+    Ok(Json(views.map(|view| view.shown_to(&caller, Resource::Cluster(state.cluster()))).collect()))
 }
 
-async fn of_infra_env(State(app): State<App>, InfraEnvPath(id): InfraEnvPath) -> Result<Json<Vec<Host>>> {
-    Ok(Json(app.engine.hosts_of(id)?.iter().map(show).collect()))
+async fn of_infra_env(
+    State(app): State<App>,
+    caller: Caller,
+    InfraEnvPath(id): InfraEnvPath,
+) -> Result<Json<Vec<Host>>> {
+    let hosts = app.engine.hosts_of(id)?;
+    let visible = hosts.iter().filter(|host| caller.may(Action::DescribeHosts, resource_of(host)));
+    Ok(Json(visible.map(|host| show(&caller, host)).collect()))
 }
 
-async fn get(State(app): State<App>, HostPath(key): HostPath) -> Result<Json<Host>> {
-    Ok(Json(show(&app.engine.host(key)?)))
+async fn get(State(app): State<App>, caller: Caller, HostPath(key): HostPath) -> Result<Json<Host>> {
+    Ok(Json(show(&caller, &app.engine.host(key)?)))
 }
 
 async fn update(
@@ -114,7 +138,7 @@ async fn update(
         HostScope::Cluster(state) => state.update_host(key, &request, problems, context),
         HostScope::Pool(state) => state.update_host(key, &request, problems, context),
     });
-    Ok((StatusCode::CREATED, Json(show(&changed.await??))))
+    Ok((StatusCode::CREATED, Json(show(&caller, &changed.await??))))
 }
 
 async fn delete(State(app): State<App>, caller: Caller, HostPath(key): HostPath) -> Result<StatusCode> {
@@ -134,7 +158,7 @@ async fn installer_args(
     let changed = app.engine.change_host(&caller.actor, key, |mut scope, context| {
         scope.member(key)?.set_installer_args(&request.args, context)
     });
-    Ok((StatusCode::CREATED, Json(show(&changed.await??))))
+    Ok((StatusCode::CREATED, Json(show(&caller, &changed.await??))))
 }
 
 async fn bind(
@@ -146,14 +170,15 @@ async fn bind(
     if let Some(state) = app.engine.host(key)?.cluster {
         return Err(Error::conflict(format!("the host is in cluster {} already", state.cluster().name)));
     }
-    app.engine.cluster(cluster_id).map_err(|error| Error::invalid("cluster_id", error.to_string()))?;
+    let state = app.engine.cluster(cluster_id).map_err(|error| Error::invalid("cluster_id", error.to_string()))?;
+    caller.require(Action::UpdateHost, Resource::Cluster(state.cluster()))?;
     let scope = (cluster_id, BTreeSet::from([key.infra_env]));
     app.engine
         .change_together(&caller.actor, scope, |state, pools, context| {
             pools.iter_mut().try_for_each(|pool| state.bind(pool, key, context))
         })
         .await?;
-    Ok(Json(show(&app.engine.host(key)?)))
+    Ok(Json(show(&caller, &app.engine.host(key)?)))
 }
 
 async fn unbind(State(app): State<App>, caller: Caller, HostPath(key): HostPath) -> Result<Json<Host>> {
@@ -164,19 +189,19 @@ async fn unbind(State(app): State<App>, caller: Caller, HostPath(key): HostPath)
             pools.iter_mut().try_for_each(|pool| state.unbind(pool, key, context))
         })
         .await?;
-    Ok(Json(show(&app.engine.host(key)?)))
+    Ok(Json(show(&caller, &app.engine.host(key)?)))
 }
 
 async fn install(State(app): State<App>, caller: Caller, HostPath(key): HostPath) -> Result<(StatusCode, Json<Host>)> {
     let changed =
         app.engine.change_host(&caller.actor, key, |scope, context| scope.cluster(key)?.install_host(key, context));
-    Ok((StatusCode::ACCEPTED, Json(show(&changed.await??))))
+    Ok((StatusCode::ACCEPTED, Json(show(&caller, &changed.await??))))
 }
 
 async fn reset(State(app): State<App>, caller: Caller, HostPath(key): HostPath) -> Result<Json<Host>> {
     let changed =
         app.engine.change_host(&caller.actor, key, |scope, context| scope.cluster(key)?.reset_host(key, context));
-    Ok(Json(show(&changed.await??)))
+    Ok(Json(show(&caller, &changed.await??)))
 }
 
 async fn reset_check(
@@ -188,5 +213,5 @@ async fn reset_check(
     let id = path.get("validation_id").map_or("", String::as_str);
     let changed =
         app.engine.change_host(&caller.actor, key, |mut scope, context| scope.member(key)?.reset_check(id, context));
-    Ok(Json(show(&changed.await??)))
+    Ok(Json(show(&caller, &changed.await??)))
 }

@@ -6,17 +6,19 @@ use formwork_api::{
     installer::infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
 };
 use formwork_core::{
+    access::{Action, Resource},
     cluster::{ClusterState, Distribution},
     infra_env::{FormatCheck, InfraEnvState, Origin},
+    value::pasted,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::view;
+use super::view::{self, Conceal};
 use crate::{
     App,
-    auth::{self, Access, Caller, Principal},
+    auth::{self, Access, Caller},
     error::Result,
     http::{Draft, InfraEnvPath, Query, Route},
 };
@@ -27,31 +29,41 @@ const FORMATS: FormatCheck = formwork_render::openshift::check_infra_env;
 pub fn routes() -> Vec<Route> {
     vec![
         Route::post("/v2/infra-envs", "RegisterInfraEnv", "Create an infra-env", create)
+            .action(Action::CreateInfraEnv)
             .body::<InfraEnvCreate>()
             .reply::<InfraEnv>(201),
         Route::get("/v2/infra-envs", "ListInfraEnvs", "List infra-envs", list)
+            .action(Action::DescribeInfraEnv)
             .query::<Filter>()
             .reply::<Vec<InfraEnv>>(200),
-        Route::get(INFRA_ENV, "GetInfraEnv", "Read an infra-env", get).access(Access::Boot).reply::<InfraEnv>(200),
+        Route::get(INFRA_ENV, "GetInfraEnv", "Read an infra-env", get)
+            .action(Action::DescribeInfraEnv)
+            .access(Access::Boot)
+            .reply::<InfraEnv>(200),
         Route::patch(INFRA_ENV, "UpdateInfraEnv", "Change an infra-env", update)
+            .action(Action::UpdateInfraEnv)
             .body::<InfraEnvSettings>()
             .reply::<InfraEnv>(201),
-        Route::delete(INFRA_ENV, "DeregisterInfraEnv", "Delete an infra-env", delete).empty(204),
+        Route::delete(INFRA_ENV, "DeregisterInfraEnv", "Delete an infra-env", delete)
+            .action(Action::DeleteInfraEnv)
+            .empty(204),
         Route::post(
             format!("{INFRA_ENV}/regenerate-signing-key"),
             "RegenerateInfraEnvSigningKey",
             "Revoke its tokens and image URLs",
             revoke,
         )
+        .action(Action::UpdateInfraEnv)
         .empty(204),
     ]
 }
 
-/// Only an administrator is given a fresh link, or one token would renew itself for ever.
+/// Only an API token is given a fresh link, or one token would renew itself for ever.
 fn show(app: &App, caller: &Caller, state: &InfraEnvState) -> InfraEnv {
     let env = state.infra_env();
-    let has_link = caller.principal == Principal::Admin && env.distribution() == Distribution::OpenShift;
-    view::infra_env(env, has_link.then(|| crate::openshift::image_url(app, env)))
+    let has_link = caller.rights().is_some() && env.distribution() == Distribution::OpenShift;
+    let view = view::infra_env(env, has_link.then(|| crate::openshift::image_url(app, env)));
+    auth::with_infra_env(app, env, |resource| view.shown_to(caller, resource))
 }
 
 async fn create(
@@ -59,6 +71,11 @@ async fn create(
     caller: Caller,
     Draft(request, mut problems): Draft<InfraEnvCreate>,
 ) -> Result<(StatusCode, Json<InfraEnv>)> {
+    let require = |resource: Resource<'_>| caller.require(Action::CreateInfraEnv, resource);
+    match request.cluster_id {
+        Some(id) => auth::with_cluster(&app, id, require)?,
+        None => require(Resource::InfraEnvNamed(pasted(&request.name)))?,
+    }
     let cluster = request
         .cluster_id
         .and_then(|id| problems.check("cluster_id", app.engine.cluster(id).map_err(|error| error.to_string())));
@@ -82,6 +99,7 @@ async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filte
     let mut found = app.engine.infra_envs();
     found.retain(|state| filter.cluster_id.is_none_or(|id| state.infra_env().cluster == Some(id)));
     found.retain(|state| filter.owner.as_ref().is_none_or(|owner| state.infra_env().owner == *owner));
+    found.retain(|state| auth::with_infra_env(&app, state.infra_env(), |it| caller.may(Action::DescribeInfraEnv, it)));
     Json(found.iter().map(|state| show(&app, &caller, state)).collect())
 }
 

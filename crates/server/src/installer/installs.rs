@@ -4,7 +4,7 @@ use axum::{Json, extract::State, http::StatusCode, response::Response};
 use formwork_api::installer::cluster::{
     Cluster, Completion, FinalizingProgress, MonitoredOperator, MonitoredOperatorReport,
 };
-use formwork_core::{Context, Refusal, cluster::ClusterState};
+use formwork_core::{Context, Refusal, access::Action, cluster::ClusterState};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -16,15 +16,16 @@ use crate::{
     http::{Body, ClusterPath, Query, Route},
 };
 
-type Action = fn(&mut ClusterState, &mut Context<'_>) -> Result<(), Refusal>;
+type Act = fn(&mut ClusterState, &mut Context<'_>) -> Result<(), Refusal>;
 
-fn action(name: &str, operation: &'static str, summary: &'static str, act: Action) -> Route {
+fn action(name: &str, operation: &'static str, summary: &'static str, act: Act) -> Route {
     let handler =
         async move |State(app): State<App>, caller: Caller, ClusterPath(id): ClusterPath| -> Result<Response> {
             let (state, ()) = app.engine.change_cluster(&caller.actor, id, act).await?;
-            Ok(show(&app, StatusCode::ACCEPTED, &state))
+            Ok(show(&app, &caller, StatusCode::ACCEPTED, &state))
         };
     Route::post(format!("/v2/clusters/{{cluster_id}}/actions/{name}"), operation, summary, handler)
+        .action(Action::InstallCluster)
         .reply::<Cluster>(202)
 }
 
@@ -43,6 +44,7 @@ pub fn routes() -> Vec<Route> {
             "The controller has finished",
             complete,
         )
+        .action(Action::ReportAsHost)
         .access(Access::Hosts)
         .body::<Completion>()
         .reply::<Cluster>(202),
@@ -52,14 +54,17 @@ pub fn routes() -> Vec<Route> {
             "Report a finalizing stage",
             finalizing,
         )
+        .action(Action::ReportAsHost)
         .access(Access::Hosts)
         .body::<FinalizingProgress>()
         .empty(200),
         Route::get(OPERATORS, "V2ListOfClusterOperators", "The operators that the install waits for", operators)
+            .action(Action::DescribeOperators)
             .access(Access::Hosts)
             .query::<Named>()
             .reply::<Vec<MonitoredOperator>>(200),
         Route::put(OPERATORS, "v2ReportMonitoredOperatorStatus", "Report an operator's state", report)
+            .action(Action::ReportAsHost)
             .access(Access::Hosts)
             .body::<MonitoredOperatorReport>()
             .empty(200),
@@ -74,7 +79,7 @@ async fn complete(
 ) -> Result<Response> {
     let (state, ()) =
         app.engine.change_cluster(&caller.actor, id, |state, context| state.complete(&completion, context)).await?;
-    Ok(show(&app, StatusCode::ACCEPTED, &state))
+    Ok(show(&app, &caller, StatusCode::ACCEPTED, &state))
 }
 
 async fn finalizing(

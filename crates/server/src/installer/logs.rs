@@ -11,6 +11,7 @@ use axum::{
 use formwork_api::{HostId, InfraEnvId, installer::LogsProgress, vocabulary::EventCategory, words};
 use formwork_core::{
     Refusal,
+    access::Action,
     cluster::ClusterState,
     file,
     host::{Host, HostKey},
@@ -39,17 +40,22 @@ static UPLOADS: Semaphore = Semaphore::const_new(2);
 pub fn routes() -> Vec<Route> {
     vec![
         Route::post(LOGS, "V2UploadLogs", "Upload a host's or the controller's logs", upload)
+            .action(Action::ReportAsHost)
             .access(Access::Hosts)
             .query::<Sender>()
             .upload("multipart/form-data", LARGEST_UPLOAD)
             .empty(204),
-        Route::get(LOGS, "V2DownloadClusterLogs", "Download logs", download).query::<Wanted>().file(),
+        Route::get(LOGS, "V2DownloadClusterLogs", "Download logs", download)
+            .action(Action::GetLogs)
+            .query::<Wanted>()
+            .file(),
         Route::put(
             format!("{LOGS}-progress"),
             "v2UpdateClusterLogsProgress",
             "Report on the controller's logs",
             cluster_progress,
         )
+        .action(Action::ReportAsHost)
         .access(Access::Hosts)
         .body::<LogsProgress>()
         .empty(204),
@@ -59,6 +65,7 @@ pub fn routes() -> Vec<Route> {
             "Report on a host's logs",
             host_progress,
         )
+        .action(Action::ReportAsHost)
         .access(Access::Hosts)
         .body::<LogsProgress>()
         .empty(204),
@@ -139,7 +146,7 @@ async fn upload(
     let host = (sender.logs_type == Source::Host)
         .then(|| find_host(&state, sender.host_id, sender.infra_env_id).map(|host| host.key))
         .transpose()?;
-    if matches!((caller.principal, host), (Principal::Hosts(own), Some(HostKey { infra_env, .. })) if own != infra_env)
+    if matches!((&caller.principal, host), (Principal::Hosts(own), Some(HostKey { infra_env, .. })) if *own != infra_env)
     {
         return Err(Error::forbidden("this token is for another infra-env's hosts"));
     }

@@ -7,6 +7,7 @@ use formwork_api::{
 };
 use formwork_core::{
     Refusal,
+    access::Action,
     cluster::{ClusterState, manifest},
 };
 use schemars::JsonSchema;
@@ -24,16 +25,23 @@ const MANIFESTS: &str = "/v2/clusters/{cluster_id}/manifests";
 pub fn routes() -> Vec<Route> {
     vec![
         Route::get(MANIFESTS, "V2ListClusterManifests", "List manifests", list)
+            .action(Action::DescribeManifests)
             .query::<Sources>()
             .reply::<Vec<Manifest>>(200),
         Route::post(MANIFESTS, "V2CreateClusterManifest", "Add or replace a manifest", create)
+            .action(Action::UpdateManifests)
             .body::<ManifestCreate>()
             .reply::<Manifest>(201),
         Route::patch(MANIFESTS, "V2UpdateClusterManifest", "Change or move a manifest", update)
+            .action(Action::UpdateManifests)
             .body::<ManifestUpdate>()
             .reply::<Manifest>(200),
-        Route::delete(MANIFESTS, "V2DeleteClusterManifest", "Delete a manifest", delete).query::<Place>().empty(200),
+        Route::delete(MANIFESTS, "V2DeleteClusterManifest", "Delete a manifest", delete)
+            .action(Action::UpdateManifests)
+            .query::<Place>()
+            .empty(200),
         Route::get(format!("{MANIFESTS}/files"), "v2DownloadClusterManifest", "Download a manifest", download)
+            .action(Action::GetCredentials)
             .query::<Place>()
             .file(),
     ]

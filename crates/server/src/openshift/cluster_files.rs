@@ -4,6 +4,7 @@ use axum::{Json, extract::State, http::StatusCode, response::Response};
 use formwork_api::{installer::host::HostIgnition, vocabulary::ClusterStatus};
 use formwork_core::{
     Problems, Refusal,
+    access::Action,
     cluster::Cluster,
     host::{Host, HostKey},
     value::{certificates, pasted},
@@ -27,18 +28,26 @@ pub fn routes() -> Vec<Route> {
     let download = "/v2/infra-env/{infra_env_id}/hosts/{host_id}/downloads/ignition";
     let ingress = "/v2/clusters/{cluster_id}/uploads/ingress-cert";
     vec![
-        Route::get(config, "v2GetClusterInstallConfig", "Read the install config", get_config).reply::<String>(200),
+        Route::get(config, "v2GetClusterInstallConfig", "Read the install config", get_config)
+            .action(Action::GetCredentials)
+            .reply::<String>(200),
         Route::patch(config, "v2UpdateClusterInstallConfig", "Replace its overrides", override_config)
+            .action(Action::UpdateCluster)
             .body::<String>()
             .empty(201),
-        Route::get(ignition, "v2GetHostIgnition", "Read a host's Ignition", get_ignition).reply::<HostIgnition>(200),
+        Route::get(ignition, "v2GetHostIgnition", "Read a host's Ignition", get_ignition)
+            .action(Action::GetCredentials)
+            .reply::<HostIgnition>(200),
         Route::patch(ignition, "v2UpdateHostIgnition", "Replace its override", override_ignition)
+            .action(Action::UpdateHost)
             .body::<HostIgnition>()
             .empty(201),
         Route::get(download, "v2DownloadHostIgnition", "Download a host's Ignition", download_ignition)
+            .action(Action::GetCredentials)
             .access(Access::Hosts)
             .file(),
         Route::post(ingress, "v2UploadClusterIngressCert", "Add the ingress CA to the kubeconfig", take_ingress_ca)
+            .action(Action::ReportAsHost)
             .access(Access::Hosts)
             .body::<String>()
             .empty(201),

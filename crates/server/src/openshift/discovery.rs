@@ -19,7 +19,7 @@ use formwork_api::{
     vocabulary::{HostStatus, ImageType},
     words,
 };
-use formwork_core::{Refusal, cluster::Distribution, infra_env::InfraEnv, value::Mac};
+use formwork_core::{Refusal, access::Action, cluster::Distribution, infra_env::InfraEnv, value::Mac};
 use formwork_render::openshift::{
     self as render, Enrolment,
     boot::{archive, ipxe},
@@ -57,6 +57,7 @@ pub fn routes() -> Vec<Route> {
             "Download its Ignition, iPXE script or network profiles",
             download,
         )
+        .action(Action::GetCredentials)
         .access(Access::Boot)
         .query::<Wanted>()
         .file(),
@@ -66,10 +67,12 @@ pub fn routes() -> Vec<Route> {
             "Download the ramdisk that sets up its network",
             ramdisk,
         )
+        .action(Action::GetCredentials)
         .access(Access::Boot)
         .file()
         .empty(204),
         Route::get(downloads("image-url"), "GetInfraEnvDownloadURL", "A link to its ISO", link_to_image)
+            .action(Action::GetCredentials)
             .reply::<PresignedUrl>(200),
         Route::get(
             downloads("files-presigned"),
@@ -77,6 +80,7 @@ pub fn routes() -> Vec<Route> {
             "A link to one of its files",
             link_to_file,
         )
+        .action(Action::GetCredentials)
         .query::<Wanted>()
         .reply::<PresignedUrl>(200),
     ]
@@ -259,7 +263,7 @@ async fn download(
 
 /// The holder of an expiring token is handed the same one back, or a script would renew it for ever.
 fn script_token(app: &App, env: &InfraEnv, caller: &Caller, headers: &HeaderMap, wanted: &Wanted) -> Option<String> {
-    if caller.principal != Principal::Link {
+    if !matches!(caller.principal, Principal::Link) {
         return token::for_boot(app, env, token::expiry(app));
     }
     let in_headers = headers.values().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());

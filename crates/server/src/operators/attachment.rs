@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use formwork_api::operator::{AttachRequest, Attachment};
-use formwork_core::cluster::ClusterState;
+use formwork_core::{access::Action, cluster::ClusterState};
 use formwork_kubeconfig::{Kubeconfig, OPERATORS, Remote};
 
 use super::{PREFIX, mirror};
@@ -17,11 +17,15 @@ pub fn routes() -> Vec<Route> {
     let path = format!("{PREFIX}/v1/admin/cluster/attachment");
     vec![
         Route::put(&path, "attachCluster", "Mirror the operators that a kubeconfig leads to", attach)
+            .action(Action::AttachCluster)
             .body::<AttachRequest>()
             .reply::<Attachment>(200),
         Route::get(&path, "getAttachment", "What is mirrored", async |ChosenCluster(state)| show(&state))
+            .action(Action::DescribeOperators)
             .reply::<Attachment>(200),
-        Route::delete(&path, "detachCluster", "Delete the kubeconfig and the copies", detach).empty(204),
+        Route::delete(&path, "detachCluster", "Delete the kubeconfig and the copies", detach)
+            .action(Action::AttachCluster)
+            .empty(204),
     ]
 }
 

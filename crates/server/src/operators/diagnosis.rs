@@ -2,7 +2,10 @@
 
 use axum::{Json, body::Body, extract::State, http::StatusCode};
 use formwork_api::operator::{Diagnosis, Transition};
-use formwork_core::diagnose::{Dump, Facts, diagnose};
+use formwork_core::{
+    access::Action,
+    diagnose::{Dump, Facts, diagnose},
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::task::spawn_blocking;
@@ -20,11 +23,14 @@ pub fn routes() -> Vec<Route> {
     let path = |end: &str| format!("{PREFIX}/v1/admin/cluster/{end}");
     vec![
         Route::get(path("diagnosis"), "diagnoseCluster", "Why a cluster is unhealthy", of_cluster)
+            .action(Action::DescribeOperators)
             .reply::<Diagnosis>(200),
         Route::post("/v1/admin/diagnosis", "diagnoseDump", "The same for `oc get co -o yaml` or `-o json`", of_dump)
+            .action(Action::DescribeCatalog)
             .upload("application/yaml", DUMP_LIMIT)
             .reply::<Diagnosis>(200),
         Route::get(path("operator-transitions"), "listTransitions", "Conditions that changed, oldest first", history)
+            .action(Action::DescribeOperators)
             .query::<Which>()
             .reply::<Vec<Transition>>(200),
     ]

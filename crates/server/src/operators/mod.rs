@@ -15,7 +15,10 @@ use axum::{
     http::{HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use formwork_core::operator::kube::{API_VERSION, Failure, GROUP, discovery, openapi};
+use formwork_core::{
+    access::Action,
+    operator::kube::{API_VERSION, Failure, GROUP, discovery, openapi},
+};
 use serde_json::Value;
 
 use crate::{error::Error, http::Route};
@@ -23,7 +26,10 @@ use crate::{error::Error, http::Route};
 const PREFIX: &str = "/clusters/{cluster}";
 
 pub fn routes() -> Vec<Route> {
-    let kubernetes = objects::routes().into_iter().chain(documents()).map(|route| route.kubernetes(dialect));
+    let kubernetes = objects::routes()
+        .into_iter()
+        .chain(documents().into_iter().map(|route| route.action(Action::DescribeOperators)))
+        .map(|route| route.kubernetes(dialect));
     kubernetes.chain(diagnosis::routes()).chain(attachment::routes()).collect()
 }
 

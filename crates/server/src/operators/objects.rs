@@ -9,6 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use formwork_core::{
+    access::Action,
     cluster::ClusterState,
     operator::kube::{API_VERSION, BODY_LIMIT, Form, Part, Query, RESOURCE, Reply, Request, Verb, Write},
 };
@@ -33,22 +34,28 @@ pub fn routes() -> Vec<Route> {
     let delete_all = async |call: Call| call.write(Verb::DeleteAll).await;
     let events = |scope: &str| format!("{PREFIX}/api/v1{scope}/events");
     let events_in = async |Name(namespace), call: Call| call.events(Some(&namespace));
-    let routes = [
+    let reads = [
         Route::get(&all, "listOperators", "List or watch operators", async |call: Call| call.list()),
-        Route::post(&all, "createOperator", "Create an operator", create),
-        Route::delete(&all, "deleteOperators", "Delete the selected operators", delete_all),
         Route::get(&one, "readOperator", "Read an operator", read),
-        Route::put(&one, "replaceOperator", "Replace an operator", replace(Part::Main)),
-        Route::patch(&one, "patchOperator", "Patch or apply an operator", patch(Part::Main)),
-        Route::delete(&one, "deleteOperator", "Delete an operator", delete),
         Route::get(&status, "readOperatorStatus", "Read an operator", read),
-        Route::put(&status, "replaceOperatorStatus", "Replace an operator's status", replace(Part::Status)),
-        Route::patch(&status, "patchOperatorStatus", "Patch or apply an operator's status", patch(Part::Status)),
         Route::get(events(""), "listOperatorEvents", "List transitions", async |call: Call| call.events(None)),
         Route::get(events("/namespaces/{name}"), "listNamespacedOperatorEvents", "List transitions", events_in),
     ];
+    let writes = [
+        Route::post(&all, "createOperator", "Create an operator", create),
+        Route::delete(&all, "deleteOperators", "Delete the selected operators", delete_all),
+        Route::put(&one, "replaceOperator", "Replace an operator", replace(Part::Main)),
+        Route::patch(&one, "patchOperator", "Patch or apply an operator", patch(Part::Main)),
+        Route::delete(&one, "deleteOperator", "Delete an operator", delete),
+        Route::put(&status, "replaceOperatorStatus", "Replace an operator's status", replace(Part::Status)),
+        Route::patch(&status, "patchOperatorStatus", "Patch or apply an operator's status", patch(Part::Status)),
+    ];
+    let routes = reads
+        .map(|route| route.action(Action::DescribeOperators))
+        .into_iter()
+        .chain(writes.map(|route| route.action(Action::UpdateOperators)));
     // A body that is somewhat too large is read to its end, so that its sender gets to see the refusal.
-    routes.into_iter().map(|route| route.limit(3 * BODY_LIMIT)).collect()
+    routes.map(|route| route.limit(3 * BODY_LIMIT)).collect()
 }
 
 /// A request, with the cluster as it was when the request came.

@@ -1,9 +1,11 @@
 //! Records as the installer API shows them.
 
 mod cluster;
+mod conceal;
 mod host;
 
 pub use cluster::{cluster, monitored_operator};
+pub use conceal::Conceal;
 use formwork_api::installer::{Time, infra_env as wire};
 use formwork_core::{infra_env::InfraEnv, json_text, value::Proxy};
 pub use host::{Detail, host};

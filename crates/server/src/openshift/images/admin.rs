@@ -8,6 +8,7 @@ use axum::{
     extract::{Path, State},
 };
 use formwork_api::image::{BaseImageInfo, ImageState};
+use formwork_core::access::Action;
 use futures_util::TryStreamExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -28,12 +29,15 @@ const LARGEST_IMAGE: usize = MIB.saturating_mul(100 << 10);
 pub fn routes() -> Vec<Route> {
     let image = "/v1/admin/images/{version}/{architecture}";
     let of_one = [
-        Route::get(image, "getImage", "One base image", get),
-        Route::post(image, "fetchImage", "Start to fetch a base image", fetch),
-        Route::put(image, "addImage", "Upload a base image", add).upload("application/octet-stream", LARGEST_IMAGE),
-        Route::delete(image, "removeImage", "Delete a base image from the disk", remove),
+        Route::get(image, "getImage", "One base image", get).action(Action::DescribeCatalog),
+        Route::post(image, "fetchImage", "Start to fetch a base image", fetch).action(Action::UpdateCatalog),
+        Route::put(image, "addImage", "Upload a base image", add)
+            .action(Action::UpdateCatalog)
+            .upload("application/octet-stream", LARGEST_IMAGE),
+        Route::delete(image, "removeImage", "Delete a base image from the disk", remove).action(Action::UpdateCatalog),
     ];
     let list = Route::get("/v1/admin/images", "listImages", "The catalogue's base images", list)
+        .action(Action::DescribeCatalog)
         .reply::<Vec<BaseImageInfo>>(200);
     of_one.into_iter().map(|route| route.query::<Options>().reply::<BaseImageInfo>(200)).chain([list]).collect()
 }

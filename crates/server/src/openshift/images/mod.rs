@@ -18,7 +18,7 @@ use formwork_api::{
     image::ImageState,
     vocabulary::{Architecture, ImageType},
 };
-use formwork_core::{catalog::OsImage, value::quoted};
+use formwork_core::{access::Action, catalog::OsImage, value::quoted};
 use formwork_render::openshift::{
     self as render,
     iso::{Additions, Artifact, BaseImage, Plan},
@@ -41,7 +41,7 @@ use crate::{
 
 pub fn downloads() -> Vec<Route> {
     const ISO: &str = "{version}/{architecture}/{file}";
-    let boot = |route: Route| route.access(Access::Boot).file();
+    let boot = |route: Route| route.access(Access::Boot).action(Action::GetCredentials).file();
     // A token in the path is checked by the handler.
     let open = |route: Route| route.access(Access::Public).file();
     vec![

@@ -1,0 +1,57 @@
+//! API tokens: random secrets, of which the directory keeps only digests.
+
+use std::sync::Arc;
+
+use formwork_core::{
+    Context, Refusal,
+    access::{ADMIN, Rights},
+    server::ServerState,
+    value::Secret,
+};
+use jiff::Timestamp;
+use ring::digest;
+
+use super::random_secret;
+use crate::{
+    App,
+    data_dir::DataDir,
+    engine::{Actor, Engine},
+    error::{Error, Result},
+};
+
+pub fn generate() -> anyhow::Result<Secret> {
+    Ok(Secret::new(format!("fw_{}", random_secret()?.expose())))
+}
+
+/// Tokens are looked up by this, so the time that it takes tells nothing of a secret.
+pub fn digest_of(secret: &str) -> String {
+    hex::encode(digest::digest(&digest::SHA256, secret.as_bytes()))
+}
+
+/// Nothing, if the text is no API token of this server's.
+pub fn verify(app: &App, text: &str) -> Option<Result<Arc<Rights>>> {
+    let server = app.engine.server();
+    let token = server.access.token_with(&digest_of(text))?;
+    Some(match token.expires_at.is_some_and(|expiry| expiry <= Timestamp::now()) {
+        true => Err(Error::Unauthenticated("the token has expired: ask an administrator for a new one")),
+        false => Ok(Arc::new(server.access.rights(token))),
+    })
+}
+
+pub fn rotate(state: &mut ServerState, name: &str, secret: &Secret, context: &mut Context<'_>) -> Result<(), Refusal> {
+    if name == ADMIN {
+        state.admin_secret = Some(secret.clone());
+    }
+    state.access.rotate_token(name, digest_of(secret.expose()), context)
+}
+
+/// Makes the admin token at the first start, from the data directory's file if there is one, and keeps that file true.
+pub async fn keep_admin_token(engine: &Arc<Engine>, data_dir: &DataDir) -> anyhow::Result<()> {
+    let first = data_dir.admin_token()?.map_or_else(generate, Ok)?;
+    let server = Actor::default();
+    let made = engine.change_server(&server, |state, context| match &state.admin_secret {
+        Some(stored) => Ok(stored.clone()),
+        None => rotate(state, ADMIN, &first, context).map(|()| first.clone()),
+    });
+    data_dir.write_admin_token(&made.await?.1)
+}
