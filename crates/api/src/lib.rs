@@ -5,6 +5,7 @@
 
 pub mod admin;
 pub mod agent;
+pub mod definition;
 pub mod iam;
 mod id;
 pub mod image;

@@ -7,6 +7,7 @@ mod trust;
 
 use std::time::Duration;
 
+use formwork_api::installer::FieldError;
 pub use reqwest::{self, Method, RequestBuilder, Response, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 pub use trust::{Trust, pin_of};
@@ -20,7 +21,7 @@ pub enum Error {
     #[error("cannot trust the server: {0}")]
     Untrusted(String),
     #[error("{reason}")]
-    Refused { status: StatusCode, reason: String },
+    Refused { status: StatusCode, reason: String, errors: Vec<FieldError> },
     #[error("cannot read the server's reply")]
     BadReply(#[source] reqwest::Error),
 }
@@ -102,7 +103,9 @@ impl Client {
         }
         let body: serde_json::Value = response.json().await.unwrap_or_default();
         let said = ["message", "reason"].iter().find_map(|key| body[key].as_str());
-        Err(Error::Refused { status, reason: said.map_or_else(|| format!("the server answered {status}"), Into::into) })
+        let reason = said.map_or_else(|| format!("the server answered {status}"), Into::into);
+        let errors = serde_json::from_value(body["errors"].clone()).unwrap_or_default();
+        Err(Error::Refused { status, reason, errors })
     }
 
     /// Sends a request and reads its JSON reply.

@@ -3,6 +3,8 @@
 //! Errors give a line and column but quote nothing, because the text may hold secrets.
 
 use serde::{Serialize, de::DeserializeOwned};
+/// The parser alone, for a reader that needs each value as it was typed, with its line.
+pub use serde_saphyr::granit_parser as events;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use formwork_client::{Client, StatusCode, Trust, local};
+use formwork_client::{Client, Method, StatusCode, Trust, local};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -26,6 +26,16 @@ impl Connection {
     /// Connects, and runs `work` on a runtime of one thread.
     pub fn with<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
         block_on(async { work(&self.client().await?).await.map_err(advise) })
+    }
+
+    /// Whether no server was named, and none runs on this machine.
+    pub async fn is_absent(&self) -> bool {
+        let answers = async |client: Client| client.send(client.request(Method::GET, "/health")).await.is_ok();
+        match self.client().await {
+            _ if self.url.is_some() => false,
+            Ok(client) => !answers(client).await,
+            Err(_) => true,
+        }
     }
 
     pub async fn client(&self) -> Result<Client> {

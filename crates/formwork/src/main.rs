@@ -5,6 +5,7 @@
 
 mod commands;
 mod connection;
+mod files;
 mod findings;
 mod lookup;
 mod output;
@@ -25,6 +26,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(commands::serve::Args),
+    Apply(commands::apply::Args),
     Cluster(commands::cluster::Args),
     Host(commands::host::Args),
     Agent(commands::agent::Args),
@@ -42,6 +44,7 @@ enum Command {
 fn main() -> ExitCode {
     match Cli::parse().command {
         Command::Serve(args) => finish(commands::serve::run(args)),
+        Command::Apply(args) => finish(commands::apply::run(args)),
         Command::Cluster(args) => finish(commands::cluster::run(args)),
         Command::Host(args) => finish(commands::host::run(args)),
         Command::Agent(args) => finish(commands::agent::run(args)),

@@ -24,8 +24,10 @@ mod tls;
 
 use std::{sync::Arc, time::Duration};
 
+pub use admin::definitions::check_definition;
 use anyhow::Context as _;
 use formwork_store::Store;
+pub use http::schema;
 pub use settings::{Auth, Options, Tls};
 use tokio::{
     net::TcpListener,

@@ -17,7 +17,7 @@ use crate::{
 };
 
 impl Cluster {
-    fn blank(id: ClusterId, owner: &str, version: Version, context: &Context<'_>) -> Self {
+    pub(super) fn blank(id: ClusterId, owner: &str, version: Version, context: &Context<'_>) -> Self {
         Self {
             id,
             kind: ClusterKind::Cluster,
@@ -54,6 +54,7 @@ impl Cluster {
                 ignored_host_checks: Default::default(),
                 ignored_cluster_checks: Default::default(),
                 ui_settings: String::new(),
+                expected_hosts: Vec::new(),
             },
             install: Default::default(),
             logs: Default::default(),

@@ -58,6 +58,7 @@ impl ClusterState {
     pub fn take_reply(&mut self, key: HostKey, reply: StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
         let host = &self.hosts.get(key)?.host;
         let needs = Place::Cluster { state: self, operators: &[] }.needs(host, host.effective_role(), context.config);
+        let was_unknown = host.macs.is_empty();
         let member = self.hosts.get_mut(key)?;
         let leases = member.take_reply(reply, needs.installation_disk_speed_threshold_ms, context)?;
         let host = &member.host;
@@ -67,6 +68,9 @@ impl ClusterState {
         {
             let host = member.edit(context.now);
             (host.role, host.bootstrap) = (Role::Master, true);
+        }
+        if was_unknown && !member.host.macs.is_empty() {
+            self.recognise(key, context)?;
         }
         leases.map_or(Ok(()), |leases| self.take_leases(leases, context))
     }

@@ -4,6 +4,7 @@
 //! follows: checks, roles, states, progress and the next deadline.
 
 mod create;
+pub mod definition;
 mod detect;
 mod finalize;
 mod hosts;
@@ -108,6 +109,8 @@ pub struct Settings {
     pub ignored_host_checks: BTreeSet<String>,
     pub ignored_cluster_checks: BTreeSet<String>,
     pub ui_settings: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expected_hosts: Vec<definition::ExpectedHost>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! One module for each command, with its `Args` and its `run`.
 
 pub mod agent;
+pub mod apply;
 pub mod cluster;
 pub mod completions;
 pub mod diagnose;

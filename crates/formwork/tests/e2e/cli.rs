@@ -12,8 +12,10 @@ use crate::{
 const MANIFEST: &str = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: café\n";
 
 /// The exit status, the standard output and the standard error of a command run in the server's directory.
-fn formwork(server: &Server, words: &str) -> (i32, String, String) {
-    let mut command = Command::new(FORMWORK);
+pub fn formwork(server: &Server, words: &str) -> (i32, String, String) {
+    // The limit is only there to end a test that has failed.
+    let mut command = Command::new("timeout");
+    command.args(["300", FORMWORK]);
     command.env_clear().env("FORMWORK_DATA_DIR", server.data_dir()).env("FORMWORK_CACHE_DIR", server.dir.path());
     let output = command.current_dir(&server.dir).args(shlex::split(words).unwrap()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -28,7 +30,7 @@ pub fn says(server: &Server, words: &str) -> String {
 }
 
 #[track_caller]
-fn shows(server: &Server, words: &str) -> Value {
+pub fn shows(server: &Server, words: &str) -> Value {
     serde_json::from_str(&says(server, &format!("{words} --output json"))).unwrap()
 }
 
@@ -42,7 +44,7 @@ pub fn refuses(server: &Server, words: &str, status: i32, because: &str) {
 }
 
 /// Gives the server a release of stand-ins, which have a program's header and nothing to run.
-fn add_release(server: &Server, version: &str, flags: &str) -> Value {
+pub fn add_release(server: &Server, version: &str, flags: &str) -> Value {
     let dir = server.dir.path().join("programs");
     let plugins = ["host-local", "loopback", "portmap", "ptp"].map(|name| Path::new("cni").join(name));
     fs::create_dir_all(dir.join("cni")).unwrap();

@@ -1,6 +1,7 @@
 //! Tests that start the real `formwork serve`, and call it over HTTP or with its real clients.
 
 mod access;
+mod apply;
 mod architecture;
 mod cli;
 mod clients;

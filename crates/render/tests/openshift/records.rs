@@ -128,6 +128,7 @@ impl Rack {
             ignored_host_checks: Default::default(),
             ignored_cluster_checks: Default::default(),
             ui_settings: String::new(),
+            expected_hosts: Vec::new(),
         };
         let time = "2026-01-01T00:00:00Z";
         let cluster = serde_json::from_value(json!({

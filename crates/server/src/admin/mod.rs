@@ -1,5 +1,6 @@
 //! Formwork's own administration routes; `formwork_api::admin` lists them.
 
+pub mod definitions;
 mod policies;
 mod releases;
 mod tokens;
@@ -48,7 +49,8 @@ pub fn routes() -> Vec<Route> {
         .query::<After>()
         .reply::<Revision>(200),
     ];
-    own.into_iter().chain(releases::routes()).chain(tokens::routes()).chain(policies::routes()).collect()
+    let modules = [definitions::routes, releases::routes, tokens::routes, policies::routes];
+    own.into_iter().chain(modules.into_iter().flat_map(|routes| routes())).collect()
 }
 
 async fn enrolment(State(app): State<App>, InfraEnvPath(id): InfraEnvPath) -> Result<Json<Enrolment>> {

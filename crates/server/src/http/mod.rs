@@ -7,7 +7,7 @@ mod listen;
 pub mod openapi;
 mod reply;
 mod route;
-mod schema;
+pub mod schema;
 
 pub use choice::{ChosenCluster, choose_cluster};
 pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};

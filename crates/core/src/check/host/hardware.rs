@@ -115,7 +115,7 @@ pub(super) fn has_disk(subject: &Subject<'_>) -> Verdict {
     }
     if let Some(picked) = &host.settings.disk {
         let why = hardware.disk(picked).map(|disk| disk.installation_eligibility.not_eligible_reasons.join("; "));
-        let why = why.unwrap_or_else(|| "the host no longer has it".into());
+        let why = why.unwrap_or_else(|| "the host has no such disk".into());
         return Ok(Outcome::Fail(format!(
             "The chosen disk {picked} will not do: {why}. Choose another with disks_selected_config."
         )));

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use formwork_api::{
     ClusterId,
     admin::Enrolment,
+    definition::Definition,
     installer::{
         cluster::{Cluster, ClusterCreate, ClusterSettings, ClusterUpdate},
         file::PresignedUrl,
@@ -83,6 +84,8 @@ enum Action {
     List,
     /// Show a cluster: what stands in its way, its hosts and its operators
     Show(Which),
+    /// Print a cluster as a cluster.yaml, for `formwork apply`. Its pull secret is left out
+    Export(Which),
     /// Print how hosts join a cluster: the command to run on them, or for OpenShift the ISO to boot them from
     Enrol(Which),
     /// Install a cluster that is ready
@@ -129,6 +132,14 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         Action::Show(which) => {
             let cluster = fetch(client, which.cluster.as_deref()).await?;
             output.show(&cluster, || show::details(&cluster))
+        }
+        Action::Export(which) => {
+            let id = lookup::cluster(client, which.cluster.as_deref()).await?;
+            let definition: Definition = client.get(&format!("/clusters/{id}/v1/admin/cluster/definition")).await?;
+            let hint = "# To create another cluster from this, add `pull_secret: {file: PATH}` under `cluster`.\n";
+            let hint = if definition.image.is_some() { hint } else { "" };
+            let yaml = formwork_core::yaml::to_string(&definition)?;
+            output.show(&definition, || format!("{hint}{}", yaml.trim_end()))
         }
         Action::Enrol(which) => {
             let cluster = fetch(client, which.cluster.as_deref()).await?;
@@ -278,6 +289,10 @@ pub fn is_unready(cluster: &Cluster) -> bool {
     matches!(cluster.status, ClusterStatus::Insufficient | ClusterStatus::PendingForInput)
 }
 
+pub fn is_before_install(cluster: &Cluster) -> bool {
+    is_unready(cluster) || cluster.status == ClusterStatus::Ready
+}
+
 /// Starts the install, unless it has been started.
 pub async fn start_install(client: &Client, cluster: Cluster) -> Result<Cluster> {
     if progress::is_installing(cluster.status) || cluster.status == ClusterStatus::Installed {
@@ -293,7 +308,10 @@ async fn install(client: &Client, cluster: Cluster, wait: bool) -> Result<Cluste
     if !wait {
         return start_install(client, cluster).await;
     }
-    let mut progress = Progress::new();
+    install_when_ready(client, cluster, &mut Progress::new()).await
+}
+
+pub async fn install_when_ready(client: &Client, cluster: Cluster, progress: &mut Progress) -> Result<Cluster> {
     if is_unready(&cluster) {
         progress.note(&format!("waiting for {} to be ready: {}", cluster.name, progress::account(&cluster)));
     }

@@ -1,10 +1,6 @@
 //! The flags that `cluster create` and `cluster set` share.
 
-use std::{
-    fs,
-    net::IpAddr,
-    path::{Path, PathBuf},
-};
+use std::{net::IpAddr, path::PathBuf};
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -18,6 +14,8 @@ use formwork_api::{
 };
 use formwork_client::Client;
 use ipnet::IpNet;
+
+use crate::files::read_text;
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -83,15 +81,6 @@ pub fn vips(addresses: &[IpAddr]) -> Option<Vec<Vip>> {
 pub fn networks(cidrs: &[IpNet]) -> Option<Vec<Network>> {
     let network = |cidr: &IpNet| Network { cidr: cidr.to_string(), cluster_id: None };
     (!cidrs.is_empty()).then(|| cidrs.iter().map(network).collect())
-}
-
-/// Reads a file as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark, with any line ends.
-fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    match formwork_core::value::saved_text(bytes).filter(|text| !text.contains('\0')) {
-        Some(text) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
-        None => bail!("{} is not text that can be read: save it as UTF-8", path.display()),
-    }
 }
 
 impl Settings {

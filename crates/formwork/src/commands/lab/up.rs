@@ -30,7 +30,7 @@ use ipnet::IpNet;
 use super::{Hardware, Network};
 use crate::{
     commands::{
-        cluster::{self, settings},
+        cluster::{self, is_before_install, settings},
         host, kubeconfig, release,
     },
     connection::block_on,
@@ -183,10 +183,6 @@ async fn await_api(lab: &Lab, limit: Duration) -> Result<()> {
             outcome => return outcome.map(drop).context("the Kubernetes API does not answer"),
         }
     }
-}
-
-fn is_before_install(cluster: &Cluster) -> bool {
-    cluster::is_unready(cluster) || cluster.status == ClusterStatus::Ready
 }
 
 async fn client(lab: &Lab) -> Result<Client> {

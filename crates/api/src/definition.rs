@@ -1,0 +1,220 @@
+//! A cluster as one document: what `cluster.yaml` holds.
+//!
+//! | Route | Body |
+//! |---|---|
+//! | `POST /v1/admin/clusters[?dry_run=true]` | takes a [`Definition`], answers with [`Applied`] |
+//! | `PUT /clusters/{cluster}/v1/admin/cluster/definition[?dry_run=true]` | the same, for a cluster that exists |
+//! | `GET /clusters/{cluster}/v1/admin/cluster/definition` | the [`Definition`], without its pull secret |
+//!
+//! A key that is left out keeps its value, and an empty one clears it.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{
+    ClusterId,
+    installer::cluster::{BundleChoice, OperatorChoice, Platform},
+    vocabulary::{Architecture, EncryptionMode, ImageType, LoadBalancerType, ManifestFolder, NetworkType, RoleSet},
+    words,
+};
+
+/// Defines a part of the document. Fields after the `..` are optional.
+macro_rules! part {
+    (
+        $(#[$meta:meta])* $name:ident {
+            $($(#[$needed_meta:meta])* $needed:ident: $needed_type:ty,)*
+            .. $($(#[$field_meta:meta])* $field:ident: $field_type:ty,)*
+        }
+    ) => {
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        $(#[$meta])*
+        pub struct $name {
+            $($(#[$needed_meta])* pub $needed: $needed_type,)*
+            $(
+                $(#[$field_meta])*
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub $field: Option<$field_type>,
+            )*
+        }
+    };
+}
+
+part! {
+    Definition {
+        cluster: DefinedCluster,
+        ..
+        /// OpenShift's discovery image.
+        image: DefinedImage,
+        /// Every host that is expected. Each is given its settings when it is discovered.
+        hosts: Vec<DefinedHost>,
+        /// Every manifest: those not listed are deleted.
+        manifests: Vec<DefinedManifest>,
+    }
+}
+
+part! {
+    DefinedCluster {
+        name: String,
+        ..
+        /// `1.x` for Kubernetes, `4.x` for OpenShift or OKD. The default is the server's newest Kubernetes release.
+        version: String,
+        architecture: Architecture,
+        release_image: String,
+        domain: String,
+        control_planes: i64,
+        vips: DefinedVips,
+        machine_networks: Vec<String>,
+        pod_networks: Vec<DefinedPodNetwork>,
+        service_networks: Vec<String>,
+        network_type: NetworkType,
+        platform: Platform,
+        /// Only vSphere needs it: every other platform implies it.
+        user_managed_networking: bool,
+        load_balancer: LoadBalancerType,
+        schedulable_control_planes: bool,
+        proxy: DefinedProxy,
+        tags: Vec<String>,
+        #[schemars(extend("x-document" = "json"))]
+        pull_secret: String,
+        ssh_keys: Vec<String>,
+        additional_ntp_sources: Vec<String>,
+        ntp_sources: Vec<String>,
+        hyperthreading: RoleSet,
+        disk_encryption: DefinedEncryption,
+        operators: Vec<OperatorChoice>,
+        operator_bundles: Vec<BundleChoice>,
+        /// Laid over the generated `install-config.yaml`.
+        install_config: Map<String, Value>,
+    }
+}
+
+part! {
+    DefinedVips { .. api: Vec<String>, ingress: Vec<String>, }
+}
+
+part! {
+    DefinedPodNetwork {
+        cidr: String,
+        ..
+        #[schemars(range(min = 1, max = 128))]
+        host_prefix: u8,
+    }
+}
+
+part! {
+    DefinedProxy { .. http: String, https: String, no_proxy: Vec<String>, }
+}
+
+part! {
+    DefinedEncryption { .. roles: RoleSet, mode: EncryptionMode, tang_servers: Vec<DefinedTangServer>, }
+}
+
+part! {
+    DefinedTangServer { url: String, thumbprint: String, .. }
+}
+
+part! {
+    DefinedImage {
+        ..
+        #[serde(rename = "type")]
+        kind: ImageType,
+        kernel_arguments: Vec<String>,
+        /// PEM.
+        trust_bundle: String,
+        #[schemars(extend("x-document" = "json"))]
+        ignition: String,
+        static_networks: Vec<DefinedStaticNetwork>,
+    }
+}
+
+part! {
+    DefinedStaticNetwork {
+        #[schemars(extend("x-document" = "yaml"))]
+        nmstate: String,
+        ..
+        /// The NIC that each name in `nmstate` means.
+        interfaces: Vec<DefinedInterface>,
+    }
+}
+
+part! {
+    DefinedInterface { name: String, mac: String, .. }
+}
+
+words! {
+    DefinedRole {
+        ControlPlane = "control-plane",
+        Master = "master",
+        Worker = "worker",
+        Arbiter = "arbiter",
+        AutoAssign = "auto-assign",
+    }
+}
+
+part! {
+    /// It means the host that has its `mac` and its `serial`; with neither, the host that calls itself `name`.
+    DefinedHost {
+        ..
+        mac: String,
+        serial: String,
+        name: String,
+        role: DefinedRole,
+        disk: DefinedDisk,
+        labels: BTreeMap<String, String>,
+    }
+}
+
+part! {
+    /// The disk that OpenShift is written to. All that is given must hold.
+    #[schemars(extend("x-shorthand" = "name"))]
+    DefinedDisk {
+        ..
+        /// Its name, path or id.
+        name: String,
+        serial: String,
+        wwn: String,
+        hctl: String,
+        /// Part of the model's name.
+        model: String,
+        /// Part of the vendor's name.
+        vendor: String,
+        min_size_gb: u32,
+        rotational: bool,
+    }
+}
+
+part! {
+    DefinedManifest {
+        name: String,
+        #[schemars(extend("x-document" = "yaml"))]
+        content: String,
+        ..
+        folder: ManifestFolder,
+    }
+}
+
+/// What applying a definition did, or with `dry_run` would do.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Applied {
+    /// Absent in a dry run of a new cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<ClusterId>,
+    pub name: String,
+    pub created: bool,
+    pub changes: Vec<Change>,
+    /// The expected hosts that have not been discovered.
+    pub awaited_hosts: Vec<String>,
+}
+
+/// One value that differs. What may be secret or long is shown as `(hidden)`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub field: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<String>,
+}

@@ -1,0 +1,67 @@
+//! How two definitions differ, value by value.
+
+use formwork_api::definition::Change;
+use serde_json::{Map, Value, json};
+
+use super::{Current, export};
+
+/// Fields that may hold a secret, or a whole file.
+const HIDDEN: &[&str] = &[
+    "cluster.pull_secret",
+    "cluster.ssh_keys",
+    "cluster.install_config",
+    "image.ignition",
+    "image.trust_bundle",
+    "image.static_networks",
+    "manifests",
+];
+
+/// In the order of the document, and then what is gone.
+pub fn between(before: Option<Current<'_>>, after: Current<'_>) -> Vec<Change> {
+    let (before, after) = (before.map(values).unwrap_or_default(), values(after));
+    let fields = after.keys().chain(before.keys().filter(|field| !after.contains_key(*field)));
+    let change = |field: &String| {
+        let [from, to] = [&before, &after].map(|side| side.get(field).map(|value| shown(field, value)));
+        Change { field: field.clone(), from, to }
+    };
+    fields.filter(|field| before.get(*field) != after.get(*field)).map(change).collect()
+}
+
+fn shown(field: &str, value: &Value) -> String {
+    let has_login = |text: &str| field.starts_with("cluster.proxy") && text.contains('@');
+    match value {
+        _ if HIDDEN.iter().any(|hidden| field.starts_with(hidden)) => "(hidden)".into(),
+        Value::String(text) if has_login(text) => "(hidden)".into(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(|item| shown(field, item)).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
+}
+
+/// Each value by its path. Hosts and manifests go by their names there, so that their order is no difference.
+fn values(current: Current<'_>) -> Map<String, Value> {
+    let mut definition = export(current);
+    let secret = current.state.cluster().settings.pull_secret.as_ref();
+    definition.cluster.pull_secret = secret.map(|secret| secret.expose().into());
+    let mut values = Map::new();
+    flatten("cluster", json!(definition.cluster), &mut values);
+    flatten("image", json!(definition.image), &mut values);
+    for mut host in definition.hosts.into_iter().flatten() {
+        let name = host.mac.take().or_else(|| host.serial.take()).or_else(|| host.name.take());
+        let path = format!("hosts[{}]", name.unwrap_or_default());
+        values.insert(path.clone(), "listed".into());
+        flatten(&path, json!(host), &mut values);
+    }
+    for manifest in definition.manifests.into_iter().flatten() {
+        values.insert(format!("manifests[{}]", manifest.name), json!(manifest));
+    }
+    values
+}
+
+fn flatten(path: &str, value: Value, values: &mut Map<String, Value>) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => fields.into_iter().for_each(|(key, it)| flatten(&format!("{path}.{key}"), it, values)),
+        other => drop(values.insert(path.into(), other)),
+    }
+}

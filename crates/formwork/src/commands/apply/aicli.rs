@@ -1,0 +1,214 @@
+//! An aicli parameter file as a `cluster.yaml`.
+
+use super::{
+    agent_installer::{image_type, nics_of, renamed},
+    sources::{Draft, Remarks},
+    tree::{Content, Node, boolean},
+    typed::path_in,
+};
+
+/// A file with any of these keys is aicli's.
+pub const SIGNS: &[&str] =
+    &["openshift_version", "base_dns_domain", "domain", "pull_secret", "sno", "api_vip", "api_vips", "api_ip"];
+
+const MOVED: &[(&str, &str)] = &[
+    ("name", "cluster.name"),
+    ("cluster", "cluster.name"),
+    ("openshift_version", "cluster.version"),
+    ("ocp_release_image", "cluster.release_image"),
+    ("cpu_architecture", "cluster.architecture"),
+    ("base_dns_domain", "cluster.domain"),
+    ("domain", "cluster.domain"),
+    ("control_plane_count", "cluster.control_planes"),
+    ("network_type", "cluster.network_type"),
+    ("platform", "cluster.platform"),
+    ("user_managed_networking", "cluster.user_managed_networking"),
+    ("load_balancer.type", "cluster.load_balancer"),
+    ("schedulable_masters", "cluster.schedulable_control_planes"),
+    ("hyperthreading", "cluster.hyperthreading"),
+    ("ssh_authorized_key", "cluster.ssh_keys"),
+    ("ssh_public_key", "cluster.ssh_keys"),
+    ("additional_ntp_source", "cluster.additional_ntp_sources"),
+    ("additional_ntp_sources", "cluster.additional_ntp_sources"),
+    ("olm_operators", "cluster.operators"),
+    ("tags", "cluster.tags"),
+    ("installconfig", "cluster.install_config"),
+    ("fips", "cluster.install_config.fips"),
+    ("noproxy", "cluster.proxy.no_proxy"),
+    ("no_proxy", "cluster.proxy.no_proxy"),
+    ("proxy.no_proxy", "cluster.proxy.no_proxy"),
+    ("proxy.noProxy", "cluster.proxy.no_proxy"),
+    ("disk_encryption.enable_on", "cluster.disk_encryption.roles"),
+    ("disk_encryption.mode", "cluster.disk_encryption.mode"),
+    ("image_type", "image.type"),
+    ("additional_trust_bundle", "image.trust_bundle"),
+    ("ignition_config_override", "image.ignition"),
+];
+
+/// Lists whose items are text, or a map with this one key.
+const UNWRAPPED: &[(&str, &str, &str)] = &[
+    ("api_ip", "ip", "cluster.vips.api"),
+    ("api_vip", "ip", "cluster.vips.api"),
+    ("api_vips", "ip", "cluster.vips.api"),
+    ("ingress_ip", "ip", "cluster.vips.ingress"),
+    ("ingress_vip", "ip", "cluster.vips.ingress"),
+    ("ingress_vips", "ip", "cluster.vips.ingress"),
+    ("machine_networks", "cidr", "cluster.machine_networks"),
+    ("service_networks", "cidr", "cluster.service_networks"),
+];
+
+/// The keys that are read one by one below, for suggestions.
+const OTHERS: &[&str] = &[
+    "pull_secret",
+    "public_key",
+    "cluster_networks",
+    "sno",
+    "minimal",
+    "proxy",
+    "http_proxy",
+    "https_proxy",
+    "tpm",
+    "kernel_arguments",
+    "static_network_config",
+    "manifests",
+    "openshift_manifests",
+    "hosts",
+    "hosts_number",
+];
+
+const BOOTING: &str = "boot each host from the discovery image yourself";
+const BMC: &[&str] = &["bmc_url", "bmc_user", "bmc_password", "bmc_model", "bmc_reset", "url", "user", "password"];
+
+fn file(path: &Node) -> Node {
+    path.with_map([("file", Some(path.clone()))])
+}
+
+fn is_on(switch: Option<Node>, remarks: &mut Remarks) -> Option<Node> {
+    let switch = switch?;
+    let value = switch.text().and_then(boolean);
+    remarks.problems.extend(value.is_none().then(|| switch.place.remark("must be true or false")));
+    value?.then_some(switch)
+}
+
+pub fn convert(mut given: Node, remarks: &mut Remarks) -> Draft {
+    let mut root = given.with_map([("cluster", Some(given.with_map([])))]);
+    MOVED.iter().for_each(|(from, to)| root.put(to, given.take(from)));
+    for (from, key, to) in UNWRAPPED {
+        let unwrap = |item: Node| item.get(key).cloned().unwrap_or(item);
+        root.put(to, given.take(from).map(|list| list.map_items(unwrap)));
+    }
+    let keys = [("cidr", "cidr"), ("host_prefix", "host_prefix"), ("hostPrefix", "host_prefix")];
+    let pod_network = |item: Node| if item.is_map() { renamed(item, &keys, remarks) } else { item };
+    root.put("cluster.pod_networks", given.take("cluster_networks").map(|list| list.map_items(pod_network)));
+
+    let usual = Some(given.with_text("openshift_pull.json")).filter(|name| path_in(name).exists());
+    let is_path = |secret: &Node| secret.text().is_some_and(|text| !text.contains('{'));
+    let secret = given.take("pull_secret").or(usual);
+    root.put("cluster.pull_secret", secret.map(|it| if is_path(&it) { file(&it) } else { it }));
+    root.put("cluster.ssh_keys", given.take("public_key").as_ref().map(file));
+    if root.get("cluster.ssh_keys").is_none() {
+        remarks.notes.push(given.place.remark("no SSH key is given, and none is taken from ~/.ssh: add public_key"));
+    }
+    if let Some(tpm) = is_on(given.take("tpm"), remarks) {
+        root.put("cluster.disk_encryption.roles", Some(tpm.with_text("all")));
+    }
+    proxy(&mut given, &mut root);
+    image(&mut given, &mut root, remarks);
+    let mut manifests = Vec::new();
+    for (key, folder) in [("manifests", "manifests"), ("openshift_manifests", "openshift")] {
+        for item in given.take(key).iter().flat_map(Node::items) {
+            let folder = ("folder", Some(item.with_text(folder)));
+            manifests.push(match item.fields() {
+                [(name, content)] => {
+                    item.with_map([("name", Some(item.with_text(name))), ("content", Some(content.clone())), folder])
+                }
+                _ => item.with_map([("file", Some(item.clone())), folder]),
+            });
+        }
+    }
+    root.put("manifests", manifests.first().map(|first| first.with(Content::List(manifests.clone()))));
+
+    let hosts = given.take("hosts");
+    let no_ha = given.take("high_availability_mode").filter(|mode| mode.text() == Some("None"));
+    let single = is_on(given.take("sno"), remarks).or(no_ha).or(hosts.clone().filter(|list| list.items().len() == 1));
+    if let Some(single) = single {
+        root.put("cluster.control_planes", Some(single.with_text("1")));
+        remarks.pass_over(&mut root, &["cluster.vips"], "a single node holds no VIPs");
+    }
+    let least_hosts =
+        remarks.count(given.take("hosts_number").as_ref()).max(hosts.iter().flat_map(Node::items).count());
+    root.put("hosts", hosts.map(|list| list_hosts(&list, remarks)));
+    let booting = ["bmc_user", "bmc_password", "iso_url", "download_iso_path", "download_iso_cmd"];
+    remarks.pass_over(&mut given, &booting, BOOTING);
+    if let Some(dhcp) = is_on(given.take("vip_dhcp_allocation"), remarks) {
+        remarks.problems.push(dhcp.place.remark("cannot be applied from a file: give api_vips and ingress_vips"));
+    }
+    let known = MOVED.iter().map(|it| it.0).chain(UNWRAPPED.iter().map(|it| it.0)).chain(OTHERS.iter().copied());
+    remarks.refuse_rest(&given, &Vec::from_iter(known));
+    Draft { root, least_hosts }
+}
+
+/// aicli uses one proxy for both schemes, and takes it without `http://`.
+fn proxy(given: &mut Node, root: &mut Node) {
+    let both = given.get("proxy").filter(|it| !it.is_map()).is_some().then(|| given.take("proxy")).flatten();
+    let mut first = |keys: [&str; 3]| keys.map(|key| given.take(key)).into_iter().flatten().next();
+    let http = first(["http_proxy", "proxy.http_proxy", "proxy.httpProxy"]);
+    let https = first(["https_proxy", "proxy.https_proxy", "proxy.httpsProxy"]);
+    for (key, own, other) in [("cluster.proxy.http", &http, &https), ("cluster.proxy.https", &https, &http)] {
+        let url = [own, &both, other].into_iter().flatten().next().map(|url| match url.text() {
+            Some(text) if !text.is_empty() && !text.contains("://") => url.with_text(format!("http://{text}")),
+            _ => url.clone(),
+        });
+        root.put(key, url);
+    }
+}
+
+fn image(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
+    root.put("image.type", given.take("minimal").as_ref().map(image_type));
+    root.put("image.ignition", given.take("discovery_ignition_file").as_ref().map(file));
+    let arguments = given.take("kernel_arguments").map(|list| match list.text() {
+        Some(text) => list.with(Content::List(text.split_whitespace().map(|word| list.with_text(word)).collect())),
+        None => list.map_items(|item| {
+            let appends = item.get("operation").is_none_or(|it| it.text() == Some("append"));
+            item.get("value").filter(|_| appends).cloned().unwrap_or(item)
+        }),
+    });
+    root.put("image.kernel_arguments", arguments);
+    let network = |mut entry: Node| {
+        if !entry.is_map() {
+            remarks.problems.push(entry.place.remark("must hold the nmstate documents themselves, not a file's name"));
+        }
+        let nic = |it| renamed(it, &[("logical_nic_name", "name"), ("mac_address", "mac")], remarks);
+        let named = entry.take("mac_interface_map").map(|list| list.map_items(nic));
+        let nmstate = entry.take("network_yaml").unwrap_or_else(|| entry.clone());
+        let interfaces = named.unwrap_or_else(|| nics_of(&nmstate, None));
+        entry.with_map([("nmstate", Some(nmstate)), ("interfaces", Some(interfaces))])
+    };
+    root.put("image.static_networks", given.take("static_network_config").map(|list| list.map_items(network)));
+}
+
+/// A host that only has a BMC is counted, and cannot be listed.
+fn list_hosts(list: &Node, remarks: &mut Remarks) -> Node {
+    const KEYS: &[(&str, &str)] = &[
+        ("mac", "mac"),
+        ("requested_hostname", "name"),
+        ("name", "name"),
+        ("role", "role"),
+        ("disk", "disk"),
+        ("installation_disk_path", "disk"),
+        ("labels", "labels"),
+    ];
+    let label = |item: Node| match item.text().map(|text| text.split_once('=').unwrap_or((text, ""))) {
+        Some((key, value)) => vec![(key.to_owned(), item.with_text(value))],
+        None => item.fields().to_vec(),
+    };
+    let host = |mut given: Node| {
+        remarks.pass_over(&mut given, BMC, BOOTING);
+        let mut host = renamed(given, KEYS, remarks);
+        let labels =
+            host.take("labels").map(|it| it.with(Content::Map(it.items().into_iter().flat_map(label).collect())));
+        host.put("labels", labels);
+        host
+    };
+    list.with(Content::List(list.items().into_iter().map(host).filter(|host| !host.fields().is_empty()).collect()))
+}

@@ -1,0 +1,179 @@
+//! Reads the files that `apply` is given, whatever their kind, into one definition for each cluster.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use formwork_api::definition::Definition;
+use formwork_core::{cluster::manifest::Format, value::did_you_mean};
+
+use super::{
+    agent_installer, aicli,
+    tree::{self, Content, Node, Place, Remark},
+    typed::{self, Places, path_in},
+};
+use crate::files::{decode, read_text};
+
+/// What is to be said of the files.
+#[derive(Default)]
+pub struct Remarks {
+    pub problems: Vec<Remark>,
+    /// What another program's file asks for that Formwork has no need of.
+    pub notes: Vec<Remark>,
+}
+
+impl Remarks {
+    /// Refuses each key that is left in a map once all that is `known` has been taken out.
+    pub fn refuse_rest(&mut self, map: &Node, known: &[&str]) {
+        if !map.is_map() {
+            self.problems.push(map.place.remark("must be a map"));
+        }
+        for (key, value) in map.fields() {
+            let hint = did_you_mean(key, known.iter().copied().filter(|it| it != key));
+            self.problems.push(value.place.remark(format!("is not a key that Formwork can apply{hint}")));
+        }
+    }
+
+    /// Takes out keys that have no effect here, and says why.
+    pub fn pass_over(&mut self, map: &mut Node, keys: &[&str], why: &str) {
+        self.notes.extend(
+            keys.iter().filter_map(|key| map.take(key)).map(|it| it.place.remark(format!("is not used: {why}"))),
+        );
+    }
+
+    pub fn count(&mut self, node: Option<&Node>) -> usize {
+        let Some(node) = node else { return 0 };
+        node.text().and_then(|text| text.parse::<u16>().ok()).map(usize::from).unwrap_or_else(|| {
+            self.problems.push(node.place.remark("must be a whole number"));
+            0
+        })
+    }
+}
+
+/// A tree in the shape of `cluster.yaml`.
+pub struct Draft {
+    pub root: Node,
+    /// How many hosts the install is to wait for, where a file says so without listing them.
+    pub least_hosts: usize,
+}
+
+pub struct Wanted {
+    pub definition: Definition,
+    pub places: Places,
+    pub least_hosts: usize,
+}
+
+/// What flags say in place of the files.
+pub struct Overrides<'a> {
+    pub name: Option<&'a str>,
+    pub version: Option<&'a str>,
+}
+
+fn read(path: &Path) -> Result<(&Path, String)> {
+    ensure!(!path.is_dir(), "{} is a directory: give each of its files with -f", path.display());
+    if path != "-" {
+        return Ok((path, read_text(path)?));
+    }
+    let (name, mut bytes) = (Path::new("stdin"), Vec::new());
+    io::stdin().read_to_end(&mut bytes)?;
+    Ok((name, decode(name, bytes)?))
+}
+
+pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks) -> Result<Vec<Wanted>> {
+    let (mut drafts, mut install_configs, mut agent_configs) = (Vec::new(), Vec::new(), Vec::new());
+    for file in files {
+        let (name, text) = read(file)?;
+        let documents = tree::documents(name, &text);
+        ensure!(!documents.as_ref().is_ok_and(Vec::is_empty), "{} is empty", name.display());
+        for document in documents.map_err(|problem| remarks.problems.push(problem)).unwrap_or_default() {
+            let has = |keys: &[&str]| keys.iter().any(|key| document.get(key).is_some());
+            match document.get("kind").and_then(Node::text) {
+                Some("AgentConfig") => agent_configs.push(document),
+                None if document.get("cluster").is_some_and(Node::is_map) => {
+                    drafts.push((Draft { root: document, least_hosts: 0 }, false));
+                }
+                None if has(&["baseDomain", "pullSecret", "controlPlane"]) => install_configs.push(document),
+                None if has(aicli::SIGNS) => drafts.push((aicli::convert(document, remarks), true)),
+                _ => remarks.problems.push(document.place.remark(
+                    "this is not a cluster.yaml (which has `cluster:` with `name:` below it), an install-config.yaml, \
+                     an agent-config.yaml or an aicli parameter file",
+                )),
+            }
+        }
+    }
+    let mut agent_configs = agent_configs.into_iter();
+    let is_pair = install_configs.len() == 1;
+    for config in install_configs {
+        let agent_config = is_pair.then(|| agent_configs.next()).flatten();
+        drafts.push((agent_installer::convert(config, agent_config, remarks), true));
+    }
+    for alone in agent_configs {
+        remarks
+            .problems
+            .push(alone.place.remark("an agent-config.yaml goes with one install-config.yaml: give both with -f"));
+    }
+
+    let mut wanted = Vec::<Wanted>::new();
+    for (Draft { mut root, least_hosts }, is_foreign) in drafts {
+        for (flag, text) in [("name", overrides.name), ("version", overrides.version)] {
+            let (field, place) =
+                (format!("cluster.{flag}"), Place { line: 0, path: format!("--{flag}"), ..root.place.clone() });
+            root.put(&field, text.map(|text| Node { place, content: Content::Null }.with_text(text)));
+            if is_foreign && root.get(&field).is_none() {
+                remarks
+                    .problems
+                    .push(root.place.remark(format!("this file gives the cluster no {flag}: add --{flag}")));
+                root.put(&field, Some(root.with_text(if flag == "name" { "unnamed" } else { "4.20" })));
+            }
+        }
+        if let Some(section) = root.take("formation") {
+            remarks.problems.push(section.place.remark("cannot be applied by this version of Formwork"));
+        }
+        let manifests = root.take("manifests").map(|list| manifests(&list, remarks));
+        root.put("manifests", manifests);
+        let (Some(definition), places) = typed::definition(&root, &mut remarks.problems) else { continue };
+        if wanted.iter().any(|earlier| earlier.definition.cluster.name == definition.cluster.name) {
+            remarks.problems.push(places.remark("cluster.name", "is the name of an earlier document's cluster too"));
+        }
+        wanted.push(Wanted { definition, places, least_hosts });
+    }
+    Ok(wanted)
+}
+
+/// Replaces each `PATH` or `{file: PATH, folder: ...}` with its manifest, or with all those of its directory.
+fn manifests(list: &Node, remarks: &mut Remarks) -> Node {
+    let mut all = Vec::new();
+    for mut item in list.items() {
+        let Some(file) = item.text().map(|_| item.clone()).or_else(|| item.take("file")) else {
+            all.push(item);
+            continue;
+        };
+        let path = path_in(&file);
+        let mut paths = vec![path.clone()];
+        if let Ok(entries) = fs::read_dir(&path) {
+            let is_manifest = |name: &str| !name.starts_with('.') && Format::of(name).is_some();
+            let entries = entries.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_manifest));
+            paths = entries.map(|entry| entry.path()).collect();
+            paths.sort();
+        }
+        for path in paths {
+            let mut place = file.clone();
+            place.place.path = format!("{} ({})", file.place.path, path.display());
+            let mut manifest = place.with(Content::Map(item.fields().to_vec()));
+            if manifest.get("name").is_none() {
+                manifest.put("name", Some(place.with_text(path.file_name().unwrap_or_default().to_string_lossy())));
+            }
+            match read_text(&path) {
+                Ok(content) => {
+                    manifest.put("content", Some(place.with_text(content)));
+                    all.push(manifest);
+                }
+                Err(error) => remarks.problems.push(file.place.remark(format!("{error:#}"))),
+            }
+        }
+    }
+    list.with(Content::List(all))
+}

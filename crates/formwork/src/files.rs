@@ -1,0 +1,17 @@
+//! The files that users pass.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, bail};
+
+/// Reads a file as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark, with any line ends.
+pub fn read_text(path: &Path) -> Result<String> {
+    decode(path, fs::read(path).with_context(|| format!("cannot read {}", path.display()))?)
+}
+
+pub fn decode(name: &Path, bytes: Vec<u8>) -> Result<String> {
+    match formwork_core::value::saved_text(bytes).filter(|text| !text.contains('\0')) {
+        Some(text) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
+        None => bail!("{} is not text that can be read: save it as UTF-8", name.display()),
+    }
+}

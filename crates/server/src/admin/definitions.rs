@@ -1,0 +1,187 @@
+//! Applying and exporting a cluster's definition; `formwork_api::definition` lists the routes.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::StatusCode};
+use formwork_api::{
+    ClusterId, InfraEnvId,
+    definition::{Applied, Definition},
+};
+use formwork_core::{
+    Config, Context, Problems, Refusal,
+    access::{Action, Resource},
+    cluster::{
+        ClusterState,
+        definition::{self, Contents, Current, Formats, Plan},
+    },
+    infra_env::{InfraEnvState, Origin},
+    value::pasted,
+};
+use formwork_render::openshift::{check_infra_env, install_config::check_overrides};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use crate::{
+    App,
+    auth::{self, Caller},
+    error::{Error, Result},
+    http::{ChosenCluster, Draft, MIB, Query, Route},
+};
+
+const FORMATS: Formats = Formats { infra_env: check_infra_env, overrides: check_overrides };
+const DEFINITION: &str = "/clusters/{cluster}/v1/admin/cluster/definition";
+
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::post("/v1/admin/clusters", "defineCluster", "Create a cluster and its infra-env", create)
+            .action(Action::CreateCluster)
+            .query::<Mode>()
+            .body::<Definition>()
+            .limit(32 * MIB)
+            .reply::<Applied>(200)
+            .reply::<Applied>(201),
+        Route::put(DEFINITION, "applyDefinition", "Make a cluster what a definition says", apply)
+            .action(Action::UpdateCluster)
+            .query::<Mode>()
+            .body::<Definition>()
+            .limit(32 * MIB)
+            .reply::<Applied>(200),
+        Route::get(DEFINITION, "exportDefinition", "A cluster's definition, without its pull secret", export)
+            .action(Action::GetCredentials)
+            .reply::<Definition>(200),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Mode {
+    /// Say what would change, and change nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+fn report(plan: Plan, definition: &Definition, cluster_id: Option<ClusterId>, created: bool) -> Applied {
+    let name = pasted(&definition.cluster.name).into();
+    Applied { cluster_id, name, created, changes: plan.changes, awaited_hosts: plan.awaited_hosts }
+}
+
+/// What creating the cluster would do on a server with the default settings that has its release.
+pub fn check_definition(definition: &Definition) -> Result<Applied, Refusal> {
+    let (now, config, catalog) = (Timestamp::now(), Config::default(), definition::assumed_catalog(definition));
+    let mut context = Context::new(now, now, &config, &catalog);
+    let plan = definition::plan(definition, None, FORMATS, Problems::default(), &mut context)?;
+    Ok(report(plan, definition, None, true))
+}
+
+/// The caller must also be allowed the actions of the installer API's routes that the definition stands for.
+fn plan(
+    (app, caller): (&App, &Caller),
+    definition: &Definition,
+    current: Option<Current<'_>>,
+    mut problems: Problems,
+) -> Result<Plan> {
+    let (name, own) = (pasted(&definition.cluster.name), current.map(|it| it.state.cluster()));
+    let resource = own.map_or(Resource::ClusterNamed(name), Resource::Cluster);
+    let needed = [
+        (Action::CreateCluster, own.is_none()),
+        (Action::DescribeCluster, own.is_some()),
+        (Action::CreateInfraEnv, current.is_none_or(|it| it.infra_env.is_none())),
+        (Action::UpdateHost, definition.hosts.is_some()),
+        (Action::UpdateManifests, definition.manifests.is_some()),
+    ];
+    needed.into_iter().filter(|(_, applies)| *applies).try_for_each(|(action, _)| caller.require(action, resource))?;
+    match own {
+        Some(own) if own.name != name => {
+            problems.invalid("cluster.name", format!("must be {}: a definition renames no cluster", own.name));
+        }
+        // The installer API allows two clusters of one name, but then no definition could say which it means.
+        None if app.engine.clusters(false).iter().any(|it| it.cluster().name == name) => {
+            return Err(Error::conflict(format!("there is a cluster named {name} already")));
+        }
+        _ => {}
+    }
+    let plan =
+        definition::plan(definition, current, FORMATS, problems, &mut app.engine.context(&app.engine.catalog()))?;
+    if plan.alters_infra_env && current.is_some_and(|it| it.infra_env.is_some()) {
+        caller.require(Action::UpdateInfraEnv, resource)?;
+    }
+    Ok(plan)
+}
+
+/// The infra-env that a cluster's definition speaks of, and that its hosts are enrolled with.
+pub fn first_infra_env(app: &App, id: ClusterId) -> Option<Arc<InfraEnvState>> {
+    app.engine.infra_envs().into_iter().find(|state| state.infra_env().cluster == Some(id))
+}
+
+async fn manifests(app: &App, state: &ClusterState) -> Result<Contents> {
+    let mut contents = Contents::new();
+    for manifest in state.user_manifests() {
+        contents.insert(manifest.clone(), app.engine.file(state.id(), &manifest.file()).await?.unwrap_or_default());
+    }
+    Ok(contents)
+}
+
+async fn add_infra_env(app: &App, caller: &Caller, state: &ClusterState, definition: &Definition) -> Result<()> {
+    let (id, signing_key) = (InfraEnvId(Uuid::new_v4()), auth::random_secret()?);
+    let origin = Origin { id, owner: &caller.actor.name, signing_key, cluster: Some(state.cluster()) };
+    let define = |context: &mut Context<'_>| InfraEnvState::define(origin, definition, FORMATS, context);
+    app.engine.create(&caller.actor, define).await.map(drop)
+}
+
+async fn create(
+    State(app): State<App>,
+    caller: Caller,
+    Query(mode): Query<Mode>,
+    Draft(definition, problems): Draft<Definition>,
+) -> Result<(StatusCode, Json<Applied>)> {
+    let plan = plan((&app, &caller), &definition, None, problems)?;
+    if mode.dry_run {
+        return Ok((StatusCode::OK, Json(report(plan, &definition, None, true))));
+    }
+    let (id, owner) = (ClusterId(Uuid::new_v4()), &caller.actor.name);
+    let define = |context: &mut Context<'_>| ClusterState::define(id, owner, &definition, FORMATS, context);
+    let state = app.engine.create(&caller.actor, define).await?;
+    // Should the server stop here, applying the definition again makes the infra-env.
+    add_infra_env(&app, &caller, &state, &definition).await?;
+    Ok((StatusCode::CREATED, Json(report(plan, &definition, Some(id), true))))
+}
+
+async fn apply(
+    State(app): State<App>,
+    caller: Caller,
+    ChosenCluster(mut state): ChosenCluster,
+    Query(mode): Query<Mode>,
+    Draft(definition, problems): Draft<Definition>,
+) -> Result<Json<Applied>> {
+    let (id, infra_env, manifests) = (state.id(), first_infra_env(&app, state.id()), manifests(&app, &state).await?);
+    let current = Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests };
+    let plan = plan((&app, &caller), &definition, Some(current), problems)?;
+    if plan.alters_cluster && !mode.dry_run {
+        let redefine = |state: &mut ClusterState, context: &mut Context<'_>| {
+            state.redefine(&definition, (&manifests, &plan.changes), FORMATS, context)
+        };
+        (state, ()) = app.engine.change_cluster(&caller.actor, id, redefine).await?;
+    }
+    match infra_env {
+        _ if mode.dry_run || !plan.alters_infra_env => {}
+        None => add_infra_env(&app, &caller, &state, &definition).await?,
+        Some(old) => {
+            let changed = app.engine.change_infra_env(&caller.actor, old.id(), |infra_env, _, context| {
+                infra_env.redefine(&definition, state.cluster(), FORMATS, context)
+            });
+            changed.await?;
+        }
+    }
+    Ok(Json(report(plan, &definition, Some(id), false)))
+}
+
+async fn export(
+    State(app): State<App>,
+    caller: Caller,
+    ChosenCluster(state): ChosenCluster,
+) -> Result<Json<Definition>> {
+    caller.require(Action::DescribeManifests, Resource::Cluster(state.cluster()))?;
+    let (infra_env, manifests) = (first_infra_env(&app, state.id()), manifests(&app, &state).await?);
+    Ok(Json(definition::export(Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests })))
+}
