@@ -14,7 +14,7 @@ use crate::{
     Context,
     catalog::olm::Chosen,
     check::host::Place,
-    host::{Host, HostKey},
+    host::{Host, HostKey, Member},
     network::mesh::Mesh,
 };
 
@@ -26,7 +26,9 @@ const MOST_ROUNDS: usize = 24;
 pub(super) struct Survey {
     /// Of what roles and the machine network are worked out from.
     hardware_digest: u64,
-    /// Of that, and of who reaches whom.
+    /// Of which hosts can answer.
+    present_digest: u64,
+    /// Of who reaches whom.
     links_digest: u64,
     pub mesh: Mesh,
     shared_names: BTreeSet<String>,
@@ -41,8 +43,9 @@ impl ClusterState {
         }
         for _ in 0..MOST_ROUNDS {
             let operators = self.olm_operators();
-            let everyone = self.resurvey(&operators, context);
-            let due = self.hosts.iter().filter(|member| everyone || member.needs_judging(context.now));
+            let spared = self.resurvey(&operators, context);
+            let concerned = |member: &Member| spared.as_ref().is_some_and(|ids| !ids.contains(&member.host.key.id));
+            let due = self.hosts.iter().filter(|member| concerned(member) || member.needs_judging(context.now));
             for key in due.map(|member| member.host.key).collect::<Vec<HostKey>>() {
                 let Ok(mut member) = self.hosts.get(key).cloned() else { continue };
                 member.judge(Place::Cluster { state: self, operators: &operators }, context);
@@ -59,32 +62,37 @@ impl ClusterState {
         debug_assert!(false, "cluster {} does not settle", self.id());
     }
 
-    /// Whether anything that concerns every host has changed.
-    fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> bool {
-        let (mut hardware, mut links) = (DefaultHasher::new(), DefaultHasher::new());
+    /// If anything that hosts share has changed, returns those that it does not concern.
+    fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> Option<BTreeSet<HostId>> {
+        let [mut hardware, mut present, mut links] = [(); 3].map(|()| DefaultHasher::new());
         for host in self.hosts.hosts() {
             let own = host.hardware.as_ref().map(|hardware| (hardware.shared_digest, &hardware.inventory.hostname));
             (host.key, host.role, own, &host.settings.name, host.settings.fencing.is_some()).hash(&mut hardware);
-            (is_reachable(host), host.reach.as_ref().map(|reach| reach.links_digest)).hash(&mut links);
+            is_reachable(host).hash(&mut present);
+            host.reach.as_ref().map(|reach| reach.links_digest).hash(&mut links);
         }
-        let (hardware_digest, links_digest) = (hardware.finish(), links.finish());
+        let (hardware_digest, present_digest, links_digest) = (hardware.finish(), present.finish(), links.finish());
         let surveyed = self.survey.hardware_digest != 0;
-        if self.edited || hardware_digest != self.survey.hardware_digest {
+        let stirred = self.edited || hardware_digest != self.survey.hardware_digest;
+        let only_links = !stirred && present_digest == self.survey.present_digest;
+        if stirred {
             self.detect_machine_networks(context);
             self.suggest_roles(operators, context);
             if surveyed {
                 self.stirred_at = context.now;
             }
-        } else if links_digest == self.survey.links_digest {
-            return false;
+        } else if only_links && links_digest == self.survey.links_digest {
+            return None;
         }
         let mut names = BTreeSet::new();
         let named = self.hosts.hosts().filter(|host| host.hardware.is_some()).map(|host| host.name().to_lowercase());
         let shared_names = named.filter(|name| !names.insert(name.clone())).collect();
-        let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group());
-        self.survey = Arc::new(Survey { hardware_digest, links_digest, mesh, shared_names });
+        let earlier = only_links.then_some(&self.survey.mesh);
+        let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group(), earlier);
+        let spared = earlier.map(|earlier| mesh.untouched_since(earlier)).unwrap_or_default();
+        self.survey = Arc::new(Survey { hardware_digest, present_digest, links_digest, mesh, shared_names });
         self.edited = false;
-        true
+        Some(spared)
     }
 
     pub(crate) fn shares_name(&self, name: &str) -> bool {

@@ -4,6 +4,8 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     net::IpAddr,
+    ops::Range,
+    sync::Arc,
 };
 
 use formwork_api::HostId;
@@ -37,23 +39,93 @@ impl Segment {
     }
 
     pub fn passes(self, path: &Path) -> bool {
-        match self {
-            // Stock agents often cannot probe IPv6 neighbours, so there a ping counts too.
-            Self::Link(network) => path.l2 == Some(true) || (network.addr().is_ipv6() && path.l3 == Some(true)),
-            Self::Routed(_) => path.l3 == Some(true),
-        }
+        Heard::of(path).0 & self.proof() != 0
     }
 
-    /// On a link one address of the peer must answer; over routes, all of them.
-    pub fn reaches(self, from: &Host, to: &Host) -> bool {
-        let (Some(reach), Some(hardware)) = (&from.reach, &to.hardware) else { return false };
-        let paths = reach.to(to.key.id);
-        let answers = |address: IpAddr| paths.iter().any(|path| path.address == address && self.passes(path));
-        let mut addresses = hardware.addresses().map(|(_, own)| own.addr()).filter(|&it| self.holds(it)).peekable();
+    /// The answers that show an address to be reached.
+    fn proof(self) -> u8 {
         match self {
-            Self::Link(_) => addresses.any(answers),
-            Self::Routed(_) => addresses.peek().is_some() && addresses.all(answers),
+            Self::Link(IpNet::V4(_)) => Heard::L2,
+            // Stock agents often cannot probe IPv6 neighbours, so there a ping counts too.
+            Self::Link(IpNet::V6(_)) => Heard::L2 | Heard::L3,
+            Self::Routed(_) => Heard::L3,
         }
+    }
+}
+
+/// What one host has heard from one address, on all its NICs together.
+#[derive(Clone, Copy, Debug)]
+struct Heard(u8);
+
+impl Heard {
+    const TRIED: u8 = 1;
+    const L2: u8 = 2;
+    const L3: u8 = 4;
+
+    fn of(path: &Path) -> Self {
+        let bit = |answer: Option<bool>, bit: u8| if answer == Some(true) { bit } else { 0 };
+        Self(Self::TRIED | bit(path.l2, Self::L2) | bit(path.l3, Self::L3))
+    }
+
+    fn is_a_fault(self) -> bool {
+        self.0 != 0 && self.0 != Self::TRIED | Self::L2 | Self::L3
+    }
+}
+
+/// The hosts and their addresses, numbered.
+#[derive(Debug, Default)]
+struct Layout {
+    addresses: Vec<IpAddr>,
+    /// Each host, with the numbers of its addresses.
+    hosts: Vec<(HostId, Range<usize>)>,
+    /// The numbers of each segment's hosts, each with those of its addresses there.
+    segments: BTreeMap<Segment, Vec<(usize, Vec<usize>)>>,
+}
+
+/// One host's report, by the numbers of a layout. It is kept until the report changes.
+#[derive(Debug)]
+struct Row {
+    links_digest: Option<u64>,
+    heard: Vec<Heard>,
+    collisions: Vec<(IpAddr, Vec<Mac>)>,
+}
+
+impl Layout {
+    fn of(hosts: &[&Host]) -> Self {
+        let mut layout = Self::default();
+        for (number, host) in hosts.iter().enumerate() {
+            let (first, own) = (layout.addresses.len(), || host.hardware.iter().flat_map(|it| it.addresses()));
+            layout.addresses.extend(own().map(|(_, address)| address.addr()));
+            let span = first..layout.addresses.len();
+            let segments = own().flat_map(|(_, it)| [Segment::Link(it.trunc()), Segment::Routed(Family::of_net(&it))]);
+            for segment in segments.collect::<BTreeSet<_>>() {
+                let there = span.clone().filter(|&at| segment.holds(layout.addresses[at])).collect();
+                layout.segments.entry(segment).or_default().push((number, there));
+            }
+            layout.hosts.push((host.key.id, span));
+        }
+        layout
+    }
+
+    fn row(&self, host: &Host, hosts: &[&Host]) -> Row {
+        let mut row = Row { links_digest: None, heard: vec![Heard(0); self.addresses.len()], collisions: Vec::new() };
+        let Some(reach) = &host.reach else { return row };
+        row.links_digest = Some(reach.links_digest);
+        for (peer, span) in &self.hosts {
+            for path in reach.to(*peer) {
+                let same = span.clone().filter(|&at| self.addresses[at] == path.address);
+                same.for_each(|at| row.heard[at].0 |= Heard::of(path).0);
+            }
+        }
+        for path in reach.peers.values().flatten().filter(|path| path.macs.len() > 1) {
+            // Linux answers ARP for any of its addresses on each NIC, which is one machine all the same.
+            let owner =
+                hosts.iter().filter_map(|host| host.hardware.as_ref()).find(|it| it.nic_with(path.address).is_some());
+            if owner.map(|hardware| hardware.macs()).is_none_or(|own| !path.macs.iter().all(|mac| own.contains(mac))) {
+                row.collisions.push((path.address, path.macs.clone()));
+            }
+        }
+        row
     }
 }
 
@@ -65,29 +137,76 @@ pub struct Mesh {
     pub reached: BTreeMap<HostId, Vec<IpAddr>>,
     /// Addresses that one NIC heard several MACs answer for.
     pub collisions: BTreeMap<IpAddr, BTreeSet<Mac>>,
+    layout: Arc<Layout>,
+    rows: Vec<Arc<Row>>,
 }
 
 impl Mesh {
-    /// `hosts` are those that can answer; a group needs `least` of them.
-    pub(crate) fn of(hosts: &[&Host], least: usize) -> Self {
-        let mut segments = BTreeMap::<Segment, Vec<&Host>>::new();
-        for &host in hosts {
-            let networks = host.hardware.iter().flat_map(|hardware| hardware.networks());
-            let own: BTreeSet<_> =
-                networks.flat_map(|it| [Segment::Link(it), Segment::Routed(Family::of_net(&it))]).collect();
-            own.into_iter().for_each(|segment| segments.entry(segment).or_default().push(host));
-        }
-        let group = |(segment, members): (Segment, Vec<&Host>)| {
-            let linked =
-                |a: usize, b: usize| segment.reaches(members[a], members[b]) && segment.reaches(members[b], members[a]);
-            let found = Some(full_mesh(members.len(), linked)).filter(|found| found.len() >= least);
-            (segment, found.into_iter().flatten().map(|index| members[index].key.id).collect())
+    /// `hosts` are those that can answer; a group needs `least` of them. `earlier` is of the same hosts and hardware.
+    pub(crate) fn of(hosts: &[&Host], least: usize, earlier: Option<&Self>) -> Self {
+        let layout = earlier.map_or_else(|| Arc::new(Layout::of(hosts)), |mesh| mesh.layout.clone());
+        let row = |(number, host): (usize, &&Host)| {
+            let digest = host.reach.as_ref().map(|reach| reach.links_digest);
+            let kept = earlier.and_then(|mesh| mesh.rows.get(number)).filter(|row| row.links_digest == digest);
+            kept.cloned().unwrap_or_else(|| Arc::new(layout.row(host, hosts)))
         };
-        Self {
-            groups: segments.into_iter().map(group).collect(),
-            reached: reached(hosts),
-            collisions: collisions(hosts),
+        let rows: Vec<Arc<Row>> = hosts.iter().enumerate().map(row).collect();
+        let group = |(&segment, members): (&Segment, &Vec<(usize, Vec<usize>)>)| {
+            // On a link one address of the peer must answer; over routes, all of them.
+            let reaches = |from: usize, to: usize| {
+                let (heard, mut addresses) = (&rows[members[from].0].heard, members[to].1.iter());
+                let answers = |&at: &usize| heard[at].0 & segment.proof() != 0;
+                if matches!(segment, Segment::Link(_)) { addresses.any(answers) } else { addresses.all(answers) }
+            };
+            let found =
+                Some(full_mesh(members.len(), |a, b| reaches(a, b) && reaches(b, a))).filter(|it| it.len() >= least);
+            (segment, found.into_iter().flatten().map(|index| layout.hosts[members[index].0].0).collect())
+        };
+        let reached = |(number, (id, span)): (usize, &(HostId, Range<usize>))| {
+            let by_all = |&at: &usize| {
+                rows.iter().enumerate().all(|(other, row)| other == number || row.heard[at].0 & Heard::L3 != 0)
+            };
+            let addresses: Vec<IpAddr> = span.clone().filter(by_all).map(|at| layout.addresses[at]).collect();
+            (!addresses.is_empty()).then_some((*id, addresses))
+        };
+        let mut collisions = BTreeMap::<IpAddr, BTreeSet<Mac>>::new();
+        for (address, macs) in rows.iter().flat_map(|row| &row.collisions) {
+            collisions.entry(*address).or_default().extend(macs);
         }
+        let groups = layout.segments.iter().map(group).collect();
+        Self {
+            groups,
+            reached: layout.hosts.iter().enumerate().filter_map(reached).collect(),
+            collisions,
+            layout,
+            rows,
+        }
+    }
+
+    /// The hosts of which this says just what `earlier`, of the same hosts and hardware, did.
+    pub(crate) fn untouched_since(&self, earlier: &Self) -> BTreeSet<HostId> {
+        let changed: Vec<&Arc<Row>> = self
+            .rows
+            .iter()
+            .zip(&earlier.rows)
+            .filter(|(new, old)| !Arc::ptr_eq(new, old))
+            .flat_map(<[_; 2]>::from)
+            .collect();
+        let mut untouched: BTreeSet<HostId> = self.layout.hosts.iter().map(|(id, _)| *id).collect();
+        for (id, span) in &self.layout.hosts {
+            // A host's findings quote its peers' failures to reach it.
+            let is_faulted = changed.iter().any(|row| row.heard[span.clone()].iter().any(|heard| heard.is_a_fault()));
+            let mut groups = self.groups.values().zip(earlier.groups.values());
+            let has_moved = groups.any(|(new, old)| new.contains(id) != old.contains(id));
+            if is_faulted
+                || has_moved
+                || self.reached.get(id) != earlier.reached.get(id)
+                || self.collisions != earlier.collisions
+            {
+                untouched.remove(id);
+            }
+        }
+        untouched
     }
 
     pub fn includes(&self, segment: Segment, host: HostId) -> bool {
@@ -96,36 +215,6 @@ impl Mesh {
             Segment::Routed(_) => self.reached.get(&host).is_some_and(|all| all.iter().any(|&it| segment.holds(it))),
         }
     }
-}
-
-fn reached(hosts: &[&Host]) -> BTreeMap<HostId, Vec<IpAddr>> {
-    let of = |host: &&Host| {
-        let by_all = |address: &IpAddr| {
-            hosts.iter().filter(|other| other.key != host.key).all(|other| {
-                let mut paths = other.reach.iter().flat_map(|reach| reach.to(host.key.id));
-                paths.any(|path| path.address == *address && path.l3 == Some(true))
-            })
-        };
-        let addresses: Vec<IpAddr> =
-            host.hardware.as_ref()?.addresses().map(|(_, it)| it.addr()).filter(by_all).collect();
-        (!addresses.is_empty()).then_some((host.key.id, addresses))
-    };
-    hosts.iter().filter_map(of).collect()
-}
-
-fn collisions(hosts: &[&Host]) -> BTreeMap<IpAddr, BTreeSet<Mac>> {
-    let mut collisions = BTreeMap::<IpAddr, BTreeSet<Mac>>::new();
-    let heard = hosts.iter().filter_map(|host| host.reach.as_ref()).flat_map(|reach| reach.peers.values().flatten());
-    for path in heard.filter(|path| path.macs.len() > 1) {
-        // Linux answers ARP for any of its addresses on each NIC, which is one machine all the same.
-        let owner =
-            hosts.iter().filter_map(|host| host.hardware.as_ref()).find(|it| it.nic_with(path.address).is_some());
-        let own = owner.map(|hardware| hardware.macs());
-        if own.is_none_or(|own| !path.macs.iter().all(|mac| own.contains(mac))) {
-            collisions.entry(path.address).or_default().extend(&path.macs);
-        }
-    }
-    collisions
 }
 
 /// A large set of the points `0..count` in which every two are `linked`.
