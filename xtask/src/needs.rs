@@ -53,6 +53,8 @@ pub const PYTHON: Need = Need::Python {
     packages: &["aicli", "assisted-service-client", "kubernetes", "schemathesis", "ruff", "mypy", "types-PyYAML"],
     programs: &["python3", "aicli", "schemathesis", "ruff", "mypy"],
 };
+pub const POSTGRES: Need =
+    Need::Conda { packages: &["postgresql=17"], programs: &["initdb", "postgres", "pg_ctl", "psql"] };
 pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &["ignition-validate"] };
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
 /// What `tests/images/make-base-iso` needs beside xorriso.

@@ -17,7 +17,7 @@ use std::{io, path::PathBuf};
 pub use contents::Contents;
 pub use format::{PROGRAMS, take_file, unpack};
 use formwork_api::vocabulary::Architecture;
-pub use shelf::Shelf;
+pub use shelf::{Shelf, sort};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

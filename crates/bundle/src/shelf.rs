@@ -33,10 +33,7 @@ impl Shelf {
     pub fn list(&self) -> Result<Vec<Release>, Error> {
         let finished = self.entries()?.into_iter().filter(|path| !is_unfinished(path) && path.is_dir());
         let mut releases = finished.filter_map(|path| read(&path).transpose()).collect::<Result<Vec<_>, _>>()?;
-        releases.sort_by_cached_key(|release| {
-            let numbers: Vec<u32> = release.version.split(['.', '-', '+']).take(3).flat_map(str::parse).collect();
-            (numbers, !release.version.contains('-'), release.version.clone(), release.architecture)
-        });
+        sort(&mut releases);
         Ok(releases)
     }
 
@@ -76,7 +73,8 @@ impl Shelf {
         self.dir.join(format!("{version}-{}", architecture.canonical()))
     }
 
-    fn staging(&self) -> Result<tempfile::TempDir, Error> {
+    /// A directory that is not listed, and that the next start removes if a crash leaves it.
+    pub fn staging(&self) -> Result<tempfile::TempDir, Error> {
         tempfile::TempDir::with_prefix_in(UNFINISHED, &self.dir).map_err(storage(&self.dir))
     }
 
@@ -84,6 +82,14 @@ impl Shelf {
         let entries = fs::read_dir(&self.dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         entries.map_err(storage(&self.dir))
     }
+}
+
+/// Oldest version first.
+pub fn sort(releases: &mut [Release]) {
+    releases.sort_by_cached_key(|release| {
+        let numbers: Vec<u32> = release.version.split(['.', '-', '+']).take(3).flat_map(str::parse).collect();
+        (numbers, !release.version.contains('-'), release.version.clone(), release.architecture)
+    });
 }
 
 fn is_unfinished(path: &Path) -> bool {

@@ -1,16 +1,19 @@
 //! What belongs to the server as a whole, and how it is stored.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
+
+use formwork_api::release::Release;
 
 use crate::{
     Changes, DamagedRecord,
     access::Directory,
-    context::{decode, encode},
+    context::{decode, encode, map_changes, restore_map},
     value::Secret,
 };
 
 const ADMIN_SECRET: &str = "admin-secret";
 const AUTHORITY: &str = "authority";
+const RELEASES: &str = "release/";
 
 #[derive(Clone, Debug, Default)]
 pub struct ServerState {
@@ -19,6 +22,8 @@ pub struct ServerState {
     pub admin_secret: Option<Secret>,
     /// The certificate and the key of its own CA, in PEM.
     pub authority: Option<(String, Secret)>,
+    /// The Kubernetes releases whose files are in the store.
+    pub releases: BTreeMap<String, Arc<Release>>,
 }
 
 impl ServerState {
@@ -33,12 +38,18 @@ impl ServerState {
         if self.authority != before.authority {
             changes.records.push((AUTHORITY.into(), self.authority.as_ref().map(encode)));
         }
+        changes.records.extend(map_changes(RELEASES, &before.releases, &self.releases));
         changes
     }
 
     pub fn restore(records: &BTreeMap<String, Vec<u8>>) -> Result<Self, DamagedRecord> {
         let admin_secret = records.get(ADMIN_SECRET).map(|body| decode(ADMIN_SECRET, body)).transpose()?;
         let authority = records.get(AUTHORITY).map(|body| decode(AUTHORITY, body)).transpose()?;
-        Ok(Self { access: Directory::restore(records)?, admin_secret, authority })
+        Ok(Self {
+            access: Directory::restore(records)?,
+            admin_secret,
+            authority,
+            releases: restore_map(RELEASES, records)?,
+        })
     }
 }

@@ -37,6 +37,8 @@ enum Command {
     Image(commands::image::Args),
     Token(commands::token::Args),
     Policy(commands::policy::Args),
+    Backup(commands::backup::BackupArgs),
+    Restore(commands::backup::RestoreArgs),
     Lab(commands::lab::Args),
     Completions(commands::completions::Args),
 }
@@ -55,6 +57,8 @@ fn main() -> ExitCode {
         Command::Image(args) => finish(commands::image::run(args)),
         Command::Token(args) => finish(commands::token::run(args)),
         Command::Policy(args) => finish(commands::policy::run(args)),
+        Command::Backup(args) => finish(commands::backup::backup(args)),
+        Command::Restore(args) => finish(commands::backup::restore(args)),
         Command::Lab(args) => finish(commands::lab::run(args)),
         Command::Completions(args) => finish(commands::completions::run(args)),
     }

@@ -11,13 +11,24 @@ use anyhow::{Context, bail};
 use formwork_api::admin::LocalServer;
 use formwork_client::local::{CA_FILE, SERVER_FILE, TOKEN_FILE};
 use formwork_core::value::{Secret, pasted};
-use formwork_store::{SecretKey, Store};
+use formwork_store::{Location, SecretKey, Store};
 
 const KEY_FILE: &str = "secret.key";
+pub const KEY_VARIABLE: &str = "FORMWORK_SECRET_KEY";
 
 pub struct DataDir(PathBuf);
 
+pub fn parse_key(source: &str, text: &Secret) -> anyhow::Result<SecretKey> {
+    SecretKey::parse(text.expose())
+        .with_context(|| format!("{source} must be 32 bytes in base64, as from `openssl rand -base64 32`"))
+}
+
 impl DataDir {
+    /// For reading; it need not exist.
+    pub fn at(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
     pub fn open(path: &Path) -> anyhow::Result<Self> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
         made.with_context(|| {
@@ -45,25 +56,47 @@ impl DataDir {
         write().with_context(|| format!("cannot write {}", self.0.join(name).display()))
     }
 
+    pub fn stored_key(&self) -> anyhow::Result<Option<Secret>> {
+        Ok(self.read(KEY_FILE)?.map(Secret::new))
+    }
+
+    /// Never replaces another key, which may be all that opens some other backup.
+    pub fn keep_key(&self, key: &Secret) -> anyhow::Result<()> {
+        match self.stored_key()? {
+            None => self.write(KEY_FILE, pasted(key.expose())),
+            Some(held) if parse_key(KEY_FILE, &held)?.id() == parse_key(KEY_FILE, key)?.id() => Ok(()),
+            Some(_) => {
+                bail!("the data is restored, but {} is another key: replace it", self.0.join(KEY_FILE).display())
+            }
+        }
+    }
+
     /// The given key, else the one in the directory, else a new one.
-    pub fn secret_key(&self, given: Option<&Secret>) -> anyhow::Result<SecretKey> {
-        let (source, text) = match (given, self.read(KEY_FILE)?) {
-            (Some(key), _) => ("FORMWORK_SECRET_KEY", key.expose().to_owned()),
-            (None, Some(text)) => (KEY_FILE, text),
-            (None, None) if self.0.join(Store::FILE).exists() => {
+    pub fn secret_key(&self, given: Option<&Secret>, location: &Location) -> anyhow::Result<SecretKey> {
+        match (given, self.stored_key()?, location) {
+            (Some(text), ..) => parse_key(KEY_VARIABLE, text),
+            (None, Some(text), _) => parse_key(KEY_FILE, &text),
+            (None, None, Location::Postgres(_)) => {
                 bail!(
-                    "{} holds encrypted data but no {KEY_FILE}: set FORMWORK_SECRET_KEY, or restore that file",
-                    self.0.display()
+                    "with --database, set {KEY_VARIABLE}, the same for every replica: `openssl rand -base64 32` makes one"
                 )
             }
-            (None, None) => {
-                let text = SecretKey::generate()?;
-                self.write(KEY_FILE, &text)?;
-                (KEY_FILE, text)
+            (None, None, _) if self.0.join(Store::FILE).exists() => {
+                let dir = self.0.display();
+                bail!("{dir} holds encrypted data but no {KEY_FILE}: set {KEY_VARIABLE}, or restore that file")
             }
-        };
-        SecretKey::parse(&text)
-            .with_context(|| format!("{source} must be 32 bytes in base64, as from `openssl rand -base64 32`"))
+            (None, None, _) => {
+                let text = Secret::new(SecretKey::generate()?);
+                self.keep_key(&text).and_then(|()| parse_key(KEY_FILE, &text))
+            }
+        }
+    }
+
+    /// Keeps a second replica out, as SQLite's own lock does a second server.
+    pub fn lock(&self) -> anyhow::Result<fs::File> {
+        let lock = fs::File::open(&self.0)?;
+        let taken = || format!("another server is using {}: give each replica its own --data-dir", self.0.display());
+        lock.try_lock().ok().with_context(taken).map(|()| lock)
     }
 
     pub fn admin_token(&self) -> anyhow::Result<Option<Secret>> {

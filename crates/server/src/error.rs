@@ -30,7 +30,7 @@ pub enum Error {
     /// The request could mean several clusters.
     #[error("{0}")]
     ClusterRequired(String),
-    /// Nothing was changed, and the same request may work later.
+    /// The same request may work later.
     #[error("{0}")]
     Unavailable(String),
     /// Our own fault. The cause goes to the log, not to the caller.
@@ -60,7 +60,12 @@ impl From<anyhow::Error> for Error {
 impl From<formwork_store::Error> for Error {
     fn from(error: formwork_store::Error) -> Self {
         tracing::error!("{error}");
-        Self::Unavailable(format!("nothing was changed, because {error}"))
+        Self::Unavailable(match error {
+            formwork_store::Error::Unconfirmed(_) => {
+                format!("the change may or may not have been made, because {error}")
+            }
+            _ => format!("nothing was changed, because {error}"),
+        })
     }
 }
 

@@ -1,16 +1,38 @@
-//! The hourly removal of what was deleted long ago and, only if the user asked, of idle clusters.
+//! The removal, hourly at least, of what was deleted long ago, of surplus events and, only if the user asked, of idle clusters.
 
 use std::time::Duration;
 
 use formwork_core::cluster::ClusterState;
+use formwork_store::Commit;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::{App, engine::Actor};
 
+/// Enough for the install of a large cluster, and a bound on what a host that floods can fill the disk with.
+const EVENTS_KEPT: u32 = 50_000;
+const HOUR: Duration = Duration::from_secs(3600);
+
 pub async fn run(app: App) {
-    let mut hourly = tokio::time::interval(Duration::from_secs(3600));
+    tokio::join!(trim_events(&app), remove_clusters(&app));
+}
+
+async fn trim_events(app: &App) {
+    let mut hourly = tokio::time::interval(HOUR);
     loop {
         hourly.tick().await;
+        if let Err(error) =
+            app.engine.store.commit(Commit { keep_events: Some(EVENTS_KEPT), ..Commit::default() }).await
+        {
+            tracing::warn!("cannot remove old events: {error}");
+        }
+    }
+}
+
+async fn remove_clusters(app: &App) {
+    let kept = app.engine.config.purge_deleted_after.map_or(HOUR, SignedDuration::unsigned_abs);
+    let mut ticks = tokio::time::interval(kept.clamp(Duration::from_secs(1), HOUR));
+    loop {
+        ticks.tick().await;
         let (engine, now) = (&app.engine, Timestamp::now());
         let older = |time: Timestamp, limit: Option<SignedDuration>| {
             limit.is_some_and(|limit| now.duration_since(time) > limit)

@@ -6,6 +6,7 @@
 
 mod admin;
 mod auth;
+pub mod backup;
 mod data_dir;
 mod engine;
 mod error;
@@ -28,7 +29,7 @@ pub use admin::definitions::check_definition;
 use anyhow::Context as _;
 use formwork_store::Store;
 pub use http::schema;
-pub use settings::{Auth, Options, Tls};
+pub use settings::{Auth, Options, Storage, Tls};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -54,6 +55,7 @@ struct Shared {
     releases: Releases,
     openshift: openshift::OpenShift,
     metrics: Metrics,
+    throttle: http::Throttle,
     /// Cancelled when the server is asked to stop. Whatever holds a request open must end then.
     stopping: CancellationToken,
 }
@@ -76,11 +78,12 @@ fn routes() -> Vec<http::Route> {
 pub async fn serve(options: Options) -> anyhow::Result<()> {
     let (settings, config, catalog) = Settings::read(options, &|name| std::env::var(name).ok())?;
     let data_dir = DataDir::open(&settings.data_dir)?;
-    let secret_key = data_dir.secret_key(settings.secret_key.as_ref())?;
+    let secret_key = data_dir.secret_key(settings.secret_key.as_ref(), &settings.location)?;
     let link_key = secret_key.link_key();
-    let store = Store::open(&settings.data_dir, secret_key)?;
-    let releases = Releases::open(&settings.data_dir, catalog)?;
-    let (engine, preparations) = Engine::load(store, config, releases.catalog())?;
+    let store = Store::open(&settings.location, secret_key).await?;
+    let _lock = store.is_shared().then(|| data_dir.lock()).transpose()?;
+    let (engine, jobs) = Engine::load(store, config, catalog.clone()).await?;
+    let releases = Releases::open(&settings.data_dir, catalog, engine.clone()).await?;
 
     let listener =
         TcpListener::bind(settings.listen).await.with_context(|| format!("cannot listen on {}", settings.listen))?;
@@ -108,19 +111,20 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         releases,
         openshift,
         metrics,
+        throttle: http::Throttle::default(),
         stopping,
     });
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // Findings are not stored, so they are worked out before anyone can ask.
+    // What fell due while the server was down is settled before anyone can ask.
     app.engine.settle_due(jiff::Timestamp::now()).await;
     tokio::spawn(app.engine.clone().keep_time());
-    tokio::spawn(jobs::run(app.clone(), preparations));
+    tokio::spawn(jobs::run(app.clone(), jobs));
+    tokio::spawn(app.engine.clone().follow());
     tokio::spawn(housekeeping::run(app.clone()));
     if let Some(listener) = plain {
         tokio::spawn(openshift::serve_plain_port(app.clone(), listener));
     }
-    operators::mirror::start_all(&app);
     let serving = tokio::spawn(http::listen(listener, identity, http::router(&app, routes()), app.stopping.clone()));
     app.data_dir.announce(&local_url, app.own_ca.as_deref())?;
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());

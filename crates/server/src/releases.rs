@@ -1,25 +1,49 @@
 //! The Kubernetes releases that the server holds, and their place in the catalog.
+//!
+//! With SQLite a release is a directory on the shelf. Replicas share no disk, so there the shelf only checks a bundle,
+//! and its files then go into the database in pieces.
 
 use std::{
     io::Read,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use formwork_api::{release::Release, vocabulary::Architecture};
+use axum::body::Body;
+use formwork_api::{
+    release::{Release, ReleaseFile},
+    vocabulary::Architecture,
+};
 use formwork_bundle::Shelf;
 use formwork_core::{
+    FileChange,
     catalog::{Catalog, ReleaseImage},
     cluster::Cluster,
 };
+use formwork_store::Owner;
+use futures_util::StreamExt;
 use parking_lot::RwLock;
+use tokio::{io::AsyncReadExt, sync::Mutex, task::spawn_blocking};
+use tokio_util::io::ReaderStream;
 
-use crate::error::{Error, Result};
+use crate::{
+    engine::{Actor, Engine},
+    error::{Error, Result},
+    http::MIB,
+};
+
+/// Part of the stored format.
+const PIECE: u64 = 4 * MIB as u64;
 
 pub struct Releases {
+    dir: PathBuf,
     shelf: Shelf,
-    held: RwLock<Vec<Release>>,
+    on_shelf: RwLock<Vec<Release>>,
     /// OpenShift's releases and images, from the settings.
     configured: Catalog,
+    engine: Arc<Engine>,
+    /// Held while the shelf is read and the catalog made from it.
+    rereading: Mutex<()>,
 }
 
 impl From<formwork_bundle::Error> for Error {
@@ -33,26 +57,44 @@ impl From<formwork_bundle::Error> for Error {
     }
 }
 
+async fn blocking<T: Send + 'static>(
+    shelf: &Shelf,
+    work: impl FnOnce(Shelf) -> Result<T, formwork_bundle::Error> + Send + 'static,
+) -> Result<T> {
+    let shelf = shelf.clone();
+    Ok(spawn_blocking(move || work(shelf)).await.map_err(anyhow::Error::from)??)
+}
+
+fn key(version: &str, architecture: Architecture) -> String {
+    format!("{version}-{}", architecture.canonical())
+}
+
+/// The names of a file's pieces in the database.
+fn pieces(release: &Release, file: &ReleaseFile) -> Vec<String> {
+    let key = key(&release.version, release.architecture);
+    (0..file.size.div_ceil(PIECE)).map(|number| format!("release/{key}/{}/{number}", file.sha256)).collect()
+}
+
 impl Releases {
-    pub fn open(data_dir: &Path, configured: Catalog) -> anyhow::Result<Self> {
-        let shelf = Shelf::open(data_dir.join("releases"))?;
-        Ok(Self { held: RwLock::new(shelf.list()?), shelf, configured })
+    pub async fn open(data_dir: &Path, configured: Catalog, engine: Arc<Engine>) -> anyhow::Result<Self> {
+        let dir = data_dir.join("releases");
+        let (shelf, on_shelf, rereading) = (Shelf::open(&dir)?, RwLock::default(), Mutex::default());
+        let releases = Self { dir, shelf, on_shelf, configured, engine, rereading };
+        releases.reread().await?;
+        Ok(releases)
     }
 
+    /// Oldest version first.
     pub fn list(&self) -> Vec<Release> {
-        self.held.read().clone()
-    }
-
-    pub fn catalog(&self) -> Catalog {
-        let mut catalog = self.configured.clone();
-        catalog.releases.extend(self.held.read().iter().filter_map(ReleaseImage::kubernetes));
-        catalog
+        let mut all = self.on_shelf.read().clone();
+        all.extend(self.engine.server().releases.values().map(|release| Release::clone(release)));
+        formwork_bundle::sort(&mut all);
+        all
     }
 
     /// The release that a Kubernetes cluster is installed from.
     pub fn of(&self, cluster: &Cluster) -> Result<Release> {
-        let found = self.held.read().iter().find(|release| is_of(release, cluster)).cloned();
-        found.ok_or_else(|| {
+        self.list().into_iter().find(|release| is_of(release, cluster)).ok_or_else(|| {
             Error::conflict(format!(
                 "the server no longer has release {}: add it with `formwork release add`",
                 cluster.version
@@ -60,25 +102,97 @@ impl Releases {
         })
     }
 
-    pub fn path_of(&self, release: &Release, file: &str) -> Option<PathBuf> {
-        self.shelf.path_of(release, file)
+    fn stored(&self, version: &str, architecture: Architecture) -> Option<Arc<Release>> {
+        self.engine.server().releases.get(&key(version, architecture)).cloned()
     }
 
-    /// Blocks.
-    pub fn add(&self, bundle: impl Read) -> Result<Release> {
-        let release = self.shelf.add(bundle)?;
-        self.reread().map(|()| release)
+    /// The size and the content of one of a release's files.
+    pub async fn read(&self, release: &Release, path: &str) -> Result<(u64, Body)> {
+        let version = &release.version;
+        let listed = release.files.iter().find(|file| file.path == path).zip(self.shelf.path_of(release, path));
+        let (file, on_disk) = listed.ok_or_else(|| Error::not_found(format!("release {version} has no such file")))?;
+        if self.stored(version, release.architecture).is_some() {
+            let engine = self.engine.clone();
+            let read = move |name: String| {
+                let engine = engine.clone();
+                async move { engine.store.file(Owner::Server, &name).await?.ok_or(formwork_store::Error::Damaged(name)) }
+            };
+            return Ok((file.size, Body::from_stream(futures_util::stream::iter(pieces(release, file)).then(read))));
+        }
+        let unreadable =
+            |error| Error::conflict(format!("the server cannot read {path} ({error}): add release {version} again"));
+        let opened = tokio::fs::File::open(on_disk).await.map_err(unreadable)?;
+        let size = opened.metadata().await.map_err(unreadable)?.len();
+        Ok((size, Body::from_stream(ReaderStream::with_capacity(opened, MIB / 2))))
     }
 
-    /// Blocks.
-    pub fn remove(&self, version: &str, architecture: Architecture) -> Result<()> {
-        self.shelf.remove(version, architecture)?;
-        self.reread()
+    pub async fn add(&self, actor: &Actor, bundle: impl Read + Send + 'static) -> Result<Release> {
+        let in_database = self.engine.store.is_shared() || !self.engine.server().releases.is_empty();
+        let scratch = in_database.then(|| self.shelf.staging()).transpose()?;
+        let shelf = scratch.as_ref().map_or_else(|| Ok(self.shelf.clone()), |dir| Shelf::open(dir.path()))?;
+        let release = blocking(&shelf, |shelf| shelf.add(bundle)).await?;
+        if !in_database {
+            self.reread().await?;
+        } else if self.stored(&release.version, release.architecture).is_none() {
+            self.store_files(&shelf, &release).await?;
+        }
+        let Release { version, architecture, .. } = release.clone();
+        let noted = self.engine.change_server(actor, |state, context| {
+            let key = key(&version, architecture);
+            if in_database && **state.releases.entry(key).or_insert_with(|| release.clone().into()) != release {
+                return Err(Error::from(formwork_bundle::Error::Conflict { version, architecture }));
+            }
+            context.server_event("release_added", format!("Release {version} for {architecture} was added."));
+            Ok(())
+        });
+        noted.await?;
+        Ok(release)
     }
 
-    fn reread(&self) -> Result<()> {
-        let mut held = self.held.write();
-        *held = self.shelf.list()?;
+    /// Pieces that an interrupted attempt left are written over by the next.
+    async fn store_files(&self, shelf: &Shelf, release: &Release) -> Result<()> {
+        let unreadable = |error| anyhow::Error::from(error).context(format!("cannot read from {}", self.dir.display()));
+        for (file, path) in release.files.iter().filter_map(|file| Some((file, shelf.path_of(release, &file.path)?))) {
+            let mut opened = tokio::fs::File::open(path).await.map_err(unreadable)?;
+            for name in pieces(release, file) {
+                let (mut content, server) = (Vec::new(), Actor::default());
+                (&mut opened).take(PIECE).read_to_end(&mut content).await.map_err(unreadable)?;
+                let put = self.engine.change_server(&server, |_, context| {
+                    context.put_file(name, content);
+                    Ok::<_, Error>(())
+                });
+                put.await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn remove(&self, actor: &Actor, version: String, architecture: Architecture) -> Result<()> {
+        if self.stored(&version, architecture).is_none() {
+            let version = version.clone();
+            blocking(&self.shelf, move |shelf| shelf.remove(&version, architecture)).await?;
+            self.reread().await?;
+        }
+        let noted = self.engine.change_server(actor, |state, context| {
+            if let Some(release) = state.releases.remove(&key(&version, architecture)) {
+                let names = release.files.iter().flat_map(|file| pieces(&release, file));
+                context.files.extend(names.map(|name| FileChange::Delete { name }));
+            }
+            context.server_event("release_removed", format!("Release {version} for {architecture} was removed."));
+            Ok::<_, Error>(())
+        });
+        noted.await.map(drop)
+    }
+
+    async fn reread(&self) -> Result<()> {
+        let _turn = self.rereading.lock().await;
+        let mut found = blocking(&self.shelf, |shelf| shelf.list()).await?;
+        // What one replica alone has must not count.
+        found.retain(|it| !self.engine.store.is_shared() && self.stored(&it.version, it.architecture).is_none());
+        let mut catalog = self.configured.clone();
+        catalog.releases.extend(found.iter().filter_map(ReleaseImage::kubernetes));
+        *self.on_shelf.write() = found;
+        self.engine.set_catalog(Some(catalog));
         Ok(())
     }
 }

@@ -17,9 +17,12 @@ use crate::{
     metrics,
 };
 
+/// The one operation that answers while the database does not.
+pub const HEALTH: &str = "health";
+
 pub fn routes() -> Vec<Route> {
     vec![
-        Route::get("/health", "health", "Whether the server runs", async || StatusCode::OK)
+        Route::get("/health", HEALTH, "Whether the server runs", async || StatusCode::OK)
             .access(Access::Public)
             .empty(200),
         Route::get("/ready", "ready", "Whether the server takes requests", ready).access(Access::Public).empty(200),

@@ -8,10 +8,9 @@ use formwork_api::{
 };
 use formwork_core::Event;
 use jiff::Timestamp;
-use rusqlite::{Connection, Row, params, params_from_iter, types::Value};
 use uuid::Uuid;
 
-use crate::Owner;
+use crate::{Error, Owner};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredEvent {
@@ -56,118 +55,145 @@ pub struct EventPage {
     pub counts: BTreeMap<Severity, u64>,
 }
 
-fn blob(id: Uuid) -> Value {
-    Value::Blob(id.as_bytes().to_vec())
+/// An event as both databases hold it.
+pub(crate) struct Row {
+    pub time_micros: i64,
+    /// The cluster, the infra-env, the host and the request.
+    pub ids: [Option<Vec<u8>>; 4],
+    /// The actor, name, severity, category, message and props.
+    pub texts: [String; 6],
 }
 
-pub(crate) fn insert(
-    connection: &Connection,
-    StoredEvent { event, actor, request }: &StoredEvent,
-) -> rusqlite::Result<()> {
-    let mut insert = connection.prepare_cached("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-    insert.execute(params![
-        event.time.as_microsecond(),
-        event.cluster.map(|id| blob(id.0)),
-        event.infra_env.map(|id| blob(id.0)),
-        event.host.map(|id| blob(id.0)),
-        request.map(|id| blob(id.0)),
-        actor,
-        event.name,
-        event.severity.as_str(),
-        event.category.as_str(),
-        event.message,
-        event.props,
-    ])?;
-    Ok(())
+/// In the order of [`Row`].
+pub(crate) const COLUMNS: &str =
+    "time_micros, cluster, infra_env, host, request, actor, name, severity, category, message, props";
+
+/// PostgreSQL's text cannot hold a NUL.
+fn storable(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
 }
 
-/// An event that also names a cluster stays for as long as the cluster does.
-pub(crate) fn purge(connection: &Connection, owner: Owner) -> rusqlite::Result<()> {
-    match owner {
-        Owner::Cluster(id) => connection.execute("DELETE FROM events WHERE cluster = ?", [blob(id.0)]).map(drop),
-        Owner::InfraEnv(id) => {
-            connection.execute("DELETE FROM events WHERE infra_env = ? AND cluster IS NULL", [blob(id.0)]).map(drop)
-        }
-        Owner::Server => Ok(()),
+impl From<&StoredEvent> for Row {
+    fn from(StoredEvent { event, actor, request }: &StoredEvent) -> Self {
+        let ids = [
+            event.cluster.map(|id| id.0),
+            event.infra_env.map(|id| id.0),
+            event.host.map(|id| id.0),
+            request.map(|id| id.0),
+        ];
+        let texts =
+            [actor, &*event.name, event.severity.as_str(), event.category.as_str(), &event.message, &event.props];
+        let ids = ids.map(|id| id.map(|id| id.as_bytes().to_vec()));
+        Self { time_micros: event.time.as_microsecond(), ids, texts: texts.map(storable) }
     }
 }
 
-fn word<T: std::str::FromStr>(row: &Row<'_>, column: &str) -> rusqlite::Result<T> {
-    row.get_ref(column)?.as_str()?.parse().map_err(|_| rusqlite::Error::InvalidColumnName(column.into()))
+fn word<T: std::str::FromStr>(text: &str) -> Result<T, Error> {
+    text.parse().map_err(|_| Error::Damaged("an event".into()))
 }
 
-fn read(row: &Row<'_>) -> rusqlite::Result<StoredEvent> {
-    let id = |column: &str| row.get::<_, Option<[u8; 16]>>(column).map(|bytes| bytes.map(Uuid::from_bytes));
-    let event = Event {
-        name: row.get::<_, String>("name")?.into(),
-        severity: word(row, "severity")?,
-        category: word(row, "category")?,
-        message: row.get("message")?,
-        time: Timestamp::from_microsecond(row.get("time_micros")?).unwrap_or_default(),
-        cluster: id("cluster")?.map(ClusterId),
-        infra_env: id("infra_env")?.map(InfraEnvId),
-        host: id("host")?.map(HostId),
-        props: row.get("props")?,
+impl Row {
+    fn read(self) -> Result<StoredEvent, Error> {
+        let [cluster, infra_env, host, request] = self.ids.map(|id| Uuid::from_slice(&id?).ok());
+        let [actor, name, severity, category, message, props] = self.texts;
+        let event = Event {
+            name: name.into(),
+            severity: word(&severity)?,
+            category: word(&category)?,
+            message,
+            time: Timestamp::from_microsecond(self.time_micros).unwrap_or_default(),
+            cluster: cluster.map(ClusterId),
+            infra_env: infra_env.map(InfraEnvId),
+            host: host.map(HostId),
+            props,
+        };
+        Ok(StoredEvent { event, actor, request: request.map(RequestId) })
+    }
+}
+
+impl EventPage {
+    pub(crate) fn of(counts: Vec<(String, i64)>, rows: Vec<Row>) -> Result<Self, Error> {
+        let counts = counts.iter().map(|(severity, count)| Ok((word(severity)?, count.unsigned_abs())));
+        let events = rows.into_iter().map(Row::read).collect::<Result<_, _>>()?;
+        Ok(Self { events, counts: counts.collect::<Result<_, Error>>()? })
+    }
+}
+
+/// Where the two databases' SQL differs.
+pub(crate) struct Dialect {
+    pub id: fn(Uuid) -> String,
+    /// The function that finds one text in another.
+    pub position: &'static str,
+}
+
+/// The two statements that answer a query. Ids and fixed words are written into them; the user's text is their `$1`.
+pub(crate) struct Search {
+    pub count: String,
+    pub page: String,
+    pub text: String,
+}
+
+fn among(column: &str, values: impl IntoIterator<Item = String>) -> String {
+    match values.into_iter().collect::<Vec<_>>().join(", ") {
+        list if list.is_empty() => "FALSE".into(),
+        list => format!("{column} IN ({list})"),
+    }
+}
+
+/// The statements for [`crate::Commit::keep_events`]. Hosts are named with a slash, which no token's name has.
+pub(crate) fn trim(kept: u32) -> String {
+    let of = |column: &str, only: &str| {
+        format!(
+            "DELETE FROM events WHERE seq IN (SELECT seq FROM (
+                SELECT seq, row_number() OVER (PARTITION BY {column} ORDER BY seq DESC) AS age FROM events
+                WHERE {only} AND (actor = '' OR actor LIKE '%/%') AND {column} IN (
+                    SELECT {column} FROM events WHERE {column} IS NOT NULL GROUP BY 1 HAVING count(*) > {kept})
+            ) AS numbered WHERE age > {kept});"
+        )
     };
-    Ok(StoredEvent { event, actor: row.get("actor")?, request: id("request")?.map(RequestId) })
+    of("cluster", "TRUE") + &of("infra_env", "cluster IS NULL")
 }
 
-/// A WHERE clause under construction. Values are bound, never written into it.
-#[derive(Default)]
-struct Filter(Vec<Value>);
-
-impl Filter {
-    /// Placeholders for `values`, in brackets.
-    fn bind(&mut self, values: impl IntoIterator<Item = Value>) -> String {
-        let first = self.0.len();
-        self.0.extend(values);
-        format!("({})", (first..self.0.len()).map(|index| format!("?{}", index + 1)).collect::<Vec<_>>().join(", "))
+impl Dialect {
+    /// An event that also names a cluster stays for as long as the cluster does.
+    pub fn purge(&self, owner: Owner) -> String {
+        let which = match owner {
+            Owner::Cluster(id) => format!("cluster = {}", (self.id)(id.0)),
+            Owner::InfraEnv(id) => format!("infra_env = {} AND cluster IS NULL", (self.id)(id.0)),
+            Owner::Server => "FALSE".into(),
+        };
+        format!("DELETE FROM events WHERE {which}")
     }
-}
 
-pub(crate) fn find(connection: &Connection, query: &EventQuery) -> rusqlite::Result<EventPage> {
-    let mut filter = Filter::default();
-    let ids = |hosts: &[HostId]| hosts.iter().map(|id| blob(id.0)).collect::<Vec<_>>();
-    let mut all = vec![format!("category IN {}", filter.bind(query.categories.iter().map(|it| it.to_string().into())))];
-    all.extend(query.cluster.map(|id| format!("cluster = {}", filter.bind([blob(id.0)]))));
-    all.extend(query.infra_env.map(|id| format!("infra_env = {}", filter.bind([blob(id.0)]))));
-    all.extend(
-        query.containing.clone().map(|text| format!("instr(lower(message), lower{})", filter.bind([text.into()]))),
-    );
-    if let Some(Within { clusters, infra_envs, server }) = &query.within {
-        let list = |ids: Vec<Uuid>| ids.iter().map(|id| format!("x'{}'", id.simple())).collect::<Vec<_>>().join(", ");
-        let (clusters, infra_envs) =
-            (list(clusters.iter().map(|id| id.0).collect()), list(infra_envs.iter().map(|id| id.0).collect()));
-        all.push(format!(
-            "(cluster IN ({clusters}) OR cluster IS NULL AND (infra_env IN ({infra_envs}) OR infra_env IS NULL AND {server}))"
-        ));
+    pub fn search(&self, query: &EventQuery) -> Search {
+        let (id, position) = (self.id, self.position);
+        let hosts = |hosts: &[HostId]| among("host", hosts.iter().map(|it| id(it.0)));
+        let mut all = vec![
+            among("category", query.categories.iter().map(|it| format!("'{it}'"))),
+            format!("($1 = '' OR {position}(lower(message), lower($1)) > 0)"),
+        ];
+        all.extend(query.cluster.map(|it| format!("cluster = {}", id(it.0))));
+        all.extend(query.infra_env.map(|it| format!("infra_env = {}", id(it.0))));
+        if let Some(Within { clusters, infra_envs, server }) = &query.within {
+            let clusters = among("cluster", clusters.iter().map(|it| id(it.0)));
+            let infra_envs = among("infra_env", infra_envs.iter().map(|it| id(it.0)));
+            all.push(format!("({clusters} OR cluster IS NULL AND ({infra_envs} OR infra_env IS NULL AND {server}))"));
+        }
+        let mut any = Vec::new();
+        any.extend((!query.hosts.is_empty()).then(|| hosts(&query.hosts)));
+        any.extend(query.other_hosts_than.as_ref().map(|kept| format!("host IS NOT NULL AND NOT {}", hosts(kept))));
+        any.extend(query.cluster_level.then(|| "host IS NULL".to_owned()));
+        all.extend((!any.is_empty()).then(|| format!("({})", any.join(" OR "))));
+        let count = format!("SELECT severity, count(*) FROM events WHERE {} GROUP BY 1", all.join(" AND "));
+
+        if !query.severities.is_empty() {
+            all.push(among("severity", query.severities.iter().map(|it| format!("'{it}'"))));
+        }
+        let (order, EventQuery { limit, offset, .. }) = (if query.newest_first { "DESC" } else { "ASC" }, query);
+        let page = format!(
+            "SELECT {COLUMNS} FROM events WHERE {} ORDER BY time_micros {order}, seq {order} LIMIT {limit} OFFSET {offset}",
+            all.join(" AND ")
+        );
+        Search { count, page, text: storable(query.containing.as_deref().unwrap_or_default()) }
     }
-    let mut any = Vec::new();
-    any.extend((!query.hosts.is_empty()).then(|| format!("host IN {}", filter.bind(ids(&query.hosts)))));
-    any.extend(
-        query
-            .other_hosts_than
-            .as_ref()
-            .map(|hosts| format!("host IS NOT NULL AND host NOT IN {}", filter.bind(ids(hosts)))),
-    );
-    any.extend(query.cluster_level.then(|| "host IS NULL".to_owned()));
-    all.extend((!any.is_empty()).then(|| format!("({})", any.join(" OR "))));
-
-    let mut count =
-        connection.prepare(&format!("SELECT severity, count(*) FROM events WHERE {} GROUP BY 1", all.join(" AND ")))?;
-    let counts = count
-        .query_map(params_from_iter(&filter.0), |row| Ok((word(row, "severity")?, row.get::<_, i64>(1)? as u64)))?;
-    let counts = counts.collect::<rusqlite::Result<_>>()?;
-
-    if !query.severities.is_empty() {
-        all.push(format!("severity IN {}", filter.bind(query.severities.iter().map(|it| it.to_string().into()))));
-    }
-    let (order, EventQuery { limit, offset, .. }) = (if query.newest_first { "DESC" } else { "ASC" }, query);
-    let sql = format!(
-        "SELECT * FROM events WHERE {} ORDER BY time_micros {order}, seq {order} LIMIT {limit} OFFSET {offset}",
-        all.join(" AND ")
-    );
-    let events =
-        connection.prepare(&sql)?.query_map(params_from_iter(&filter.0), read)?.collect::<rusqlite::Result<_>>()?;
-    Ok(EventPage { events, counts })
 }

@@ -1,23 +1,35 @@
-//! Records, files and events, kept in SQLite. The only SQL in the project.
+//! Records, files and events, kept in SQLite or PostgreSQL. The only SQL in the project.
 //!
 //! Records and files belong to an [`Owner`], and are opaque here. Every one is encrypted, so no secret can be left out by
 //! mistake; events hold no secrets and stay searchable. A [`Commit`] names the revision of each owner that it was decided
 //! on, and is stored whole or not at all, durably, before it is acknowledged.
+//!
+//! SQLite has one user. PostgreSQL is shared by replicas, which learn of each other's commits through
+//! [`Store::changed_since`] and take turns through [`Store::lease`].
 
+pub mod backup;
 mod events;
-mod schema;
+mod postgres;
 mod seal;
-mod writer;
+mod sqlite;
 
-use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 pub use events::{EventPage, EventQuery, StoredEvent, Within};
 use formwork_api::{ClusterId, InfraEnvId};
 use formwork_core::{FileChange, RecordChange};
+use jiff::Timestamp;
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension};
+use postgres::Postgres;
+pub use postgres::{DatabaseUrl, Lease};
 pub use seal::SecretKey;
+use sqlite::Sqlite;
 use uuid::Uuid;
+
+/// The version of what is stored. Each back end has this many migrations.
+pub const FORMAT: u32 = 1;
+/// The most commits that share one transaction.
+const LARGEST_GROUP: usize = 512;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -31,23 +43,25 @@ pub enum Error {
     WrongKey { needed: String, given: String },
     #[error("{0} is damaged: restore it from a backup")]
     Damaged(String),
-    #[error("the disk that holds the data directory is full")]
+    #[error("the disk that holds the database is full")]
     Full,
     #[error("the data changed while this request was being decided")]
     Conflict,
     #[error("the database failed: {0}")]
     Failed(String),
+    /// The commit was sent, and its answer lost.
+    #[error("the database failed as it was committing: {0}")]
+    Unconfirmed(String),
+    #[error("{0} holds data already: restore into an empty one")]
+    NotEmpty(String),
 }
 
-impl From<rusqlite::Error> for Error {
-    fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(rusqlite::ErrorCode::DiskFull) => Self::Full,
-            Some(rusqlite::ErrorCode::DatabaseCorrupt | rusqlite::ErrorCode::NotADatabase) => {
-                Self::Damaged("the database".into())
-            }
-            _ => Self::Failed(error.to_string()),
-        }
+/// Refuses data that this version, or this key, cannot use.
+fn require_usable(found: u32, needed: &str, key: Option<&SecretKey>) -> Result<(), Error> {
+    match key {
+        _ if found > FORMAT => Err(Error::NewerFormat { found, known: FORMAT }),
+        Some(key) if key.id() != needed => Err(Error::WrongKey { needed: needed.into(), given: key.id().into() }),
+        _ => Ok(()),
     }
 }
 
@@ -68,12 +82,12 @@ impl Owner {
         }
     }
 
-    fn from_key(key: &[u8]) -> Option<Self> {
-        match key.split_first()? {
-            (b's', []) => Some(Self::Server),
-            (b'c', id) => Some(Self::Cluster(ClusterId(Uuid::from_slice(id).ok()?))),
-            (b'i', id) => Some(Self::InfraEnv(InfraEnvId(Uuid::from_slice(id).ok()?))),
-            _ => None,
+    fn from_key(key: &[u8]) -> Result<Self, Error> {
+        match key.split_first().map(|(kind, id)| (kind, id.len(), Uuid::from_slice(id))) {
+            Some((b's', 0, _)) => Ok(Self::Server),
+            Some((b'c', _, Ok(id))) => Ok(Self::Cluster(ClusterId(id))),
+            Some((b'i', _, Ok(id))) => Ok(Self::InfraEnv(InfraEnvId(id))),
+            _ => Err(Error::Damaged("the list of owners".into())),
         }
     }
 }
@@ -93,6 +107,8 @@ pub struct Change {
 pub struct Commit {
     pub changes: Vec<Change>,
     pub events: Vec<StoredEvent>,
+    /// Cuts each cluster and infra-env down to this many of the events that no API token made.
+    pub keep_events: Option<u32>,
 }
 
 /// An owner as it was stored.
@@ -102,25 +118,62 @@ pub struct Loaded {
     pub records: BTreeMap<String, Vec<u8>>,
 }
 
+#[derive(Clone)]
+pub enum Location {
+    /// SQLite, in this directory.
+    Directory(PathBuf),
+    Postgres(DatabaseUrl),
+}
+
+/// How far a replica has read in the order of all commits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position(i64);
+
+enum Backend {
+    Sqlite(Sqlite),
+    Postgres(Postgres),
+}
+
 pub struct Store {
-    writer: writer::Writer,
-    reader: Arc<Mutex<Connection>>,
-    key: Arc<SecretKey>,
-    /// Held until the store is dropped.
-    _lock: File,
+    backend: Backend,
+    key: SecretKey,
+    failed_at: Mutex<Option<Timestamp>>,
 }
 
 impl Store {
     pub const FILE: &str = "formwork.db";
 
-    /// Opens or creates the database in `dir`. Data that it cannot use is left as it is.
-    pub fn open(dir: &Path, key: SecretKey) -> Result<Self, Error> {
-        let lock = File::open(dir).map_err(|error| Error::Failed(format!("{}: {error}", dir.display())))?;
-        lock.try_lock().map_err(|_| Error::InUse(dir.display().to_string()))?;
-        let path = dir.join(Self::FILE);
-        let connection = schema::open(&path, &key)?;
-        let reader = Arc::new(Mutex::new(schema::open_reader(&path)?));
-        Ok(Self { writer: writer::Writer::start(connection)?, reader, key: Arc::new(key), _lock: lock })
+    /// Opens or creates the database. Data that it cannot use is left as it is.
+    pub async fn open(location: &Location, key: SecretKey) -> Result<Self, Error> {
+        let backend = match location {
+            Location::Directory(dir) => Backend::Sqlite(Sqlite::open(dir, &key)?),
+            Location::Postgres(url) => Backend::Postgres(Postgres::open(url, &key).await?),
+        };
+        Ok(Self { backend, key, failed_at: Mutex::default() })
+    }
+
+    fn shared(&self) -> Option<&Postgres> {
+        match &self.backend {
+            Backend::Sqlite(_) => None,
+            Backend::Postgres(postgres) => Some(postgres),
+        }
+    }
+
+    /// Whether other processes may be writing to it.
+    pub fn is_shared(&self) -> bool {
+        self.shared().is_some()
+    }
+
+    /// When the database was last out of reach or out of room.
+    pub fn failed_at(&self) -> Option<Timestamp> {
+        *self.failed_at.lock()
+    }
+
+    fn noted<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        if let Err(Error::Full | Error::Failed(_) | Error::Unconfirmed(_)) = result {
+            *self.failed_at.lock() = Some(Timestamp::now());
+        }
+        result
     }
 
     pub async fn commit(&self, mut commit: Commit) -> Result<(), Error> {
@@ -134,56 +187,75 @@ impl Store {
                 }
             }
         }
-        self.writer.write(commit).await
+        self.noted(match &self.backend {
+            Backend::Sqlite(sqlite) => sqlite.commit(commit).await,
+            Backend::Postgres(postgres) => postgres.commit(commit).await,
+        })
     }
 
     /// Hands every owner to `take`, one at a time, so that no more than one is in memory as bytes.
-    pub fn load<E: From<Error>>(&self, mut take: impl FnMut(Loaded) -> Result<(), E>) -> Result<(), E> {
-        let reader = self.reader.lock();
-        for (key, revision) in owners(&reader).map_err(Error::from)? {
-            let owner = Owner::from_key(&key).ok_or_else(|| Error::Damaged("the list of owners".into()))?;
-            let mut records = records(&reader, &key).map_err(Error::from)?;
-            for (name, body) in &mut records {
-                self.key.open(owner, seal::Kind::Record, name, body)?;
+    pub async fn load<E: From<Error>>(&self, mut take: impl FnMut(Loaded) -> Result<(), E>) -> Result<Position, E> {
+        let open = |mut loaded: Loaded| {
+            for (name, body) in &mut loaded.records {
+                self.key.open(loaded.owner, seal::Kind::Record, name, body)?;
             }
-            take(Loaded { owner, revision: revision as u64, records })?;
+            take(loaded)
+        };
+        match &self.backend {
+            Backend::Sqlite(sqlite) => sqlite.load(open).map(|()| Position::default()),
+            Backend::Postgres(postgres) => postgres.load(open).await,
         }
-        Ok(())
+    }
+
+    /// An owner as it is now, unless that is still `revision`; one that is gone has revision 0. A record in one of the
+    /// folders `reused` comes with an empty body if it is as it was.
+    pub async fn reload(&self, owner: Owner, revision: u64, reused: &[&str]) -> Result<Option<Loaded>, Error> {
+        let Some(postgres) = self.shared() else { return Ok(None) };
+        let mut loaded = self.noted(postgres.reload(owner, revision, reused).await)?;
+        for (name, body) in loaded.iter_mut().flat_map(|it| &mut it.records).filter(|(_, body)| !body.is_empty()) {
+            self.key.open(owner, seal::Kind::Record, name, body)?;
+        }
+        Ok(loaded)
+    }
+
+    /// The owners that anyone has changed since `position`, with their revisions, and the position after them.
+    pub async fn changed_since(&self, position: Position) -> Result<(Vec<(Owner, u64)>, Position), Error> {
+        match self.shared() {
+            Some(postgres) => self.noted(postgres.changed_since(position).await),
+            None => Ok((Vec::new(), position)),
+        }
+    }
+
+    /// Returns when a commit has probably been made. It is only a hint, which may be lost.
+    pub async fn hint(&self) {
+        match self.shared() {
+            Some(postgres) => postgres.hint().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Waits until no other replica does `work` for `owner`, asking again after `patience` at most. Without replicas it
+    /// is granted at once. It only spares conflicts and repeated work: revisions keep the data right if it is lost.
+    pub async fn lease(&self, owner: Owner, work: &str, patience: Duration) -> Result<Lease, Error> {
+        match self.shared() {
+            Some(postgres) => self.noted(postgres.leases.take(owner, work, patience).await),
+            None => Ok(Lease::default()),
+        }
     }
 
     pub async fn file(&self, owner: Owner, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        let (key, name) = (self.key.clone(), name.to_owned());
-        self.read(move |connection| {
-            let mut query = connection.prepare_cached("SELECT body FROM files WHERE owner = ? AND name = ?")?;
-            let mut body: Option<Vec<u8>> = query.query_row((owner.key(), &name), |row| row.get(0)).optional()?;
-            body.iter_mut().try_for_each(|body| key.open(owner, seal::Kind::File, &name, body))?;
-            Ok(body)
-        })
-        .await
+        let mut body = self.noted(match &self.backend {
+            Backend::Sqlite(sqlite) => sqlite.file(owner, name).await,
+            Backend::Postgres(postgres) => postgres.file(owner, name).await,
+        })?;
+        body.iter_mut().try_for_each(|body| self.key.open(owner, seal::Kind::File, name, body))?;
+        Ok(body)
     }
 
     pub async fn events(&self, query: EventQuery) -> Result<EventPage, Error> {
-        self.read(move |connection| Ok(events::find(connection, &query)?)).await
+        match &self.backend {
+            Backend::Sqlite(sqlite) => sqlite.events(&query).await,
+            Backend::Postgres(postgres) => postgres.events(&query).await,
+        }
     }
-
-    async fn read<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Connection) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let reader = self.reader.clone();
-        tokio::task::spawn_blocking(move || read(&reader.lock()))
-            .await
-            .map_err(|error| Error::Failed(error.to_string()))?
-    }
-}
-
-fn owners(connection: &Connection) -> rusqlite::Result<Vec<(Vec<u8>, i64)>> {
-    connection.prepare("SELECT id, revision FROM owners")?.query_map([], |row| row.try_into())?.collect()
-}
-
-fn records(connection: &Connection, owner: &[u8]) -> rusqlite::Result<BTreeMap<String, Vec<u8>>> {
-    connection
-        .prepare_cached("SELECT name, body FROM records WHERE owner = ?")?
-        .query_map([owner], |row| row.try_into())?
-        .collect()
 }

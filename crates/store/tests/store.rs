@@ -1,14 +1,22 @@
-//! What the store promises: whole commits, checked revisions, and refusing data that it cannot use.
+//! What the store promises, on both back ends: whole commits, checked revisions, backups, and refusing data that it
+//! cannot use.
 
-use std::{collections::BTreeMap, path::Path};
+#[path = "../../../tests/support/postgres.rs"]
+mod server;
+
+use std::{collections::BTreeMap, time::Duration};
 
 use formwork_api::{
-    ClusterId,
+    ClusterId, HostId, InfraEnvId,
     vocabulary::{EventCategory, Severity},
 };
 use formwork_core::{Event, FileChange};
-use formwork_store::{Change, Commit, Error, EventQuery, Owner, SecretKey, Store, StoredEvent};
+use formwork_store::{
+    Change, Commit, Error, EventQuery, Location, Owner, SecretKey, Store, StoredEvent, Within,
+    backup::{back_up, restore},
+};
 use rusqlite::Connection;
+use server::Postgres;
 use tempfile::TempDir;
 use uuid::Uuid;
 
@@ -16,95 +24,261 @@ const ID: ClusterId = ClusterId(Uuid::from_u128(1));
 const A: Owner = Owner::Cluster(ID);
 const B: Owner = Owner::Cluster(ClusterId(Uuid::from_u128(2)));
 
-fn open(dir: &Path) -> Result<Store, Error> {
-    Store::open(dir, SecretKey::parse(&"A".repeat(43)).unwrap())
+enum Place {
+    Sqlite(TempDir),
+    Postgres(Postgres),
 }
+
+fn key(letter: &str) -> SecretKey {
+    SecretKey::parse(&format!("{}A", letter.repeat(42))).unwrap()
+}
+
+impl Place {
+    fn sqlite() -> Self {
+        Self::Sqlite(TempDir::new().unwrap())
+    }
+
+    fn postgres() -> Self {
+        Self::Postgres(Postgres::new())
+    }
+
+    fn location(&self) -> Location {
+        match self {
+            Self::Sqlite(dir) => Location::Directory(dir.path().into()),
+            Self::Postgres(postgres) => Location::Postgres(postgres.url().parse().unwrap()),
+        }
+    }
+
+    async fn open(&self) -> Store {
+        Store::open(&self.location(), key("A")).await.unwrap()
+    }
+
+    fn tamper(&self, sql: &str) {
+        match self {
+            Self::Sqlite(dir) => Connection::open(dir.path().join(Store::FILE)).unwrap().execute_batch(sql).unwrap(),
+            Self::Postgres(postgres) => drop(postgres.sql(&format!("SET search_path = formwork; {sql}"))),
+        }
+    }
+}
+
+macro_rules! on_both {
+    ($($name:ident),+ $(,)?) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $name() {
+                super::$name(super::Place::sqlite).await;
+            }
+        )+}
+
+        mod postgres {$(
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $name() {
+                super::$name(super::Place::postgres).await;
+            }
+        )+}
+    };
+}
+
+on_both!(
+    a_commit_on_a_stale_revision_stores_nothing_and_spares_its_neighbours,
+    a_folder_or_an_owner_is_deleted_alone,
+    a_body_that_was_moved_to_another_row_does_not_open,
+    newer_data_or_another_key_is_refused,
+    events_are_found_by_every_filter_and_trimmed,
+    a_backup_restores_whole_on_either_back_end_and_only_where_nothing_is,
+);
 
 fn write(owner: Owner, revision: u64, name: &str, text: &str) -> Change {
     let files = vec![FileChange::Put { name: name.into(), content: text.into() }];
     Change { owner, revision, records: vec![(name.into(), Some(text.into()))], files, purge: false }
 }
 
-fn commit(changes: Vec<Change>) -> Commit {
-    let (severity, category) = (Severity::Info, EventCategory::User);
-    let (name, message, props, time) = Default::default();
+fn event(message: &str) -> StoredEvent {
+    let (severity, category, message) = (Severity::Info, EventCategory::User, message.into());
+    let (name, props, time) = Default::default();
     let event =
         Event { name, severity, category, message, time, cluster: Some(ID), infra_env: None, host: None, props };
-    Commit { changes, events: vec![StoredEvent { event, actor: "admin".into(), request: None }] }
+    StoredEvent { event, actor: "admin".into(), request: None }
+}
+
+fn commit(changes: Vec<Change>) -> Commit {
+    Commit { changes, events: vec![event("changed")], ..Commit::default() }
 }
 
 type Records = BTreeMap<String, Vec<u8>>;
 
-fn contents(store: &Store) -> Result<Vec<(Owner, u64, Records)>, Error> {
+async fn contents(store: &Store) -> Result<Vec<(Owner, u64, Records)>, Error> {
     let mut all = Vec::new();
-    store.load(|it| {
+    let take = |it: formwork_store::Loaded| {
         all.push((it.owner, it.revision, it.records));
         Ok::<_, Error>(())
-    })?;
-    Ok(all)
+    };
+    store.load(take).await.map(|_| all)
+}
+
+async fn messages(store: &Store, query: EventQuery) -> Vec<String> {
+    let page = store.events(EventQuery { categories: vec![EventCategory::User], limit: 10, ..query }).await.unwrap();
+    page.events.into_iter().map(|it| it.event.message).collect()
 }
 
 async fn event_count(store: &Store) -> usize {
-    store
-        .events(EventQuery { categories: vec![EventCategory::User], limit: 10, ..EventQuery::default() })
-        .await
-        .unwrap()
-        .events
-        .len()
+    messages(store, EventQuery::default()).await.len()
 }
 
-#[tokio::test]
-async fn a_commit_on_a_stale_revision_stores_nothing_and_spares_its_neighbours() {
-    let dir = TempDir::new().unwrap();
-    let store = open(dir.path()).unwrap();
-    store.commit(commit(vec![write(A, 0, "a", "first")])).await.unwrap();
-    let (stale, current) = tokio::join!(
-        store.commit(commit(vec![write(B, 0, "b", "lost"), write(A, 0, "a", "lost")])),
-        store.commit(commit(vec![write(A, 1, "a", "second")])),
+async fn a_commit_on_a_stale_revision_stores_nothing_and_spares_its_neighbours(place: fn() -> Place) {
+    let place = place();
+    let store = place.open().await;
+    store.commit(commit(vec![write(A, 0, "a", "first"), write(B, 0, "b", "kept")])).await.unwrap();
+    let mut current = write(A, 1, "a", "second");
+    current.records.extend([("gone".into(), Some(vec![1])), ("gone".into(), None)]);
+    let results = tokio::join!(
+        store.commit(commit(vec![write(B, 1, "b", "lost"), write(A, 0, "a", "lost")])),
+        store.commit(commit(vec![current])),
+        store.commit(commit(vec![write(A, 1, "a", "rival")])),
     );
-    assert!(matches!((stale, current), (Err(Error::Conflict), Ok(()))));
+    assert!(matches!(results, (Err(Error::Conflict), Ok(()), Err(Error::Conflict))), "{results:?}");
     drop(store);
-    let store = open(dir.path()).unwrap();
-    assert_eq!(contents(&store).unwrap(), [(A, 2, BTreeMap::from([("a".into(), b"second".into())]))]);
-    assert_eq!((store.file(B, "b").await.unwrap(), event_count(&store).await), (None, 2));
+    let store = place.open().await;
+    let one = |name: &str, text: &str| Records::from([(name.into(), text.into())]);
+    assert_eq!(contents(&store).await.unwrap(), [(A, 2, one("a", "second")), (B, 1, one("b", "kept"))]);
+    assert_eq!((store.file(B, "b").await.unwrap(), event_count(&store).await), (Some("kept".into()), 2));
 }
 
-#[tokio::test]
-async fn a_folder_or_an_owner_is_deleted_alone() {
-    let dir = TempDir::new().unwrap();
-    let store = open(dir.path()).unwrap();
+async fn a_folder_or_an_owner_is_deleted_alone(place: fn() -> Place) {
+    let place = place();
+    let store = place.open().await;
     store.commit(commit(vec![write(A, 0, "logs/a", "x"), write(B, 0, "logs/a", "x")])).await.unwrap();
-    let mut change = write(A, 1, "logs-b", "x");
+    let mut change = write(A, 1, "old-logs/b", "x");
     change.files.push(FileChange::DeleteFolder { prefix: "logs/" });
     store.commit(commit(vec![change])).await.unwrap();
     let has = async |owner, name| store.file(owner, name).await.unwrap().is_some();
-    assert_eq!([has(A, "logs/a").await, has(A, "logs-b").await, has(B, "logs/a").await], [false, true, true]);
+    assert_eq!([has(A, "logs/a").await, has(A, "old-logs/b").await, has(B, "logs/a").await], [false, true, true]);
 
     store.commit(commit(vec![Change { purge: true, ..write(A, 2, "", "") }])).await.unwrap();
-    assert_eq!((contents(&store).unwrap().len(), has(A, "logs-b").await, event_count(&store).await), (1, false, 0));
+    let left = contents(&store).await.unwrap().len();
+    assert_eq!((left, has(A, "old-logs/b").await, event_count(&store).await), (1, false, 0));
+}
+
+async fn a_body_that_was_moved_to_another_row_does_not_open(place: fn() -> Place) {
+    let place = place();
+    let store = place.open().await;
+    store.commit(commit(vec![write(A, 0, "kubeconfig", "a's"), write(B, 0, "kubeconfig", "b's")])).await.unwrap();
+    place.tamper(
+        "UPDATE files SET body = (SELECT body FROM files ORDER BY owner LIMIT 1); UPDATE records SET name = 'other'",
+    );
+    assert!(matches!(store.file(B, "kubeconfig").await, Err(Error::Damaged(_))));
+    assert!(matches!(contents(&store).await, Err(Error::Damaged(_))));
+}
+
+async fn newer_data_or_another_key_is_refused(place: fn() -> Place) {
+    let place = place();
+    place.open().await.commit(commit(vec![write(A, 0, "a", "x")])).await.unwrap();
+    let refused = Store::open(&place.location(), key("B")).await.err();
+    assert!(matches!(refused, Some(Error::WrongKey { needed, .. }) if needed == key("A").id()));
+    assert_eq!(contents(&place.open().await).await.unwrap().len(), 1);
+    place.tamper(if matches!(place, Place::Sqlite(_)) {
+        "PRAGMA user_version = 999"
+    } else {
+        "UPDATE head SET format = 999"
+    });
+    assert!(matches!(Store::open(&place.location(), key("A")).await, Err(Error::NewerFormat { found: 999, .. })));
+}
+
+async fn events_are_found_by_every_filter_and_trimmed(place: fn() -> Place) {
+    let place = place();
+    let (store, host, pool) = (place.open().await, HostId(Uuid::from_u128(3)), InfraEnvId(Uuid::from_u128(4)));
+    let mut events = ["It's 100%\0", "of a host", "again", "of a pool", "of the server"].map(event);
+    for of_host in &mut events[1..=2] {
+        (of_host.event.host, of_host.event.severity, of_host.actor) = (Some(host), Severity::Error, "host/a".into());
+    }
+    (events[3].event.cluster, events[3].event.infra_env, events[4].event.cluster) = (None, Some(pool), None);
+    store.commit(Commit { events: events.into(), ..Commit::default() }).await.unwrap();
+
+    let all = EventQuery::default;
+    let within = |within| EventQuery { within: Some(within), ..all() };
+    for (query, expected) in [
+        (EventQuery { containing: Some("IT'S 100%\0".into()), ..all() }, &["It's 100%\u{fffd}"][..]),
+        (EventQuery { hosts: vec![host], newest_first: true, ..all() }, &["again", "of a host"]),
+        (EventQuery { other_hosts_than: Some(vec![]), offset: 1, ..all() }, &["again"]),
+        (EventQuery { other_hosts_than: Some(vec![host]), ..all() }, &[]),
+        (EventQuery { cluster: Some(ID), cluster_level: true, ..all() }, &["It's 100%\u{fffd}"]),
+        (EventQuery { severities: vec![Severity::Info], infra_env: Some(pool), ..all() }, &["of a pool"]),
+        (within(Within { infra_envs: vec![pool], ..Within::default() }), &["of a pool"]),
+        (within(Within { server: true, ..Within::default() }), &["of the server"]),
+    ] {
+        assert_eq!(messages(&store, query.clone()).await, expected, "{query:?}");
+    }
+    store.commit(Commit { keep_events: Some(1), ..Commit::default() }).await.unwrap();
+    assert_eq!(messages(&store, all()).await, ["It's 100%\u{fffd}", "again", "of a pool", "of the server"]);
+}
+
+async fn a_backup_restores_whole_on_either_back_end_and_only_where_nothing_is(place: fn() -> Place) {
+    let (source, dir) = (place(), TempDir::new().unwrap());
+    let (store, file) = (source.open().await, dir.path().join("backup"));
+    store.commit(commit(vec![write(A, 0, "é", "first"), write(B, 0, "b", "purged")])).await.unwrap();
+    store
+        .commit(commit(vec![write(A, 1, "a", "second"), Change { purge: true, ..write(B, 1, "", "") }]))
+        .await
+        .unwrap();
+    let held = back_up(&source.location(), &file).await.unwrap();
+    assert_eq!((held.clusters, held.key_id.as_str()), (1, key("A").id()));
+
+    for target in [Place::sqlite(), place()] {
+        assert!(matches!(restore(&file, &target.location(), &key("B")).await, Err(Error::WrongKey { .. })));
+        assert_eq!(restore(&file, &target.location(), &key("A")).await.unwrap(), held);
+        assert!(matches!(restore(&file, &target.location(), &key("A")).await, Err(Error::NotEmpty(_))));
+        let restored = target.open().await;
+        assert_eq!(contents(&restored).await.unwrap(), contents(&store).await.unwrap());
+        assert_eq!((restored.file(A, "é").await.unwrap(), event_count(&restored).await), (Some("first".into()), 2));
+        restored.commit(commit(vec![write(A, 2, "a", "third")])).await.unwrap();
+    }
+
+    Connection::open(&file).unwrap().execute_batch("UPDATE files SET body = x'00'").unwrap();
+    let target = place();
+    assert!(matches!(restore(&file, &target.location(), &key("A")).await, Err(Error::Damaged(_))));
+    assert_eq!(contents(&target.open().await).await.unwrap(), []);
 }
 
 #[tokio::test]
-async fn a_body_that_was_moved_to_another_row_does_not_open() {
+async fn a_file_that_is_not_ours_is_refused_and_left_as_it_is() {
     let dir = TempDir::new().unwrap();
-    let store = open(dir.path()).unwrap();
-    store.commit(commit(vec![write(A, 0, "kubeconfig", "a's"), write(B, 0, "kubeconfig", "b's")])).await.unwrap();
-    let sql = "UPDATE files SET body = (SELECT body FROM files LIMIT 1); UPDATE records SET name = 'other'";
-    Connection::open(dir.path().join(Store::FILE)).unwrap().execute_batch(sql).unwrap();
-    assert!(matches!(store.file(B, "kubeconfig").await, Err(Error::Damaged(_))));
-    assert!(matches!(contents(&store), Err(Error::Damaged(_))));
+    let (path, location) = (dir.path().join(Store::FILE), Location::Directory(dir.path().into()));
+    Connection::open(&path).unwrap().execute_batch("CREATE TABLE recipes (name)").unwrap();
+    for (bytes, why) in [(std::fs::read(&path).unwrap(), "another program"), (vec![7; 4096], "damaged")] {
+        std::fs::write(&path, &bytes).unwrap();
+        assert!(Store::open(&location, key("A")).await.err().unwrap().to_string().contains(why));
+        assert_eq!(std::fs::read(&path).unwrap(), bytes);
+    }
 }
 
-#[test]
-fn a_newer_or_foreign_file_is_refused_and_left_as_it_is() {
-    let dir = TempDir::new().unwrap();
-    let path = dir.path().join(Store::FILE);
-    Connection::open(&path).unwrap().pragma_update(None, "user_version", 999).unwrap();
-    let newer = std::fs::read(&path).unwrap();
-    assert!(matches!(open(dir.path()), Err(Error::NewerFormat { found: 999, .. })));
-    assert_eq!(std::fs::read(&path).unwrap(), newer);
+mod replicas {
+    use super::*;
 
-    std::fs::write(&path, [7; 4096]).unwrap();
-    assert!(matches!(open(dir.path()), Err(Error::Damaged(_))));
-    assert_eq!(std::fs::read(&path).unwrap(), [7; 4096]);
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL"]
+    async fn one_learns_of_anothers_commits_and_gets_its_lease_when_that_is_lost() {
+        let mut place = Place::postgres();
+        let (one, other) = tokio::join!(place.open(), place.open());
+        let (_, start) = other.changed_since(Default::default()).await.unwrap();
+        one.commit(commit(vec![write(A, 0, "large/a", "old")])).await.unwrap();
+        one.commit(commit(vec![write(A, 1, "large/b", "new")])).await.unwrap();
+        other.hint().await;
+        let (changed, position) = other.changed_since(start).await.unwrap();
+        assert_eq!((changed, other.changed_since(position).await.unwrap().0), (vec![(A, 2)], vec![]));
+        let records = other.reload(A, 1, &["large"]).await.unwrap().unwrap().records;
+        assert_eq!(records, Records::from([("large/a".into(), vec![]), ("large/b".into(), "new".into())]));
+        assert!(other.reload(A, 2, &[]).await.unwrap().is_none());
+
+        let lease = one.lease(A, "work", Duration::ZERO).await.unwrap();
+        drop(other.lease(B, "work", Duration::ZERO).await.unwrap());
+        let Place::Postgres(postgres) = &mut place else { unreachable!() };
+        assert_ne!(postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"), "0");
+        postgres.stop();
+        lease.lost().await;
+        assert!(one.commit(commit(vec![write(A, 2, "a", "refused")])).await.is_err() && one.failed_at().is_some());
+        postgres.start();
+        other.lease(A, "work", Duration::ZERO).await.unwrap();
+        other.commit(commit(vec![write(A, 2, "a", "taken")])).await.unwrap();
+    }
 }

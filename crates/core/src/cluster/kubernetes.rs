@@ -113,7 +113,7 @@ impl ClusterState {
     }
 
     pub(super) fn notice_silent_operators(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
-        if self.operators_heard_at.is_some_and(|heard_at| watch.passed(heard_at, SILENCE)) {
+        if self.operators_heard_at.is_some_and(|heard_at| watch.passed(heard_at.max(watch.up_since), SILENCE)) {
             const WHY: &str = "No control-plane node has reported to the server lately.";
             self.operators_heard_at = None;
             let revision = self.operators.revision();

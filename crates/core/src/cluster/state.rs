@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{Cluster, settle::Survey};
 use crate::{
-    Changes, Context, DamagedRecord, Refusal,
+    Changes, DamagedRecord, Refusal,
     catalog::olm::Chosen,
     check::{self, Finding},
     context::{decode, encode},
@@ -40,6 +40,7 @@ pub struct ClusterState {
 
 const CLUSTER: &str = "cluster";
 const FINDINGS: &str = "findings";
+const TIMES: &str = "times";
 const OPERATORS: &str = "operators/";
 
 impl ClusterState {
@@ -134,6 +135,10 @@ impl ClusterState {
         if before.is_none_or(|old| !Arc::ptr_eq(&old.findings, &self.findings)) {
             changes.records.push((FINDINGS.into(), Some(encode(&check::to_stored(&self.findings)))));
         }
+        let times = |state: &Self| (state.stirred_at, state.operators_heard_at);
+        if before.is_some_and(|old| times(old) != times(self)) {
+            changes.heartbeats.push((TIMES.into(), Some(encode(&times(self)))));
+        }
         self.hosts.changes_since(before.map_or(&Members::default(), |old| &old.hosts), &mut changes);
         let operators = self.operators.changes_since(before.map_or(&Operators::default(), |old| &old.operators));
         changes.records.extend(operators.into_iter().map(|(key, body)| (format!("{OPERATORS}{key}"), body)));
@@ -141,17 +146,19 @@ impl ClusterState {
     }
 
     /// The state that these records hold. Its hosts have no findings until it is settled.
-    pub fn restore(mut records: BTreeMap<String, Vec<u8>>, context: &Context<'_>) -> Result<Self, DamagedRecord> {
+    pub fn restore(mut records: BTreeMap<String, Vec<u8>>, earlier: Option<&Self>) -> Result<Self, DamagedRecord> {
         let cluster = records.remove(CLUSTER).ok_or_else(|| DamagedRecord::missing(CLUSTER))?;
         let mut state = Self::new(decode(CLUSTER, &cluster)?);
         if let Some(body) = records.remove(FINDINGS) {
             state.findings = check::cluster::from_stored(decode(FINDINGS, &body)?).into();
         }
-        state.hosts = Members::restore(&mut records)?;
+        state.hosts = Members::restore(&mut records, earlier.map(|it| &it.hosts))?;
+        if let Some(body) = records.remove(TIMES) {
+            (state.stirred_at, state.operators_heard_at) = decode(TIMES, &body)?;
+        }
         let operators = records.into_iter().filter_map(|(key, body)| Some((key.strip_prefix(OPERATORS)?.into(), body)));
         state.operators =
             Operators::restore(operators).map_err(|error| DamagedRecord::unreadable(OPERATORS, &error))?;
-        state.operators_heard_at = (state.cluster.is_kubernetes() && state.cluster.has_files()).then_some(context.now);
         Ok(state)
     }
 }

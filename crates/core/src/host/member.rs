@@ -61,9 +61,23 @@ fn unknown(key: HostKey) -> Refusal {
     Refusal::NotFound(format!("infra-env {} has no host {}", key.infra_env, key.id))
 }
 
+fn report<T>(
+    record: Option<(String, Vec<u8>)>,
+    earlier: Option<Arc<T>>,
+    parse: impl FnOnce(Vec<u8>) -> serde_json::Result<T>,
+) -> Result<Option<Arc<T>>, DamagedRecord> {
+    let read = |(name, body): (String, Vec<u8>)| match earlier.filter(|_| body.is_empty()) {
+        Some(unchanged) => Ok(unchanged),
+        None => parse(body).map(Arc::new).map_err(|error| DamagedRecord::unreadable(&name, &error)),
+    };
+    record.map(read).transpose()
+}
+
 impl Members {
     /// The most hosts of one cluster, or waiting in one infra-env.
     pub const MOST: usize = 5000;
+    /// The kinds of record that are too large to read again when they have not changed.
+    pub const REUSED: [&str; 3] = ["inventory", "connectivity", "scan"];
 
     pub fn get(&self, key: HostKey) -> Result<&Member, Refusal> {
         self.0.get(&key).ok_or_else(|| unknown(key))
@@ -146,24 +160,25 @@ impl Members {
         }
     }
 
-    /// Takes the hosts' records out of `records`.
-    pub(crate) fn restore(records: &mut BTreeMap<String, Vec<u8>>) -> Result<Self, DamagedRecord> {
+    /// Takes the hosts' records out of `records`. An empty one of [`Self::REUSED`] is as it is in `earlier`.
+    pub(crate) fn restore(
+        records: &mut BTreeMap<String, Vec<u8>>,
+        earlier: Option<&Self>,
+    ) -> Result<Self, DamagedRecord> {
         let hosts: Vec<_> = records.extract_if(.., |key, _| key.starts_with("host/")).collect();
         let mut members = Self::default();
         for (name, body) in hosts {
             let mut host: Host = decode(&name, &body)?;
             let key = host.key;
+            let old = earlier.and_then(|members| members.0.get(&key)).map(|member| &member.host);
             let mut take = |kind: &str| records.remove_entry(&format!("{kind}/{key}"));
             let text = |body: Vec<u8>| String::from_utf8(body).unwrap_or_default();
-            if let Some((name, body)) = take("inventory") {
-                host.hardware = Some(Arc::new(Hardware::new(decode(&name, &body)?)));
-            }
-            if let Some((name, body)) = take("connectivity") {
-                host.reach = Some(Reach::parse(text(body)).map_err(|it| DamagedRecord::unreadable(&name, &it))?.into());
-            }
-            if let Some((name, body)) = take("scan") {
-                host.scan = Some(Scan::parse(text(body)).map_err(|it| DamagedRecord::unreadable(&name, &it))?.into());
-            }
+            host.hardware = report(take("inventory"), old.and_then(|old| old.hardware.clone()), |body| {
+                serde_json::from_slice(&body).map(Hardware::new)
+            })?;
+            host.reach =
+                report(take("connectivity"), old.and_then(|old| old.reach.clone()), |it| Reach::parse(text(it)))?;
+            host.scan = report(take("scan"), old.and_then(|old| old.scan.clone()), |body| Scan::parse(text(body)))?;
             let (name, body) = take("contact").ok_or_else(|| DamagedRecord::missing(&format!("contact/{key}")))?;
             members.0.insert(key, Member::new(host, decode(&name, &body)?));
         }

@@ -112,8 +112,11 @@ impl InfraEnvState {
     }
 
     /// The state that these records hold. Its hosts have no findings until it is settled.
-    pub fn restore(mut records: BTreeMap<String, Vec<u8>>) -> Result<Self, DamagedRecord> {
+    pub fn restore(mut records: BTreeMap<String, Vec<u8>>, earlier: Option<&Self>) -> Result<Self, DamagedRecord> {
         let body = records.remove(INFRA_ENV).ok_or_else(|| DamagedRecord::missing(INFRA_ENV))?;
-        Ok(Self { infra_env: decode(INFRA_ENV, &body)?, hosts: Members::restore(&mut records)? })
+        Ok(Self {
+            infra_env: decode(INFRA_ENV, &body)?,
+            hosts: Members::restore(&mut records, earlier.map(|it| &it.hosts))?,
+        })
     }
 }

@@ -133,7 +133,7 @@ fn check_soundness(rack: &mut Rack) -> Result<(), TestCaseError> {
     // What was worked out step by step is what a fresh look finds, and what is stored is all that it needs.
     let findings = |state: &ClusterState| state.hosts.iter().map(|member| member.findings.to_vec()).collect::<Vec<_>>();
     let mut context = formwork_core::Context::new(rack.now, rack.up_since, &rack.config, &rack.catalog);
-    let restored = ClusterState::restore(rack.records.clone(), &context).unwrap();
+    let restored = ClusterState::restore(rack.records.clone(), None).unwrap();
     let mut fresh = restored.clone();
     fresh.settle(&mut context);
     prop_assert_eq!(findings(&fresh), findings(&rack.state));

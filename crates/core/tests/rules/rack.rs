@@ -158,9 +158,7 @@ impl Rack {
     pub fn restart_after(&mut self, minutes: i64) {
         self.now += SignedDuration::from_mins(minutes);
         self.up_since = self.now;
-        self.state =
-            ClusterState::restore(self.records.clone(), &Context::new(self.now, self.now, &self.config, &self.catalog))
-                .unwrap();
+        self.state = ClusterState::restore(self.records.clone(), None).unwrap();
         self.run(|_, _| Ok(())).unwrap();
     }
 

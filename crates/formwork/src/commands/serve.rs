@@ -3,6 +3,7 @@
 use std::{env, io::IsTerminal, net::SocketAddr, path::PathBuf};
 
 use anyhow::bail;
+use formwork_core::value::Secret;
 use formwork_server::{Auth, Options, Tls};
 use tracing_subscriber::EnvFilter;
 
@@ -15,9 +16,8 @@ pub struct Args {
     /// The address and port to listen on
     #[arg(long, default_value = "127.0.0.1:8090", env = "FORMWORK_LISTEN")]
     listen: SocketAddr,
-    /// Where to keep the database, keys and releases [default: /var/lib/formwork/server for root, else ~/.local/share/formwork]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    storage: Storage,
     /// `token` (the default), or `none` to let anyone in
     #[arg(long, value_name = "token|none")]
     auth: Option<Auth>,
@@ -26,10 +26,27 @@ pub struct Args {
     tls: Option<Tls>,
 }
 
-pub fn run(Args { listen, data_dir, auth, tls }: Args) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Storage {
+    /// The server's own directory [default: /var/lib/formwork/server for root, else ~/.local/share/formwork]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// A postgres:// URL, for replicas [default: SQLite, in the data directory]
+    #[arg(long, value_name = "URL", env = "FORMWORK_DATABASE", hide_env_values = true)]
+    database: Option<String>,
+}
+
+impl From<Storage> for formwork_server::Storage {
+    fn from(Storage { data_dir, database }: Storage) -> Self {
+        let data_dir = data_dir.unwrap_or_else(formwork_client::local::default_data_dir);
+        Self { data_dir, database: database.map(Secret::new) }
+    }
+}
+
+pub fn run(Args { listen, storage, auth, tls }: Args) -> anyhow::Result<()> {
     start_logging()?;
-    let data_dir = data_dir.unwrap_or_else(formwork_client::local::default_data_dir);
-    tokio::runtime::Runtime::new()?.block_on(formwork_server::serve(Options { listen, data_dir, auth, tls }))
+    let options = Options { listen, storage: storage.into(), auth, tls };
+    tokio::runtime::Runtime::new()?.block_on(formwork_server::serve(options))
 }
 
 /// Follows `RUST_LOG`, else assisted-service's `LOG_LEVEL`, and `LOG_FORMAT`.

@@ -25,11 +25,7 @@ fn play_the_machine(server: &Server) {
     let cluster = format!("/v2/clusters/{}", infra_env["cluster_id"].as_str().unwrap());
     let machines = [Machine::boot(server, &format!("/v2/infra-envs/{}", infra_env["id"].as_str().unwrap()), 1)];
     work_until(&machines, &cluster, "installing");
-    let [machine] = &machines;
-    ["Starting installation", "Rebooting", "Done"].into_iter().for_each(|stage| machine.report(stage));
-    let console = json!({"name": "console", "status": "available"});
-    machine.call("PUT", &format!("{cluster}/monitored-operators"), console).expect(200);
-    machine.call("POST", &format!("{cluster}/uploads/ingress-cert"), json!(server.get("/ca.pem").text())).expect(201);
+    machines[0].finish_install(&cluster);
 }
 
 #[test]

@@ -16,6 +16,14 @@ pub struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     pub fn boot(server: &'a Server, infra_env: &str, number: u8) -> Self {
+        let machine = Self::at(server, infra_env, number);
+        let registration = json!({"host_id": crate::server::id(&machine.path), "discovery_agent_version": AGENT});
+        machine.call("POST", &format!("{infra_env}/hosts"), registration).expect(201);
+        machine
+    }
+
+    /// The same machine, without registering.
+    pub fn at(server: &'a Server, infra_env: &str, number: u8) -> Self {
         let id = format!("00000000-0000-4000-8000-{number:012}");
         let inventory = json!({
             "hostname": format!("node-{number}"),
@@ -31,12 +39,7 @@ impl<'a> Machine<'a> {
             }],
             "routes": [{"interface": "eth0", "family": 2, "destination": "0.0.0.0", "gateway": "192.0.2.1"}],
         });
-        let machine =
-            Self { path: format!("{infra_env}/hosts/{id}"), inventory, server, token: server.hosts_token(infra_env) };
-        machine
-            .call("POST", &format!("{infra_env}/hosts"), json!({"host_id": id, "discovery_agent_version": AGENT}))
-            .expect(201);
-        machine
+        Self { path: format!("{infra_env}/hosts/{id}"), inventory, server, token: server.hosts_token(infra_env) }
     }
 
     /// A null body sends none.
@@ -93,6 +96,15 @@ impl<'a> Machine<'a> {
             "api-vip-connectivity-check" => json!({"is_success": true, "url": request["url"], "ignition": "{}"}),
             _ => return None,
         })
+    }
+
+    /// Reports all that the installer and the controller of a single node do.
+    pub fn finish_install(&self, cluster: &str) {
+        ["Starting installation", "Rebooting", "Done"].into_iter().for_each(|stage| self.report(stage));
+        let console = json!({"name": "console", "status": "available"});
+        self.call("PUT", &format!("{cluster}/monitored-operators"), console).expect(200);
+        self.call("POST", &format!("{cluster}/uploads/ingress-cert"), json!(self.server.get("/ca.pem").text()))
+            .expect(201);
     }
 
     pub fn report(&self, stage: &str) {

@@ -5,10 +5,16 @@ mod apply;
 mod architecture;
 mod cli;
 mod clients;
+mod crashes;
+mod faults;
+mod formats;
 mod machine;
 mod openshift;
 mod operators;
 mod policies;
+#[path = "../../../../tests/support/postgres.rs"]
+mod postgres;
 mod records;
+mod replicas;
 mod rough_use;
 mod server;

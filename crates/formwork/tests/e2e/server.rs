@@ -10,12 +10,16 @@ use std::{
 };
 
 use formwork_client::{Client, Method, RequestBuilder, reqwest::header::HeaderMap};
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const FORMWORK: &str = env!("CARGO_BIN_EXE_formwork");
 /// Well formed, for the registry of the built-in releases.
 pub const PULL_SECRET: &str = r#"{"auths":{"quay.io":{"auth":"c29tZW9uZTpodW50ZXIy"}}}"#;
+
+pub const KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
@@ -68,6 +72,8 @@ pub struct Server {
     pub token: String,
     pub dir: TempDir,
     variables: Vec<(String, String)>,
+    /// A process whose mounts it shares, and the way to its data directory from outside them.
+    namespace: Option<(u32, PathBuf)>,
     process: Option<Child>,
     client: Option<Client>,
 }
@@ -76,11 +82,16 @@ impl Server {
     /// With authentication on, the built-in catalog, and the stand-ins of `tests/doubles` first on its PATH.
     /// `SERVE_HTTPS=true` among the variables turns TLS on.
     pub fn start(variables: &[(&str, &str)]) -> Self {
-        let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        let (url, token, dir) = (String::new(), String::new(), TempDir::new().unwrap());
-        let mut server = Self { url, token, dir, variables, process: None, client: None };
-        server.run("127.0.0.1:0");
+        let mut server = Self::new(variables);
+        server.restart();
         server
+    }
+
+    /// One that does not run yet.
+    pub fn new(variables: &[(&str, &str)]) -> Self {
+        let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let (url, token, dir) = ("http://127.0.0.1:0".into(), String::new(), TempDir::new().unwrap());
+        Self { url, token, dir, variables, namespace: None, process: None, client: None }
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -90,7 +101,10 @@ impl Server {
     /// `formwork serve` on this server's directory and settings.
     pub fn command(&self, listen: &str) -> Command {
         let doubles = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/doubles");
-        let mut command = Command::new(FORMWORK);
+        let mut command = Command::new(if self.namespace.is_some() { "nsenter" } else { FORMWORK });
+        if let Some((id, _)) = self.namespace {
+            command.args(["--mount", "--target", &id.to_string(), FORMWORK]);
+        }
         command.args(["serve", "--listen", listen, "--data-dir"]).arg(self.data_dir());
         command.env_clear().env("PATH", format!("{}:{}", doubles.display(), std::env::var("PATH").unwrap()));
         command.envs(self.variables.iter().cloned());
@@ -106,7 +120,7 @@ impl Server {
             move |line: &String| std::io::Write::write_all(&mut log, format!("{line}\n").as_bytes()).unwrap();
         assert!(lines.by_ref().inspect(&mut keep).any(|line| line.contains(" serving ")), "{}", self.log());
         std::thread::spawn(move || lines.for_each(|line| keep(&line)));
-        let found = formwork_client::local::find(&self.data_dir()).unwrap();
+        let found = formwork_client::local::find(&self.namespace.clone().map_or(self.data_dir(), |it| it.1)).unwrap();
         self.client = Some(block_on(Client::new(&found.url, None, found.trust)).unwrap());
         (self.url, self.token) = (found.url, found.token.unwrap_or_default().trim().into());
     }
@@ -114,6 +128,19 @@ impl Server {
     /// All that the server has logged.
     pub fn log(&self) -> String {
         fs::read_to_string(self.dir.path().join("log")).unwrap()
+    }
+
+    pub fn run_in_namespace_of(&mut self, process: u32, data_dir: PathBuf) {
+        self.namespace = Some((process, data_dir));
+        self.restart();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> std::process::ExitStatus {
+        self.process.take().unwrap().wait().unwrap()
     }
 
     /// As `kill -9`.

@@ -15,6 +15,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::{
     App,
+    auth::Caller,
     error::{Error, Result},
     http::{MIB, Route},
     releases::is_of,
@@ -46,20 +47,22 @@ async fn list(State(app): State<App>) -> Json<Vec<Release>> {
     Json(app.releases.list())
 }
 
-/// Runs a change to the shelf off the runtime's threads, then shows it in the catalog.
-async fn change<T: Send + 'static>(app: App, change: impl FnOnce(&App) -> Result<T> + Send + 'static) -> Result<T> {
-    let work = move || change(&app).inspect(|_| app.engine.set_catalog(app.releases.catalog()));
-    tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from)?
+/// Runs a change to its end, so that a caller who hangs up cannot leave the catalog behind the shelf.
+async fn detached<T: Send + 'static>(change: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    tokio::spawn(change).await.map_err(anyhow::Error::from)?
 }
 
-async fn add(State(app): State<App>, body: Body) -> Result<(StatusCode, Json<Release>)> {
+async fn add(State(app): State<App>, caller: Caller, body: Body) -> Result<(StatusCode, Json<Release>)> {
     let bundle = SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-    let release =
-        change(app, |app| app.releases.add(BufReader::with_capacity(MIB, bundle.take(LARGEST_BUNDLE as u64)))).await?;
-    Ok((StatusCode::CREATED, Json(release)))
+    let bundle = BufReader::with_capacity(MIB, bundle.take(LARGEST_BUNDLE as u64));
+    Ok((StatusCode::CREATED, Json(detached(async move { app.releases.add(&caller.actor, bundle).await }).await?)))
 }
 
-async fn remove(State(app): State<App>, Path((version, architecture)): Path<(String, String)>) -> Result<StatusCode> {
+async fn remove(
+    State(app): State<App>,
+    caller: Caller,
+    Path((version, architecture)): Path<(String, String)>,
+) -> Result<StatusCode> {
     let architecture = architecture
         .parse::<Architecture>()
         .map_err(|error| Error::invalid("architecture", error.to_string()))?
@@ -77,6 +80,6 @@ async fn remove(State(app): State<App>, Path((version, architecture)): Path<(Str
     if !users.is_empty() {
         return Err(Error::conflict(format!("release {version} is used by the clusters {users}: delete them first")));
     }
-    change(app, move |app| app.releases.remove(&version, architecture)).await?;
+    detached(async move { app.releases.remove(&caller.actor, version, architecture).await }).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,135 +1,32 @@
 //! One cluster or infra-env in memory: its lock, the state that readers see, and the way from one state to the next.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
-use formwork_core::{
-    Changes, Context, FileChange, cluster::ClusterState, infra_env::InfraEnvState, server::ServerState,
-};
-use formwork_store::{Change, Owner};
+use formwork_core::{Changes, Context, DamagedRecord, FileChange};
+use formwork_store::{Change, Lease, Loaded};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
-use super::Engine;
+use super::{Engine, aggregate::Aggregate};
+use crate::error::{Error, Result};
 
+/// How often a replica asks for a state that another is changing, and for how long.
+const ASK_AGAIN: Duration = Duration::from_millis(4);
+const LONGEST_WAIT: Duration = Duration::from_secs(45);
 /// Heartbeats are stored at multiples of this many seconds, so that those of all clusters share one commit.
 const HEARTBEAT_SECONDS: i64 = 5;
 
-/// What the engine needs of a cluster or an infra-env.
-pub trait Aggregate: Clone + Send + Sync + 'static {
-    fn owner(&self) -> Owner;
-    fn settle(&mut self, context: &mut Context<'_>);
-    fn deadline(&self) -> Option<Timestamp>;
-    fn changes_since(&self, before: Option<&Self>) -> Changes;
-    /// Lists or, with no cell, unlists it.
-    fn list(&self, engine: &Engine, cell: Option<Arc<Cell<Self>>>);
-    /// Tells the rest of the engine about a new state.
-    fn announce(&self, _before: Option<&Self>, _engine: &Engine) {}
-}
-
-fn set<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, key: K, value: Option<V>) {
-    match value {
-        Some(value) => map.insert(key, value),
-        None => map.remove(&key),
-    };
-}
-
-impl Aggregate for ClusterState {
-    fn owner(&self) -> Owner {
-        Owner::Cluster(self.id())
-    }
-
-    fn settle(&mut self, context: &mut Context<'_>) {
-        self.settle(context);
-    }
-
-    fn deadline(&self) -> Option<Timestamp> {
-        self.deadline()
-    }
-
-    fn changes_since(&self, before: Option<&Self>) -> Changes {
-        self.changes_since(before)
-    }
-
-    fn list(&self, engine: &Engine, cell: Option<Arc<Cell<Self>>>) {
-        set(&mut engine.clusters.write(), self.id(), cell);
-    }
-
-    fn announce(&self, before: Option<&Self>, engine: &Engine) {
-        let old_hosts = || before.into_iter().flat_map(|before| before.hosts.keys());
-        if !old_hosts().eq(self.hosts.keys()) {
-            let mut bound = engine.bound.write();
-            for key in old_hosts() {
-                if bound
-                    .get_mut(&key.infra_env)
-                    .is_some_and(|hosts| hosts.remove(&key.id).is_some() && hosts.is_empty())
-                {
-                    bound.remove(&key.infra_env);
-                }
-            }
-            for key in self.hosts.keys() {
-                bound.entry(key.infra_env).or_default().insert(key.id, self.id());
-            }
-        }
-        if let Some(attempt) =
-            self.awaited_preparation().filter(|&it| Some(it) != before.and_then(Self::awaited_preparation))
-        {
-            // The queue closes only when the server stops, and its next start finds the attempt again.
-            let _ = engine.preparations.send((self.id(), attempt));
-        }
-    }
-}
-
-impl Aggregate for InfraEnvState {
-    fn owner(&self) -> Owner {
-        Owner::InfraEnv(self.id())
-    }
-
-    fn settle(&mut self, context: &mut Context<'_>) {
-        self.settle(context);
-    }
-
-    fn deadline(&self) -> Option<Timestamp> {
-        self.deadline()
-    }
-
-    fn changes_since(&self, before: Option<&Self>) -> Changes {
-        self.changes_since(before)
-    }
-
-    fn list(&self, engine: &Engine, cell: Option<Arc<Cell<Self>>>) {
-        set(&mut engine.infra_envs.write(), self.id(), cell);
-    }
-}
-
-impl Aggregate for ServerState {
-    fn owner(&self) -> Owner {
-        Owner::Server
-    }
-
-    fn settle(&mut self, _: &mut Context<'_>) {}
-
-    fn deadline(&self) -> Option<Timestamp> {
-        None
-    }
-
-    fn changes_since(&self, before: Option<&Self>) -> Changes {
-        self.changes_since(before)
-    }
-
-    fn list(&self, engine: &Engine, cell: Option<Arc<Cell<Self>>>) {
-        if let Some(cell) = cell {
-            *engine.server.write() = cell;
-        }
-    }
-}
-
+#[derive(Clone)]
 pub struct Published<T> {
     pub state: Arc<T>,
-    /// Rises with each change that wakes watchers, and across restarts.
+    /// Rises with each change that wakes watchers, and across restarts. Replicas agree on it: it is the revision.
     pub serial: u64,
+    /// Its entry in a list, for the first reader to fill. Only a heartbeat leaves it standing.
+    pub listing: Arc<OnceLock<Box<[u8]>>>,
 }
 
 pub struct Cell<T> {
@@ -149,8 +46,9 @@ struct Slot {
 }
 
 impl<T: Aggregate> Cell<T> {
-    pub(super) fn new(state: T, revision: u64) -> Arc<Self> {
-        let published = Published { state: Arc::new(state), serial: Timestamp::now().as_microsecond().unsigned_abs() };
+    pub(super) fn new(state: T, revision: u64, shared: bool) -> Arc<Self> {
+        let serial = if shared { revision } else { Timestamp::now().as_microsecond().unsigned_abs() };
+        let published = Published { state: Arc::new(state), serial, listing: Arc::default() };
         Arc::new(Self {
             slot: Arc::new(Mutex::new(Slot { revision, ..Slot::default() })),
             published: watch::Sender::new(published),
@@ -161,14 +59,50 @@ impl<T: Aggregate> Cell<T> {
         self.published.borrow().state.clone()
     }
 
+    pub fn published(&self) -> Published<T> {
+        self.published.borrow().clone()
+    }
+
     pub fn subscribe(&self) -> watch::Receiver<Published<T>> {
         self.published.subscribe()
     }
 
-    /// Waits for its turn. Nothing, if it was purged meanwhile.
-    pub async fn hold(self: Arc<Self>) -> Option<Held<T>> {
-        let slot = self.slot.clone().lock_owned().await;
-        (!slot.purged).then(|| Held { state: T::clone(&self.state()), cell: self, slot, purge: false, flush: false })
+    /// Waits for its turn, among replicas too. Nothing, if it was purged meanwhile.
+    pub async fn hold(self: Arc<Self>, engine: &Engine) -> Result<Option<Held<T>>> {
+        let lease = tokio::time::timeout(LONGEST_WAIT, engine.store.lease(self.state().owner(), "change", ASK_AGAIN));
+        let lease = lease.await.map_err(|_| Error::Unavailable("another replica is holding on to this".into()))??;
+        let mut slot = self.slot.clone().lock_owned().await;
+        self.refresh(engine, &mut slot).await?;
+        let state = T::clone(&self.state());
+        Ok((!slot.purged).then(|| Held { state, cell: self, slot, lease, purge: false, flush: false }))
+    }
+
+    /// Reads it from the store, unless it has come as far as `revision`; 0 is its purge.
+    pub async fn reach(&self, engine: &Engine, revision: u64) -> Result<()> {
+        let has = |own: u64| (1..=own).contains(&revision);
+        if has(self.published.borrow().serial) {
+            return Ok(());
+        }
+        let mut slot = self.slot.lock().await;
+        if has(slot.revision) { Ok(()) } else { self.refresh(engine, &mut slot).await }
+    }
+
+    async fn refresh(&self, engine: &Engine, slot: &mut Slot) -> Result<()> {
+        let before = self.state();
+        let Some(Loaded { revision, records, .. }) = engine.reload(before.owner(), slot.revision).await? else {
+            return Ok(());
+        };
+        if revision == 0 {
+            slot.purged = true;
+            before.list(engine, None);
+            return Ok(());
+        }
+        let (state, due) = engine.worked_out(T::restore(records, Some(&before)).map_err(anyhow::Error::from)?);
+        (slot.revision, slot.armed) = (revision, None);
+        self.published.send_replace(Published { state: Arc::new(state), serial: revision, listing: Arc::default() });
+        self.state().announce(Some(&before), engine);
+        due.inspect(|&due| engine.timers.wake(before.owner(), due));
+        Ok(())
     }
 }
 
@@ -180,6 +114,7 @@ pub struct Held<T> {
     flush: bool,
     cell: Arc<Cell<T>>,
     slot: OwnedMutexGuard<Slot>,
+    lease: Lease,
 }
 
 /// The step that shows a new state, and unlocks it, once the store has it.
@@ -187,8 +122,10 @@ pub type Publish = Box<dyn FnOnce(&Engine) + Send>;
 
 impl<T: Aggregate> Held<T> {
     /// A state that is not in the store yet.
-    pub async fn new(state: T) -> Option<Self> {
-        Cell::new(state, 0).hold().await
+    pub async fn new(state: T, shared: bool) -> Self {
+        let cell = Cell::new(state.clone(), 0, shared);
+        let slot = cell.slot.clone().lock_owned().await;
+        Self { state, cell, slot, lease: Lease::default(), purge: false, flush: false }
     }
 
     /// The timers have woken it.
@@ -197,15 +134,16 @@ impl<T: Aggregate> Held<T> {
     }
 
     /// Settles the state, and returns it with what to store, if anything, and the step that follows the commit.
-    pub fn finish(mut self, context: &mut Context<'_>) -> (Arc<T>, Option<Change>, Publish) {
+    pub fn finish(mut self, shared: bool, context: &mut Context<'_>) -> (Arc<T>, Option<Change>, Publish) {
         self.state.settle(context);
-        let Self { state, purge, flush, cell, mut slot } = self;
+        let Self { state, purge, flush, cell, mut slot, lease } = self;
         let (state, now) = (Arc::new(state), context.now);
         let before = (slot.revision > 0).then(|| cell.state());
         let Changes { records, heartbeats, findings } = state.changes_since(before.as_deref());
         let files: Vec<FileChange> = std::mem::take(&mut context.files);
         let changed = !records.is_empty() || !files.is_empty() || purge;
-        let writes = changed || (flush && !slot.heartbeats.is_empty());
+        // Any replica may judge a host silent, so none may keep a heartbeat to itself.
+        let writes = changed || (flush && !slot.heartbeats.is_empty()) || (shared && !heartbeats.is_empty());
         let (change, unstored) = if writes {
             // In this order, a host's deletion outranks its last heartbeat.
             let records = slot.heartbeats.clone().into_iter().chain(heartbeats).chain(records).collect();
@@ -223,7 +161,11 @@ impl<T: Aggregate> Held<T> {
             slot.purged = purge;
             cell.published.send_if_modified(|published| {
                 published.state = shown.clone();
-                published.serial += u64::from(changed || findings);
+                published.serial =
+                    if shared { slot.revision } else { published.serial + u64::from(changed || findings) };
+                if changed || findings {
+                    published.listing = Arc::default();
+                }
                 changed || findings
             });
             if before.is_none() || purge {
@@ -236,18 +178,34 @@ impl<T: Aggregate> Held<T> {
                 engine.timers.wake(shown.owner(), due);
                 slot.armed = Some(due);
             }
+            drop((slot, lease));
         };
         (state, change, Box::new(publish))
     }
 }
 
 impl Engine {
-    /// Takes a state from the store. It is settled by the timers, as soon as they run.
-    pub(super) fn adopt<T: Aggregate>(&self, state: T, revision: u64) {
-        let cell = Cell::new(state, revision);
+    /// A stored state with all that is worked out from it, and when it is next due. If settling it would change what is
+    /// stored, it is left as it is, and due at once.
+    fn worked_out<T: Aggregate>(&self, stored: T) -> (T, Option<Timestamp>) {
+        let (mut settled, catalog) = (stored.clone(), self.catalog());
+        let mut context = self.context(&catalog);
+        settled.settle(&mut context);
+        let due = settled.deadline();
+        match settled.changes_since(Some(&stored)).records.is_empty() && context.files.is_empty() {
+            true => (settled, due),
+            false => (stored, Some(context.now)),
+        }
+    }
+
+    /// Takes a state from the store.
+    pub(super) fn adopt<T: Aggregate>(&self, Loaded { owner, revision, records }: Loaded) -> Result<(), DamagedRecord> {
+        let (state, due) = self.worked_out(T::restore(records, None)?);
+        let cell = Cell::new(state, revision, self.store.is_shared());
         let state = cell.state();
         state.list(self, Some(cell));
         state.announce(None, self);
-        self.timers.wake(state.owner(), self.up_since);
+        due.inspect(|&due| self.timers.wake(owner, due));
+        Ok(())
     }
 }

@@ -16,7 +16,8 @@ use formwork_store::{Commit, Owner, StoredEvent};
 
 use super::{
     Engine,
-    cell::{Aggregate, Held, Publish},
+    aggregate::Aggregate,
+    cell::{Held, Publish},
     unknown_cluster,
 };
 use crate::error::{Error, Result};
@@ -71,8 +72,10 @@ impl HostView {
 }
 
 /// The states that one command has finished with, on their way to the store.
-#[derive(Default)]
 struct Batch {
+    shared: bool,
+    /// Whether the command made an event itself, before any that follow from it.
+    told: Option<bool>,
     commit: Commit,
     publish: Vec<Publish>,
 }
@@ -80,7 +83,8 @@ struct Batch {
 impl Batch {
     /// The context's files go to the first state added, so that must be the cluster.
     fn add<T: Aggregate>(&mut self, held: Held<T>, context: &mut Context<'_>) -> Arc<T> {
-        let (state, change, publish) = held.finish(context);
+        self.told.get_or_insert(!context.events.is_empty());
+        let (state, change, publish) = held.finish(self.shared, context);
         self.commit.changes.extend(change);
         self.publish.push(publish);
         state
@@ -88,15 +92,20 @@ impl Batch {
 }
 
 impl Engine {
+    fn batch(&self) -> Batch {
+        Batch { shared: self.store.is_shared(), told: None, commit: Commit::default(), publish: Vec::new() }
+    }
+
     async fn commit(
         self: &Arc<Self>,
-        Batch { mut commit, publish }: Batch,
+        Batch { mut commit, publish, told, .. }: Batch,
         actor: &Actor,
         mut context: Context<'_>,
     ) -> Result<()> {
-        if let (Some(operation), Some(change), []) = (actor.operation, commit.changes.first(), &context.events[..]) {
+        if let (Some(operation), Some(change), Some(false)) = (actor.operation, commit.changes.first(), told) {
             context.server_event("changed", format!("{} called {operation}.", actor.name));
-            for event in &mut context.events {
+            context.events.rotate_right(1);
+            if let Some(event) = context.events.first_mut() {
                 match change.owner {
                     Owner::Cluster(id) => event.cluster = Some(id),
                     Owner::InfraEnv(id) => {
@@ -130,7 +139,7 @@ impl Engine {
         mut held: Held<T>,
         decide: impl FnOnce(&mut Held<T>, &mut Context<'_>) -> Result<R>,
     ) -> Result<(Arc<T>, R)> {
-        let (catalog, mut batch) = (self.catalog(), Batch::default());
+        let (catalog, mut batch) = (self.catalog(), self.batch());
         let mut context = self.context(&catalog);
         let value = decide(&mut held, &mut context)?;
         let state = batch.add(held, &mut context);
@@ -139,14 +148,14 @@ impl Engine {
     }
 
     async fn hold_cluster(&self, id: ClusterId) -> Result<Held<ClusterState>> {
-        let held = self.cluster_cell(id)?.hold().await;
+        let held = self.cluster_cell(id)?.hold(self).await?;
         held.filter(|held| held.state.cluster().deleted_at.is_none()).ok_or_else(|| unknown_cluster(id))
     }
 
     async fn hold_infra_env(&self, id: InfraEnvId) -> Result<Held<InfraEnvState>> {
         self.infra_env_cell(id)?
-            .hold()
-            .await
+            .hold(self)
+            .await?
             .ok_or_else(|| Error::not_found(format!("infra-env {id} has just been deleted")))
     }
 
@@ -156,11 +165,9 @@ impl Engine {
         actor: &Actor,
         make: impl FnOnce(&mut Context<'_>) -> Result<T, E>,
     ) -> Result<Arc<T>> {
-        let (catalog, mut batch) = (self.catalog(), Batch::default());
+        let (catalog, mut batch) = (self.catalog(), self.batch());
         let mut context = self.context(&catalog);
-        let held = Held::new(make(&mut context).map_err(Into::into)?)
-            .await
-            .ok_or_else(|| anyhow::anyhow!("a new state was purged"))?;
+        let held = Held::new(make(&mut context).map_err(Into::into)?, batch.shared).await;
         let state = batch.add(held, &mut context);
         self.commit(batch, actor, context).await?;
         Ok(state)
@@ -171,8 +178,8 @@ impl Engine {
         actor: &Actor,
         decide: impl FnOnce(&mut ServerState, &mut Context<'_>) -> Result<R, E>,
     ) -> Result<(Arc<ServerState>, R)> {
-        let cell = self.server.read().clone();
-        let held = cell.hold().await.ok_or_else(|| anyhow::anyhow!("the server's own state was purged"))?;
+        let held =
+            self.server_cell().hold(self).await?.ok_or_else(|| anyhow::anyhow!("the server's own state was purged"))?;
         self.run(actor, held, |held, context| decide(&mut held.state, context).map_err(Into::into)).await
     }
 
@@ -243,7 +250,7 @@ impl Engine {
         for id in infra_envs {
             held_pools.push(self.hold_infra_env(id).await?);
         }
-        let (mut held, catalog, mut batch) = (self.hold_cluster(id).await?, self.catalog(), Batch::default());
+        let (mut held, catalog, mut batch) = (self.hold_cluster(id).await?, self.catalog(), self.batch());
         let mut context = self.context(&catalog);
         let mut pools: Vec<InfraEnvState> = held_pools.iter().map(|pool| pool.state.clone()).collect();
         decide(&mut held.state, &mut pools, &mut context)?;
@@ -267,8 +274,8 @@ impl Engine {
         let held = self.hold_infra_env(id).await?;
         // With its cluster locked too, no host can register meanwhile.
         let _cluster = match held.state.infra_env().cluster {
-            Some(cluster) => self.hold_cluster(cluster).await.ok(),
-            None => None,
+            Some(cluster) if self.cluster(cluster).is_ok() => Some(self.hold_cluster(cluster).await?),
+            _ => None,
         };
         let delete = |held: &mut Held<InfraEnvState>, context: &mut Context<'_>| {
             if let count @ 1.. = self.bound_hosts(id).len() {
@@ -286,7 +293,7 @@ impl Engine {
 
     /// Removes a deleted cluster's record, files and events.
     pub async fn purge_cluster(self: &Arc<Self>, id: ClusterId) -> Result<()> {
-        let Some(mut held) = self.cluster_cell(id)?.hold().await else { return Ok(()) };
+        let Some(mut held) = self.cluster_cell(id)?.hold(self).await? else { return Ok(()) };
         held.purge = held.state.cluster().deleted_at.is_some();
         self.run(&Actor::default(), held, |_, _| Ok(())).await.map(drop)
     }
@@ -295,7 +302,7 @@ impl Engine {
     pub(super) async fn settle(self: &Arc<Self>, owner: Owner) -> Result<()> {
         async fn wake<T: Aggregate>(engine: &Arc<Engine>, cell: Result<Arc<super::Cell<T>>>) -> Result<()> {
             let Ok(cell) = cell else { return Ok(()) };
-            let Some(mut held) = cell.hold().await else { return Ok(()) };
+            let Some(mut held) = cell.hold(engine).await? else { return Ok(()) };
             held.woken();
             engine.run(&Actor::default(), held, |_, _| Ok(())).await.map(drop)
         }

@@ -4,8 +4,10 @@
 //! new state. Readers take no lock and never see what is not stored, heartbeats aside: those follow within seconds.
 //! Nothing is swept: a state is settled again when it changes, or when its own deadline comes.
 
+mod aggregate;
 mod cell;
 mod command;
+mod replica;
 mod timers;
 
 use std::{
@@ -18,31 +20,54 @@ pub use cell::Published;
 pub use command::{Actor, HostScope, HostView};
 use formwork_api::{ClusterId, HostId, InfraEnvId};
 use formwork_core::{
-    Config, Context, catalog::Catalog, cluster::ClusterState, host::HostKey, infra_env::InfraEnvState,
+    Config, Context,
+    catalog::{Catalog, ReleaseImage},
+    cluster::ClusterState,
+    host::HostKey,
+    infra_env::InfraEnvState,
+    operator::Source,
     server::ServerState,
 };
-use formwork_store::{Loaded, Owner, Store};
+use formwork_store::{Owner, Position, Store};
 use jiff::Timestamp;
 use parking_lot::RwLock;
 use tokio::sync::{mpsc, watch};
 
 use crate::error::{Error, Result};
 
-/// A cluster, and the attempt to install it that needs preparing.
-pub type Preparation = (ClusterId, u64);
+/// Long work that a cluster's state asks for.
+#[derive(PartialEq)]
+pub enum Job {
+    /// This attempt to install it.
+    Prepare(u64),
+    Mirror(Source),
+}
+
+impl Job {
+    fn asked_by(state: &ClusterState) -> impl Iterator<Item = Self> {
+        let mirror = state.attachment().ok().filter(|_| state.cluster().deleted_at.is_none());
+        state.awaited_preparation().map(Self::Prepare).into_iter().chain(mirror.cloned().map(Self::Mirror))
+    }
+
+    pub fn is_asked_by(&self, state: &ClusterState) -> bool {
+        Self::asked_by(state).any(|job| job == *self)
+    }
+}
 
 pub struct Engine {
     pub store: Store,
     pub config: Config,
-    catalog: RwLock<Arc<Catalog>>,
-    up_since: Timestamp,
+    /// This replica's own, and the same with the releases that are in the store.
+    catalogs: RwLock<(Catalog, Arc<Catalog>)>,
+    started_at: Timestamp,
     server: RwLock<Arc<Cell<ServerState>>>,
     clusters: RwLock<HashMap<ClusterId, Arc<Cell<ClusterState>>>>,
     infra_envs: RwLock<HashMap<InfraEnvId, Arc<Cell<InfraEnvState>>>>,
     /// The cluster of each host that has one.
     bound: RwLock<HashMap<InfraEnvId, BTreeMap<HostId, ClusterId>>>,
     timers: timers::Timers,
-    preparations: mpsc::UnboundedSender<Preparation>,
+    jobs: mpsc::UnboundedSender<(ClusterId, Job)>,
+    follower: replica::Follower,
 }
 
 pub fn unknown_cluster(id: ClusterId) -> Error {
@@ -50,47 +75,60 @@ pub fn unknown_cluster(id: ClusterId) -> Error {
 }
 
 impl Engine {
-    /// Reads the whole store. Also returns the queue of installs to prepare, with those that a restart interrupted.
-    pub fn load(
+    /// Reads the whole store. Also returns the queue of jobs, with those that a restart interrupted.
+    pub async fn load(
         store: Store,
         config: Config,
         catalog: Catalog,
-    ) -> anyhow::Result<(Arc<Self>, mpsc::UnboundedReceiver<Preparation>)> {
-        let (preparations, queue) = mpsc::unbounded_channel();
-        let engine = Self {
+    ) -> anyhow::Result<(Arc<Self>, mpsc::UnboundedReceiver<(ClusterId, Job)>)> {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let mut engine = Self {
+            server: RwLock::new(Cell::new(ServerState::default(), 0, store.is_shared())),
             store,
             config,
-            catalog: RwLock::new(Arc::new(catalog)),
-            up_since: Timestamp::now(),
-            server: RwLock::new(Cell::new(ServerState::default(), 0)),
+            catalogs: RwLock::new((catalog.clone(), Arc::new(catalog))),
+            started_at: Timestamp::now(),
             clusters: RwLock::default(),
             infra_envs: RwLock::default(),
             bound: RwLock::default(),
             timers: timers::Timers::default(),
-            preparations,
+            jobs,
+            follower: replica::Follower::at(Position::default()),
         };
-        let catalog = engine.catalog();
-        engine.store.load(|Loaded { owner, revision, records }| {
-            match owner {
-                Owner::Server => engine.adopt(ServerState::restore(&records)?, revision),
-                Owner::Cluster(_) => engine.adopt(ClusterState::restore(records, &engine.context(&catalog))?, revision),
-                Owner::InfraEnv(_) => engine.adopt(InfraEnvState::restore(records)?, revision),
-            }
-            anyhow::Ok(())
-        })?;
+        let position = engine.store.load(|loaded| {
+            let owner = loaded.owner;
+            let adopted = match owner {
+                Owner::Server => engine.adopt::<ServerState>(loaded),
+                Owner::Cluster(_) => engine.adopt::<ClusterState>(loaded),
+                Owner::InfraEnv(_) => engine.adopt::<InfraEnvState>(loaded),
+            };
+            adopted.map_err(|error| anyhow::Error::from(error).context(format!("cannot read {owner:?}")))
+        });
+        engine.follower = replica::Follower::at(position.await?);
         Ok((Arc::new(engine), queue))
     }
 
+    /// Hosts could not be heard while the store was failing, any more than before the start.
     pub fn context<'a>(&'a self, catalog: &'a Catalog) -> Context<'a> {
-        Context::new(Timestamp::now(), self.up_since, &self.config, catalog)
+        let up_since = self.store.failed_at().map_or(self.started_at, |time| time.max(self.started_at));
+        Context::new(Timestamp::now(), up_since, &self.config, catalog)
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
-        self.catalog.read().clone()
+        self.catalogs.read().1.clone()
     }
 
-    pub fn set_catalog(&self, catalog: Catalog) {
-        *self.catalog.write() = Arc::new(catalog);
+    /// Makes the catalog again, from this replica's own part if that has changed.
+    pub fn set_catalog(&self, own: Option<Catalog>) {
+        let mut catalogs = self.catalogs.write();
+        let mut whole = own.unwrap_or_else(|| catalogs.0.clone());
+        catalogs.0 = whole.clone();
+        whole.releases.extend(self.server().releases.values().filter_map(|release| ReleaseImage::kubernetes(release)));
+        catalogs.1 = Arc::new(whole);
+    }
+
+    fn server_cell(&self) -> Arc<Cell<ServerState>> {
+        self.server.read().clone()
     }
 
     pub fn server(&self) -> Arc<ServerState> {
@@ -117,11 +155,14 @@ impl Engine {
 
     /// Oldest first.
     pub fn clusters(&self, deleted_too: bool) -> Vec<Arc<ClusterState>> {
-        let all = self.clusters.read().values().map(|cell| cell.state()).collect::<Vec<_>>();
-        let mut kept: Vec<_> =
-            all.into_iter().filter(|state| deleted_too || state.cluster().deleted_at.is_none()).collect();
-        kept.sort_by_cached_key(|state| (state.cluster().created_at, state.id()));
-        kept
+        self.published_clusters(deleted_too).into_iter().map(|it| it.state).collect()
+    }
+
+    pub fn published_clusters(&self, deleted_too: bool) -> Vec<Published<ClusterState>> {
+        let mut all: Vec<_> = self.clusters.read().values().map(|cell| cell.published()).collect();
+        all.retain(|it| deleted_too || it.state.cluster().deleted_at.is_none());
+        all.sort_by_cached_key(|it| (it.state.cluster().created_at, it.state.id()));
+        all
     }
 
     pub fn infra_env(&self, id: InfraEnvId) -> Result<Arc<InfraEnvState>> {

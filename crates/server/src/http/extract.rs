@@ -89,6 +89,22 @@ fn conform<T: JsonSchema + DeserializeOwned + 'static>(
     }
 }
 
+/// A parsed value takes some forty times the room of `0,`.
+const MOST_VALUES: usize = 200_000;
+
+fn count_values(json: &[u8]) -> usize {
+    let (mut count, mut in_text, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_text = !in_text,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !in_text => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 /// A JSON body, as far as it could be read, with its problems so far. A command adds its own to them and refuses once.
 pub struct Draft<T>(pub T, pub Problems);
 
@@ -97,6 +113,9 @@ impl<T: JsonSchema + DeserializeOwned + 'static> FromRequest<App> for Draft<T> {
 
     async fn from_request(request: Request, app: &App) -> Result<Self> {
         let bytes = Bytes::from_request(request, app).await.map_err(|it| Error::Http(it.status(), it.body_text()))?;
+        if bytes.len() > MOST_VALUES && count_values(&bytes) > MOST_VALUES {
+            return Err(Refusal::malformed("", format!("the body has more than {MOST_VALUES} values")).into());
+        }
         // serde_json refuses nesting deeper than 128, and its syntax errors quote nothing.
         let value = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
         let value = value.map_err(|error| Refusal::malformed("", format!("the body is not JSON: {error}")))?;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use axum::{
     Router,
-    body::{Body, Bytes},
+    body::{Body, Bytes, HttpBody},
     extract::{DefaultBodyLimit, Request},
     http::{Method, StatusCode, Uri, header::CONTENT_LENGTH},
     middleware::{Next, from_fn},
@@ -19,6 +19,7 @@ use crate::{
     auth::{self, Access, Caller},
     error::{Dialect, Error, Result},
     operators,
+    system::HEALTH,
 };
 
 /// How long a body may take to arrive, unless its route streams it.
@@ -63,7 +64,7 @@ impl Gate {
     async fn pass(self, app: App, request: Request, next: Next) -> Response {
         let started = Instant::now();
         let response = match self.admit(&app, request).await {
-            Ok(request) => next.run(request).await,
+            Ok((request, _held)) => next.run(request).await,
             Err(error) => error.render(self.dialect),
         };
         let response = response.extensions().get::<Error>().map(|error| error.render(self.dialect)).unwrap_or(response);
@@ -73,9 +74,13 @@ impl Gate {
         response
     }
 
-    async fn admit(self, app: &App, request: Request) -> Result<Request> {
+    /// Also returns its share of the throttle, to hold until it is answered.
+    async fn admit(self, app: &App, request: Request) -> Result<(Request, impl Send)> {
         let (mut parts, body) = request.into_parts();
         let ids = PathIds::read(&mut parts).await?;
+        if self.operation != HEALTH {
+            app.engine.catch_up().await?;
+        }
         let by_token = auth::by_token(app, self.access, &parts, &ids);
         let may_sign = matches!(self.access, Access::Agent | Access::Node) && auth::claims_a_key(&parts);
         if let (Err(refusal), false) = (&by_token, may_sign) {
@@ -86,14 +91,18 @@ impl Gate {
         if announced.is_some_and(|length| length > self.limit) {
             return Err(self.too_large());
         }
-        let (body, agent_key) = if self.streams {
-            (body, None)
+        let (body, agent_key, room) = if self.streams {
+            (body, None, None)
         } else {
+            let size = body.size_hint().exact().map_or(self.limit, |size| size as usize);
+            let room = app.throttle.room_for(size).await?;
             let bytes = self.read(body).await?;
             let key = if may_sign { auth::signer(&parts, &bytes)? } else { None };
-            (Body::from(bytes), key)
+            (Body::from(bytes), key, room)
         };
         let mut caller = auth::admit(app, self.access, by_token, agent_key, &ids)?;
+        let as_host = ids.host_key().filter(|_| matches!(self.access, Access::Agent | Access::Node));
+        let call = as_host.map(|key| app.throttle.call_of(key)).transpose()?;
         let named = ids.chosen.as_deref();
         let choice =
             self.chooses.then(|| Choice { named: named.is_some(), found: choose_cluster(app, &caller, named) });
@@ -106,7 +115,7 @@ impl Gate {
         }
         parts.extensions.insert(caller);
         parts.extensions.insert(ids);
-        Ok(Request::from_parts(parts, body))
+        Ok((Request::from_parts(parts, body), (room, call)))
     }
 
     /// Whether an API token is allowed the route's action on what the path names.

@@ -8,10 +8,12 @@ pub mod openapi;
 mod reply;
 mod route;
 pub mod schema;
+mod throttle;
 
 pub use choice::{ChosenCluster, choose_cluster};
 pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};
 pub use gate::router;
 pub use listen::listen;
-pub use reply::{attachment, json};
+pub use reply::{attachment, json, json_list};
 pub use route::{INSTALLER_PREFIX, MIB, Route};
+pub use throttle::Throttle;

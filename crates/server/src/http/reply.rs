@@ -12,6 +12,29 @@ pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
     (status, Json(body)).into_response()
 }
 
+/// A JSON list whose items `write` renders only as the client takes them, so that a long one is never in memory whole
+/// and other requests run between its pieces.
+pub fn json_list<T: Send + 'static>(items: Vec<T>, write: impl Fn(T, &mut Vec<u8>) + Send + 'static) -> Response {
+    const PIECE: usize = 96 * 1024;
+    let (mut items, mut next) = (items.into_iter(), Some(vec![b'[']));
+    let pieces = std::iter::from_fn(move || {
+        let mut piece = next.take()?;
+        while piece.len() < PIECE
+            && let Some(item) = items.next()
+        {
+            write(item, &mut piece);
+            piece.extend((items.len() > 0).then_some(b','));
+        }
+        match items.len() {
+            0 => piece.push(b']'),
+            _ => next = Some(Vec::with_capacity(PIECE + PIECE / 4)),
+        }
+        Some(Ok::<_, std::convert::Infallible>(piece))
+    });
+    ([(header::CONTENT_TYPE, "application/json")], axum::body::Body::from_stream(futures_util::stream::iter(pieces)))
+        .into_response()
+}
+
 /// A file to save as `name`. A name that a header cannot hold as it is goes percent-encoded beside a plain form.
 pub fn attachment(name: &str, content: impl Into<axum::body::Body>) -> Response {
     let plain: String =

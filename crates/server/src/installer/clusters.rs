@@ -32,8 +32,9 @@ use super::view::{self, Conceal};
 use crate::{
     App,
     auth::{Access, Caller},
+    engine::Published,
     error::Result,
-    http::{Body, ClusterPath, Draft, MIB, Query, Route, json},
+    http::{Body, ClusterPath, Draft, MIB, Query, Route, json, json_list},
 };
 
 const CLUSTER: &str = "/v2/clusters/{cluster_id}";
@@ -166,14 +167,20 @@ struct Filter {
 }
 
 async fn list(State(app): State<App>, caller: Caller, headers: HeaderMap, Query(filter): Query<Filter>) -> Response {
-    let wanted = |state: &&std::sync::Arc<ClusterState>| {
-        filter.ams_subscription_ids.is_empty()
+    let wanted = |Published { state, .. }: &Published<ClusterState>| {
+        caller.may(Action::DescribeCluster, Resource::Cluster(state.cluster()))
+            && filter.ams_subscription_ids.is_empty()
             && filter.openshift_cluster_id.is_none_or(|id| state.cluster().install.openshift_id == Some(id))
             && filter.owner.as_ref().is_none_or(|owner| state.cluster().owner == *owner)
     };
-    let clusters = caller.clusters(&app, Action::DescribeCluster, wants_deleted(&headers));
-    let views = clusters.iter().filter(wanted).map(|state| view_for(&app, &caller, state, filter.with_hosts));
-    json(StatusCode::OK, &views.collect::<Vec<_>>())
+    let clusters = app.engine.published_clusters(wants_deleted(&headers)).into_iter().filter(wanted).collect();
+    json_list(clusters, move |Published { state, listing, .. }, out| {
+        let render = || json_text(&view_for(&app, &caller, &state, filter.with_hosts)).into_bytes();
+        match filter.with_hosts || !caller.may(Action::GetCredentials, Resource::Cluster(state.cluster())) {
+            true => out.extend(render()),
+            false => out.extend_from_slice(listing.get_or_init(|| render().into())),
+        }
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]

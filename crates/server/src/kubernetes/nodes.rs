@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use axum::{
     Json,
-    body::Body as Stream,
     extract::{Path, State},
     http::{StatusCode, header},
     response::{IntoResponse, Response},
@@ -17,7 +16,6 @@ use formwork_core::{
 use formwork_render::kubernetes::Plan;
 use jiff::Timestamp;
 use serde::Deserialize;
-use tokio_util::io::ReaderStream;
 
 use super::PLAN_FILE;
 use crate::{
@@ -77,14 +75,7 @@ async fn release_file(
     Path(wanted): Path<ReleaseFile>,
 ) -> Result<Response> {
     let release = app.releases.of(membership(&app, key)?.0.cluster())?;
-    let (listed, version) = (format!("{}/{}", wanted.folder, wanted.name), &release.version);
-    let path = app.releases.path_of(&release, &listed);
-    let path = path.ok_or_else(|| Error::not_found(format!("release {version} has no such file")))?;
-    let unreadable =
-        |error| Error::conflict(format!("the server cannot read {listed} ({error}): add release {version} again"));
-    let file = tokio::fs::File::open(path).await.map_err(unreadable)?;
-    let size = file.metadata().await.map_err(unreadable)?.len();
-    let content = Stream::from_stream(ReaderStream::with_capacity(file, MIB / 2));
+    let (size, content) = app.releases.read(&release, &format!("{}/{}", wanted.folder, wanted.name)).await?;
     Ok(([(header::CONTENT_LENGTH, size)], attachment(&wanted.name, content)).into_response())
 }
 

@@ -52,18 +52,12 @@ async fn attach(
     let (remote, text) = (Remote::new(&config).map_err(unusable)?, config.to_text().map_err(unusable)?);
     let list = remote.list(OPERATORS).await.map_err(unusable)?;
 
-    // A task of its own, so that a caller who hangs up cannot leave an attachment that nobody follows.
-    let attached = tokio::spawn(async move {
-        let change = app.engine.change_cluster(&caller.actor, state.id(), |state, context| {
-            state.attach(remote.server(), text, context)?;
-            mirror::copy_all(state, &list, context);
-            Ok::<_, Error>(())
-        });
-        let (state, ()) = change.await?;
-        mirror::start(&app, &state);
-        show(&state)
+    let change = app.engine.change_cluster(&caller.actor, state.id(), |state, context| {
+        state.attach(remote.server(), text, context)?;
+        mirror::copy_all(state, &list, context);
+        Ok::<_, Error>(())
     });
-    attached.await.map_err(anyhow::Error::from)?
+    show(&change.await?.0)
 }
 
 async fn detach(State(app): State<App>, caller: Caller, ChosenCluster(state): ChosenCluster) -> Result<StatusCode> {

@@ -1,9 +1,8 @@
-//! One task for each attached cluster: list, watch until that fails, and list again.
+//! The job of an attached cluster: list, watch until that fails, and list again.
 //!
-//! The task is the cluster's stored attachment: it is started for it, after a restart too, and ends with it. Copies go
-//! stale only when a list fails, so a watch that merely breaks, as when one of several API servers restarts, is not seen.
+//! Copies go stale only when a list fails, so a watch that merely breaks, as when one of several API servers restarts, is not seen.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use formwork_api::{ClusterId, vocabulary::Severity};
 use formwork_core::{
@@ -20,23 +19,8 @@ use crate::{App, engine::Actor, error::Error};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
-pub fn start_all(app: &App) {
-    app.engine.clusters(false).iter().for_each(|state| start(app, state));
-}
-
-pub(super) fn start(app: &App, state: &ClusterState) {
-    let (Ok(source), Ok(mut feed)) = (state.attachment().cloned(), app.engine.watch_cluster(state.id())) else {
-        return;
-    };
-    let mirror = Mirror { app: app.clone(), id: state.id(), source };
-    tokio::spawn(async move {
-        let replaced = async { drop(feed.wait_for(|now| !mirror.is_for(&now.state)).await) };
-        tokio::select! {
-            () = mirror.run() => {}
-            () = replaced => {}
-            () = mirror.app.stopping.cancelled() => {}
-        }
-    });
+pub async fn run(app: &App, id: ClusterId, source: &Source) -> Infallible {
+    Mirror { app: app.clone(), id, source: source.clone() }.run().await
 }
 
 fn name_of(object: &Value) -> &str {
@@ -80,7 +64,7 @@ impl Mirror {
         Ok(self.app.engine.change_cluster(&Actor::default(), self.id, fenced).await.map(drop)?)
     }
 
-    async fn run(&self) {
+    async fn run(&self) -> Infallible {
         let mut pause = SHORTEST_PAUSE;
         loop {
             let started = Instant::now();

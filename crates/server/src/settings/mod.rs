@@ -10,6 +10,7 @@ use std::{
 
 use formwork_api::words;
 use formwork_core::{Config, catalog::Catalog, value::Secret};
+use formwork_store::Location;
 use jiff::SignedDuration;
 pub use variables::Variables;
 
@@ -22,11 +23,26 @@ words! {
     Tls { Auto = "auto", On = "on", Off = "off" }
 }
 
+/// Where the server keeps things.
+pub struct Storage {
+    pub data_dir: PathBuf,
+    /// PostgreSQL's URL; without one, SQLite is used in the data directory.
+    pub database: Option<Secret>,
+}
+
+impl Storage {
+    pub(crate) fn location(&self) -> anyhow::Result<Location> {
+        match self.database.as_ref().map(Secret::expose).filter(|url| !url.is_empty()) {
+            Some(url) => url.parse().map(Location::Postgres).map_err(|why| anyhow::anyhow!("--database {why}")),
+            None => Ok(Location::Directory(self.data_dir.clone())),
+        }
+    }
+}
+
 /// The flags of `formwork serve`. One that is given outranks its variable.
-#[derive(Debug)]
 pub struct Options {
     pub listen: SocketAddr,
-    pub data_dir: PathBuf,
+    pub storage: Storage,
     pub auth: Option<Auth>,
     pub tls: Option<Tls>,
 }
@@ -34,6 +50,7 @@ pub struct Options {
 pub struct Settings {
     pub listen: SocketAddr,
     pub data_dir: PathBuf,
+    pub location: Location,
     pub auth: Auth,
     pub tls: bool,
     /// The files of the user's certificate and key.
@@ -81,11 +98,12 @@ impl Settings {
             });
         let settings = Self {
             listen: options.listen,
-            data_dir: options.data_dir,
+            location: options.storage.location()?,
+            data_dir: options.storage.data_dir,
             auth: auth.unwrap_or(Auth::Token),
             tls,
             certificate,
-            secret_key: variables.text("FORMWORK_SECRET_KEY").map(Secret::new),
+            secret_key: variables.text(crate::data_dir::KEY_VARIABLE).map(Secret::new),
             base_url,
             link_lifetime: variables.duration("IMAGE_EXPIRATION_TIME").unwrap_or(SignedDuration::from_hours(4)),
             refuse_presigned_files: variables.text("STORAGE").is_some_and(|storage| storage == "filesystem"),

@@ -6,9 +6,8 @@ use formwork_core::FileChange;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::oneshot;
 
-use crate::{Change, Commit, Error, Owner, events};
-
-const LARGEST_GROUP: usize = 512;
+use super::{DIALECT, insert_event};
+use crate::{Change, Commit, Error, LARGEST_GROUP, Owner, events};
 
 type Request = (Commit, oneshot::Sender<Result<(), Error>>);
 
@@ -64,8 +63,9 @@ fn write_group(connection: &mut Connection, group: &[Request]) -> Result<Vec<Res
             current &= revision(&transaction, change.owner)? == change.revision;
         }
         if current {
-            commit.events.iter().try_for_each(|event| events::insert(&transaction, event))?;
+            commit.events.iter().try_for_each(|event| insert_event(&transaction, &event.into()))?;
             commit.changes.iter().try_for_each(|change| apply(&transaction, change))?;
+            commit.keep_events.map_or(Ok(()), |kept| transaction.execute_batch(&events::trim(kept)))?;
         }
         results.push(if current { Ok(()) } else { Err(Error::Conflict) });
     }
@@ -85,7 +85,7 @@ fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
         run("DELETE FROM owners WHERE id = ?", &[&owner])?;
         run("DELETE FROM records WHERE owner = ?", &[&owner])?;
         run("DELETE FROM files WHERE owner = ?", &[&owner])?;
-        return events::purge(connection, change.owner);
+        return connection.execute_batch(&DIALECT.purge(change.owner));
     }
     run("INSERT INTO owners VALUES (?, 1) ON CONFLICT DO UPDATE SET revision = revision + 1", &[&owner])?;
     for (name, body) in &change.records {

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::{Error, SecretKey};
+use crate::{Error, FORMAT, SecretKey, require_usable};
 
 /// Each takes the database from one format to the next; the format is the number that have run.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: [&str; FORMAT as usize] = ["
     CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
     CREATE TABLE owners (id BLOB PRIMARY KEY, revision INTEGER NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE records (owner BLOB NOT NULL, name TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (owner, name)) STRICT;
@@ -21,31 +21,40 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX events_of_infra_env ON events (infra_env) WHERE infra_env IS NOT NULL;
 "];
 
+/// The format of the data and the id of its key; nothing for a new database.
+pub fn identify(connection: &Connection) -> Result<Option<(u32, String)>, Error> {
+    let found = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    require_usable(found, "", None)?;
+    match (found, connection.prepare("SELECT 1 FROM sqlite_schema")?.exists([])?) {
+        (0, false) => Ok(None),
+        (0, true) => Err(Error::Failed("the file is a database of another program".into())),
+        _ => Ok(Some((
+            found,
+            connection.query_row("SELECT value FROM meta WHERE name = 'key_id'", [], |row| row.get(0))?,
+        ))),
+    }
+}
+
+pub fn migrate(connection: &mut Connection, from: u32, key_id: &str) -> Result<(), Error> {
+    if from < FORMAT {
+        let transaction = connection.transaction()?;
+        MIGRATIONS[from as usize..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+        transaction.execute("INSERT OR IGNORE INTO meta VALUES ('key_id', ?)", [key_id])?;
+        transaction.pragma_update(None, "user_version", FORMAT)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
 /// Opens the database for writing, once it is known to be ours to write.
 pub fn open(path: &Path, key: &SecretKey) -> Result<Connection, Error> {
     let mut connection = Connection::open(path)?;
-    let (found, known) =
-        (connection.pragma_query_value(None, "user_version", |row| row.get(0))?, MIGRATIONS.len() as u32);
-    if found > known {
-        return Err(Error::NewerFormat { found, known });
-    }
-    if found > 0 {
-        let needed: String =
-            connection.query_row("SELECT value FROM meta WHERE name = 'key_id'", [], |row| row.get(0))?;
-        if needed != key.id() {
-            return Err(Error::WrongKey { needed, given: key.id().into() });
-        }
-    }
+    let (found, needed) = identify(&connection)?.unwrap_or_else(|| (0, key.id().into()));
+    require_usable(found, &needed, Some(key))?;
     connection
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;")?;
     connection.set_prepared_statement_cache_capacity(32);
-    if found < known {
-        let transaction = connection.transaction()?;
-        MIGRATIONS[found as usize..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
-        transaction.execute("INSERT OR IGNORE INTO meta VALUES ('key_id', ?)", [key.id()])?;
-        transaction.pragma_update(None, "user_version", known)?;
-        transaction.commit()?;
-    }
+    migrate(&mut connection, found, key.id())?;
     Ok(connection)
 }
 

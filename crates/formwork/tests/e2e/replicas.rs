@@ -1,0 +1,196 @@
+//! Replicas on a real PostgreSQL, which share nothing else but the key.
+
+use std::{fs, process::Command, thread};
+
+use formwork_pki::{Authority, Holder, Key, Profile};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{
+    cli::add_release,
+    machine::{Machine, work_until},
+    postgres::Postgres,
+    server::{KEY, Server, Signal, block_on, eventually, id, send},
+};
+
+pub fn replica(postgres: &Postgres, variables: &[(&str, &str)]) -> Server {
+    Server::start(&[&[("FORMWORK_DATABASE", &*postgres.url()), ("FORMWORK_SECRET_KEY", KEY)], variables].concat())
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn any_replica_shows_every_acknowledged_write_and_none_is_lost_in_a_race() {
+    let postgres = Postgres::new();
+    let [one, other] =
+        thread::scope(|scope| [(); 2].map(|()| scope.spawn(|| replica(&postgres, &[]))).map(|it| it.join().unwrap()));
+    assert_eq!((&one.token, one.get("/ca.pem").text()), (&other.token, other.get("/ca.pem").text()));
+    let cluster = one.cluster(json!({"control_plane_count": 1}));
+    for (number, [writer, reader]) in [[&one, &other], [&other, &one]].into_iter().cycle().take(40).enumerate() {
+        writer.patch(&cluster, json!({"tags": format!("t{number}")})).expect(201);
+        assert_eq!(reader.get(&cluster).expect(200)["tags"], format!("t{number}"));
+    }
+    let manifests = format!("{cluster}/manifests");
+    thread::scope(|scope| {
+        for (number, server) in [&one, &other].into_iter().cycle().take(24).enumerate() {
+            let (manifests, body) = (&manifests, json!({"file_name": format!("{number}.yaml"), "content": "YTogMQ=="}));
+            scope.spawn(move || server.post(manifests, body).expect(201));
+        }
+    });
+    assert_eq!(one.get(&manifests).expect(200).as_array().unwrap().len(), 24);
+
+    // A host waits at one replica, is bound at the other, and is judged alike by both.
+    let pool = one.infra_env("", json!({}));
+    let waiting = Machine::boot(&other, &pool, 1);
+    waiting.round();
+    one.post(&format!("{}/actions/bind", waiting.path), json!({"cluster_id": id(&cluster)})).expect(200);
+    let ready = work_until(&[Machine::boot(&other, &pool, 1)], &cluster, "ready");
+    assert_eq!(one.get(&cluster).expect(200), ready);
+    other.delete(&waiting.path).expect(204);
+    one.delete(&pool).expect(204);
+    other.get(&pool).expect(404);
+
+    let token = one.post("/v1/admin/iam/tokens", json!({"name": "ci", "policies": ["viewer"]})).expect(201);
+    let status =
+        |server: &Server| send(server.anonymous("GET", &cluster).bearer_auth(token["token"].as_str().unwrap())).status;
+    assert_eq!(status(&other), 200);
+    other.delete("/v1/admin/iam/tokens/ci").expect(204);
+    assert_eq!(status(&one), 401);
+
+    let release = add_release(&one, "1.34.3", "");
+    assert_eq!(other.get("/v1/admin/releases").expect(200), json!([release]));
+    assert!(other.get("/v2/openshift-versions").text().contains("1.34.3"));
+    other.delete("/v1/admin/releases/1.34.3/x86_64").expect(204);
+    assert_eq!(one.get("/v1/admin/releases").expect(200), json!([]));
+    assert_eq!(postgres.sql("SELECT count(*) FROM formwork.files WHERE owner = 's'"), "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_watch_and_a_long_poll_wake_for_another_replicas_write() {
+    const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
+    let postgres = Postgres::new();
+    let (one, other) = (replica(&postgres, &[]), replica(&postgres, &[]));
+    one.cluster(json!({}));
+    let revision = one.get("/v1/admin/cluster/revision").expect(200)["revision"].clone();
+    assert_eq!(other.get("/v1/admin/cluster/revision").expect(200)["revision"], revision);
+    let mut watch = block_on(other.request("GET", &format!("{OPERATORS}?watch=true")).send()).unwrap();
+    thread::scope(|scope| {
+        let poll = scope.spawn(|| other.get(&format!("/v1/admin/cluster/revision?after={revision}")).expect(200));
+        let operator = json!({"apiVersion": "config.openshift.io/v1", "kind": "ClusterOperator", "metadata": {"name": "dns"}, "spec": {}});
+        one.post(OPERATORS, operator).expect(201);
+        assert_ne!(poll.join().unwrap()["revision"], revision);
+    });
+    let event: Value = serde_json::from_slice(&block_on(watch.chunk()).unwrap().unwrap()).unwrap();
+    assert_eq!((&event["type"], &event["object"]["metadata"]["name"]), (&json!("ADDED"), &json!("dns")));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_install_outlives_its_replica_and_a_crash_of_the_database() {
+    let (mut postgres, dir) = (Postgres::new(), TempDir::new().unwrap());
+    let hold = dir.path().join("hold").display().to_string();
+    fs::write(&hold, "").unwrap();
+    let logs = ["a", "b", "c"].map(|name| dir.path().join(name).display().to_string());
+    let replicas = logs.each_ref().map(|log| replica(&postgres, &[("DOUBLES_LOG", log), ("DOUBLES_HOLD", &hold)]));
+    // The replicas on which the installer has been started.
+    let workers = || {
+        let has_run = |&index: &usize| fs::read_to_string(&logs[index]).unwrap_or_default().contains("manifests");
+        (0..3).filter(has_run).collect::<Vec<usize>>()
+    };
+
+    let cluster = replicas[0].cluster(json!({"control_plane_count": 1}));
+    let infra_env = replicas[1].infra_env(&cluster, json!({}));
+    work_until(&[Machine::boot(&replicas[2], &infra_env, 1)], &cluster, "ready");
+    replicas[0].post(&format!("{cluster}/actions/install"), Value::Null).expect(202);
+    let first = eventually("the installer runs", || workers().pop());
+    let leases = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'";
+    eventually("one lease is held", || (postgres.sql(leases) == "1").then_some(()));
+    assert_eq!(workers(), [first]);
+    replicas[first].signal(Signal::KILL);
+    eventually("another replica has taken over", || (workers().len() == 2).then_some(()));
+    let survivor = &replicas[(first + 1) % 3];
+    let machines = [Machine::at(survivor, &infra_env, 1)];
+
+    let acknowledged = thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let body = json!({"name": "load", "openshift_version": "1.34"});
+            let replies = std::iter::repeat_with(|| survivor.post("/v2/infra-envs", body.clone()));
+            replies
+                .take_while(|reply| reply.status != 503)
+                .map(|reply| reply.expect(201)["id"].clone())
+                .collect::<Vec<_>>()
+        });
+        eventually("the load has begun", || survivor.get("/v2/infra-envs").expect(200).get(10).map(drop));
+        postgres.stop();
+        load.join().unwrap()
+    });
+    assert!(survivor.get(&cluster).expect(503)["reason"].as_str().unwrap().contains("the database failed"));
+    assert_eq!([survivor.get("/ready").status, survivor.get("/health").status], [503, 200]);
+    postgres.start();
+    eventually("the replica is ready", || (survivor.get("/ready").status == 200).then_some(()));
+    let kept = eventually("it lists", || Some(survivor.get("/v2/infra-envs")).filter(|it| it.status == 200)).text();
+    assert!(acknowledged.iter().all(|id| kept.contains(id.as_str().unwrap())));
+
+    fs::remove_file(&hold).unwrap();
+    work_until(&machines, &cluster, "installing");
+    machines[0].finish_install(&cluster);
+    assert_eq!(survivor.get(&cluster).expect(200)["status"], "installed");
+    let late = replica(&postgres, &[]);
+    late.get(&format!("{cluster}/downloads/credentials?file_name=kubeconfig")).expect(200);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn killing_a_replica_loses_nothing() {
+    let postgres = Postgres::new();
+    crate::crashes::survives(&mut replica(&postgres, &[]), 30);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn every_earlier_format_restores_whole() {
+    crate::formats::open_all(|| Some(Postgres::new()));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn tls_to_the_database_is_verified_as_sslmode_says_and_no_error_has_the_password() {
+    let (mut postgres, now) = (Postgres::new(), Timestamp::now());
+    let ([own, foreign], key) = ([(); 2].map(|()| Authority::generate("test", now).unwrap()), Key::generate().unwrap());
+    let profile = Profile::server("database", ["127.0.0.1".to_owned()]);
+    let certificate = own.issue(&profile, Holder::Key(&key), now, SignedDuration::from_hours(1)).unwrap();
+    let files = [
+        ("data/server.crt", &*certificate),
+        ("data/server.key", &key.pem()),
+        ("own.pem", own.certificate()),
+        ("foreign.pem", foreign.certificate()),
+    ];
+    for (name, text) in files {
+        let write = postgres.command("sh").args(["-c", r#"umask 077; printf %s "$1" > "$0""#, name, text]).status();
+        assert!(write.unwrap().success());
+    }
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    postgres.stop();
+    postgres.options = ["-l", "-h", "127.0.0.1", "-p", &port].map(Into::into).into();
+    postgres.start();
+
+    let dir = postgres.dir.path().display().to_string();
+    let url = |query: &str| format!("postgres://formwork:hunter2@127.0.0.1:{port}/postgres?{query}");
+    for query in [String::new(), format!("sslmode=verify-full&sslrootcert={dir}/own.pem")] {
+        let server = Server::start(&[("FORMWORK_DATABASE", &url(&query)), ("FORMWORK_SECRET_KEY", KEY)]);
+        server.cluster(json!({}));
+        let sql = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'formwork'";
+        assert_eq!(postgres.command("psql").args([&url(""), "-Atc", sql]).output().unwrap().stdout, b"t\n");
+    }
+    for (query, key, why) in [
+        (format!("sslmode=verify-full&sslrootcert={dir}/foreign.pem"), KEY, "certificate"),
+        ("colour=blue".into(), KEY, "cannot be read"),
+        (String::new(), "", "set FORMWORK_SECRET_KEY"),
+    ] {
+        let (mut serve, data) = (Command::new(crate::server::FORMWORK), TempDir::new().unwrap());
+        serve.args(["serve", "--listen", "127.0.0.1:0", "--database", &url(&query), "--data-dir"]).arg(data.path());
+        let said = String::from_utf8(serve.env("FORMWORK_SECRET_KEY", key).output().unwrap().stderr).unwrap();
+        assert!(said.contains(why) && !said.contains("hunter2"), "{said}");
+    }
+}

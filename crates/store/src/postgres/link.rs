@@ -1,0 +1,105 @@
+//! One connection to PostgreSQL, made again when it is next needed. Statements of many tasks are pipelined on it.
+
+use std::{collections::HashMap, error::Error as _, future::poll_fn, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{Mutex, Notify},
+    time::Instant,
+};
+use tokio_postgres::{AsyncMessage, Client, Row, Statement, error::SqlState, types::ToSql};
+use tokio_util::sync::CancellationToken;
+
+use super::DatabaseUrl;
+use crate::Error;
+
+/// After a failed attempt to connect, callers get its error for this long.
+const RETRY: Duration = Duration::from_millis(250);
+const CONNECT_TIME: Duration = Duration::from_secs(15);
+/// A frozen replica must not keep the others waiting for ever.
+const SETUP: &str = "SET search_path = formwork; SET idle_in_transaction_session_timeout = '30s';";
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        match (error.as_db_error(), error.source()) {
+            (Some(refusal), _) if *refusal.code() == SqlState::DISK_FULL => Self::Full,
+            (Some(refusal), _) => Self::Failed(refusal.message().into()),
+            (None, Some(cause)) => Self::Failed(format!("{error}: {cause}")),
+            (None, None) => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+pub struct Session {
+    pub client: Client,
+    /// Cancelled when the connection ends, and with it every lock that it held.
+    pub ended: CancellationToken,
+    prepared: parking_lot::Mutex<HashMap<&'static str, Statement>>,
+}
+
+impl Session {
+    pub async fn connect(url: &DatabaseUrl, setup: &str, notices: Arc<Notify>) -> Result<Self, Error> {
+        let connected = tokio::time::timeout(CONNECT_TIME, url.config.connect(url.tls.clone())).await;
+        let (client, mut connection) = connected.map_err(|_| Error::Failed(format!("{url} does not answer")))??;
+        let ended = CancellationToken::new();
+        let guard = ended.clone().drop_guard();
+        tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+                if matches!(message, AsyncMessage::Notification(_)) {
+                    notices.notify_one();
+                }
+            }
+            drop(guard);
+        });
+        client.batch_execute(&format!("{SETUP}{setup}")).await?;
+        Ok(Self { client, ended, prepared: parking_lot::Mutex::default() })
+    }
+
+    pub async fn run(&self, sql: &'static str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Error> {
+        let known = self.prepared.lock().get(sql).cloned();
+        let statement = match known {
+            Some(statement) => statement,
+            None => {
+                let statement = self.client.prepare(sql).await?;
+                self.prepared.lock().insert(sql, statement.clone());
+                statement
+            }
+        };
+        Ok(self.client.query(&statement, values).await?)
+    }
+}
+
+enum State {
+    New,
+    Up(Arc<Session>),
+    Down(Error, Instant),
+}
+
+pub struct Link {
+    url: DatabaseUrl,
+    setup: &'static str,
+    pub notices: Arc<Notify>,
+    state: Mutex<State>,
+}
+
+impl Link {
+    /// `setup` runs on each new connection.
+    pub fn new(url: &DatabaseUrl, setup: &'static str) -> Self {
+        Self { url: url.clone(), setup, notices: Arc::default(), state: Mutex::new(State::New) }
+    }
+
+    pub async fn session(&self) -> Result<Arc<Session>, Error> {
+        let mut state = self.state.lock().await;
+        match &*state {
+            State::Up(session) if !session.ended.is_cancelled() => return Ok(session.clone()),
+            State::Down(error, since) if since.elapsed() < RETRY => return Err(error.clone()),
+            _ => {}
+        }
+        let made = Session::connect(&self.url, self.setup, self.notices.clone()).await.map(Arc::new);
+        *state = made.clone().map_or_else(|error| State::Down(error, Instant::now()), State::Up);
+        made
+    }
+
+    pub async fn run(&self, sql: &'static str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Error> {
+        self.session().await?.run(sql, values).await
+    }
+}

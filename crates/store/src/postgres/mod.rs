@@ -1,0 +1,138 @@
+//! The shared back end. Each replica has four connections: for commits, for records, for files and events, and for
+//! leases and news of other replicas' commits, so that nothing small waits behind something large.
+
+mod lease;
+pub(crate) mod link;
+pub(crate) mod schema;
+mod url;
+pub(crate) mod writer;
+
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
+
+use futures_util::TryStreamExt;
+pub use lease::Lease;
+use lease::Leases;
+use link::{Link, Session};
+use tokio::sync::{mpsc, oneshot};
+use tokio_postgres::types::Type;
+pub use url::DatabaseUrl;
+
+use crate::{
+    Commit, Error, EventPage, EventQuery, Loaded, Owner, Position, SecretKey,
+    events::{Dialect, Row},
+};
+
+const DIALECT: Dialect = Dialect { id: |id| format!("decode('{}', 'hex')", id.simple()), position: "strpos" };
+/// For a statement that takes no values.
+pub const NOTHING: [i64; 0] = [];
+
+pub struct Postgres {
+    commits: mpsc::UnboundedSender<writer::Request>,
+    records: Link,
+    bulk: Link,
+    news: Arc<Link>,
+    pub leases: Leases,
+}
+
+pub fn name(bytes: Vec<u8>) -> Result<String, Error> {
+    String::from_utf8(bytes).map_err(|_| Error::Damaged("the name of a record or a file".into()))
+}
+
+pub fn read_event(row: &tokio_postgres::Row) -> Result<Row, Error> {
+    let (id, text) = (|column: usize| row.try_get(column), |column: usize| row.try_get(column));
+    Ok(Row {
+        time_micros: row.try_get(0)?,
+        ids: [id(1)?, id(2)?, id(3)?, id(4)?],
+        texts: [text(5)?, text(6)?, text(7)?, text(8)?, text(9)?, text(10)?],
+    })
+}
+
+/// Adds a row of an owner's revision, and of a record's name and body if it has any.
+fn gather(loaded: &mut Loaded, row: &tokio_postgres::Row) -> Result<(), Error> {
+    loaded.revision = row.try_get::<_, i64>(0)?.unsigned_abs();
+    if let Some(found) = row.try_get(1)? {
+        loaded.records.insert(name(found)?, row.try_get(2)?);
+    }
+    Ok(())
+}
+
+impl Postgres {
+    pub async fn open(url: &DatabaseUrl, key: &SecretKey) -> Result<Self, Error> {
+        let session = Session::connect(url, "", Arc::default()).await?;
+        schema::begin_with_tables(&session, key).await?;
+        session.client.batch_execute("COMMIT").await?;
+        let (commits, waiting) = mpsc::unbounded_channel();
+        tokio::spawn(writer::run(Link::new(url, ""), waiting));
+        // A live replica asks for news every second, so only a frozen or vanished one loses its leases by this.
+        let news = Arc::new(Link::new(url, "SET idle_session_timeout = '20s'; LISTEN formwork"));
+        let (records, bulk, leases) = (Link::new(url, ""), Link::new(url, ""), Leases::new(news.clone()));
+        Ok(Self { commits, records, bulk, news, leases })
+    }
+
+    pub async fn commit(&self, commit: Commit) -> Result<(), Error> {
+        let stopped = || Error::Failed("its writer has stopped".into());
+        let (reply, result) = oneshot::channel();
+        self.commits.send((commit, reply)).map_err(|_| stopped())?;
+        result.await.map_err(|_| stopped())?
+    }
+
+    pub async fn load<E: From<Error>>(&self, mut take: impl FnMut(Loaded) -> Result<(), E>) -> Result<Position, E> {
+        const ALL: &str = "
+            SELECT owners.revision, name, body, id, position FROM owners LEFT JOIN records ON owner = id ORDER BY id";
+        let session = self.records.session().await?;
+        let mut rows = pin!(session.client.query_raw(ALL, NOTHING).await.map_err(Error::from)?);
+        let (mut position, mut current) = (0, None::<Loaded>);
+        let mut take = |loaded: Option<Loaded>| loaded.filter(|it| it.revision > 0).map_or(Ok(()), &mut take);
+        while let Some(row) = rows.try_next().await.map_err(Error::from)? {
+            let owner = Owner::from_key(row.try_get(3).map_err(Error::from)?)?;
+            position = position.max(row.try_get(4).map_err(Error::from)?);
+            take(current.take_if(|loaded| loaded.owner != owner))?;
+            gather(current.get_or_insert(Loaded { owner, revision: 0, records: BTreeMap::new() }), &row)?;
+        }
+        take(current).map(|()| Position(position))
+    }
+
+    pub async fn reload(&self, owner: Owner, revision: u64, reused: &[&str]) -> Result<Option<Loaded>, Error> {
+        const ONE: &str = "
+            SELECT owners.revision, name, CASE
+                WHEN records.revision <= $2 AND split_part(encode(name, 'escape'), '/', 1) = ANY($3) THEN '' ELSE body END
+            FROM owners LEFT JOIN records ON owner = $1 WHERE id = $1 AND owners.revision <> $2";
+        let rows = self.records.run(ONE, &[&owner.key(), &revision.cast_signed(), &reused]).await?;
+        let mut loaded = Loaded { owner, revision, records: BTreeMap::new() };
+        rows.iter().try_for_each(|row| gather(&mut loaded, row))?;
+        Ok((!rows.is_empty()).then_some(loaded))
+    }
+
+    pub async fn changed_since(&self, Position(after): Position) -> Result<(Vec<(Owner, u64)>, Position), Error> {
+        const CHANGED: &str = "SELECT id, revision, position FROM owners WHERE position > $1 ORDER BY position";
+        let (mut changed, mut position) = (Vec::new(), after);
+        for row in self.news.run(CHANGED, &[&after]).await? {
+            changed.push((Owner::from_key(row.try_get(0)?)?, row.try_get::<_, i64>(1)?.unsigned_abs()));
+            position = row.try_get(2)?;
+        }
+        Ok((changed, Position(position)))
+    }
+
+    pub async fn hint(&self) {
+        self.news.notices.notified().await;
+    }
+
+    pub async fn file(&self, owner: Owner, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        let sql = "SELECT body FROM files WHERE owner = $1 AND name = $2";
+        Ok(self
+            .bulk
+            .run(sql, &[&owner.key(), &name.as_bytes()])
+            .await?
+            .first()
+            .map(|row| row.try_get(0))
+            .transpose()?)
+    }
+
+    pub async fn events(&self, query: &EventQuery) -> Result<EventPage, Error> {
+        let (search, session) = (DIALECT.search(query), self.bulk.session().await?);
+        let counts = session.client.query_typed(&search.count, &[(&search.text, Type::TEXT)]).await?;
+        let page = session.client.query_typed(&search.page, &[(&search.text, Type::TEXT)]).await?;
+        let counts = counts.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<_, Error>>()?;
+        EventPage::of(counts, page.iter().map(read_event).collect::<Result<_, _>>()?)
+    }
+}

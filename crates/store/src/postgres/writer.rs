@@ -1,0 +1,150 @@
+//! Group commit: one task takes every commit that is waiting, and stores them in a few statements of one transaction.
+
+use std::collections::{BTreeMap, HashMap};
+
+use formwork_core::FileChange;
+use tokio::sync::{mpsc, oneshot};
+use tokio_postgres::types::ToSql;
+
+use super::{
+    DIALECT,
+    link::{Link, Session},
+};
+use crate::{
+    Change, Commit, Error, FORMAT, LARGEST_GROUP,
+    events::{self, Row},
+};
+
+pub type Request = (Commit, oneshot::Sender<Result<(), Error>>);
+
+pub async fn run(link: Link, mut waiting: mpsc::UnboundedReceiver<Request>) {
+    let mut group = Vec::new();
+    while waiting.recv_many(&mut group, LARGEST_GROUP).await > 0 {
+        let results = write_group(&link, &group).await.unwrap_or_else(|error| vec![Err(error); group.len()]);
+        for ((_, reply), result) in group.drain(..).zip(results) {
+            // Nobody listens if the server is stopping.
+            let _ = reply.send(result);
+        }
+    }
+}
+
+async fn write_group(link: &Link, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
+    let session = link.session().await?;
+    let written = write(&session, group).await;
+    match (
+        session.client.batch_execute(if written.is_ok() { "NOTIFY formwork; COMMIT" } else { "ROLLBACK" }).await,
+        written,
+    ) {
+        (Err(error), Ok(_)) => Err(Error::Unconfirmed(error.to_string())),
+        (_, written) => written,
+    }
+}
+
+async fn write(session: &Session, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
+    session.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+    // The lock on this row puts all replicas' transactions in one order, which is that of their positions.
+    let head = session.run("UPDATE head SET position = position + 1 RETURNING position, format", &[]).await?;
+    let head = head.first().ok_or_else(|| Error::Damaged("the table head".into()))?;
+    let (position, found): (i64, u32) = (head.try_get(0)?, head.try_get::<_, i32>(1)?.unsigned_abs());
+    if found != FORMAT {
+        return Err(Error::NewerFormat { found, known: FORMAT });
+    }
+    let keys: Vec<_> = group.iter().flat_map(|(commit, _)| &commit.changes).map(|it| it.owner.key()).collect();
+    let mut revisions = HashMap::<Vec<u8>, Option<i64>>::new();
+    for row in session.run("SELECT id, revision FROM owners WHERE id = ANY($1)", &[&keys]).await? {
+        revisions.insert(row.try_get(0)?, row.try_get(1)?);
+    }
+    let (mut results, mut events, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+    for (commit, _) in group {
+        let is_current =
+            |it: &Change| *revisions.get(&it.owner.key()).unwrap_or(&Some(0)) == Some(it.revision.cast_signed());
+        let current = commit.changes.iter().all(is_current);
+        if current {
+            revisions.extend(commit.changes.iter().map(|change| (change.owner.key(), None)));
+            events.extend(commit.events.iter().map(Row::from));
+            changes.extend(&commit.changes);
+        }
+        results.push(if current { Ok(()) } else { Err(Error::Conflict) });
+    }
+    insert_events(session, &events).await?;
+    write_records(session, &changes, position).await?;
+    for change in changes {
+        write_files(session, change).await?;
+    }
+    if let Some(kept) = group.iter().find_map(|(commit, _)| commit.keep_events) {
+        session.client.batch_execute(&events::trim(kept)).await?;
+    }
+    Ok(results)
+}
+
+pub async fn insert_events(session: &Session, events: &[Row]) -> Result<(), Error> {
+    const INSERT: &str = "
+        INSERT INTO events (time_micros, cluster, infra_env, host, request, actor, name, severity, category, message, props)
+        SELECT * FROM unnest($1::bigint[], $2::bytea[], $3::bytea[], $4::bytea[], $5::bytea[],
+                             $6::text[], $7::text[], $8::text[], $9::text[], $10::text[], $11::text[])";
+    if events.is_empty() {
+        return Ok(());
+    }
+    let times: Vec<i64> = events.iter().map(|row| row.time_micros).collect();
+    let ids: [Vec<_>; 4] = std::array::from_fn(|column| events.iter().map(|row| &row.ids[column]).collect());
+    let texts: [Vec<_>; 6] = std::array::from_fn(|column| events.iter().map(|row| &row.texts[column]).collect());
+    let mut values: Vec<&(dyn ToSql + Sync)> = vec![&times];
+    values.extend(ids.iter().map(|column| column as &(dyn ToSql + Sync)));
+    values.extend(texts.iter().map(|column| column as &(dyn ToSql + Sync)));
+    session.run(INSERT, &values).await.map(drop)
+}
+
+async fn write_records(session: &Session, changes: &[&Change], position: i64) -> Result<(), Error> {
+    const WRITE: &str = "
+        WITH put AS (
+            INSERT INTO records SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[])
+            ON CONFLICT (owner, name) DO UPDATE SET body = excluded.body, revision = excluded.revision
+        )
+        INSERT INTO owners SELECT *, $7::bigint FROM unnest($5::bytea[], $6::bigint[])
+        ON CONFLICT (id) DO UPDATE SET revision = excluded.revision, position = excluded.position";
+    let keys: Vec<Vec<u8>> = changes.iter().map(|change| change.owner.key()).collect();
+    let revisions: Vec<i64> =
+        changes.iter().map(|it| if it.purge { 0 } else { it.revision.cast_signed() + 1 }).collect();
+    let (mut owners, mut names, mut bodies, mut written_at) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for ((change, key), revision) in changes.iter().zip(&keys).zip(&revisions) {
+        // Of two changes to one record, the later stands.
+        let latest: BTreeMap<_, _> = change.records.iter().map(|(name, body)| (name.as_bytes(), body)).collect();
+        for (name, body) in latest {
+            if body.is_none() {
+                session.run("DELETE FROM records WHERE owner = $1 AND name = $2", &[key, &name]).await?;
+                continue;
+            }
+            owners.push(key);
+            names.push(name);
+            bodies.push(body);
+            written_at.push(revision);
+        }
+    }
+    session.run(WRITE, &[&owners, &names, &bodies, &written_at, &keys, &revisions, &position]).await.map(drop)
+}
+
+/// Also does a purge, which must come after all else.
+async fn write_files(session: &Session, change: &Change) -> Result<(), Error> {
+    let owner = change.owner.key();
+    for file in &change.files {
+        match file {
+            FileChange::Put { name, content } => {
+                let sql = "INSERT INTO files VALUES ($1, $2, $3) ON CONFLICT (owner, name) DO UPDATE SET body = excluded.body";
+                session.run(sql, &[&owner, &name.as_bytes(), content]).await?
+            }
+            FileChange::Delete { name } => {
+                session.run("DELETE FROM files WHERE owner = $1 AND name = $2", &[&owner, &name.as_bytes()]).await?
+            }
+            FileChange::DeleteFolder { prefix } => {
+                let sql = "DELETE FROM files WHERE owner = $1 AND position($2::bytea IN name) = 1";
+                session.run(sql, &[&owner, &prefix.as_bytes()]).await?
+            }
+        };
+    }
+    if change.purge {
+        session.run("DELETE FROM records WHERE owner = $1", &[&owner]).await?;
+        session.run("DELETE FROM files WHERE owner = $1", &[&owner]).await?;
+        session.client.batch_execute(&DIALECT.purge(change.owner)).await?;
+    }
+    Ok(())
+}
