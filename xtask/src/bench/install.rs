@@ -12,7 +12,7 @@ use formwork_lab::{Lab, OUTSIDE};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{kubeadm::Kubeadm, running};
+use super::{kubeadm::Kubeadm, process::judge, running};
 use crate::{needs, workspace};
 
 pub(super) const HOSTS: [&str; 3] = ["node-1", "node-2", "node-3"];
@@ -65,11 +65,7 @@ pub fn run(formwork: &Path, runs: u8) -> Result<()> {
         ("slowest return of writes through the VIP, in s", worst(&failovers), 6.0),
         ("largest idle agent, in MiB", worst(&memory), 20.0),
     ];
-    for (what, figure, limit) in targets {
-        println!("{what:<48} {figure:>6.2}  (at most {limit}: {})", if figure <= limit { "met" } else { "MISSED" });
-    }
-    ensure!(targets.iter().all(|(_, figure, limit)| figure <= limit), "a target was missed");
-    Ok(())
+    judge(&targets)
 }
 
 /// Gives `work` a directory with no lab, and leaves none. Each run starts with nothing waiting to be written to disk.

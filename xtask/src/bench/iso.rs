@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    net::{TcpListener, TcpStream},
     path::Path,
     process::{Child, Command, Stdio},
     thread,
@@ -13,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use formwork_bundle::packages::output_of;
 use serde_json::{Value, json};
 
+use super::process::{Server, free_port};
 use crate::{
     needs::{self, Need},
     workspace,
@@ -24,34 +24,6 @@ pub const NEEDS: &[Need] =
 const ROOTFS_MIB: &str = "1200";
 const DOWNLOADS_PER_RUN: u8 = 5;
 const CROWD: usize = 50;
-
-/// A server that ends with the benchmark.
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
-impl Server {
-    fn start(command: &mut Command, port: u16) -> Result<Self> {
-        let mut server = Self(command.stdout(Stdio::null()).spawn()?);
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            ensure!(server.0.try_wait()?.is_none(), "{command:?} ended");
-            thread::sleep(Duration::from_millis(20));
-        }
-        Ok(server)
-    }
-
-    fn resident_mib(&self) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let kib = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
-        Ok(kib.context("no VmRSS")? / 1024.0)
-    }
-}
 
 pub fn run(formwork: &Path, runs: u8) -> Result<()> {
     let dir = workspace().join("target/bench-iso");
@@ -107,10 +79,6 @@ fn measure(formwork: &Path, runs: u8, dir: &Path) -> Result<()> {
     println!("MiB added by {CROWD} downloads at once    {added:>6.1}  (under 50: {})", verdict(added < 50.0));
     ensure!(ratio >= 0.8 && added < 50.0, "a target was missed");
     Ok(())
-}
-
-fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 /// Set up as Debian ships it, `sendfile` included.

@@ -1,9 +1,12 @@
 //! `cargo xtask bench`: each benchmark prints its figures beside its targets, and fails if it misses one.
 
+mod crowd;
 mod install;
 mod iso;
 mod kubeadm;
+mod process;
 mod running;
+mod server;
 
 use std::path::{Path, PathBuf};
 
@@ -25,11 +28,14 @@ struct Benchmark {
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "install", needs: &[needs::LAB, needs::RELEASE, kubeadm::NEED], run: install::run },
     Benchmark { name: "iso", needs: iso::NEEDS, run: iso::run },
+    Benchmark { name: "requests", needs: &[], run: server::requests },
+    Benchmark { name: "fleet", needs: &[], run: server::fleet },
+    Benchmark { name: "churn", needs: &[], run: server::churn },
 ];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many times to measure
+    /// How many times `install` and `iso` measure
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// Measure this program instead of a new release build
