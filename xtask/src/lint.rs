@@ -1,4 +1,5 @@
-//! `cargo xtask lint`: shellcheck on every shell script of the project, ruff on all its Python, and mypy on any that is no test.
+//! `cargo xtask lint`: shellcheck on every shell script of the project, ESLint and TypeScript on its JavaScript, ruff on
+//! all its Python, and mypy on any that is no test.
 
 use std::{fs, process::Command};
 
@@ -16,6 +17,14 @@ pub fn run() -> Result<()> {
     let tool = |name: &str| Command::new(needs::bin().join(name));
     Need::Unpacked { packages: &["shellcheck"], programs: &["shellcheck"] }.meet()?;
     crate::run(tool("shellcheck").args(written_in(".sh", "#!/bin/")))?;
+
+    Need::Npm.meet()?;
+    let of_npm = |name: &str| Command::new(format!("tests/browser/node_modules/.bin/{name}"));
+    let scripts = files.split('\0').filter(|file| file.ends_with(".js"));
+    crate::run(
+        of_npm("eslint").args(["--config", "tests/browser/eslint.config.js", "--max-warnings", "0"]).args(scripts),
+    )?;
+    crate::run(of_npm("tsc").args(["--project", "tests/browser"]))?;
 
     let python = written_in(".py", "#!/usr/bin/env python");
     if python.is_empty() {

@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod dist;
 mod lint;
 mod needs;
 mod oci;
@@ -26,7 +27,9 @@ enum Chore {
     Test(test::Args),
     /// Measure a release build against its targets, on an otherwise idle machine
     Bench(bench::Args),
-    /// Lint and type-check the Python that tests use
+    /// Build a tarball and a Debian package
+    Dist(dist::Args),
+    /// Lint and type-check the shell scripts, Python and JavaScript
     Lint,
     /// Install the tools of the usual suites, and print the directory to put first on PATH for plain `cargo test`
     Tools,
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
         Chore::Demo => demo::run(),
         Chore::Test(args) => test::run(&args),
         Chore::Bench(args) => bench::run(&args),
+        Chore::Dist(args) => dist::run(args),
         Chore::Lint => lint::run(),
         Chore::Tools => test::tools(),
     });

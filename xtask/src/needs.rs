@@ -43,6 +43,8 @@ pub enum Need {
     },
     /// Debian packages that work only when installed on the machine, which takes root.
     Installed(&'static [&'static str]),
+    /// The npm packages of `tests/browser`, in its `node_modules`.
+    Npm,
 }
 
 pub const LAB: Need = Need::Lab;
@@ -59,6 +61,7 @@ pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
 /// What `tests/images/make-base-iso` needs beside xorriso.
 pub const BASE_ISO: Need = Need::Installed(&["cpio", "isolinux", "syslinux-common"]);
+pub const CHROMIUM: Need = Need::Installed(&["chromium"]);
 pub const BUSYBOX: &[&str] = &["busybox-static"];
 
 pub fn bin() -> PathBuf {
@@ -83,6 +86,7 @@ impl Need {
                 packages::conda_client().is_none().then(|| format!("{packages:?} need micromamba, mamba or conda"))
             }
             Self::Python { .. } => which("python3").is_none().then(|| "it needs python3".into()),
+            Self::Npm => which("npm").is_none().then(|| "it needs Node.js and npm".into()),
             Self::Unpacked { packages, .. } => without_apt(packages),
             Self::Installed(packages) => without_apt(packages).or_else(|| {
                 let missing = missing(packages);
@@ -119,6 +123,17 @@ impl Need {
                 offer(programs, &[usr.join("bin"), usr.join("sbin")], &[libraries(&usr)])
             }
             Self::Installed(packages) => install(packages),
+            Self::Npm => {
+                let (lock, met) =
+                    (fs::read("tests/browser/package-lock.json")?, "tests/browser/node_modules/.lock-met");
+                if fs::read(met).is_ok_and(|old| old == lock) {
+                    return Ok(());
+                }
+                output_of(
+                    Command::new("npm").args(["ci", "--no-audit", "--ignore-scripts"]).current_dir("tests/browser"),
+                )?;
+                Ok(fs::write(met, lock)?)
+            }
         }
     }
 }

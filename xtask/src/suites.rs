@@ -52,6 +52,19 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
     Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },
     Suite { name: "lab-installs", tier: Tier::Always, prefix: Some("installs::"), needs: CLUSTER },
+    Suite { name: "console", tier: Tier::Always, prefix: Some("console::"), needs: &[needs::CHROMIUM, Need::Npm] },
+    Suite {
+        name: "lab-console",
+        tier: Tier::Always,
+        prefix: Some("browser::"),
+        needs: &[needs::LAB, needs::RELEASE, needs::CHROMIUM, Need::Npm, Need::Installed(&["curl"])],
+    },
+    Suite {
+        name: "packaging",
+        tier: Tier::Always,
+        prefix: Some("packaging::"),
+        needs: &[needs::LAB, needs::RELEASE, Need::Installed(&["curl", "systemd"])],
+    },
     Suite { name: "lab-variants", tier: Tier::Full, prefix: Some("variants::"), needs: CLUSTER },
     Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },
 ];

@@ -61,6 +61,13 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
     })
 }
 
+/// Remembers a server for the next start, which may be that of an agent that is running now.
+pub fn enrol(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "the agent must be installed as root");
+    let state = StateDir::new(state_dir)?;
+    enrolment::remember(&state, &enrolment::merge(&state, change)?)
+}
+
 /// Undoes an install without the server, and tells whether there was one.
 pub fn reset(state_dir: &Path) -> Result<bool> {
     let state = StateDir::new(state_dir)?;

@@ -3,6 +3,7 @@
 //! | Route | Body |
 //! |---|---|
 //! | `GET /ca.pem` | the server's own CA, if it uses one; needs no token |
+//! | `GET /program`, `GET /program.json` | the server's own program, and its [`Program`]; need no token |
 //! | `GET /v1/admin/releases` | a list of [`crate::release::Release`] |
 //! | `POST /v1/admin/releases` | takes a bundle, answers with its `Release` |
 //! | `DELETE /v1/admin/releases/{version}/{architecture}` | |
@@ -13,7 +14,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::InfraEnvId;
+use crate::{InfraEnvId, vocabulary::Architecture};
 
 /// All that `formwork agent` needs to register with an infra-env.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +27,15 @@ pub struct Enrolment {
     /// `sha256:` and the hex digest of the server's CA certificate (DER). Absent unless the server uses its own CA.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_pin: Option<String>,
+}
+
+/// The server's own program, which is also the agent.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Program {
+    pub url: String,
+    /// In hex.
+    pub sha256: String,
+    pub architecture: Architecture,
 }
 
 /// Accepts the new key that a known host came back with.

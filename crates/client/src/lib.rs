@@ -3,6 +3,7 @@
 //! The agent, the lab and the command line share this. It knows no routes beyond `/ca.pem`.
 
 pub mod local;
+pub mod paste;
 mod trust;
 
 use std::time::Duration;

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use formwork_api::ClusterId;
 use formwork_client::Client;
+use formwork_core::value::did_you_mean;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
@@ -26,7 +27,10 @@ pub async fn cluster(client: &Client, wanted: Option<&str>) -> Result<ClusterId>
     match (&matching[..], wanted) {
         ([only], _) => Ok(only.id),
         ([], None) => bail!("the server has no cluster: make one with `formwork cluster create`"),
-        ([], Some(name)) => bail!("no cluster is named {name}: `formwork cluster list` shows those there are"),
+        ([], Some(name)) => {
+            let hint = did_you_mean(name, all.iter().map(|cluster| cluster.name.as_str()));
+            bail!("no cluster is named {name}: `formwork cluster list` shows those there are{hint}")
+        }
         (several, None) => bail!("the server has {} clusters: say which one you mean", several.len()),
         (several, Some(name)) => {
             let ids: Vec<String> = several.iter().map(|cluster| cluster.id.to_string()).collect();

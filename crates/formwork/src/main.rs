@@ -7,6 +7,8 @@ mod commands;
 mod connection;
 mod files;
 mod findings;
+#[cfg(test)]
+mod help;
 mod lookup;
 mod output;
 mod progress;
@@ -18,6 +20,10 @@ use clap::{Parser, Subcommand};
 /// Turns machines into a running OpenShift or Kubernetes cluster.
 #[derive(Parser)]
 #[command(name = "formwork", version, max_term_width = 120)]
+#[command(after_help = "To begin:
+  formwork lab up                          # a cluster on this machine, as root
+  formwork serve --listen 0.0.0.0:8090     # a server for real machines, with its console at /
+  formwork apply -f cluster.yaml --wait    # a cluster from a file")]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     process,
 };
 
@@ -48,6 +48,11 @@ pub fn say(line: impl Display) {
             process::exit(1);
         }
     }
+}
+
+/// Whether standard error is a terminal, and `NO_COLOR` is unset or empty.
+pub fn logs_in_colour() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Hosts report their own names and messages, which must not steer the terminal.

@@ -7,6 +7,7 @@
 mod admin;
 mod auth;
 pub mod backup;
+mod console;
 mod data_dir;
 mod engine;
 mod error;
@@ -18,6 +19,7 @@ mod kubernetes;
 mod metrics;
 mod openshift;
 mod operators;
+mod program;
 mod releases;
 mod settings;
 mod system;
@@ -67,6 +69,7 @@ fn routes() -> Vec<http::Route> {
         openshift::routes(),
         operators::routes(),
         admin::routes(),
+        program::routes(),
         system::routes(),
     ]
     .into_iter()
@@ -125,7 +128,8 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     if let Some(listener) = plain {
         tokio::spawn(openshift::serve_plain_port(app.clone(), listener));
     }
-    let serving = tokio::spawn(http::listen(listener, identity, http::router(&app, routes()), app.stopping.clone()));
+    let router = console::beside(&app, http::router(&app, routes()));
+    let serving = tokio::spawn(http::listen(listener, identity, router, app.stopping.clone()));
     app.data_dir.announce(&local_url, app.own_ca.as_deref())?;
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());
 

@@ -128,6 +128,8 @@ pub struct HostProgress {
     pub started_at: Option<Timestamp>,
     pub updated_at: Option<Timestamp>,
     pub timed_out: bool,
+    /// When it came to each stage so far.
+    pub reached: Vec<(HostStage, Timestamp)>,
 }
 
 /// The gathering of a host's or the controller's logs.

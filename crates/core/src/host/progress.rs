@@ -107,8 +107,9 @@ impl Member {
             Severity::Info,
             format!("reached \"{stage}\"{detail}"),
         );
+        let (started_at, reached) = (Some(now), [&host.progress.reached[..], &[(stage, now)]].concat());
         self.edit(now).progress =
-            HostProgress { stage: Some(stage), info, started_at: Some(now), updated_at: Some(now), timed_out: false };
+            HostProgress { stage: Some(stage), info, started_at, updated_at: started_at, timed_out: false, reached };
         let status = match stage {
             HostStage::Done if host.day2 => HostStatus::Added,
             HostStage::Done => HostStatus::Installed,

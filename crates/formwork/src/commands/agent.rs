@@ -1,10 +1,15 @@
 //! `formwork agent`: offers this host to a server, and keeps it a node once it is one.
 
-use std::{io::IsTerminal, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process,
+};
 
 use anyhow::{Context, Result, ensure};
 use formwork_agent::{DEFAULT_STATE_DIR, EnrolmentChange};
 use formwork_api::InfraEnvId;
+use formwork_bundle::packages::output_of;
 use tracing_subscriber::filter::Targets;
 
 /// Offer this host to a server, and run it as a Kubernetes node
@@ -12,20 +17,23 @@ use tracing_subscriber::filter::Targets;
 /// The first start needs --url and --infra-env. They are remembered with the token and the pin, so later starts need
 /// no flag. Stopping the agent leaves the node's services and pods running.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  formwork agent install --url https://10.0.0.5:8090 --infra-env ID --token TOKEN --ca-pin sha256:...
+  formwork agent reset --yes")]
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     /// The server's address
-    #[arg(long, env = "FORMWORK_URL")]
+    #[arg(long, env = "FORMWORK_URL", global = true)]
     url: Option<String>,
     /// The infra-env to register with
-    #[arg(long, env = "FORMWORK_INFRA_ENV", value_name = "ID")]
+    #[arg(long, env = "FORMWORK_INFRA_ENV", value_name = "ID", global = true)]
     infra_env: Option<InfraEnvId>,
     /// The infra-env's token
-    #[arg(long, env = "FORMWORK_TOKEN", hide_env_values = true)]
+    #[arg(long, env = "FORMWORK_TOKEN", hide_env_values = true, global = true)]
     token: Option<String>,
     /// Trust only the server whose own CA has this pin (sha256:...)
-    #[arg(long, env = "FORMWORK_CA_PIN", value_name = "PIN")]
+    #[arg(long, env = "FORMWORK_CA_PIN", value_name = "PIN", global = true)]
     ca_pin: Option<String>,
     /// Where the host's key, its spec and the node's data are kept
     #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR, global = true)]
@@ -34,6 +42,8 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Make the agent a systemd service and start it; without systemd, run it here
+    Install,
     /// Undo the install on this host without the server; stop the agent first
     Reset {
         /// Confirm that this node's pods, their local data and its etcd member are to be destroyed
@@ -49,12 +59,15 @@ pub fn run(args: Args) -> Result<()> {
     let wanted = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let filter: Targets = wanted.unwrap_or_else(|| Targets::new().with_target("formwork_agent", tracing::Level::INFO));
-    tracing_subscriber::registry().with(log.with_ansi(std::io::stderr().is_terminal())).with(filter).init();
+    tracing_subscriber::registry().with(log.with_ansi(crate::output::logs_in_colour())).with(filter).init();
 
+    let change =
+        EnrolmentChange { url: args.url, infra_env_id: args.infra_env, token: args.token, ca_pin: args.ca_pin };
     match args.command {
-        None => {
-            let Args { url, infra_env: infra_env_id, token, ca_pin, .. } = args;
-            formwork_agent::run(&args.state_dir, EnrolmentChange { url, infra_env_id, token, ca_pin })?;
+        None => formwork_agent::run(&args.state_dir, change)?,
+        Some(Command::Install) => {
+            formwork_agent::enrol(&args.state_dir, change)?;
+            start_for_good(&args.state_dir)?;
         }
         Some(Command::Reset { .. }) => match formwork_agent::reset(&args.state_dir)? {
             true => println!("This host is no longer a node."),
@@ -65,33 +78,31 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The services are the agent's children, so systemd must end the agent alone.
-fn unit(state_dir: &std::path::Path) -> Result<String> {
+/// Starts an agent that has been enrolled, so that it starts at every boot too.
+pub fn start_for_good(state_dir: &Path) -> Result<()> {
+    const UNIT: &str = "/etc/systemd/system/formwork-agent.service";
+    if !Path::new("/run/systemd/system").is_dir() {
+        eprintln!(
+            "This host does not run systemd, so the agent runs here. Have `formwork agent` started at each boot."
+        );
+        return formwork_agent::run(state_dir, EnrolmentChange::default());
+    }
+    let unit = unit(state_dir)?;
+    let written = fs::create_dir_all("/etc/systemd/system").and_then(|()| fs::write(UNIT, unit));
+    written.with_context(|| format!("cannot write {UNIT}"))?;
+    for words in ["daemon-reload", "enable formwork-agent", "restart formwork-agent"] {
+        output_of(process::Command::new("systemctl").args(words.split(' ')))?;
+    }
+    println!("The agent is running, and starts at each boot. `journalctl -u formwork-agent` shows its log.");
+    Ok(())
+}
+
+/// The packages' unit, for this program and this directory.
+fn unit(state_dir: &Path) -> Result<String> {
     let program = std::env::current_exe().context("cannot find this program's path")?;
-    let command = format!("{} agent --state-dir {}", program.display(), std::path::absolute(state_dir)?.display());
-    let plain =
-        command.split(' ').count() == 4 && command.chars().all(|c| c.is_alphanumeric() || " /._-+@".contains(c));
-    ensure!(plain, "move the program and the state directory to paths of letters, digits and /._-+@ only");
-    Ok(format!(
-        "[Unit]
-Description=Formwork agent
-Wants=network-online.target
-After=network-online.target
-RequiresMountsFor={}
-
-[Service]
-ExecStart={command}
-Restart=always
-RestartSec=1
-KillMode=process
-Delegate=yes
-OOMPolicy=continue
-LimitNOFILE=1048576
-TasksMax=infinity
-
-[Install]
-WantedBy=multi-user.target
-",
-        std::path::absolute(state_dir)?.display()
-    ))
+    let [program, state_dir] = [program, std::path::absolute(state_dir)?].map(|path| path.display().to_string());
+    let is_plain = program.chars().chain(state_dir.chars()).all(|c| c.is_alphanumeric() || "/._-+@".contains(c));
+    ensure!(is_plain, "move the program and the state directory to paths of letters, digits and /._-+@ only");
+    let packaged = include_str!("../../../../packaging/formwork-agent.service");
+    Ok(packaged.replace(DEFAULT_STATE_DIR, &state_dir).replace("ExecStart=formwork", &format!("ExecStart={program}")))
 }

@@ -1,13 +1,13 @@
 //! `formwork serve`.
 
-use std::{env, io::IsTerminal, net::SocketAddr, path::PathBuf};
+use std::{env, net::SocketAddr, path::PathBuf};
 
 use anyhow::bail;
 use formwork_core::value::Secret;
 use formwork_server::{Auth, Options, Tls};
 use tracing_subscriber::EnvFilter;
 
-/// Runs the server.
+/// Run the server, with its web console
 ///
 /// It also reads assisted-service's environment variables, such as SERVICE_BASE_URL and RELEASE_IMAGES.
 #[derive(clap::Args)]
@@ -59,11 +59,10 @@ fn start_logging() -> anyhow::Result<()> {
         other => bail!("LOG_LEVEL is {other:?}, and must be debug, info, warn or error"),
     };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
-    let colour = std::io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
     match env::var("LOG_FORMAT").is_ok_and(|format| format == "json") {
         true => logs.json().init(),
-        false => logs.with_ansi(colour).init(),
+        false => logs.with_ansi(crate::output::logs_in_colour()).init(),
     }
     Ok(())
 }

@@ -105,7 +105,7 @@ fn a_cluster_gets_every_setting_that_it_is_given() {
     }
     let enrolment = shows(&server, "cluster enrol");
     let [url, id, token] = ["url", "infra_env_id", "token"].map(|field| enrolment[field].as_str().unwrap());
-    let command = shlex::split(&says(&server, "cluster enrol prod")).unwrap();
+    let command = shlex::split(&says(&server, "cluster enrol prod --bare")).unwrap();
     assert_eq!(command, ["formwork", "agent", "--url", url, "--infra-env", id, "--token", token]);
 }
 

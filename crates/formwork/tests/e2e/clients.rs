@@ -130,7 +130,8 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_document() {
             "all",
         ]);
         // These would take the objects away from the rest, or, given a kubeconfig, call out to wherever it points.
-        run.args(["--exclude-operation-id-regex", "Deregister|[aA]ttach|Reset|Cancel"]);
+        // The program is only large.
+        run.args(["--exclude-operation-id-regex", "Deregister|[aA]ttach|Reset|Cancel|getProgram"]);
         run.args(["--header", &format!("Authorization: {}", server.token)]);
         println!("{}", output(run.current_dir(server.dir.path())));
     }

@@ -5,6 +5,7 @@ mod apply;
 mod architecture;
 mod cli;
 mod clients;
+mod console;
 mod crashes;
 mod faults;
 mod formats;

@@ -114,8 +114,8 @@ fn a_viewer_reads_no_credential() {
 
     let viewer = User::new(&server, json!({"name": "grafana", "policies": ["viewer"]}));
     let all = operations(&server, [&cluster, &infra_env]).into_iter().filter(|it| it.1 == "GET").map(|it| it.2);
-    for path in all.chain([host, "/v2/clusters?with_hosts=true".into()]).filter(|path| !path.ends_with("openapi.json"))
-    {
+    let is_fixed = |path: &str| path.ends_with("openapi.json") || path == "/program";
+    for path in all.chain([host, "/v2/clusters?with_hosts=true".into()]).filter(|path| !is_fixed(path)) {
         let text = viewer.get(&path).text();
         assert!(["hunter2", "c29tZW9uZTpodW50ZXIy", "eyJhbGci"].iter().all(|it| !text.contains(it)), "{path}: {text}");
     }

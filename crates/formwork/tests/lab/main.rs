@@ -1,11 +1,13 @@
 //! Tests on lab hosts, with the real agent, server, Kubernetes and kubectl. They need root: `cargo xtask test`.
 
+mod browser;
 mod checks;
 mod cluster;
 mod health;
 mod hosts;
 mod installs;
 mod node;
+mod packaging;
 mod rig;
 mod shapes;
 mod variants;

@@ -77,6 +77,16 @@ impl Rig {
         rig
     }
 
+    /// Bare hosts, and a server that has a release and nothing else. `flags` are those of `lab create`.
+    pub fn with_server(flags: &str) -> Self {
+        let rig = Self::new();
+        rig.lab(&format!("create {flags}"));
+        rig.lab("start server");
+        let bundle = formwork_bundle::source::cached_bundle(&Default::default(), &|_| ()).unwrap();
+        run(rig.open().command(OUTSIDE, "formwork").args(["release", "add", "--from-file"]).arg(bundle)).unwrap();
+        rig
+    }
+
     pub fn give_test_image(&self) {
         for host in self.hosts() {
             let images = self.open().root(&host).join(NODE_DIR).join("images");

@@ -110,7 +110,7 @@ fn two_clusters_on_one_segment_keep_their_own_vips() {
     let lab = rig.open();
     let settings = "--base-domain formwork.test --api-vip 192.0.2.231 --ingress-vip 192.0.2.232";
     rig.formwork(&format!("cluster create other {settings}")).unwrap();
-    let agent = shlex::split(&rig.formwork("cluster enrol other").unwrap()).unwrap();
+    let agent = shlex::split(&rig.formwork("cluster enrol other --bare").unwrap()).unwrap();
     for _ in 0..3 {
         let host = lab.add_host(|_| ()).unwrap().name;
         lab.keep_running(&host, "agent", &agent.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();

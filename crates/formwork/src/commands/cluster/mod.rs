@@ -9,7 +9,7 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Result, ensure};
 use formwork_api::{
     ClusterId,
-    admin::Enrolment,
+    admin::{Enrolment, Program},
     definition::Definition,
     installer::{
         cluster::{Cluster, ClusterCreate, ClusterSettings, ClusterUpdate},
@@ -19,13 +19,14 @@ use formwork_api::{
     release::Release,
     vocabulary::{Architecture, ClusterStatus},
 };
-use formwork_client::{Client, Method};
+use formwork_client::{Client, Method, paste};
 use settings::Settings;
+use show::erasures;
 
 use crate::{
     connection::Connection,
     lookup,
-    output::Output,
+    output::{Output, printable},
     progress::{self, Progress},
 };
 
@@ -87,7 +88,13 @@ enum Action {
     /// Print a cluster as a cluster.yaml, for `formwork apply`. Its pull secret is left out
     Export(Which),
     /// Print how hosts join a cluster: the command to run on them, or for OpenShift the ISO to boot them from
-    Enrol(Which),
+    Enrol {
+        #[command(flatten)]
+        which: Which,
+        /// Print the bare agent's command, for hosts that have formwork and their own way to keep it running
+        #[arg(long)]
+        bare: bool,
+    },
     /// Install a cluster that is ready
     Install {
         #[command(flatten)]
@@ -141,7 +148,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             let yaml = formwork_core::yaml::to_string(&definition)?;
             output.show(&definition, || format!("{hint}{}", yaml.trim_end()))
         }
-        Action::Enrol(which) => {
+        Action::Enrol { which, bare } => {
             let cluster = fetch(client, which.cluster.as_deref()).await?;
             let enrolment = enrolment(client, &cluster).await?;
             if !is_kubernetes(&cluster.openshift_version) {
@@ -152,9 +159,22 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
                 }
                 return output.show(&image, || &image.url);
             }
-            let command = shlex::try_join(agent_command(&enrolment).iter().map(String::as_str))?;
+            let program = Some(client.get::<Program>("/program.json").await?);
+            let program = program.filter(|it| it.architecture == cluster.cpu_architecture);
+            let command = match bare {
+                true => shlex::try_join(agent_command(&enrolment).iter().map(String::as_str))?,
+                false => paste::agent(program.as_ref(), &enrolment),
+            };
             if !output.is_json() {
                 eprintln!("Run this as root on each host. It holds a token, so keep it to yourself.");
+                if program.is_none() {
+                    eprintln!("Each needs a formwork built for {} first.", cluster.cpu_architecture);
+                }
+                if paste::is_loopback(&enrolment.url) {
+                    eprintln!(
+                        "Only this machine can reach the server: for others, start it with --listen 0.0.0.0:8090."
+                    );
+                }
             }
             output.show(&enrolment, || command)
         }
@@ -273,15 +293,7 @@ pub async fn enrolment(client: &Client, cluster: &Cluster) -> Result<Enrolment> 
 }
 
 pub fn agent_command(enrolment: &Enrolment) -> Vec<String> {
-    let Enrolment { url, infra_env_id, token, ca_pin } = enrolment.clone();
-    let flags = [
-        ("--url", Some(url)),
-        ("--infra-env", Some(infra_env_id.to_string())),
-        ("--token", token),
-        ("--ca-pin", ca_pin),
-    ];
-    let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
-    ["formwork".to_owned(), "agent".to_owned()].into_iter().chain(flags).collect()
+    ["formwork".to_owned(), "agent".to_owned()].into_iter().chain(paste::agent_flags(enrolment)).collect()
 }
 
 /// Whether a cluster is still short of `ready`.
@@ -306,6 +318,7 @@ pub async fn start_install(client: &Client, cluster: Cluster) -> Result<Cluster>
 
 async fn install(client: &Client, cluster: Cluster, wait: bool) -> Result<Cluster> {
     if !wait {
+        erasures(&cluster).iter().for_each(|line| eprintln!("{}", printable(line)));
         return start_install(client, cluster).await;
     }
     install_when_ready(client, cluster, &mut Progress::new()).await
@@ -316,6 +329,7 @@ pub async fn install_when_ready(client: &Client, cluster: Cluster, progress: &mu
         progress.note(&format!("waiting for {} to be ready: {}", cluster.name, progress::account(&cluster)));
     }
     let ready = progress.follow(client, cluster.id, |cluster| !is_unready(cluster)).await?;
+    erasures(&ready).iter().for_each(|line| progress.note(line));
     start_install(client, ready).await?;
     progress.until_installed(client, cluster.id).await
 }

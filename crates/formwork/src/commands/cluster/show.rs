@@ -1,6 +1,12 @@
 //! Clusters as text.
 
-use formwork_api::installer::cluster::{Cluster, MonitoredOperator, Network, Vip};
+use formwork_api::{
+    installer::{
+        cluster::{Cluster, MonitoredOperator, Network, Vip},
+        host::Host,
+    },
+    vocabulary::ClusterStatus,
+};
 
 use crate::{
     commands::host,
@@ -17,6 +23,19 @@ pub fn listing(clusters: &[Cluster]) -> String {
         [name.clone(), openshift_version.clone(), status.to_string(), total_host_count.to_string(), id.to_string()]
     };
     table(["NAME", "VERSION", "STATUS", "HOSTS", "ID"], clusters.iter().map(row))
+}
+
+/// A line for each host that an install would erase disks of, once the cluster is ready for one.
+pub fn erasures(cluster: &Cluster) -> Vec<String> {
+    let line = |host: &Host| {
+        let kept =
+            |id: &str| id == host.installation_disk_id || host.skip_formatting_disks.split(',').any(|it| it == id);
+        let bootable = host.disks_to_be_formatted.split(',').filter(|id| !id.is_empty() && !kept(id));
+        let disks: Vec<&str> = [host.installation_disk_id.as_str()].into_iter().chain(bootable).collect();
+        format!("The install erases {} on {}.", disks.join(", "), host.requested_hostname)
+    };
+    let erases = cluster.status == ClusterStatus::Ready && !super::is_kubernetes(&cluster.openshift_version);
+    cluster.hosts.iter().filter(|_| erases).map(line).collect()
 }
 
 pub fn details(cluster: &Cluster) -> String {
@@ -46,6 +65,7 @@ pub fn details(cluster: &Cluster) -> String {
         findings::of_cluster(cluster, Verdict::Advice).join("\n"),
         settings,
         host::listing(cluster),
+        erasures(cluster).join("\n"),
         if reported { operators } else { String::new() },
     ])
 }

@@ -1,5 +1,6 @@
 //! `formwork lab`.
 
+mod console;
 mod up;
 
 use std::{
@@ -49,6 +50,11 @@ enum Action {
     Add(Hardware),
     /// Show the lab's hosts
     Status(Output),
+    /// Let this machine's browser reach the lab's web console
+    Console {
+        #[arg(long, default_value_t = 8091)]
+        port: u16,
+    },
     /// Run a program on a host, or on the LAN (`outside`) with the lab's kubeconfig and server at hand
     Exec {
         /// node-1, node-2, ... or outside
@@ -156,6 +162,7 @@ pub fn run(Args { dir, action }: Args) -> Result<ExitCode> {
         }
         Action::Add(hardware) => hardware.add_bare_host(&open()?)?,
         Action::Status(output) => status(&open()?, output)?,
+        Action::Console { port } => console::run(&open()?, port)?,
         Action::Exec { host, command } => {
             let status = open()?.exec(&host, &command[0], &command[1..])?;
             let code = status.code().or(status.signal().map(|signal| 128 + signal));

@@ -256,6 +256,7 @@ impl Hints {
         self.list(&[
             ("exec outside -- kubectl get nodes", "use the cluster, from the lab's LAN"),
             ("exec outside -- formwork cluster show", "see it as the server does"),
+            ("console", "or in a browser"),
             ("kill node-1", "cut a host's power"),
             ("start node-1", "and give it back"),
             ("down", "end the lab"),

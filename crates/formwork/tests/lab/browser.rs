@@ -1,0 +1,36 @@
+//! The console in Chromium, with lab hosts. `tests/browser/kubernetes.js` is the user.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    process::{Command, Stdio},
+};
+
+use formwork_lab::OUTSIDE;
+use tempfile::TempDir;
+
+use crate::rig::{Rig, run};
+
+#[test]
+#[ignore = "needs root and Chromium"]
+fn from_an_empty_server_to_a_kubeconfig() {
+    let (rig, downloads) = (Rig::with_server("--hosts 1"), TempDir::new().unwrap());
+    let server = formwork_client::local::find(&rig.open().data_dir()).unwrap();
+    let mut user = rig.open().command(OUTSIDE, "node");
+    user.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/browser/kubernetes.js"));
+    user.env("CONSOLE_URL", &server.url).env("CONSOLE_TOKEN", server.token.unwrap().trim());
+    assert!(user.env("CONSOLE_LAB", &rig.dir).env("CONSOLE_DOWNLOADS", downloads.path()).status().unwrap().success());
+
+    let mut relay = rig.lab_command("console --port 0").stdout(Stdio::piped()).spawn().unwrap();
+    let said = BufReader::new(relay.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    let url = said.split(' ').find(|word| word.starts_with("https://localhost:")).unwrap();
+    let page = run(Command::new("curl")
+        .args(["-fsSL", "--noproxy", "*", url, "--cacert"])
+        .arg(rig.open().data_dir().join("ca.pem")));
+    relay.kill().and_then(|()| relay.wait()).unwrap();
+    assert!(page.unwrap().contains("Sign in"));
+
+    fs::copy(downloads.path().join("kubeconfig"), rig.open().kubeconfig()).unwrap();
+    let nodes = rig.kubectl("get nodes").unwrap();
+    assert!(nodes.lines().any(|line| line.starts_with("edge-1 ") && line.contains(" Ready ")), "{nodes}");
+}

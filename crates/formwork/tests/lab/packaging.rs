@@ -1,0 +1,66 @@
+//! The packages of `cargo xtask dist`, installed where there is no checkout.
+
+use std::{fs, path::Path, process::Command};
+
+use tempfile::TempDir;
+
+use crate::rig::{FORMWORK, Rig, run};
+
+#[test]
+#[ignore = "needs root"]
+fn both_packages_hold_a_program_that_gives_a_cluster_and_units_that_systemd_accepts() {
+    let dir = TempDir::new().unwrap();
+    let mut dist = Command::new(env!("CARGO"));
+    // Build scripts watch the variables that Cargo set for this test, and would run again.
+    std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        .for_each(|(name, _)| {
+            dist.env_remove(name);
+        });
+    run(dist.args(["xtask", "dist", "--program", FORMWORK, "--out"]).arg(dir.path())).unwrap();
+    let sh = |script: &str| run(Command::new("sh").args(["-ec", script]).current_dir(&dir)).unwrap();
+    sh("sha256sum -c SHA256SUMS; mkdir local; tar -xzf *.tar.gz -C local --strip-components=1");
+    // A root of its own has no libc6 to depend on, and no shell for the package's scripts.
+    sh(
+        "mkdir -p root/var/lib/dpkg; dpkg --root=$PWD/root --log=log --force-depends --force-script-chrootless --install *.deb",
+    );
+    sh("diff -r local root/usr");
+    assert!(sh("dpkg-deb --field *.deb Depends").starts_with("libc6 (>= 2."));
+
+    // systemd looks for a bare program's name only in this machine's own directories.
+    let units = "cp local/lib/systemd/system/* .; sed -i \"s|^ExecStart=|&$PWD/local/bin/|\" *.service";
+    assert_eq!(sh(&format!("{units}; systemd-analyze verify --recursive-errors=no ./*.service 2>&1")), "");
+    assert!(
+        fs::read_to_string(dir.path().join("local/share/bash-completion/completions/formwork"))
+            .unwrap()
+            .contains("--dry-run")
+    );
+
+    let (rig, installed) = (Rig::new(), dir.path().join("root/usr/bin/formwork"));
+    let mut up = Command::new(installed);
+    run(up.current_dir(Path::new("/")).args(["lab", "up", "--control-planes", "1", "--dir"]).arg(&rig.dir)).unwrap();
+    assert!(rig.kubectl("get nodes").unwrap().contains(" Ready "));
+}
+
+/// No lab host runs systemd, so a script that notes its arguments stands in for systemctl.
+#[test]
+#[ignore = "needs root"]
+fn the_pasted_command_runs_only_the_servers_own_program_and_makes_the_agent_a_service() {
+    let rig = Rig::with_server("--hosts 1");
+    rig.formwork("cluster create prod").unwrap();
+    let command = rig.formwork("cluster enrol").unwrap();
+    let systemctl =
+        "printf '#!/bin/sh\\necho \"$*\" >> /asked\\n' > /usr/local/bin/systemctl; chmod +x /usr/local/bin/systemctl";
+    rig.sh("node-1", &format!("rm /usr/local/bin/formwork; mkdir -p /run/systemd/system; {systemctl}")).unwrap();
+
+    let refusal = rig.sh("node-1", &command.replace("/program ", "/ca.pem ")).unwrap_err();
+    assert!(refusal.contains("FAILED") && rig.sh("node-1", "ls /usr/local/bin/formwork").is_err(), "{refusal}");
+
+    rig.sh("node-1", &command).unwrap();
+    assert_eq!(rig.sh("node-1", "cat /asked").unwrap(), "daemon-reload\nenable formwork-agent\nrestart formwork-agent");
+    let unit = rig.sh("node-1", "cat /etc/systemd/system/formwork-agent.service").unwrap();
+    let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
+    assert_eq!(start, "/usr/local/bin/formwork agent --state-dir /var/lib/formwork/node");
+    rig.open().keep_running("node-1", "agent", &start.split(' ').collect::<Vec<_>>()).unwrap();
+    crate::rig::eventually("the host has registered", || rig.formwork("host show node-1"));
+}

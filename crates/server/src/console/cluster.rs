@@ -1,0 +1,162 @@
+//! What all pages of one cluster share: its state at one revision, its heading and tabs, and its downloads.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{FromRequestParts, RawQuery},
+    http::{Method, request::Parts},
+    response::{IntoResponse, Redirect, Response},
+};
+use formwork_api::{ClusterId, definition::Definition, vocabulary::ClusterStatus};
+use formwork_core::{
+    access::{Action, Resource},
+    cluster::{Cluster, ClusterState},
+    yaml,
+};
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::{CLUSTER, form::Form, page::Live, parts, visit::Visit};
+use crate::{
+    App,
+    error::{Error, Result},
+    http::{ClusterPath, Route, attachment},
+};
+
+/// The end of a path here, the API's path that it hands on to, and that route's action.
+const RELAYED: [(&str, &str, Action); 3] = [
+    ("revision", "/clusters/ID/v1/admin/cluster/revision?", Action::DescribeCluster),
+    ("kubeconfig", "/v2/clusters/ID/downloads/credentials?file_name=kubeconfig&", Action::GetCredentials),
+    ("logs", "/v2/clusters/ID/logs?", Action::GetLogs),
+];
+
+pub fn routes() -> Vec<Route> {
+    let relay = |(end, target, action): (&str, &'static str, Action)| {
+        let handler = async move |visit: Visit, ClusterPath(id): ClusterPath, RawQuery(query): RawQuery| {
+            let path = target.replace("ID", &id.to_string()) + &query.unwrap_or_default();
+            Ok::<_, Error>(visit.call(Method::GET, &path, Value::Null).await?)
+        };
+        Route::get(format!("{CLUSTER}/{end}"), "consoleRelay", "A download, or the change feed", handler).action(action)
+    };
+    let export = Route::get(format!("{CLUSTER}/cluster.yaml"), "consoleExport", "The definition", export);
+    RELAYED.map(relay).into_iter().chain([export.action(Action::GetCredentials)]).collect()
+}
+
+async fn export(view: View) -> Result<Response> {
+    let definition: Definition = view.visit.get(&view.admin("definition")).await?;
+    Ok(attachment("cluster.yaml", yaml::to_string(&definition).map_err(anyhow::Error::from)?))
+}
+
+pub fn path(id: ClusterId) -> String {
+    format!("/console/clusters/{id}")
+}
+
+pub fn product(cluster: &Cluster) -> String {
+    let name = match cluster.version.as_str() {
+        _ if cluster.is_kubernetes() => "Kubernetes",
+        version if version.contains("okd") => "OKD",
+        _ => "OpenShift",
+    };
+    format!("{name} {}", cluster.version)
+}
+
+/// A visit to the cluster that the path names.
+pub struct View {
+    pub visit: Visit,
+    pub state: Arc<ClusterState>,
+    revision: u64,
+}
+
+impl FromRequestParts<App> for View {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let ClusterPath(id) = ClusterPath::from_request_parts(parts, app).await?;
+        // The revision is read first, so that no change can fall between the two.
+        let revision = app.engine.watch_cluster(id)?.borrow().serial;
+        let state = app.engine.cluster(id)?;
+        Ok(Self { visit: Visit::from_request_parts(parts, app).await?, state, revision })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tab {
+    Overview,
+    Hosts,
+    Network,
+    Operators,
+    Events,
+    Settings,
+}
+
+const TABS: &[(Tab, &str, &str, Action)] = &[
+    (Tab::Overview, "Overview", "", Action::DescribeCluster),
+    (Tab::Hosts, "Hosts", "/hosts", Action::DescribeHosts),
+    (Tab::Network, "Network", "/network", Action::DescribeHosts),
+    (Tab::Operators, "Operators", "/operators", Action::DescribeOperators),
+    (Tab::Events, "Events", "/events", Action::DescribeEvents),
+    (Tab::Settings, "Settings", "/settings", Action::DescribeCluster),
+];
+
+impl View {
+    pub fn cluster(&self) -> &Cluster {
+        self.state.cluster()
+    }
+
+    pub fn may(&self, action: Action) -> bool {
+        self.visit.caller.may(action, Resource::Cluster(self.cluster()))
+    }
+
+    /// One of the cluster's pages; `end` starts with a slash.
+    pub fn to(&self, end: &str) -> String {
+        path(self.state.id()) + end
+    }
+
+    pub fn redirect(&self, end: &str) -> Response {
+        Redirect::to(&self.to(end)).into_response()
+    }
+
+    /// One of its routes in Formwork's own API.
+    pub fn admin(&self, end: &str) -> String {
+        format!("/clusters/{}/v1/admin/cluster/{end}", self.state.id())
+    }
+
+    pub fn is_installed(&self) -> bool {
+        matches!(self.cluster().status, ClusterStatus::Installed | ClusterStatus::AddingHosts)
+    }
+
+    pub fn show(&self, tab: Tab, content: Markup) -> Response {
+        self.show_form(tab, &Form::default(), content)
+    }
+
+    /// A refused form stays as it is: fetching the page again would lose what was said of it.
+    pub fn show_form(&self, tab: Tab, form: &Form, content: Markup) -> Response {
+        let cluster = self.cluster();
+        let live = Live {
+            feed: Some(self.to(&format!("/revision?after={}", self.revision))),
+            every_seconds: cluster.is_installing().then_some(2),
+        };
+        let content = html! {
+            .heading {
+                div {
+                    .inline { h1 { (cluster.name) } span #state role="status" { (parts::badge(parts::cluster_status(&self.state))) } }
+                    p.muted { (product(cluster)) @if let Some(domain) = cluster.domain() { " · " (domain) } }
+                }
+                @if cluster.status == ClusterStatus::Ready && self.may(Action::InstallCluster) {
+                    a.button.primary href=(self.to("/install")) { "Review and install" }
+                } @else if self.is_installed() && !cluster.imported && self.may(Action::GetCredentials) {
+                    a.button.primary href=(self.to("/kubeconfig")) { "Download kubeconfig" }
+                }
+            }
+            nav.tabs aria-label="Cluster" {
+                @for (own, label, end, _) in TABS.iter().filter(|it| self.may(it.3)) {
+                    a href=(self.to(end)) aria-current=[(*own == tab).then_some("page")] { (label) }
+                }
+            }
+            .stack { (content) }
+        };
+        let label = TABS.iter().find(|it| it.0 == tab).map_or("", |it| it.1);
+        let live = if form.is_refused() { Live::default() } else { live };
+        (form.status(), self.visit.page(&format!("{label} · {}", cluster.name), live, content)).into_response()
+    }
+}

@@ -1,0 +1,306 @@
+//! A cluster's hosts, and each one's checks, hardware and settings.
+
+use axum::{http::Method, response::Response};
+use formwork_api::{agent::inventory::Disk, vocabulary::Role};
+use formwork_core::{
+    access::Action,
+    host::{Host, HostKey, Member},
+};
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::{
+    CLUSTER, checks,
+    cluster::{Tab, View},
+    form::{Field, Form},
+    overview,
+    parts::{self, Paging, Tone},
+};
+use crate::{
+    error::Result,
+    http::{HostPath, Route},
+};
+
+const NAME: Field = Field { name: "host_name", label: "Name", hint: "" };
+const ROLE: Field = Field { name: "host_role", label: "Role", hint: "" };
+const DISK: Field =
+    Field { name: "disks_selected_config", label: "Install disk", hint: "All that is on it is erased." };
+const LABELS: Field = Field { name: "node_labels", label: "Node labels", hint: "KEY=VALUE, with commas between them." };
+/// Some storage hosts have a thousand.
+const MOST_DISKS: usize = 64;
+
+pub fn routes() -> Vec<Route> {
+    let host = format!("{CLUSTER}/hosts/{{infra_env_id}}/{{host_id}}");
+    let show = async |view: View, HostPath(key): HostPath| show(&view, key, None);
+    vec![
+        Route::get(format!("{CLUSTER}/hosts"), "consoleHosts", "A cluster's hosts", list).action(Action::DescribeHosts),
+        Route::get(&host, "consoleHost", "A host", show).action(Action::DescribeHosts),
+        Route::post(&host, "consoleChangeHost", "Change a host", change).action(Action::UpdateHost),
+        Route::post(format!("{host}/remove"), "consoleRemoveHost", "Forget a host", remove).action(Action::DeleteHost),
+        Route::post(format!("{host}/key"), "consoleApproveKey", "Accept a new key", approve_key)
+            .action(Action::ApproveJoin),
+    ]
+}
+
+pub fn path(view: &View, host: &Host) -> String {
+    view.to(&format!("/hosts/{}", host.key))
+}
+
+fn in_api(key: HostKey) -> String {
+    format!("/infra-envs/{}/hosts/{}", key.infra_env, key.id)
+}
+
+/// Those with something failing first, then the control plane, each by name.
+pub fn ordered(view: &View) -> Vec<&Member> {
+    let mut members: Vec<&Member> = view.state.hosts.iter().collect();
+    members.sort_by_cached_key(|member| {
+        let is_failing = checks::of_host(member).first().is_some_and(|it| it.0 == Tone::Bad);
+        (!is_failing, member.host.effective_role(), member.host.name().len(), member.host.name().into_owned())
+    });
+    members
+}
+
+pub fn disk_label(disk: &Disk) -> String {
+    let words = [&disk.name, &parts::capacity(disk.size_bytes), &disk.drive_type, &disk.model];
+    words.iter().filter(|word| !word.is_empty()).map(|word| word.as_str()).collect::<Vec<_>>().join(" · ")
+}
+
+/// With `brief`, it has no pages of its own, and leads to the list that does.
+pub fn card(view: &View, paging: &Paging, brief: bool) -> Markup {
+    let (members, with_disk) = (ordered(view), !view.cluster().is_kubernetes() && !brief);
+    let machine = &view.cluster().settings.networks.machine;
+    let row = |member: &Member| {
+        let (host, hardware) = (&member.host, member.host.hardware.as_ref());
+        let addresses = || hardware.into_iter().flat_map(|it| it.addresses()).map(|(_, address)| address.addr());
+        let address = addresses().find(|it| machine.iter().any(|network| network.contains(it))).or(addresses().next());
+        let failing = checks::of_host(member).iter().filter(|it| it.0 == Tone::Bad).count();
+        html! {
+            tr id=(host.key) {
+                th scope="row" { a href=(path(view, host)) { (host.name()) } span.sub { (parts::joined(address)) } }
+                td {
+                    (parts::badge(parts::host_status(host)))
+                    @if failing > 0 && host.is_before_install() { span.sub { (parts::counted(failing, "failing check")) } }
+                    @if host.offered_key.is_some() { span.sub { "A new key awaits approval" } }
+                }
+                td {
+                    (parts::role(host.effective_role()))
+                    @if host.role != host.effective_role() { span.sub { "chosen for you" } }
+                }
+                td {
+                    @if let Some(hardware) = hardware {
+                        (parts::counted(hardware.cores() as usize, "CPU")) " · " (parts::memory(hardware.memory_bytes()))
+                        span.sub { (hardware.manufacturer()) " " (hardware.product()) }
+                    }
+                }
+                @if with_disk { td { (host.installation_disk().map(disk_label).unwrap_or_default()) } }
+            }
+        }
+    };
+    let headings = &["Host", "State", "Role", "Hardware", "Install disk"][..4 + usize::from(with_disk)];
+    let content = html! {
+        @if members.is_empty() {
+            (parts::empty("No hosts yet", html! { p { "Each appears here within seconds of its agent's start." } }))
+        } @else {
+            (parts::table("Hosts", headings, html! {
+                @for member in members.iter().skip(paging.skipped()).take(paging.size) { (row(member)) }
+            }))
+        }
+        @if !brief { (paging.links(members.len(), &view.to("/hosts"), &[])) }
+    };
+    let more = if members.len() > paging.size { format!("All {}", members.len()) } else { "Add hosts".into() };
+    let leads_on = brief && (members.len() > paging.size || view.cluster().is_before_install());
+    parts::card("hosts", "Hosts", html! { @if leads_on { a href=(view.to("/hosts")) { (more) } } }, content)
+}
+
+async fn list(view: View, query: Form) -> Result<Response> {
+    let is_open = view.cluster().is_before_install() || view.cluster().is_day2();
+    let enrolment = if is_open {
+        overview::add_hosts(&view).await?
+    } else {
+        html! {}
+    };
+    Ok(view.show(Tab::Hosts, html! { (card(&view, &Paging::new(query.get("page"), 100), false)) (enrolment) }))
+}
+
+fn held(host: &Host) -> Form {
+    let mut form = Form::default();
+    form.set(NAME.name, host.name());
+    form.set(ROLE.name, host.role.as_str());
+    form.set(DISK.name, host.install_disk.clone().unwrap_or_default());
+    form.set(LABELS.name, parts::joined(host.settings.labels.iter().map(|(key, value)| format!("{key}={value}"))));
+    host.settings.skip_formatting.iter().for_each(|id| form.set(&keep_field(id), "on"));
+    form
+}
+
+fn keep_field(disk: &str) -> String {
+    format!("keep {disk}")
+}
+
+/// The disks that are erased unless the user says to keep them, and those that the user has.
+fn keepable(host: &Host) -> Vec<&str> {
+    let erased =
+        host.disks_to_format().map(|disk| disk.id.as_str()).filter(|id| host.install_disk.as_deref() != Some(id));
+    let mut ids: Vec<&str> = erased.chain(host.settings.skip_formatting.iter().map(String::as_str)).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}
+
+fn settings(view: &View, host: &Host, form: &Form) -> Markup {
+    let is_openshift = !view.cluster().is_kubernetes();
+    let roles = [Role::AutoAssign, Role::Master, Role::Worker].into_iter().chain(is_openshift.then_some(Role::Arbiter));
+    let disks =
+        host.hardware.iter().flat_map(|it| &it.inventory.disks).filter(|it| it.installation_eligibility.eligible);
+    let unchosen = host.install_disk.is_none().then(|| (String::new(), "None".to_owned()));
+    let disks = unchosen.into_iter().chain(disks.map(|disk| (disk.id.clone(), disk_label(disk))));
+    let label_of = |id: &str| host.hardware.as_ref().and_then(|it| it.disk(id)).map_or(id.into(), disk_label);
+    let fields = html! {
+        form.body method="post" action=(path(view, host)) {
+            (form.input(NAME, ""))
+            (form.select(ROLE, form.options(ROLE.name, roles.map(|role| (role.as_str(), parts::role(role))))))
+            @if is_openshift {
+                (form.select(DISK, form.options(DISK.name, disks)))
+                @for id in keepable(host) {
+                    label.check {
+                        input type="checkbox" name=(keep_field(id)) checked[form.sent(&keep_field(id)).is_some()];
+                        "Keep the bootable disk " (label_of(id))
+                    }
+                }
+            }
+            (form.input(LABELS, ""))
+            .actions { button.primary { "Save host" } }
+        }
+    };
+    parts::card("settings", "Settings", html! {}, fields)
+}
+
+fn devices(host: &Host) -> Markup {
+    let Some(inventory) = host.hardware.as_ref().map(|it| &it.inventory) else { return html! {} };
+    let nics = html! {
+        @for nic in &inventory.interfaces {
+            tr {
+                th scope="row" { (nic.name) span.sub { (nic.kind) @if let Some(tag) = nic.vlan_id { " " (tag) } } }
+                td { code { (nic.mac_address) } }
+                td { @for address in nic.ipv4_addresses.iter().chain(&nic.ipv6_addresses) { div { (address) } } }
+                td data-label="MTU" { (nic.mtu) }
+                td {
+                    (parts::badge(if nic.has_carrier { (Tone::Good, "Up") } else { (Tone::Idle, "No carrier") }))
+                    @if nic.speed_mbps > 0 { span.sub { (nic.speed_mbps as f64 / 1000.0) " Gb/s" } }
+                }
+            }
+        }
+    };
+    let disks = html! {
+        @for disk in inventory.disks.iter().take(MOST_DISKS) {
+            tr {
+                th scope="row" { (disk.name) span.sub { (disk.drive_type) " " (disk.model) } }
+                td { (parts::capacity(disk.size_bytes)) }
+                td.wrap { code { (disk.id) } span.sub { (disk.serial) } }
+                td.wrap {
+                    @match super::install::fate(host, disk) {
+                        Some(fate) => (parts::badge((Tone::Warn, fate))),
+                        None => "Left alone",
+                    }
+                    @if !host.runs_own_agent() { span.sub { (disk.installation_eligibility.not_eligible_reasons.join("; ")) } }
+                }
+            }
+        }
+    };
+    let unlisted = inventory.disks.len().saturating_sub(MOST_DISKS);
+    html! {
+        (parts::card("nics", "Network interfaces", html! {}, parts::table("Interfaces", &["Name", "MAC", "Addresses", "MTU", "Link"], nics)))
+        (parts::card("disks", "Disks", html! { @if unlisted > 0 { (unlisted) " more are not shown" } },
+            parts::table("Disks", &["Name", "Size", "Id", "In the install"], disks)))
+    }
+}
+
+fn machine(member: &Member) -> Markup {
+    let (host, hardware) = (&member.host, member.host.hardware.as_ref());
+    let inventory = hardware.map(|it| &it.inventory);
+    let cpu = inventory.and_then(|it| it.cpu.as_ref());
+    let facts = parts::facts([
+        ("Role", parts::role(host.effective_role()).into()),
+        ("Model", hardware.map(|it| format!("{} {}", it.manufacturer(), it.product())).unwrap_or_default()),
+        ("Serial", parts::joined(inventory.and_then(|it| it.system_vendor.as_ref()).map(|it| &it.serial_number))),
+        ("CPUs", cpu.map(|it| format!("{} × {} {}", it.count, it.architecture, it.model_name)).unwrap_or_default()),
+        ("Memory", hardware.map(|it| parts::memory(it.memory_bytes())).unwrap_or_default()),
+        ("Key", host.agent_key.map(|key| key.fingerprint()).unwrap_or_default()),
+        ("Id", host.key.id.to_string()),
+    ]);
+    parts::card("machine", "Machine", html! { "Seen " (parts::ago(member.contact.checked_in_at)) }, facts)
+}
+
+fn show(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
+    let member = view.state.hosts.get(key)?;
+    let (host, open) = (&member.host, checks::of_host(member));
+    let form = refused.unwrap_or_else(|| held(host));
+    let passed: Vec<_> = member.findings.iter().map(checks::verdict).filter(|it| it.0 == Tone::Good).collect();
+    let list = |verdicts: &[checks::Verdict<'_>]| html! { ul.checks { @for it in verdicts { (checks::item(*it, html! {})) } } };
+    let results = html! {
+        @if !open.is_empty() { (list(&open)) }
+        details.more { summary { (parts::counted(passed.len(), "check")) " passed" } (list(&passed)) }
+    };
+    let is_editable = member.require_editable().is_ok();
+    let content = html! {
+        .inline #host { h2.large { (host.name()) } (parts::badge(parts::host_status(host))) }
+        (form.summary(&[NAME, ROLE, DISK, LABELS]))
+        @if let Some(offered) = host.offered_key.filter(|_| view.may(Action::ApproveJoin)) {
+            form.notice.warn.stack #key method="post" action={ (path(view, host)) "/key" } {
+                p { "A machine with this host's id came with another key. Approve it only if the host's agent printed the same:" }
+                code { (offered.fingerprint()) }
+                .actions { button name="fingerprint" value=(offered.fingerprint()) { "Approve the key" } }
+            }
+        }
+        .columns #columns {
+            .stack { (parts::card("checks", "Checks", html! {}, results)) (devices(host)) }
+            .stack {
+                @if is_editable && view.may(Action::UpdateHost) { (settings(view, host, &form)) }
+                (machine(member))
+                @if is_editable && view.may(Action::DeleteHost) {
+                    details.card #remove {
+                        summary { "Remove this host" }
+                        form.body method="post" action={ (path(view, host)) "/remove" } {
+                            p { "Stop its agent first, or it will register again." }
+                            .actions { button.danger { "Remove " (host.name()) } }
+                        }
+                    }
+                }
+            }
+        }
+    };
+    Ok(view.show_form(Tab::Hosts, &form, content))
+}
+
+async fn change(view: View, HostPath(key): HostPath, mut form: Form) -> Result<Response> {
+    let (host, is_openshift) = (&view.state.hosts.get(key)?.host, !view.cluster().is_kubernetes());
+    // Sending back a name or a disk that was chosen for the user would pin it.
+    let before = held(host);
+    let changed = |field: Field| form.sent(field.name).filter(|value| *value != before.get(field.name));
+    let labels = form.list(LABELS.name).into_iter().map(|label| {
+        let (key, value) = label.split_once('=').unwrap_or((label, ""));
+        json!({"key": key, "value": value})
+    });
+    let keep = |id: &str| json!({"disk_id": id, "skip_formatting": form.sent(&keep_field(id)).is_some()});
+    let update = json!({
+        "host_name": changed(NAME),
+        "host_role": changed(ROLE),
+        "node_labels": changed(LABELS).map(|_| labels.collect::<Value>()),
+        "disks_selected_config": changed(DISK).map(|id| json!([{"id": id, "role": "install"}])),
+        "disks_skip_formatting": is_openshift.then(|| keepable(host).into_iter().map(keep).collect::<Value>()),
+    });
+    match view.visit.call(Method::PATCH, &format!("/v2{}", in_api(key)), update).await {
+        Ok(_) => Ok(view.redirect("")),
+        Err(refused) => form.refuse(refused).and_then(|()| show(&view, key, Some(form))),
+    }
+}
+
+async fn remove(view: View, HostPath(key): HostPath) -> Result<Response> {
+    view.visit.call(Method::DELETE, &format!("/v2{}", in_api(key)), Value::Null).await?;
+    Ok(view.redirect("/hosts"))
+}
+
+async fn approve_key(view: View, HostPath(key): HostPath, form: Form) -> Result<Response> {
+    let approval = json!({"fingerprint": form.get("fingerprint")});
+    view.visit.call(Method::POST, &format!("/v1/admin{}/approve-key", in_api(key)), approval).await?;
+    Ok(view.redirect(&format!("/hosts/{key}")))
+}

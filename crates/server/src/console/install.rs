@@ -1,0 +1,188 @@
+//! Starting an install, after a look at all that it erases; and undoing one.
+
+use axum::{
+    http::{Method, StatusCode},
+    response::{IntoResponse, Redirect, Response},
+};
+use formwork_api::{agent::inventory::Disk, installer::infra_env::InfraEnv, vocabulary::ClusterStatus};
+use formwork_core::{access::Action, host::Host};
+use maud::{Markup, html};
+use ring::digest::{SHA256, digest};
+use serde_json::Value;
+
+use super::{
+    CLUSTER,
+    cluster::View,
+    form::Form,
+    hosts,
+    page::Live,
+    parts::{self, Tone},
+    settings,
+    visit::Refused,
+};
+use crate::{error::Result, http::Route};
+
+pub fn routes() -> Vec<Route> {
+    let path = |end: &str| format!("{CLUSTER}/{end}");
+    let show = async |view: View| review(&view, &Form::default());
+    vec![
+        Route::get(path("install"), "consoleReview", "What an install will do", show).action(Action::InstallCluster),
+        Route::post(path("install"), "consoleInstall", "Start the install", install).action(Action::InstallCluster),
+        Route::post(path("reset"), "consoleReset", "Undo the install", reset).action(Action::InstallCluster),
+        Route::post(path("delete"), "consoleDelete", "Delete the cluster", delete).action(Action::DeleteCluster),
+    ]
+}
+
+/// What the install does to a disk, if anything.
+pub fn fate(host: &Host, disk: &Disk) -> Option<&'static str> {
+    let is_formatted = host.disks_to_format().any(|it| it.id == disk.id);
+    match host.install_disk.as_ref() {
+        _ if host.runs_own_agent() => None,
+        Some(chosen) if *chosen == disk.id => Some("Erased and installed on"),
+        _ => (is_formatted && !host.settings.skip_formatting.contains(&disk.id)).then_some("Erased, as it is bootable"),
+    }
+}
+
+fn erased(host: &Host) -> Vec<(&Disk, &'static str)> {
+    let disks = host.hardware.iter().flat_map(|hardware| &hardware.inventory.disks);
+    disks.filter_map(|disk| Some((disk, fate(host, disk)?))).collect()
+}
+
+/// Stands for the hosts, roles and disks that a review showed.
+fn seen(view: &View) -> String {
+    let of = |host: &Host| {
+        let disks = parts::joined(erased(host).iter().map(|(disk, _)| &disk.id));
+        format!("{} {} {disks}", host.key, host.effective_role())
+    };
+    hex::encode(digest(&SHA256, parts::joined(view.state.hosts.hosts().map(of)).as_bytes()))
+}
+
+fn review(view: &View, form: &Form) -> Response {
+    let (cluster, members) = (view.cluster(), hosts::ordered(view));
+    if cluster.status != ClusterStatus::Ready {
+        return view.redirect("");
+    }
+    let count: usize = members.iter().map(|member| erased(&member.host).len()).sum();
+    let rows = html! {
+        @for host in members.iter().map(|member| &member.host) {
+            tr {
+                th scope="row" { a href=(hosts::path(view, host)) { (host.name()) } }
+                td { (parts::role(host.effective_role())) }
+                td.wrap {
+                    @for (disk, fate) in erased(host) {
+                        .disk {
+                            .inline { (hosts::disk_label(disk)) (parts::badge((Tone::Warn, fate))) }
+                            span.sub { (disk.id) " " (disk.serial) }
+                        }
+                    }
+                    @if erased(host).is_empty() { "None" }
+                }
+            }
+        }
+    };
+    let awaited = view.state.awaited_hosts();
+    let content = html! {
+        form.narrow.stack method="post" action=(view.to("/install")) {
+            .heading { div { h1 { "Install " (cluster.name) } p.muted { (super::cluster::product(cluster)) " on " (parts::counted(members.len(), "host")) } } }
+            (form.summary(&[]))
+            @if count == 0 {
+                p.notice.good { strong { "No disk is erased." } " The hosts keep their own Linux, and a reset takes Kubernetes off again." }
+            } @else {
+                p.notice.warn { strong { (parts::counted(count, "disk")) " will be erased." } " This cannot be undone." }
+            }
+            @if !awaited.is_empty() {
+                p.notice.warn { "Expected, and not part of this install: " (formwork_core::value::listed(awaited)) "." }
+            }
+            .card { (parts::table("Hosts", &["Host", "Role", "Disks erased"], rows)) }
+            input type="hidden" name="seen" value=(seen(view));
+            @if count > 0 { label.check { input type="checkbox" required; "I have checked these disks, and need nothing on them" } }
+            .actions { button.primary { "Install" } a.button href=(view.to("")) { "Back" } }
+        }
+    };
+    // It is not kept up to date: what the user agrees to must be what they read.
+    (form.status(), view.visit.page(&format!("Install {}", cluster.name), Live::default(), content)).into_response()
+}
+
+fn refusal(message: impl Into<String>) -> Refused {
+    Refused { status: StatusCode::CONFLICT, message: message.into(), errors: Vec::new() }
+}
+
+async fn act(view: &View, action: &str) -> Result<Response, Refused> {
+    view.visit.call(Method::POST, &format!("/v2/clusters/{}/actions/{action}", view.state.id()), Value::Null).await
+}
+
+async fn install(view: View, mut form: Form) -> Result<Response> {
+    let outcome = match form.get("seen") == seen(&view) {
+        true => act(&view, "install").await,
+        false => Err(refusal("the hosts or their disks changed while you were reading: check them again")),
+    };
+    match outcome {
+        Ok(_) => Ok(view.redirect("")),
+        Err(refused) => form.refuse(refused).map(|()| review(&view, &form)),
+    }
+}
+
+/// The forms that reset and delete a cluster.
+pub fn undoing(view: &View) -> Markup {
+    let cluster = view.cluster();
+    let ask = |end: &str, title: &str, warning: &str| {
+        html! {
+            details.card id=(end) {
+                summary { (title) }
+                form.body method="post" action=(view.to(&format!("/{end}"))) {
+                    p { (warning) }
+                    .field {
+                        label for={ (end) "-name" } { "Type " (cluster.name) " to " (end) " it" }
+                        input id={ (end) "-name" } name="confirm" required autocomplete="off";
+                    }
+                    .actions { button.danger { (title) } }
+                }
+            }
+        }
+    };
+    let can_reset = !cluster.is_before_install() && (cluster.is_kubernetes() || !view.is_installed());
+    html! {
+        @if can_reset && view.may(Action::InstallCluster) {
+            (ask("reset", "Reset the cluster", "The install stops, all that it put on the hosts is lost with its data, and the hosts return to discovery."))
+        }
+        @if view.may(Action::DeleteCluster) {
+            (ask("delete", "Delete the cluster", "The server forgets the cluster, its hosts and its credentials. An installed cluster goes on running."))
+        }
+    }
+}
+
+fn confirm(view: &View, form: &Form) -> Result<(), Refused> {
+    let name = &view.cluster().name;
+    if form.get("confirm") == name {
+        Ok(())
+    } else {
+        Err(refusal(format!("type the cluster's name, {name}, to confirm")))
+    }
+}
+
+fn back_to_settings(view: &View, refused: Refused) -> Result<Response> {
+    let mut form = settings::held(view);
+    form.refuse(refused).map(|()| settings::show(view, &form))
+}
+
+async fn reset(view: View, form: Form) -> Result<Response> {
+    let outcome = async {
+        confirm(&view, &form)?;
+        act(&view, "reset").await
+    };
+    outcome.await.map_or_else(|refused| back_to_settings(&view, refused), |_| Ok(view.redirect("")))
+}
+
+async fn delete(view: View, form: Form) -> Result<Response> {
+    let outcome = async {
+        confirm(&view, &form)?;
+        let infra_envs: Vec<InfraEnv> =
+            view.visit.get(&format!("/v2/infra-envs?cluster_id={}", view.state.id())).await?;
+        let paths = infra_envs.iter().map(|it| format!("/v2/infra-envs/{}", it.id));
+        for path in [format!("/v2/clusters/{}", view.state.id())].into_iter().chain(paths).collect::<Vec<_>>() {
+            view.visit.call(Method::DELETE, &path, Value::Null).await?;
+        }
+        Ok(Redirect::to("/").into_response())
+    };
+    outcome.await.or_else(|refused| back_to_settings(&view, refused))
+}

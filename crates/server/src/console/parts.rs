@@ -1,0 +1,199 @@
+//! The small things that pages are made of. All text goes through `maud`, which escapes it.
+
+use formwork_api::vocabulary::{ClusterStatus, HostStatus, Role};
+use formwork_core::{cluster::ClusterState, host::Host};
+use jiff::{SignedDuration, Timestamp};
+use maud::{Markup, Render, html};
+
+/// A colour's meaning. Text always says the same.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tone {
+    Bad,
+    Warn,
+    Busy,
+    Idle,
+    Good,
+}
+
+impl Render for Tone {
+    fn render_to(&self, buffer: &mut String) {
+        buffer.push_str(match self {
+            Self::Bad => "bad",
+            Self::Warn => "warn",
+            Self::Busy => "busy",
+            Self::Idle => "idle",
+            Self::Good => "good",
+        });
+    }
+}
+
+pub fn badge((tone, text): (Tone, &str)) -> Markup {
+    html! { span.badge.(tone) { (text) } }
+}
+
+pub fn cluster_status(state: &ClusterState) -> (Tone, &'static str) {
+    use ClusterStatus::*;
+    let any = |kind: &str, status: &str| state.operators.statuses().any(|(_, it)| it.having(kind, status).is_some());
+    match state.cluster().status {
+        Installed | AddingHosts if any("Available", "False") || any("Degraded", "True") => (Tone::Bad, "Degraded"),
+        Installed | AddingHosts if any("Available", "Unknown") => (Tone::Warn, "Not reporting"),
+        Installed | AddingHosts => (Tone::Good, "Installed"),
+        Insufficient | PendingForInput if state.hosts.is_empty() => (Tone::Idle, "Waiting for hosts"),
+        Insufficient => (Tone::Idle, "Not ready"),
+        PendingForInput => (Tone::Idle, "Needs input"),
+        Ready => (Tone::Idle, "Ready to install"),
+        Preparing => (Tone::Busy, "Preparing"),
+        Installing => (Tone::Busy, "Installing"),
+        Finalizing => (Tone::Busy, "Finalizing"),
+        PendingUserAction => (Tone::Warn, "Needs you"),
+        Error => (Tone::Bad, "Failed"),
+        Cancelled => (Tone::Warn, "Cancelled"),
+        Unmonitored => (Tone::Idle, "Not monitored"),
+    }
+}
+
+pub fn host_status(host: &Host) -> (Tone, &'static str) {
+    use HostStatus::*;
+    match host.status {
+        Discovering | DiscoveringUnbound | Binding => (Tone::Busy, "Discovering"),
+        Known | KnownUnbound => (Tone::Good, "Ready"),
+        Disconnected | DisconnectedUnbound => (Tone::Bad, "Disconnected"),
+        Insufficient | InsufficientUnbound => (Tone::Warn, "Not ready"),
+        PendingForInput => (Tone::Warn, "Needs input"),
+        Preparing | PreparingSuccessful => (Tone::Busy, "Preparing"),
+        Installing | InProgress => (Tone::Busy, "Installing"),
+        PendingUserAction | UnbindingPendingUserAction => (Tone::Warn, "Needs you"),
+        Resetting | Unbinding => (Tone::Warn, "Resetting"),
+        Installed | Added => (Tone::Good, "Installed"),
+        Error | PreparingFailed => (Tone::Bad, "Failed"),
+        Cancelled => (Tone::Warn, "Cancelled"),
+    }
+}
+
+pub fn role(role: Role) -> &'static str {
+    match role {
+        Role::AutoAssign => "Automatic",
+        Role::Master => "Control plane",
+        Role::Arbiter => "Arbiter",
+        Role::Worker => "Worker",
+    }
+}
+
+/// An API's message, begun and ended as a sentence.
+pub fn sentence(text: &str) -> String {
+    let (text, mut rest) = (text.trim(), text.trim().chars());
+    let stop = if text.ends_with(['.', '?', '!']) { "" } else { "." };
+    rest.next().map(|first| format!("{}{}{stop}", first.to_uppercase(), rest.as_str())).unwrap_or_default()
+}
+
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn memory(bytes: u64) -> String {
+    format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)).replace(".0 ", " ")
+}
+
+/// In the units that disks are sold in.
+pub fn capacity(bytes: u64) -> String {
+    match bytes as f64 / 1e9 {
+        gigabytes @ 1000.0.. => format!("{:.1} TB", gigabytes / 1000.0),
+        gigabytes => format!("{gigabytes:.0} GB"),
+    }
+}
+
+pub fn lasting(span: SignedDuration) -> String {
+    match span.as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+pub fn utc(time: Timestamp) -> String {
+    format!("{time:.0}").replace('T', " ").replace('Z', "")
+}
+
+pub fn ago(time: Timestamp) -> Markup {
+    let text = match Timestamp::now().duration_since(time) {
+        span if span.as_secs() < 120 => "just now".into(),
+        span => format!("{} ago", lasting(span)),
+    };
+    html! { time datetime=(format!("{time:.0}")) title={ (utc(time)) " UTC" } { (text) } }
+}
+
+/// Leaves out the parameters that are empty.
+pub fn with_query<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let pairs = pairs.into_iter().filter(|(_, value)| !value.is_empty());
+    let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    format!("{path}{}{query}", if query.is_empty() { "" } else { "?" })
+}
+
+/// The id lets the script tell one card from another as they come and go.
+pub fn card(id: &str, title: &str, aside: Markup, content: Markup) -> Markup {
+    html! { section.card id=(id) { header { h2 { (title) } .aside { (aside) } } (content) } }
+}
+
+pub fn empty(title: &str, advice: Markup) -> Markup {
+    html! { .empty { p.title { (title) } (advice) } }
+}
+
+/// What is too wide for the screen scrolls by itself, by keyboard too.
+pub fn scrolling(label: &str, content: Markup) -> Markup {
+    html! { .scroll role="group" aria-label=(label) tabindex="0" { (content) } }
+}
+
+pub fn table(label: &str, headings: &[&str], rows: Markup) -> Markup {
+    let head = html! { tr { @for heading in headings { th scope="col" { (heading) } } } };
+    scrolling(label, html! { table { thead { (head) } tbody { (rows) } } })
+}
+
+/// Labelled values, leaving out the empty ones.
+pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Markup {
+    let known = facts.into_iter().filter(|(_, value)| !value.trim().is_empty());
+    html! { dl.facts { @for (label, value) in known { div { dt { (label) } dd { (value) } } } } }
+}
+
+pub fn copyable(text: &str) -> Markup {
+    html! { .copyable { pre { code { (text) } } button.small type="button" data-copy { "Copy" } } }
+}
+
+pub fn bar(label: &str, percent: u8) -> Markup {
+    html! { progress max="100" value=(percent) aria-label=(label) { (percent) "%" } }
+}
+
+/// One page of a long list.
+pub struct Paging {
+    pub number: usize,
+    pub size: usize,
+}
+
+impl Paging {
+    pub fn new(typed: &str, size: usize) -> Self {
+        Self { number: typed.parse::<u16>().map_or(1, |number| number.max(1).into()), size }
+    }
+
+    pub fn skipped(&self) -> usize {
+        (self.number - 1) * self.size
+    }
+
+    /// `query` is the rest of the list's query.
+    pub fn links(&self, total: usize, path: &str, query: &[(&str, &str)]) -> Markup {
+        let to = |number: usize| with_query(path, query.iter().copied().chain([("page", &*number.to_string())]));
+        let last = total.min(self.skipped() + self.size);
+        html! {
+            @if total > self.size || self.number > 1 {
+                nav.paging aria-label="Pages" {
+                    span { @if self.skipped() < total { (self.skipped() + 1) "–" (last) " of " (total) } }
+                    @if self.number > 1 { a.button.small href=(to(self.number - 1)) rel="prev" { "Previous" } }
+                    @if last < total { a.button.small href=(to(self.number + 1)) rel="next" { "Next" } }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The form that defines a cluster and changes it. Its fields are those of a definition, and it is applied as one.
+
+use axum::{
+    http::Method,
+    response::{IntoResponse, Redirect, Response},
+};
+use formwork_api::definition::Applied;
+use formwork_core::{
+    access::Action,
+    cluster::definition::{Contents, Current, export},
+    value::Version,
+};
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::{
+    CLUSTER,
+    cluster::{self, Tab, View},
+    form::{Field, Form},
+    install, overview,
+    page::Live,
+    parts,
+    visit::Visit,
+};
+use crate::{error::Result, http::Route};
+
+const fn field(name: &'static str, label: &'static str, hint: &'static str) -> Field<'static> {
+    Field { name, label, hint }
+}
+
+const NAME: Field = field("cluster.name", "Name", "Lower-case letters, digits and hyphens.");
+const VERSION: Field = field("cluster.version", "Version", "");
+const DOMAIN: Field = field("cluster.domain", "Domain", "The API will be api.NAME.DOMAIN.");
+const COUNT: Field = field("cluster.control_planes", "Control-plane nodes", "Any further hosts become workers.");
+const API: Field = field("cluster.vips.api", "API VIP", "A free address on the hosts' network.");
+const INGRESS: Field = field("cluster.vips.ingress", "Ingress VIP", "Another, for applications.");
+const SECRET: Field = field("cluster.pull_secret", "Pull secret", "The JSON that lets hosts pull the release.");
+const KEYS: Field = field("cluster.ssh_keys", "SSH public keys", "Optional, for the user core. One on each line.");
+const MACHINES: Field =
+    field("cluster.machine_networks", "Machine network", "Left empty, it is worked out from the hosts.");
+const PODS: Field = field("cluster.pod_networks", "Pod network", "CIDR@PREFIX sets the size of each node's share.");
+const SERVICES: Field = field("cluster.service_networks", "Service network", "In dual stack, give one of each family.");
+const HTTP: Field = field("cluster.proxy.http", "HTTP proxy", "");
+const HTTPS: Field = field("cluster.proxy.https", "HTTPS proxy", "");
+const DIRECT: Field =
+    field("cluster.proxy.no_proxy", "No proxy for", "Domains and networks, with commas between them.");
+const FIELDS: &[Field] =
+    &[NAME, VERSION, DOMAIN, COUNT, API, INGRESS, SECRET, KEYS, MACHINES, PODS, SERVICES, HTTP, HTTPS, DIRECT];
+
+pub fn routes() -> Vec<Route> {
+    let settings = format!("{CLUSTER}/settings");
+    vec![
+        Route::get("/console/new", "consoleNew", "The form for a new cluster", async |visit: Visit| {
+            new(&visit, Form::default())
+        })
+        .action(Action::CreateCluster),
+        Route::post("/console/new", "consoleCreate", "Create a cluster", create).action(Action::CreateCluster),
+        Route::get(&settings, "consoleSettings", "A cluster's settings", async |view: View| show(&view, &held(&view)))
+            .action(Action::DescribeCluster),
+        Route::post(&settings, "consoleChange", "Change a cluster", change).action(Action::UpdateCluster),
+    ]
+}
+
+/// Which parts of the form apply.
+#[derive(Clone, Copy)]
+struct Shape {
+    openshift: bool,
+    vips: bool,
+}
+
+/// The fields that were sent and that apply, as a definition. What is malformed is left for the API to name.
+fn definition(form: &Form, Shape { openshift, vips }: Shape) -> Value {
+    let text = |field: Field| form.sent(field.name).map(Value::from);
+    let list = |field: Field| form.sent(field.name).map(|_| json!(form.list(field.name)));
+    let filled = |field: Field| !form.get(field.name).is_empty();
+    let number = |text: &str| text.parse::<i64>().map_or_else(|_| text.into(), Value::from);
+    let pods = form.list(PODS.name).into_iter().map(|item| match item.split_once('@') {
+        Some((cidr, prefix)) => json!({"cidr": cidr, "host_prefix": number(prefix)}),
+        None => json!({"cidr": item}),
+    });
+    let (version, architecture) = form.get(VERSION.name).split_once(' ').unzip();
+    let keys = form.sent(KEYS.name).map(|keys| keys.lines().collect::<Vec<_>>());
+    json!({"cluster": {
+        "name": text(NAME),
+        "version": version,
+        "architecture": architecture,
+        "domain": text(DOMAIN),
+        "control_planes": form.sent(COUNT.name).map(number),
+        "vips": vips.then(|| json!({"api": list(API), "ingress": list(INGRESS)})),
+        "machine_networks": list(MACHINES),
+        "pod_networks": filled(PODS).then(|| pods.collect::<Value>()),
+        "service_networks": list(SERVICES).filter(|_| filled(SERVICES)),
+        "proxy": {"http": text(HTTP), "https": text(HTTPS), "no_proxy": list(DIRECT)},
+        "pull_secret": text(SECRET).filter(|_| openshift && filled(SECRET)),
+        "ssh_keys": keys.filter(|_| openshift),
+    }})
+}
+
+fn networks(form: &Form) -> Markup {
+    html! {
+        .pair { (form.input(MACHINES, "")) (form.input(PODS, "10.128.0.0/14@23")) (form.input(SERVICES, "172.30.0.0/16")) }
+    }
+}
+
+fn proxy(form: &Form) -> Markup {
+    html! { .pair { (form.input(HTTP, "")) (form.input(HTTPS, "")) (form.input(DIRECT, "")) } }
+}
+
+fn vips(form: &Form) -> Markup {
+    html! { .pair.for-several { (form.input(API, "10.0.0.100")) (form.input(INGRESS, "10.0.0.101")) } }
+}
+
+/// Kubernetes' versions and the others, newest first. Each is a value, with its architecture, and a label.
+fn versions(visit: &Visit) -> [Vec<(String, String)>; 2] {
+    let mut all: Vec<_> = visit.app.engine.catalog().versions("", false).into_iter().collect();
+    all.sort_by_cached_key(|(name, info)| {
+        (name.ends_with("-multi"), std::cmp::Reverse((info.default, name.parse::<Version>().ok())))
+    });
+    let mut lists = [Vec::new(), Vec::new()];
+    for (name, info) in all {
+        let is_kubernetes = name.starts_with("1.");
+        let product = if is_kubernetes {
+            "Kubernetes"
+        } else if name.contains("okd") {
+            "OKD"
+        } else {
+            "OpenShift"
+        };
+        let choices =
+            info.cpu_architectures.iter().map(|it| (format!("{name} {it}"), format!("{product} {name} ({it})")));
+        lists[usize::from(!is_kubernetes)].extend(choices);
+    }
+    lists
+}
+
+fn new(visit: &Visit, mut form: Form) -> Response {
+    if form.sent(COUNT.name).is_none() {
+        form.set(COUNT.name, "3");
+    }
+    let [kubernetes, openshift] = versions(visit);
+    let hint = match kubernetes.is_empty() {
+        true => "For Kubernetes, first run formwork release add on the server.",
+        false => "Kubernetes runs on the hosts' own Linux. OpenShift replaces it.",
+    };
+    let choices = html! {
+        @if !kubernetes.is_empty() { optgroup.kubernetes label="Kubernetes" { (form.options(VERSION.name, kubernetes)) } }
+        optgroup label="OpenShift and OKD" { (form.options(VERSION.name, openshift)) }
+    };
+    let counts =
+        [("1", "1, with no failover"), ("3", "3, surviving the loss of one"), ("5", "5, surviving the loss of two")];
+    let is_used = |field: &Field| !form.get(field.name).is_empty();
+    let content = html! {
+        .narrow {
+            .heading { div { h1 { "New cluster" } p.muted { "Hosts come next. Nothing is installed until you say so." } } }
+            form.stack.definition method="post" action="/console/new" {
+                (form.summary(FIELDS))
+                .card {
+                    .body {
+                        .pair { (form.input(NAME, "prod")) (form.input(DOMAIN, "example.com")) }
+                        .pair {
+                            (form.select(Field { hint, ..VERSION }, choices))
+                            (form.select(COUNT, form.options(COUNT.name, counts)))
+                        }
+                        (vips(&form))
+                        .stack.for-openshift { (form.area(SECRET)) (form.area(KEYS)) }
+                    }
+                    details.more open[[MACHINES, PODS, SERVICES, HTTP, HTTPS, DIRECT].iter().any(is_used)] {
+                        summary { "Networks and proxy" }
+                        .body { (networks(&form)) (proxy(&form)) }
+                    }
+                }
+                .actions { button.primary { "Create cluster" } a.button href="/" { "Cancel" } }
+            }
+        }
+    };
+    (form.status(), visit.page("New cluster", Live::default(), content)).into_response()
+}
+
+async fn create(visit: Visit, mut form: Form) -> Result<Response> {
+    let shape = Shape { openshift: !form.get(VERSION.name).starts_with("1."), vips: form.get(COUNT.name) != "1" };
+    match visit.send::<Applied>(Method::POST, "/v1/admin/clusters", definition(&form, shape)).await {
+        Ok(applied) => Ok(Redirect::to(&applied.cluster_id.map_or("/".into(), cluster::path)).into_response()),
+        Err(refused) => form.refuse(refused).map(|()| new(&visit, form)),
+    }
+}
+
+fn shape_of(view: &View) -> Shape {
+    let networks = &view.cluster().settings.networks;
+    Shape { openshift: !view.cluster().is_kubernetes(), vips: !networks.user_managed && !networks.dhcp_vips }
+}
+
+/// The form, filled in with the cluster's settings.
+pub fn held(view: &View) -> Form {
+    fn typed(value: &Value, gap: &str) -> String {
+        match value {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            Value::Array(items) => items.iter().map(|item| typed(item, gap)).collect::<Vec<_>>().join(gap),
+            Value::Object(_) => format!("{}@{}", typed(&value["cidr"], gap), value["host_prefix"]),
+            other => other.to_string(),
+        }
+    }
+    let definition = json!(export(Current { state: &view.state, infra_env: None, manifests: &Contents::new() }));
+    let mut form = Form::default();
+    for Field { name, .. } in FIELDS {
+        let value = name.split('.').fold(&definition, |value, key| &value[key]);
+        form.set(name, typed(value, if *name == KEYS.name { "\n" } else { ", " }));
+    }
+    form
+}
+
+pub fn show(view: &View, form: &Form) -> Response {
+    let (shape, count) = (shape_of(view), view.cluster().settings.control_plane_count);
+    let counts = (2..=5).filter(|it| shape.openshift || it % 2 == 1).map(|it: u8| (it.to_string(), it.to_string()));
+    let secret = Field { hint: "Left empty, the cluster keeps the one that it has.", ..SECRET };
+    let fields = html! {
+        form.body method="post" action=(view.to("/settings")) {
+            .pair {
+                (form.input(DOMAIN, "example.com"))
+                @if count > 1 { (form.select(COUNT, form.options(COUNT.name, counts))) }
+            }
+            @if shape.vips { (vips(form)) }
+            (networks(form))
+            // A proxy's address may hold a password.
+            @if view.may(Action::GetCredentials) { (proxy(form)) }
+            @if shape.openshift { (form.area(secret)) (form.area(KEYS)) }
+            .actions { button.primary { "Save settings" } }
+        }
+    };
+    let export = html! { @if view.may(Action::GetCredentials) { a.button.small href=(view.to("/cluster.yaml")) { "Export cluster.yaml" } } };
+    let content = html! {
+        .narrow.stack {
+            (form.summary(FIELDS))
+            @if view.state.require_editable("").is_ok() && view.may(Action::UpdateCluster) {
+                (parts::card("settings", "Settings", export, fields))
+            } @else {
+                (overview::details(view))
+                .actions { (export) }
+            }
+            (install::undoing(view))
+        }
+    };
+    view.show_form(Tab::Settings, form, content)
+}
+
+async fn change(view: View, mut form: Form) -> Result<Response> {
+    form.set(NAME.name, &view.cluster().name);
+    match view.visit.call(Method::PUT, &view.admin("definition"), definition(&form, shape_of(&view))).await {
+        Ok(_) => Ok(view.redirect("")),
+        Err(refused) => form.refuse(refused).map(|()| show(&view, &form)),
+    }
+}
