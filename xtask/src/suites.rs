@@ -65,6 +65,14 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("packaging::"),
         needs: &[needs::LAB, needs::RELEASE, Need::Installed(&["curl", "systemd"])],
     },
+    Suite { name: "lab-formation", tier: Tier::Full, prefix: Some("formation::"), needs: CLUSTER },
+    Suite { name: "lab-formation-variants", tier: Tier::Full, prefix: Some("formation::variants::"), needs: CLUSTER },
+    Suite {
+        name: "vm-formation",
+        tier: Tier::Vm,
+        prefix: Some("formation::vm::"),
+        needs: &[Need::Installed(&["cpio"])],
+    },
     Suite { name: "lab-variants", tier: Tier::Full, prefix: Some("variants::"), needs: CLUSTER },
     Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },
 ];

@@ -1,16 +1,18 @@
 //! The host side of Formwork: it describes and probes a running Linux host, then makes it a Kubernetes node.
 //!
 //! - `session` speaks the step protocol, with `inventory` and `probe` answering the steps.
+//! - `links` attaches the host to its cluster's networks, on trial and then for good.
 //! - `node` holds the host to the spec on its disk, whether or not the server can be reached. `vip` holds its share
 //!   of the virtual addresses, and on control-plane nodes `cluster` looks after the cluster as a whole.
 //!
 //! The agent may be killed at any moment: every file is replaced atomically, services outlive it and are adopted again,
-//! and each loop compares what is wanted with what is there. It formats no disk.
+//! and each loop compares what is wanted with what is there. It wipes only a disk that was confirmed.
 
 mod cluster;
 mod enrolment;
 mod identity;
 mod inventory;
+mod links;
 mod net;
 mod node;
 mod probe;
@@ -25,6 +27,7 @@ use std::{path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 pub use enrolment::EnrolmentChange;
+use formwork_api::{HostId, admin::Enrolment, agent::inventory::Inventory, node::wiring::Attachment};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
@@ -52,6 +55,7 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         tokio::select! {
             () = session::run(server, keeper.clone(), state) => {}
+            () = keeper.wirer.keep() => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
@@ -75,8 +79,70 @@ pub fn reset(state_dir: &Path) -> Result<bool> {
     block_on(node::reset::run(&state))
 }
 
-fn take_over(state: &StateDir) -> Result<std::fs::File> {
+/// The host, as the agent would describe it.
+pub fn describe() -> Result<Inventory> {
+    block_on(inventory::take())
+}
+
+/// The agent of this host, seen from another process.
+pub struct Local {
+    state: StateDir,
+    pub host_id: HostId,
+    pub fingerprint: String,
+}
+
+impl Local {
+    /// Makes the host's id and key, if it has none yet.
+    pub fn open(state_dir: &Path) -> Result<Self> {
+        require_root()?;
+        let state = StateDir::new(state_dir)?;
+        let identity = Identity::load_or_create(&state)?;
+        Ok(Self { state, host_id: identity.host_id, fingerprint: identity.fingerprint() })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.state.lock().is_err()
+    }
+
+    pub fn is_node(&self) -> bool {
+        node::is_present(&self.state)
+    }
+
+    pub fn enrolment(&self) -> Option<Enrolment> {
+        enrolment::merge(&self.state, EnrolmentChange::default()).ok()
+    }
+
+    /// An agent that runs reads no new enrolment, so it must be calling that server already.
+    pub fn require_free_for(&self, new: &Enrolment) -> Result<()> {
+        let same = self.enrolment().is_some_and(|old| old.infra_env_id == new.infra_env_id);
+        ensure!(same || !self.is_running(), "an agent runs here for another server or cluster: stop it first");
+        Ok(())
+    }
+
+    pub fn enrol(&self, enrolment: &Enrolment) -> Result<()> {
+        self.require_free_for(enrolment)?;
+        enrolment::remember(&self.state, enrolment)
+    }
+
+    /// Sets up the link that a founder's server needs. A running agent has done so.
+    pub fn wire(&self, wiring: &[Attachment]) -> Result<()> {
+        let Ok(_lock) = self.state.lock() else { return Ok(()) };
+        block_on(links::found(&self.state, wiring))
+    }
+
+    /// Asks to join, with a join token's secret as the token of `enrolment`.
+    pub fn request_join(&self, enrolment: Enrolment) -> Result<()> {
+        block_on(async { Ok(Server::new(enrolment, Identity::load_or_create(&self.state)?).request_join().await?) })
+    }
+}
+
+fn require_root() -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "the agent must run as root: it manages links and containers");
+    Ok(())
+}
+
+fn take_over(state: &StateDir) -> Result<std::fs::File> {
+    require_root()?;
     state.lock()
 }
 

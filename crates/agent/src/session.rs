@@ -43,6 +43,9 @@ pub async fn run(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) {
             Some(then) => (next, failures) = (then, 0),
             None => {
                 runner.forget_replies();
+                if status.is_none() {
+                    server.relocate().await;
+                }
                 next = after_failure(&next, status, keeper.has_spec());
                 sleep(pause(failures, status)).await;
                 failures = failures.saturating_add(1);
@@ -54,7 +57,7 @@ pub async fn run(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) {
 async fn poll(server: &Server, runner: &mut Runner, after: Option<&str>) -> Result<Next, formwork_client::Error> {
     let began = Instant::now();
     let steps = server.poll(after).await?;
-    steps.instructions.into_iter().for_each(|step| runner.start(step));
+    runner.start_all(steps.instructions).await;
     // Without a cursor the server cannot hold the next poll, so the waiting is done here.
     let gap = Duration::from_secs(steps.next_instruction_seconds.into());
     sleep_until(began + LEAST_POLL_GAP).await;

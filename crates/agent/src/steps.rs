@@ -3,7 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, Result, bail};
-use formwork_api::agent::{Step, StepReply, StepType};
+use formwork_api::{
+    agent::{Step, StepReply, StepType},
+    node::SpecNotice,
+};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::task::JoinHandle;
@@ -48,8 +51,23 @@ impl Runner {
         self.shared.delivered.lock().forget();
     }
 
+    /// A trial that is no longer asked for ends first, so that an inventory does not show its links.
+    pub async fn start_all(&mut self, steps: Vec<Step>) {
+        let step = |kind: StepType| steps.iter().find(|step| step.step_type == kind);
+        if step(StepType::LinkTrial).is_none() {
+            if let Some((_, task)) = self.running.remove(&StepType::LinkTrial) {
+                task.abort();
+            }
+            let notice = step(StepType::NodeSpec).and_then(|step| argument::<SpecNotice>(step).ok());
+            self.shared.keeper.wirer.end_trial(notice.map(|notice| notice.generation)).await;
+        }
+        // The server may have dropped what it no longer asks for, as it does when a rejected machine asks again.
+        self.shared.delivered.lock().digests.retain(|&kind, _| step(kind).is_some());
+        steps.into_iter().for_each(|step| self.start(step));
+    }
+
     /// A step that is already running goes on if its arguments are the same, and is replaced if they are not.
-    pub fn start(&mut self, step: Step) {
+    fn start(&mut self, step: Step) {
         let same = |(args, task): &(Vec<String>, JoinHandle<()>)| *args == step.args && !task.is_finished();
         if self.running.get(&step.step_type).is_some_and(same) {
             return;
@@ -107,6 +125,7 @@ impl Shared {
             StepType::DomainResolution => output(probe::names::resolve(argument(step)?).await),
             StepType::NodePreflight => output(self.preflight.check(argument(step)?).await?),
             StepType::NodeSpec => self.keeper.clone().follow(argument(step)?).await.map(|()| None),
+            StepType::LinkTrial => output(self.keeper.wirer.try_out(argument(step)?).await),
             StepType::NodeReset => {
                 self.keeper.clone().reset().await?;
                 self.delivered.lock().forget();

@@ -6,6 +6,7 @@
 pub mod admin;
 pub mod agent;
 pub mod definition;
+pub mod formation;
 pub mod iam;
 mod id;
 pub mod image;

@@ -36,7 +36,7 @@ pub(crate) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Tim
 }
 
 /// A length of time in a message, in its largest fitting unit.
-pub(crate) fn spoken(duration: SignedDuration) -> String {
+pub fn spoken(duration: SignedDuration) -> String {
     match duration.as_secs().unsigned_abs() {
         seconds @ ..120 => format!("{seconds} seconds"),
         seconds @ ..7_200 => format!("{} minutes", (seconds + 30) / 60),

@@ -9,6 +9,7 @@ pub mod check;
 pub mod cluster;
 pub mod diagnose;
 pub mod file;
+pub mod formation;
 pub mod host;
 pub mod infra_env;
 pub mod network;
@@ -24,4 +25,5 @@ mod refusal;
 
 pub use config::{Config, Timeouts};
 pub use context::{Changes, Context, DamagedRecord, Event, FileChange, RecordChange, json_text};
+pub use deadline::spoken;
 pub use refusal::{Problem, Problems, Refusal};

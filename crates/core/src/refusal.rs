@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::value::pasted;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -14,6 +16,9 @@ pub enum Refusal {
     /// The request is sound, but not in this state.
     #[error("{0}")]
     Conflict(String),
+    /// The same, with a code of the formation API and each reason at its field.
+    #[error("{1}")]
+    Declined(&'static str, Problems),
     #[error("{0}")]
     Forbidden(String),
     /// The request is understood, but names something that cannot be kept.
@@ -29,6 +34,13 @@ impl Refusal {
         Self::Invalid(problems)
     }
 
+    /// One reason, which concerns the whole request.
+    pub fn declined(code: &'static str, message: impl Into<String>) -> Self {
+        let mut problems = Problems::default();
+        problems.invalid("", message);
+        Self::Declined(code, problems)
+    }
+
     pub fn malformed(field: &str, message: impl Into<String>) -> Self {
         let mut problems = Problems::default();
         problems.malformed(field, message);
@@ -36,7 +48,7 @@ impl Refusal {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Problem {
     pub field: String,
     pub message: String,
@@ -45,7 +57,7 @@ pub struct Problem {
 }
 
 /// Collects every problem of a request, so that one reply can list them.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Problems(Vec<Problem>);
 
 impl Problems {
@@ -104,6 +116,10 @@ impl Problems {
 
     pub fn into_result(self) -> Result<(), Refusal> {
         if self.is_empty() { Ok(()) } else { Err(Refusal::Invalid(self)) }
+    }
+
+    pub fn or_decline(self, code: &'static str) -> Result<(), Refusal> {
+        if self.is_empty() { Ok(()) } else { Err(Refusal::Declined(code, self)) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     process,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -53,6 +53,17 @@ pub fn say(line: impl Display) {
 /// Whether standard error is a terminal, and `NO_COLOR` is unset or empty.
 pub fn logs_in_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Asks before something that cannot be undone, unless the user has said `yes` already.
+pub fn confirm(yes: bool, question: &str) -> Result<()> {
+    if !yes {
+        ensure!(io::stdin().is_terminal(), "this cannot be undone, and there is no terminal to ask on: add --yes");
+        eprint!("{}? [y/N] ", printable(question));
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    }
+    Ok(())
 }
 
 /// Hosts report their own names and messages, which must not steer the terminal.

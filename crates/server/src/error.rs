@@ -92,7 +92,7 @@ impl Error {
                 StatusCode::BAD_REQUEST
             }
             Self::Refused(Refusal::NotFound(_)) => StatusCode::NOT_FOUND,
-            Self::Refused(Refusal::Conflict(_)) => StatusCode::CONFLICT,
+            Self::Refused(Refusal::Conflict(_) | Refusal::Declined(..)) => StatusCode::CONFLICT,
             Self::Refused(Refusal::Forbidden(_)) | Self::Denied { .. } => StatusCode::FORBIDDEN,
             Self::Refused(Refusal::Unprocessable(_)) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Unauthenticated(_) => StatusCode::UNAUTHORIZED,
@@ -103,7 +103,9 @@ impl Error {
     }
 
     fn field_errors(&self) -> Vec<FieldError> {
-        let Self::Refused(Refusal::Invalid(problems)) = self else { return Vec::new() };
+        let Self::Refused(Refusal::Invalid(problems) | Refusal::Declined(_, problems)) = self else {
+            return Vec::new();
+        };
         problems.iter().map(|it| FieldError { field: it.field.clone(), message: it.message.clone() }).collect()
     }
 
@@ -144,6 +146,7 @@ impl Error {
     /// The shape of Formwork's own routes: a word for the code, and a message.
     pub fn for_admin(&self) -> Response {
         let code = match (self, self.status()) {
+            (Self::Refused(Refusal::Declined(code, _)), _) => *code,
             (Self::ClusterRequired(_), _) => "CLUSTER_REQUIRED",
             (_, StatusCode::UNAUTHORIZED) => "UNAUTHENTICATED",
             (_, StatusCode::FORBIDDEN) => "ACCESS_DENIED",

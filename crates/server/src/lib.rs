@@ -11,6 +11,7 @@ mod console;
 mod data_dir;
 mod engine;
 mod error;
+mod formation;
 mod housekeeping;
 mod http;
 mod installer;
@@ -66,6 +67,7 @@ fn routes() -> Vec<http::Route> {
     [
         installer::routes(),
         kubernetes::routes(),
+        formation::routes(),
         openshift::routes(),
         operators::routes(),
         admin::routes(),

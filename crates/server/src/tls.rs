@@ -80,7 +80,8 @@ impl Identity {
         let authority = own_authority(engine).await?;
         let public = url::Url::parse(base_url)?.host_str().map(|host| host.trim_matches(['[', ']']).to_owned());
         let own = formwork_core::value::dns_name(&rustix::system::uname().nodename().to_string_lossy()).ok();
-        let names = ["localhost".to_owned()].into_iter().chain(public).chain(own).collect();
+        let names =
+            ["localhost".to_owned()].into_iter().chain(public).chain(own).chain(settings.tls_names.clone()).collect();
         let own = Box::new(OwnAuthority { authority, names, issued: Mutex::default() });
         Ok(Some(if settings.tls { Self::Own(own) } else { Self::OnRequest(own) }))
     }

@@ -51,6 +51,10 @@ impl Api {
         self.send(Method::PATCH, path, Some(("application/merge-patch+json", patch.to_string()))).await
     }
 
+    pub async fn delete(&self, path: &str) -> Result<Value, Error> {
+        self.send(Method::DELETE, path, None).await
+    }
+
     /// Server-side apply, which creates the object or makes it agree.
     pub async fn apply(&self, path: &str, object: String) -> Result<(), Error> {
         let path = format!("{path}?fieldManager=formwork&force=true&fieldValidation=Strict");

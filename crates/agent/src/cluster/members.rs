@@ -25,7 +25,7 @@ pub struct NodeObject {
 #[serde(default)]
 pub struct Metadata {
     pub name: String,
-    annotations: BTreeMap<String, serde::de::IgnoredAny>,
+    annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -86,7 +86,26 @@ pub async fn set_up(node: &Node, api: &Api, objects: &[NodeObject]) -> Result<()
             return Err(error.into());
         }
     }
+    let cluster = &node.spec.cluster;
+    for (object, member) in objects.iter().filter_map(|object| Some((object, cluster.member(&object.metadata.name)?))) {
+        let wanted = published(cluster, member);
+        if wanted.iter().any(|(key, value)| object.metadata.annotations.get(key) != Some(value)) {
+            api.merge(&format!("{NODES}/{}", member.name), &json!({"metadata": {"annotations": wanted}})).await?;
+        }
+    }
     Ok(())
+}
+
+/// What storage systems and hypervisors on a node need to know of the formation. Unlike labels, these are kept true.
+fn published(cluster: &ClusterSpec, member: &Member) -> BTreeMap<String, String> {
+    let (provider, text) = (cluster.provider.as_ref(), |address: std::net::IpAddr| address.to_string());
+    let facts = [
+        ("storage-address", Some(text(member.storage_address.unwrap_or(member.address)))),
+        ("provider-topology", provider.and_then(|provider| Some(provider.topology?.to_string()))),
+        ("transit-cidr", provider.and_then(|provider| Some(provider.transit?.to_string()))),
+        ("provider-gateway", provider.and_then(|provider| provider.gateway.map(text))),
+    ];
+    facts.into_iter().filter_map(|(key, value)| Some((format!("formwork.internal/{key}"), value?))).collect()
 }
 
 fn patch(member: &Member) -> Value {

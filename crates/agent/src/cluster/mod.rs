@@ -1,10 +1,11 @@
 //! What is done for the cluster as a whole, by one control-plane node at a time: the speaker.
 //!
-//! The speaker creates the cluster's first objects and the user's, signs workers' certificates, labels nodes, and
-//! probes the operators. It is chosen through a Lease, so all this goes on while the Formwork server is away. Every
+//! The speaker creates the cluster's first objects and the user's, signs workers' certificates, labels nodes, lets
+//! leaving members go, and probes the operators. It is chosen through a Lease, so all this goes on while the Formwork server is away. Every
 //! chore may safely be done twice.
 
 pub mod api;
+mod departure;
 mod lease;
 pub mod members;
 pub mod objects;
@@ -15,7 +16,7 @@ mod signer;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use formwork_api::operator::OperatorReport;
+use formwork_api::{node::spec::Phase, operator::OperatorReport};
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
@@ -59,7 +60,12 @@ async fn play(node: &Node, api: &Api, role: Role) {
                 objects::create_own(node, api).await;
                 objects::apply_manifests(node, api).await;
             };
-            tokio::join!(create_objects, signer::run(node, api), watch_operators(node, Some(api)));
+            tokio::join!(
+                create_objects,
+                signer::run(node, api),
+                departure::run(node, api),
+                watch_operators(node, Some(api))
+            );
         }
     }
 }
@@ -72,10 +78,13 @@ async fn watch_operators(node: &Node, api: Option<&Api>) {
         Some(api) => publish::rolled_out(api).await,
         None => formwork_api::node::NODE_OPERATORS.iter().map(|&name| name.into()).collect(),
     };
-    let mut observer = Observer::new(node, &rolled_out);
+    // A member that is on its way in or out is not expected to work.
+    let mut cluster = node.spec.cluster.clone();
+    cluster.members.retain(|member| member.phase == Phase::Settled);
+    let mut observer = Observer::new(node, &cluster, &rolled_out);
     loop {
         let observation = observer.observe(api).await;
-        let reports = operators::judge(&node.spec.cluster, &observation, &rolled_out);
+        let reports = operators::judge(&cluster, &observation, &rolled_out);
         rolled_out
             .extend(reports.iter().filter(|report| !report.versions.is_empty()).map(|report| report.name.clone()));
         let installing = rolled_out.len() < reports.len();

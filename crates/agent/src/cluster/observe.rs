@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use formwork_api::node::spec::{Member, Vip};
+use formwork_api::node::spec::{ClusterSpec, Member, Vip, VipKind};
 use futures_util::{StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -75,6 +75,8 @@ pub struct Observation {
 
 pub struct Observer<'a> {
     node: &'a Node,
+    /// With only the members to probe.
+    cluster: &'a ClusterSpec,
     etcd: Https,
     memory: Mutex<Memory>,
 }
@@ -102,16 +104,16 @@ pub async fn etcd_at(etcd: &Https, member: &Member) -> Result<(), Trouble> {
 
 impl<'a> Observer<'a> {
     /// A leader that was `rolled_out` before is believed in until its lease has been watched for long enough.
-    pub fn new(node: &'a Node, rolled_out: &BTreeSet<String>) -> Self {
+    pub fn new(node: &'a Node, cluster: &'a ClusterSpec, rolled_out: &BTreeSet<String>) -> Self {
         let led = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(|name| rolled_out.contains(*name));
         let leases: HashMap<_, _> = led.map(|name| (name, (Value::Null, Instant::now()))).collect();
         let controllers_have_run = leases.contains_key("kube-controller-manager");
         let memory = Mutex::new(Memory { leases, controllers_have_run, ..Memory::default() });
-        Self { node, etcd: super::etcd_client(node), memory }
+        Self { node, cluster, etcd: super::etcd_client(node), memory }
     }
 
     pub async fn observe(&mut self, api: Option<&Api>) -> Observation {
-        let (this, cluster) = (&*self, &self.node.spec.cluster);
+        let (this, cluster) = (&*self, self.cluster);
         let (control_planes, members): (Vec<&Member>, Vec<&Member>) =
             (cluster.control_planes().collect(), cluster.members.iter().collect());
         let control_plane = async {
@@ -203,7 +205,7 @@ impl<'a> Observer<'a> {
     }
 
     async fn add_versions(&self, component: &'static str, probes: &mut [Probe], https: &Https, port: u16, field: &str) {
-        for (probe, member) in probes.iter_mut().zip(self.node.spec.cluster.control_planes().collect::<Vec<_>>()) {
+        for (probe, member) in probes.iter_mut().zip(self.cluster.control_planes().collect::<Vec<_>>()) {
             let key = (component, member.name.clone());
             if !self.memory.lock().well.contains(&key) {
                 self.memory.lock().versions.remove(&key);
@@ -252,7 +254,7 @@ impl<'a> Observer<'a> {
 
     /// Pings each member's end of the tunnel, in every family.
     async fn tunnels(&self) -> Vec<Probe> {
-        let cluster = &self.node.spec.cluster;
+        let cluster = self.cluster;
         let members = cluster.members.iter().filter(|_| cluster.overlay.is_some());
         let ends = |member: &Member| member.pod_ranges.iter().map(|range| range.network()).collect::<Vec<_>>();
         let answered = pings(members.clone().flat_map(ends).collect()).await;
@@ -308,7 +310,9 @@ impl<'a> Observer<'a> {
             let answers = self.steady("vip", &vip.address.to_string(), answers.then_some(()).ok_or(Trouble::Silent));
             VipState { vip, holder: holder_of(), answers: answers.trouble.is_none() }
         };
-        join_all(cluster.vips.iter().copied().map(state).collect::<Vec<_>>()).await
+        // The console is there only while the Formwork server is, which a cluster does not need.
+        let needed = cluster.vips.iter().copied().filter(|vip| vip.kind != VipKind::Console);
+        join_all(needed.map(state).collect::<Vec<_>>()).await
     }
 
     async fn endpoint(&self) -> Probe {

@@ -1,6 +1,6 @@
 //! Describes the host, from sysfs, procfs and netlink alone. The same host gives the same inventory each time.
 
-mod disks;
+pub mod disks;
 mod machine;
 mod network;
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use formwork_api::agent::inventory::{self, Interface};
 
 use crate::{
+    links::BRIDGE,
     net::netlink::{Link, Route},
     state::read_text,
 };
@@ -20,7 +21,12 @@ fn is_plumbing(link: &Link) -> bool {
 }
 
 pub fn interfaces(root: &Path, links: &[Link]) -> Vec<Interface> {
-    let links: Vec<&Link> = links.iter().filter(|link| !is_plumbing(link)).collect();
+    let is_uplink = |up: &Link| up.name == BRIDGE || up.kind.as_deref() == Some("bond");
+    let in_uplink = |link: &Link| {
+        link.kind.as_deref() == Some("veth")
+            && links.iter().any(|up| link.controller == Some(up.index) && is_uplink(up))
+    };
+    let links: Vec<&Link> = links.iter().filter(|link| !is_plumbing(link) || in_uplink(link)).collect();
     let describe = |link: &&Link| {
         let read = |name: &str| read_text(root.join("sys/class/net").join(&link.name).join(name));
         let addresses = |ipv4: bool| {

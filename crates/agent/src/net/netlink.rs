@@ -3,14 +3,15 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result};
+use formwork_api::formation::BondMode;
 use futures_util::TryStreamExt;
 use ipnet::IpNet;
 use rtnetlink::{
-    Handle, LinkUnspec, LinkVeth, LinkVxlan, RouteMessageBuilder,
+    Handle, LinkBond, LinkBridge, LinkUnspec, LinkVeth, LinkVlan, LinkVxlan, RouteMessageBuilder,
     packet_route::{
         AddressFamily,
         address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, AddressScope, CacheInfo},
-        link::{InfoData, InfoVlan, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+        link::{self, InfoData, InfoVlan, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
         neighbour::NeighbourFlags,
         route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType},
     },
@@ -55,6 +56,28 @@ pub struct Route {
     pub destination: IpNet,
     pub gateway: Option<IpAddr>,
     pub link: u32,
+    /// The address that the host sends from, if the kernel is not to choose.
+    pub source: Option<IpAddr>,
+}
+
+impl Route {
+    pub fn to(destination: IpNet, gateway: Option<IpAddr>, link: u32) -> Self {
+        Self { destination, gateway, link, source: None }
+    }
+
+    /// Its gateway is taken to be on its link.
+    fn message(self, protocol: RouteProtocol) -> Result<RouteMessageBuilder<IpAddr>> {
+        let route = RouteMessageBuilder::<IpAddr>::new().output_interface(self.link).protocol(protocol);
+        let mut route = route.destination_prefix(self.destination.network(), self.destination.prefix_len())?;
+        if let Some(source) = self.source {
+            route = route.pref_source(source)?;
+        }
+        Ok(match self.gateway {
+            Some(IpAddr::V6(gateway)) if gateway.is_unicast_link_local() => route.gateway(gateway.into())?,
+            Some(gateway) => route.gateway(gateway)?.onlink(),
+            None => route.scope(RouteScope::Link),
+        })
+    }
 }
 
 /// How long an added address lasts, and who may use it.
@@ -70,6 +93,10 @@ pub enum AddressUse {
 impl Link {
     pub fn has(&self, address: IpAddr) -> bool {
         self.addresses.iter().any(|own| own.addr() == address)
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.flags.contains(&"up")
     }
 
     /// Its address in the subnet of `target`.
@@ -198,6 +225,76 @@ impl Netlink {
         Ok(())
     }
 
+    /// Adds an address with the route to its subnet. Whether it is free has been asked already.
+    pub async fn add_subnet_address(&self, link: &Link, address: IpNet) -> Result<()> {
+        let mut request = self.0.address().add(link.index, address.addr(), address.prefix_len()).replace();
+        if address.addr().is_ipv6() {
+            request.message_mut().attributes.push(AddressAttribute::Flags(AddressFlags::Nodad));
+        }
+        request.execute().await.with_context(|| format!("cannot add {address} to {}", link.name))
+    }
+
+    pub async fn remove_subnet_address(&self, link: &Link, address: IpNet) -> Result<()> {
+        let is_it = |it: &AddressMessage| it.header.index == link.index && address_in(it) == Some(address.addr());
+        for message in self.addresses().await?.into_iter().filter(is_it) {
+            let removal = self.0.address().del(message).execute().await;
+            removal.with_context(|| format!("cannot take {address} off {}", link.name))?;
+        }
+        Ok(())
+    }
+
+    /// The link is made as it would be by hand, down, with `mac` if one is given.
+    async fn add_link(&self, mut link: LinkMessage, mac: Option<Mac>, what: String, module: &str) -> Result<()> {
+        link.attributes.extend(mac.map(|mac| LinkAttribute::Address(mac.0.into())));
+        (link.header.flags, link.header.change_mask) = (LinkFlags::empty(), LinkFlags::empty());
+        match self.0.link().add(link).execute().await {
+            Err(error) if errno(&error) == Some(libc::EOPNOTSUPP) => {
+                Err(anyhow::anyhow!("cannot make {what}: the kernel lacks the module {module}"))
+            }
+            outcome => outcome.with_context(|| format!("cannot make {what}")),
+        }
+    }
+
+    pub async fn add_bond(&self, name: &str, mode: BondMode, mac: Option<Mac>) -> Result<()> {
+        let mode = match mode {
+            BondMode::ActiveBackup => link::BondMode::ActiveBackup,
+            BondMode::Lacp => link::BondMode::Ieee8023Ad,
+            BondMode::RoundRobin => link::BondMode::BalanceRr,
+            BondMode::Xor => link::BondMode::BalanceXor,
+        };
+        // Without a monitor, a bond goes on sending into a port that has lost its cable.
+        self.add_link(LinkBond::new(name).mode(mode).miimon(100).build(), mac, format!("the bond {name}"), "bonding")
+            .await
+    }
+
+    pub async fn add_vlan(&self, name: &str, parent: &Link, id: u16) -> Result<()> {
+        self.add_link(LinkVlan::new(name, parent.index, id).build(), None, format!("the VLAN {name}"), "8021q").await
+    }
+
+    pub async fn add_bridge(&self, name: &str, mac: Option<Mac>) -> Result<()> {
+        self.add_link(LinkBridge::new(name).build(), mac, format!("the bridge {name}"), "bridge").await
+    }
+
+    pub async fn set_controller(&self, port: &Link, controller: Option<&Link>) -> Result<()> {
+        let change = LinkUnspec::new_with_index(port.index).controller(controller.map_or(0, |link| link.index)).build();
+        let place = controller.map_or("no bond or bridge", |link| &link.name);
+        self.0.link().set(change).execute().await.with_context(|| format!("cannot put {} in {place}", port.name))
+    }
+
+    pub async fn set_up(&self, link: &Link, up: bool) -> Result<()> {
+        let change = LinkUnspec::new_with_index(link.index);
+        let (change, way) = if up { (change.up(), "up") } else { (change.down(), "down") };
+        self.0.link().set(change.build()).execute().await.with_context(|| format!("cannot bring {} {way}", link.name))
+    }
+
+    /// Adds a route that becomes the host's own, unless it has one like it.
+    pub async fn offer_route(&self, route: Route, metric: u32) -> Result<()> {
+        match self.0.route().add(route.message(RouteProtocol::Static)?.priority(metric).build()).execute().await {
+            Err(error) if errno(&error) == Some(libc::EEXIST) => Ok(()),
+            outcome => outcome.with_context(|| format!("cannot add a route to {}", route.destination)),
+        }
+    }
+
     pub async fn add_tunnel(&self, name: &str, tunnel: Tunnel, mac: Mac) -> Result<()> {
         let link = LinkVxlan::new(name, tunnel.vni).port(tunnel.port).learning(false).address(mac.0.into());
         let link = match tunnel.local {
@@ -246,7 +343,7 @@ impl Netlink {
         routes.try_filter(in_main).try_collect().await.context("cannot list the routes")
     }
 
-    /// Makes the agent's routes exactly `wanted`. Gateways are taken to be on their link.
+    /// Makes the agent's routes exactly `wanted`.
     pub async fn set_routes(&self, wanted: &[Route]) -> Result<()> {
         let mut missing = wanted.to_vec();
         for message in self.route_messages().await?.into_iter().filter(|message| message.header.protocol == OUR_ROUTES)
@@ -256,18 +353,16 @@ impl Netlink {
                 None => self.0.route().del(message).execute().await.context("cannot remove a route")?,
             }
         }
-        for Route { destination, gateway, link } in missing {
-            let route = RouteMessageBuilder::<IpAddr>::new().output_interface(link).protocol(OUR_ROUTES);
-            let route = route.destination_prefix(destination.network(), destination.prefix_len())?;
-            let route = match gateway {
-                Some(gateway) => route.gateway(gateway)?.onlink(),
-                None => route.scope(RouteScope::Link),
-            };
-            let addition = self.0.route().add(route.build()).execute().await;
-            addition.with_context(|| format!("cannot add a route to {destination}"))?;
+        for route in missing {
+            let addition = self.0.route().add(route.message(OUR_ROUTES)?.build()).execute().await;
+            addition.with_context(|| format!("cannot add a route to {}", route.destination))?;
         }
         Ok(())
     }
+}
+
+fn errno(error: &rtnetlink::Error) -> Option<i32> {
+    if let rtnetlink::Error::NetlinkError(refusal) = error { refusal.to_io().raw_os_error() } else { None }
 }
 
 /// On a point-to-point link "address" is the far end, and "local" is ours.
@@ -295,10 +390,11 @@ fn routes_in(message: &RouteMessage) -> Vec<(Route, u32)> {
         AddressFamily::Inet6 => IpAddr::from([0_u8; 16]),
         _ => return Vec::new(),
     };
-    let (mut hops, mut metric) = (Vec::new(), 0);
+    let (mut hops, mut metric, mut source) = (Vec::new(), 0, None);
     for attribute in &message.attributes {
         match attribute {
             RouteAttribute::Destination(address) => network = ip(address).unwrap_or(network),
+            RouteAttribute::PrefSource(address) => source = ip(address),
             RouteAttribute::Priority(priority) => metric = *priority,
             RouteAttribute::Oif(link) => hops.push((*link, gateway_in(&message.attributes))),
             RouteAttribute::MultiPath(paths) => {
@@ -308,5 +404,5 @@ fn routes_in(message: &RouteMessage) -> Vec<(Route, u32)> {
         }
     }
     let Ok(destination) = IpNet::new(network, message.header.destination_prefix_length) else { return Vec::new() };
-    hops.into_iter().map(|(link, gateway)| (Route { destination, gateway, link }, metric)).collect()
+    hops.into_iter().map(|(link, gateway)| (Route { destination, gateway, link, source }, metric)).collect()
 }

@@ -141,9 +141,27 @@ pub async fn keep(node: Arc<Node>, host_key: String) {
         let (node, api) = (&*node, &api);
         let renewals: Vec<_> =
             due.map(|&leaf| node.insist("get a certificate", move || renew(node, api, leaf))).collect();
-        join_all(renewals).await;
+        let watch = async {
+            loop {
+                note_expiring(node, leaves);
+                sleep(interval).await;
+            }
+        };
+        tokio::select! {
+            _ = join_all(renewals) => note_expiring(node, leaves),
+            () = watch => {}
+        }
         sleep(interval).await;
     }
+}
+
+/// Every node has renewed by the time that a quarter of the lifetime is left.
+fn note_expiring(node: &Node, leaves: &[Leaf]) {
+    let expiring = leaves.iter().filter(|leaf| {
+        let issued = fs::read_to_string(leaf.path(node)).ok().and_then(|pem| formwork_pki::inspect(&pem));
+        issued.is_some_and(|issued| issued.not_after.duration_since(Timestamp::now()) < lifetime(node) / 5)
+    });
+    node.note_facts(|facts| facts.expiring = expiring.map(ToString::to_string).collect());
 }
 
 /// Writes what came with the spec.

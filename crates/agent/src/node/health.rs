@@ -13,7 +13,7 @@ use super::{
     https::{Trouble, url},
     ports,
 };
-use crate::state::CONTAINERD_SOCKET;
+use crate::{server::Server, state::CONTAINERD_SOCKET, vip::console};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Health {
@@ -23,6 +23,12 @@ pub struct Health {
     pub pods: bool,
     /// Something answers on port 80 or 443.
     pub ingress: bool,
+    /// Something answers on the registry's port.
+    pub registry: bool,
+    /// CoreDNS is ready.
+    pub dns: bool,
+    /// The Formwork server can be reached.
+    pub console: bool,
 }
 
 pub fn local_api() -> String {
@@ -46,12 +52,23 @@ impl Steady {
     }
 }
 
-pub async fn watch(node: Arc<Node>) {
-    let (mut api, mut pods, mut ingress) = (Steady::default(), Steady::default(), Steady::default());
+pub async fn watch(node: Arc<Node>, server: Arc<Server>) {
+    let Health { api, pods, ingress, registry, dns, console } = node.health.borrow().unwrap_or_default();
+    let mut steady =
+        [api, pods, ingress, registry, dns, console].map(|well| Steady { credit: if well { 3 } else { 0 } });
     loop {
-        let found = tokio::join!(probe_api(&node), probe_pods(&node), probe_ingress(&node));
-        let health =
-            Some(Health { api: api.judge(found.0), pods: pods.judge(found.1), ingress: ingress.judge(found.2) });
+        let (api, pods, ingress, registry, dns, console) = tokio::join!(
+            probe_api(&node),
+            probe_pods(&node),
+            probe_ports(&node, VipKind::Ingress, &[443, 80]),
+            probe_ports(&node, VipKind::Registry, &[ports::REGISTRY]),
+            probe_dns(&node),
+            probe_console(&node, &server),
+        );
+        let found = [api.map(drop), pods.map(drop), ingress, registry, dns, console];
+        let [api, pods, ingress, registry, dns, console] =
+            std::array::from_fn(|it| steady[it].judge(found[it].clone()));
+        let health = Some(Health { api, pods, ingress, registry, dns, console });
         node.health.send_if_modified(|known| std::mem::replace(known, health) != health);
         node.rest(Duration::from_secs(1)).await;
     }
@@ -73,9 +90,24 @@ async fn probe_pods(node: &Node) -> Result<String, Trouble> {
     node.anonymous.probe(&proxy).await.map_err(|_| Trouble::Silent)
 }
 
-async fn probe_ingress(node: &Node) -> Result<(), Trouble> {
-    if node.me.schedulable && node.spec.cluster.vips.iter().any(|vip| vip.kind == VipKind::Ingress) {
-        for port in [443, 80] {
+async fn probe_dns(node: &Node) -> Result<(), Trouble> {
+    if node.vips_to_serve(VipKind::Dns).is_empty() {
+        return Err(Trouble::Refused);
+    }
+    node.anonymous.probe(&format!("{}/ready", url("http", node.me.address, ports::DNS_READY))).await.map(drop)
+}
+
+async fn probe_console(node: &Node, server: &Server) -> Result<(), Trouble> {
+    let own = node.vips_to_serve(VipKind::Console);
+    if own.is_empty() {
+        return Err(Trouble::Refused);
+    }
+    console::connect(server, &own).await.map(drop).ok_or(Trouble::Silent)
+}
+
+async fn probe_ports(node: &Node, kind: VipKind, ports: &[u16]) -> Result<(), Trouble> {
+    if !node.vips_to_serve(kind).is_empty() {
+        for &port in ports {
             if let Ok(Ok(_)) = timeout(Duration::from_millis(500), TcpStream::connect((node.me.address, port))).await {
                 return Ok(());
             }

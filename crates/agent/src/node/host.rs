@@ -56,6 +56,16 @@ pub fn enable_forwarding(state: &StateDir, ipv4: bool, ipv6: bool) -> Result<()>
         wanted.extend(settings.filter(|path| read_text(path) == "1").map(|path| (path, "2")));
         wanted.push(("/proc/sys/net/ipv6/conf/all/forwarding".into(), "1"));
     }
+    set_sysctls(state, wanted)
+}
+
+/// Lets CoreDNS listen on a VIP that another node holds just now.
+pub fn allow_binding_vips(state: &StateDir, ipv4: bool, ipv6: bool) -> Result<()> {
+    let families = [("ipv4", ipv4), ("ipv6", ipv6)].into_iter().filter(|(_, used)| *used);
+    set_sysctls(state, families.map(|(family, _)| (format!("/proc/sys/net/{family}/ip_nonlocal_bind"), "1")).collect())
+}
+
+fn set_sysctls(state: &StateDir, wanted: Vec<(String, &str)>) -> Result<()> {
     for (path, value) in wanted.into_iter().filter(|(path, value)| read_text(path) != *value) {
         let mut found: BTreeMap<String, String> = state.load(SYSCTLS_FILE)?.unwrap_or_default();
         found.entry(path.clone()).or_insert_with(|| read_text(&path));

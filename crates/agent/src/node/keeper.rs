@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use formwork_api::{
     node::{
         NodeFailure, NodeReport, REPORT_INTERVAL_SECONDS, SpecNotice,
-        spec::{NodeSpec, SPEC_FORMAT},
+        spec::{NodeSpec, Phase, SPEC_FORMAT, VipKind},
     },
     vocabulary::HostStage,
 };
@@ -24,9 +24,13 @@ use tokio::{
 };
 use tracing::{debug, error, info};
 
-use super::{Node, SPEC_FILE, certificates, health, host::Host, images, is_present, network, progress, release, reset};
+use super::{
+    Node, SPEC_FILE, certificates, disks, etcd, facts, health, host::Host, images, is_present, network, progress,
+    release, reset,
+};
 use crate::{
     Complaint, cluster,
+    links::Wirer,
     server::Server,
     state::{self, StateDir},
     vip,
@@ -38,11 +42,13 @@ const NONE: u64 = u64::MAX;
 pub struct Keeper {
     state: StateDir,
     server: Arc<Server>,
+    pub wirer: Arc<Wirer>,
     generation: AtomicU64,
     running: Mutex<Option<Running>>,
 }
 
 struct Running {
+    node: Arc<Node>,
     loops: JoinSet<()>,
     vips: Option<vip::Holder>,
 }
@@ -50,13 +56,15 @@ struct Running {
 impl Keeper {
     /// Carries on with what is on the disk: a spec, or a reset that was cut short.
     pub async fn resume(state: StateDir, server: Arc<Server>) -> Self {
-        let keeper = Self { state, server, generation: NONE.into(), running: Mutex::default() };
+        let wirer = Arc::new(Wirer::new(state.clone()));
+        let keeper = Self { state, server, wirer, generation: NONE.into(), running: Mutex::default() };
         if keeper.state.has(reset::MARKER) {
             if let Err(error) = reset::run(&keeper.state).await {
                 error!("cannot finish the reset: {error:#}");
             }
         } else if let Ok(bytes) = std::fs::read(keeper.state.path(SPEC_FILE)) {
-            match keeper.prepare(&bytes).await.and_then(|node| keeper.start(node)) {
+            let resumed = async { keeper.start(keeper.prepare(&bytes).await?, None).await };
+            match resumed.await {
                 Ok(running) => *keeper.running.lock().await = Some(running),
                 Err(error) => {
                     error!("cannot use {}, and will ask the server for it: {error:#}", keeper.state.path(SPEC_FILE))
@@ -90,8 +98,7 @@ impl Keeper {
             let outcome = self.apply(&bytes).await;
             if let Err(error) = &outcome {
                 let failure = Some(NodeFailure { step: "accept the spec".into(), cause: format!("{error:#}") });
-                let (generation, stage) = (notice.generation, HostStage::Starting);
-                let report = NodeReport { generation, stage, info: String::new(), failure, operators: Vec::new() };
+                let report = NodeReport { failure, ..NodeReport::new(notice.generation, HostStage::Starting, "") };
                 self.server.report(&report).await?;
             }
             outcome
@@ -110,10 +117,7 @@ impl Keeper {
             "this host is still a node of an earlier install: reset it first"
         );
         state::write(self.state.path(SPEC_FILE), bytes)?;
-        if let Some(old) = running.take() {
-            old.stop(vip::Parting::Linger).await;
-        }
-        *running = Some(self.start(node)?);
+        *running = Some(self.start(node, running.take()).await?);
         Ok(())
     }
 
@@ -136,7 +140,15 @@ impl Keeper {
         Node::new(spec, self.state.clone(), Host::detect().await)
     }
 
-    fn start(&self, node: Node) -> Result<Running> {
+    async fn start(&self, node: Node, earlier: Option<Running>) -> Result<Running> {
+        // Before the earlier loops stop: this may wait for a trial, and the VIPs would lapse meanwhile.
+        self.wirer.want(node.spec.generation, node.spec.wiring.clone()).await;
+        if let Some(earlier) = earlier {
+            node.succeed(&earlier.node);
+            earlier.stop(vip::Parting::Linger).await;
+        }
+        let standbys = node.spec.cluster.control_planes().filter(|_| !node.spec.wiring.is_empty());
+        *self.server.standbys.lock() = standbys.map(|member| member.address).collect();
         info!(
             "this host is {} of the cluster {}, at generation {}",
             node.me.name, node.spec.cluster.name, node.spec.generation
@@ -149,14 +161,21 @@ impl Keeper {
         loops.spawn(certificates::keep(node.clone(), self.server.identity.key_pem()));
         loops.spawn(network::keep(node.clone()));
         loops.spawn(images::keep(node.clone()));
-        loops.spawn(health::watch(node.clone()));
+        loops.spawn(health::watch(node.clone(), self.server.clone()));
         loops.spawn(super::services::keep(node.clone()));
         loops.spawn(progress::follow(node.clone()));
-        if node.me.control_plane {
+        loops.spawn(disks::wipe(node.clone()));
+        loops.spawn(facts::keep(node.clone(), self.wirer.clone()));
+        if node.me.control_plane && node.me.phase != Phase::Leaving {
+            loops.spawn(etcd::keep(node.clone()));
             loops.spawn(cluster::look_after(node.clone()));
         }
+        let consoles: Arc<[_]> = node.vips_to_serve(VipKind::Console).into();
+        for &address in consoles.iter() {
+            loops.spawn(vip::console::forward(self.server.clone(), address, consoles.clone()));
+        }
         self.generation.store(node.spec.generation, Ordering::Relaxed);
-        Ok(Running { loops, vips })
+        Ok(Running { node, loops, vips })
     }
 
     /// Stops the loops and hands over the VIPs. The services keep running.
@@ -173,7 +192,8 @@ impl Keeper {
                 running.stop(vip::Parting::HandOver).await;
             }
             self.generation.store(NONE, Ordering::Relaxed);
-            reset::run(&self.state).await.map(drop)
+            self.server.standbys.lock().clear();
+            self.wirer.letting_go(reset::run(&self.state)).await.map(drop)
         })
         .await?
     }

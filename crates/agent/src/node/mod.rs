@@ -4,6 +4,9 @@
 //! what it needs is there. A first install, a restart of the agent and a reboot are therefore the same code.
 
 pub mod certificates;
+mod disks;
+pub mod etcd;
+mod facts;
 pub mod firewall;
 pub mod health;
 mod host;
@@ -19,6 +22,7 @@ mod release;
 pub mod reset;
 mod services;
 mod supervisor;
+mod zone;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,7 +35,7 @@ use anyhow::{Context, Result};
 use formwork_api::{
     node::{
         NodeFailure, NodeReport,
-        spec::{Member, NodeSpec},
+        spec::{Member, NodeSpec, Phase, VipKind},
     },
     vocabulary::HostStage,
 };
@@ -78,6 +82,11 @@ struct Ready {
     /// The host's settings and the pod network.
     network: bool,
     pause_image: bool,
+    /// The confirmed disks are wiped.
+    disks: bool,
+    /// For a joining control-plane node: etcd's members once it is one, and whether it has been given a vote.
+    etcd_members: Option<String>,
+    etcd_votes: bool,
 }
 
 impl Node {
@@ -89,19 +98,30 @@ impl Node {
             anonymous: Https::new(&spec.ca_certificate, None),
             health: watch::Sender::new(None),
             holders: Mutex::default(),
-            report: watch::Sender::new(NodeReport {
-                generation: spec.generation,
-                stage,
-                info: info.into(),
-                failure: None,
-                operators: Vec::new(),
-            }),
+            report: watch::Sender::new(NodeReport::new(spec.generation, stage, info)),
             ready: Mutex::new(Ready { fetching: Some("checking the release".into()), ..Ready::default() }),
             installed: installed.into(),
             spec,
             state,
             host,
         })
+    }
+
+    /// Takes over what the loops of the last spec knew, so that a new one moves no VIP and changes no report.
+    fn succeed(&self, earlier: &Self) {
+        self.health.send_replace(*earlier.health.borrow());
+        *self.holders.lock() = earlier.holders.lock().clone();
+        self.note_facts(|facts| *facts = earlier.report.borrow().facts.clone());
+    }
+
+    fn is_joining(&self) -> bool {
+        self.me.phase == Phase::Joining
+    }
+
+    /// Those of a kind that this node may come to hold.
+    pub fn vips_to_serve(&self, kind: VipKind) -> Vec<IpAddr> {
+        let vips = self.spec.cluster.vips.iter().filter(|vip| vip.kind == kind && crate::vip::may_hold(kind, &self.me));
+        vips.map(|vip| vip.address).collect()
     }
 
     pub fn is_installed(&self) -> bool {
@@ -149,8 +169,8 @@ impl Node {
 
 #[cfg(test)]
 pub mod testing {
-    use formwork_api::{HostId, release::Release, vocabulary::Architecture};
-    use formwork_core::{host::HostKey, network::PodNetwork, value::Proxy};
+    use formwork_api::{HostId, formation::Purpose, node::spec::Vip, release::Release, vocabulary::Architecture};
+    use formwork_core::{formation::Seat, host::HostKey, network::PodNetwork, value::Proxy};
     use formwork_render::kubernetes::{Endpoint, HostSettings, Plan, Settings};
 
     use super::*;
@@ -162,11 +182,20 @@ pub mod testing {
         let host = |number: u8| HostSettings {
             key: key(number),
             name: format!("node-{number}"),
-            control_plane: number <= 3,
             labels: [("rack".into(), "a".into())].into(),
-            addresses: [format!("192.0.2.{number}"), format!("2001:db8::{number}")]
-                .map(|a| (a.parse().unwrap(), 1500))
+            seat: Seat {
+                slot: u16::from(number) - 1,
+                control_plane: number <= 3,
+                schedulable: number > 3,
+                addresses: [(
+                    Purpose::Mgmt,
+                    [format!("192.0.2.{number}/24"), format!("2001:db8::{number}/64")]
+                        .map(|a| a.parse().unwrap())
+                        .into(),
+                )]
                 .into(),
+                ..Seat::default()
+            },
         };
         let settings = Settings {
             id: Default::default(),
@@ -184,8 +213,12 @@ pub mod testing {
                 .map(|(cidr, host_prefix)| PodNetwork { cidr: cidr.parse().unwrap(), host_prefix })
                 .into(),
             service_networks: ["172.30.0.0/16", "fd02::/112"].map(|cidr| cidr.parse().unwrap()).into(),
-            endpoint: Endpoint::Vips { api: vec![[192, 0, 2, 241].into()], ingress: vec![[192, 0, 2, 242].into()] },
-            schedulable_masters: false,
+            endpoint: Endpoint::Vips(vec![
+                Vip { kind: VipKind::Api, address: [192, 0, 2, 241].into() },
+                Vip { kind: VipKind::Ingress, address: [192, 0, 2, 242].into() },
+            ]),
+            overlay_mtu: 1500,
+            provider: None,
             own_network: true,
             proxy: Proxy { http: Some("http://user:hunter2@proxy:3128".into()), ..Proxy::default() },
             pull_secret: None,

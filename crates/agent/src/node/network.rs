@@ -7,17 +7,22 @@
 use std::{
     fs,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    os::fd::AsFd,
     path::Path,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use formwork_api::node::spec::{ClusterSpec, Member, Overlay};
+use formwork_api::{
+    formation::Topology,
+    node::spec::{ClusterSpec, Member, Overlay, VipKind},
+};
 use ipnet::IpNet;
+use rustix::thread::LinkNameSpaceType;
 use serde_json::{Value, json};
 
-use super::{Node, host, ports};
+use super::{Node, host, ports, zone};
 use crate::{
     net::{
         Mac,
@@ -66,7 +71,12 @@ pub async fn keep(node: Arc<Node>) {
 
 async fn ensure(node: &Node) -> Result<()> {
     let (cluster, me, netlink) = (&node.spec.cluster, &node.me, Netlink::open()?);
-    host::enable_forwarding(&node.state, me.addresses().any(|a| a.is_ipv4()), me.addresses().any(|a| a.is_ipv6()))?;
+    let (ipv4, ipv6) = (me.addresses().any(|a| a.is_ipv4()), me.addresses().any(|a| a.is_ipv6()));
+    host::enable_forwarding(&node.state, ipv4, ipv6)?;
+    if !node.vips_to_serve(VipKind::Dns).is_empty() {
+        host::allow_binding_vips(&node.state, ipv4, ipv6)?;
+        state::write(node.state.config(zone::FILE), zone::text(cluster, node.spec.generation))?;
+    }
     let links = netlink.links().await?;
     let holding = |address: IpAddr| {
         links
@@ -78,10 +88,13 @@ async fn ensure(node: &Node) -> Result<()> {
     netlink.add_address(loopback.index, dns_address(me), AddressUse::Inward).await?;
 
     // The host's own programs need some route to a Service before kube-proxy's rules get to see their packets.
-    let to_services =
-        |link: u32| cluster.service_networks.iter().map(move |&destination| Route { destination, gateway: None, link });
+    // The floating ranges end here too, or a packet for an address that no Service has would go back to the router.
+    let routed = cluster.provider.iter().filter(|provider| provider.topology == Some(Topology::RoutedHost));
+    let served = cluster.service_networks.iter().chain(routed.flat_map(|provider| &provider.floating_ranges));
+    let to_services = |link: u32| served.clone().map(move |&destination| Route::to(destination, None, link));
+    let to_peers = peer_routes(cluster, me, holding(me.address)?);
     let Some(overlay) = cluster.overlay else {
-        return netlink.set_routes(&to_services(holding(me.address)?.index).collect::<Vec<_>>()).await;
+        return netlink.set_routes(&to_services(holding(me.address)?.index).chain(to_peers).collect::<Vec<_>>()).await;
     };
     holding(me.overlay_address)?;
     let link = ensure_tunnel(&netlink, &links, overlay, me).await?;
@@ -94,9 +107,54 @@ async fn ensure(node: &Node) -> Result<()> {
             netlink.add_neighbour(link, range.network(), tunnel_mac(peer)).await?;
         }
     }
-    netlink.set_routes(&pod_routes(cluster, me, link).chain(to_services(link)).collect::<Vec<_>>()).await?;
+    netlink
+        .set_routes(&pod_routes(cluster, me, link).chain(to_services(link)).chain(to_peers).collect::<Vec<_>>())
+        .await?;
     node.host.firewall.apply(cluster).await?;
-    state::write(node.state.config("cni/10-formwork.conflist"), plugin_config(overlay, me).to_string())
+    state::write(node.state.config("cni/10-formwork.conflist"), plugin_config(overlay, me).to_string())?;
+    resize_pods(&netlink, &links, me, pod_mtu(overlay, me)).await
+}
+
+/// etcd takes a peer only from the address in its certificate, which the kernel may not choose if the link has another.
+fn peer_routes(cluster: &ClusterSpec, me: &Member, link: &Link) -> Vec<Route> {
+    let beside = |peer: &&Member| link.addresses.iter().filter(|own| own.contains(&peer.address)).count() > 1;
+    let peers = cluster.control_planes().filter(|peer| me.control_plane && peer.name != me.name).filter(beside);
+    peers.map(|peer| Route { source: Some(me.address), ..Route::to(peer.address.into(), None, link.index) }).collect()
+}
+
+/// Gives running pods a new MTU. The host's ends come last, because they are what tells that there is work to do.
+async fn resize_pods(netlink: &Netlink, links: &[Link], me: &Member, mtu: u32) -> Result<()> {
+    let outdated = move |link: &Link, ranges: &[IpNet]| {
+        let of_pods = link.addresses.iter().any(|own| ranges.iter().any(|range| range.contains(&own.addr())));
+        link.kind.as_deref() == Some("veth") && of_pods && link.mtu != mtu
+    };
+    let ends: Vec<&Link> = links.iter().filter(|link| outdated(link, &me.pod_ranges)).collect();
+    for name in state::names_in("/run/netns").iter().filter(|name| name.starts_with("cni-") && !ends.is_empty()) {
+        // A pod may end at any moment.
+        let (Ok(namespace), ranges) = (fs::File::open(format!("/run/netns/{name}")), me.pod_ranges.clone()) else {
+            continue;
+        };
+        let inside = move || {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+            crate::block_on(async {
+                let netlink = Netlink::open()?;
+                for link in netlink.links().await?.iter().filter(|link| outdated(link, &ranges)) {
+                    netlink.bring_up(link, mtu).await?;
+                }
+                Ok(())
+            })
+        };
+        // A thread of its own, which ends, so that no other work ever runs in the pod's namespace.
+        let resized =
+            crate::blocking(|| std::thread::spawn(inside).join().map_err(|_| anyhow::anyhow!("it crashed"))?);
+        if let Err(error) = resized.await {
+            tracing::warn!("cannot change the MTU in {name}: {error:#}");
+        }
+    }
+    for end in ends {
+        netlink.bring_up(end, mtu).await?;
+    }
+    Ok(())
 }
 
 async fn ensure_tunnel(netlink: &Netlink, links: &[Link], overlay: Overlay, me: &Member) -> Result<u32> {
@@ -111,7 +169,7 @@ async fn ensure_tunnel(netlink: &Netlink, links: &[Link], overlay: Overlay, me: 
             netlink.links().await?.into_iter().find(|link| link.name == TUNNEL).context("the new VXLAN is gone")?
         }
     };
-    if link.mtu != pod_mtu(overlay, me) || !link.flags.contains(&"up") {
+    if link.mtu != pod_mtu(overlay, me) || !link.is_up() {
         netlink.bring_up(&link, pod_mtu(overlay, me)).await?;
     }
     Ok(link.index)
@@ -121,7 +179,7 @@ async fn ensure_tunnel(netlink: &Netlink, links: &[Link], overlay: Overlay, me: 
 fn pod_routes(cluster: &ClusterSpec, me: &Member, link: u32) -> impl Iterator<Item = Route> {
     cluster.members.iter().flat_map(move |member| {
         let gateway = |range: &IpNet| (member.name != me.name).then(|| range.network());
-        member.pod_ranges.iter().map(move |range| Route { destination: *range, gateway: gateway(range), link })
+        member.pod_ranges.iter().map(move |range| Route::to(*range, gateway(range), link))
     })
 }
 

@@ -6,6 +6,8 @@ pub const DNS: u16 = 53;
 pub const ETCD: u16 = 2379;
 pub const ETCD_PEER: u16 = 2380;
 pub const OVERLAY: u16 = 4789;
+/// Where a registry of the user's is looked for.
+pub const REGISTRY: u16 = 5000;
 pub const KUBELET_HEALTH: u16 = 10248;
 pub const PROXY_METRICS: u16 = 10249;
 pub const KUBELET: u16 = 10250;

@@ -56,6 +56,12 @@ async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
     if let Some(doing) = node.ready.lock().fetching.clone() {
         return Some((HostStage::Installing, doing));
     }
+    if !node.ready.lock().disks {
+        return Some((HostStage::Installing, "wiping the confirmed disks".into()));
+    }
+    if me.control_plane && node.is_joining() && !node.ready.lock().etcd_votes {
+        return Some((HostStage::WaitingForControlPlane, "catching up with etcd, as a learner".into()));
+    }
     let health = node.health.borrow().unwrap_or_default();
     if me.control_plane && !health.api {
         let waiting = match crate::cluster::observe::etcd_at(&crate::cluster::etcd_client(node), me).await {

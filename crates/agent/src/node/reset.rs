@@ -41,6 +41,7 @@ pub async fn run(state: &StateDir) -> Result<bool> {
     network::remove(&vips).await?;
     firewall::remove_all().await?;
     host::restore_sysctls(state)?;
+    crate::links::release(state).await?;
     let own = state.clone();
     blocking(move || remove_files(&own)).await?;
     fs::remove_file(state.path(MARKER)).context("cannot finish the reset")?;

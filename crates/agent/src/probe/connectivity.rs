@@ -80,7 +80,7 @@ fn measure(links: &[Link], targets: &[IpAddr]) -> io::Result<BTreeMap<IpAddr, Pa
 
 /// For each target, the largest size up to its limit that `passes`. The limit itself is tried first, and several
 /// times; each later round splits what is still unknown sixteen ways.
-fn largest_sizes(
+pub fn largest_sizes(
     limits: BTreeMap<IpAddr, u32>,
     mut passes: impl FnMut(&[Request]) -> io::Result<Vec<bool>>,
 ) -> io::Result<BTreeMap<IpAddr, u32>> {

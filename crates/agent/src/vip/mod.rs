@@ -5,6 +5,7 @@
 //! holder keeps renewing, so it lapses if the agent dies. All this has a thread of its own, which nothing else stalls.
 
 mod advert;
+pub mod console;
 mod election;
 
 use std::{
@@ -15,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use formwork_api::node::spec::{Member, Vip, VipKind};
+use formwork_api::node::spec::{Member, Phase, Vip, VipKind};
 use futures_util::future::join_all;
 use socket2::{Protocol, Socket};
 use tokio::{
@@ -53,10 +54,11 @@ pub struct Holder {
     thread: JoinHandle<Result<()>>,
 }
 
-fn may_hold(kind: VipKind, member: &Member) -> bool {
+pub fn may_hold(kind: VipKind, member: &Member) -> bool {
     match kind {
-        VipKind::Api => member.control_plane,
-        VipKind::Ingress => member.schedulable,
+        VipKind::Api | VipKind::Console | VipKind::Dns => member.control_plane,
+        VipKind::Ingress | VipKind::Registry => member.schedulable,
+        VipKind::ProviderGw => true,
     }
 }
 
@@ -67,10 +69,13 @@ fn takes_part(kind: VipKind, member: &Member) -> bool {
 
 fn fitness(kind: VipKind, me: &Member, health: Health) -> Fitness {
     match kind {
-        _ if !may_hold(kind, me) => Fitness::Unfit,
+        _ if !may_hold(kind, me) || me.phase == Phase::Leaving => Fitness::Unfit,
         VipKind::Api if health.api => Fitness::Fit,
         VipKind::Ingress if health.pods && health.ingress => Fitness::Preferred,
-        VipKind::Ingress if health.pods => Fitness::Fit,
+        VipKind::Registry if health.pods && health.registry => Fitness::Preferred,
+        VipKind::Ingress | VipKind::Registry | VipKind::ProviderGw if health.pods => Fitness::Fit,
+        VipKind::Console if health.console => Fitness::Fit,
+        VipKind::Dns if health.dns => Fitness::Fit,
         _ => Fitness::Unfit,
     }
 }

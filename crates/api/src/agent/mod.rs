@@ -39,6 +39,8 @@ words! {
         NodeSpec = "node-spec",
         /// Formwork's agent only, no argument: undo the install. Exit code 0 returns the host to discovery.
         NodeReset = "node-reset",
+        /// Formwork's agent only: [`crate::node::wiring::Trial`], answered with [`crate::node::wiring::TrialReport`].
+        LinkTrial = "link-trial",
     }
 }
 

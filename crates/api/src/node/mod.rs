@@ -6,14 +6,17 @@
 //! | `GET /release/{path}` | one file of the cluster's release |
 //! | `PUT /report` | [`NodeReport`] |
 //!
-//! These take only a request signed with the host's own key.
+//! These take only a request signed with the host's own key. So does `POST /join`, which also takes a join token.
 
 pub mod spec;
+pub mod wiring;
+
+use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{operator::OperatorReport, vocabulary::HostStage};
+use crate::{HostId, operator::OperatorReport, vocabulary::HostStage};
 
 /// Holds the agent's Ed25519 public key, in base64. The key that a host first registers with is bound to it.
 pub const KEY_HEADER: &str = "formwork-host-key";
@@ -93,6 +96,36 @@ pub struct NodeReport {
     pub failure: Option<NodeFailure>,
     /// The whole cluster's operators, from the one control-plane node that speaks for it now; else empty.
     pub operators: Vec<OperatorReport>,
+    /// From the same node: the leaving members that etcd and Kubernetes have let go.
+    #[serde(default)]
+    pub departed: Vec<HostId>,
+    #[serde(default)]
+    pub facts: NodeFacts,
+}
+
+impl NodeReport {
+    pub fn new(generation: u64, stage: HostStage, info: &str) -> Self {
+        let (operators, departed, facts) = Default::default();
+        Self { generation, stage, info: info.into(), failure: None, operators, departed, facts }
+    }
+}
+
+/// How a node is doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NodeFacts {
+    /// Its API server is ready, and so its etcd has a quorum.
+    pub api: bool,
+    /// Its container runtime, kubelet and kube-proxy work.
+    pub pods: bool,
+    /// Those that it holds.
+    pub vips: Vec<IpAddr>,
+    /// Why its links are not as the spec says.
+    pub link_fault: Option<String>,
+    /// The peers that small packets reach, and those of their network's MTU do not.
+    pub shortfalls: Vec<wiring::Shortfall>,
+    /// The certificates that should have been renewed by now.
+    pub expiring: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,6 @@
 //! The node spec: all that one host needs to be a Kubernetes node, and to stay one while the server is away.
 //!
-//! It is desired state, and names no path, flag or interface: the agent derives those. The agent keeps it on disk as
+//! It is desired state, and names no path or flag: the agent derives those. The agent keeps it on disk as
 //! it came, so a field may be added with a default, but none may change its meaning without a new [`SPEC_FORMAT`].
 //! Types that hold secrets do not implement `Debug`.
 
@@ -12,7 +12,8 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, HostId, InfraEnvId, release::Release, words};
+use super::wiring::Attachment;
+use crate::{ClusterId, HostId, InfraEnvId, formation::Topology, release::Release, words};
 
 pub const SPEC_FORMAT: u32 = 1;
 pub const API_PORT: u16 = 6443;
@@ -38,6 +39,12 @@ pub struct NodeSpec {
     /// Absent on workers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<ControlPlaneSpec>,
+    /// Empty if the host's links are left as they are.
+    #[serde(default)]
+    pub wiring: Vec<Attachment>,
+    /// The disks to wipe once while joining, each by its serial or else its id.
+    #[serde(default)]
+    pub disks: Vec<String>,
 }
 
 /// What all the nodes of a cluster know alike. Lists of networks and addresses have one entry for each address
@@ -63,6 +70,29 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Proxy>,
     pub certificate_lifetime_seconds: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<Provider>,
+}
+
+/// How the traffic of VMs and floating addresses enters and leaves the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Provider {
+    pub topology: Option<Topology>,
+    pub floating_ranges: Vec<IpNet>,
+    pub transit: Option<IpNet>,
+    pub gateway: Option<IpAddr>,
+}
+
+words! {
+    #[derive(Default)]
+    Phase {
+        /// A control-plane node enters the running etcd as a learner.
+        Joining = "joining",
+        #[default]
+        Settled = "settled",
+        /// It is drained, and taken out of etcd and Kubernetes.
+        Leaving = "leaving",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +114,13 @@ pub struct Member {
     pub pod_ranges: Vec<IpNet>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage_address: Option<IpAddr>,
+    #[serde(default)]
+    pub phase: Phase,
+    /// Each time that this rises, the member's etcd becomes a cluster of one, with the data that it has.
+    #[serde(default)]
+    pub recoveries: u32,
 }
 
 /// The VXLAN that carries pod traffic between nodes.
@@ -95,7 +132,14 @@ pub struct Overlay {
 }
 
 words! {
-    VipKind { Api = "api", Ingress = "ingress" }
+    VipKind {
+        Api = "api",
+        Ingress = "ingress",
+        Console = "console",
+        Dns = "dns",
+        Registry = "registry",
+        ProviderGw = "providerGw",
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -151,6 +195,10 @@ pub struct ManifestObject {
     pub json: String,
 }
 
+pub fn zone(cluster: &str, base_domain: &str) -> String {
+    format!("{cluster}.{}", base_domain.trim_end_matches('.')).to_ascii_lowercase()
+}
+
 impl ClusterSpec {
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.name == name)
@@ -158,6 +206,11 @@ impl ClusterSpec {
 
     pub fn control_planes(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.control_plane)
+    }
+
+    /// The DNS zone of the cluster's names.
+    pub fn zone(&self) -> String {
+        zone(&self.name, &self.base_domain)
     }
 
     pub fn api_url(&self) -> String {

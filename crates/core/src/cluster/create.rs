@@ -41,6 +41,7 @@ impl Cluster {
                 control_plane_count: 3,
                 platform: Platform::of(PlatformType::Baremetal),
                 networks: Default::default(),
+                formation: None,
                 proxy: Default::default(),
                 time_sources: Default::default(),
                 olm: Default::default(),

@@ -1,7 +1,7 @@
 //! Commands on a cluster's hosts, and the deletion of the cluster with them.
 
 use formwork_api::{
-    agent::StepReply,
+    agent::{StepReply, StepType},
     installer::host::HostUpdate,
     vocabulary::{Architecture, ClusterStatus, HostStage, HostStatus, Role, Severity},
 };
@@ -20,6 +20,7 @@ impl ClusterState {
         let remedy = match cluster.status {
             _ if cluster.is_before_install() || cluster.status == ClusterStatus::AddingHosts => return Ok(()),
             ClusterStatus::Installed if !cluster.is_kubernetes() => ": open it to more with actions/allow-add-hosts",
+            ClusterStatus::Installed => " but those that come with `formwork join`",
             _ => "",
         };
         Err(Refusal::Conflict(format!(
@@ -36,6 +37,7 @@ impl ClusterState {
             return Ok(());
         }
         let host = member.edit(context.now);
+        let day2 = day2 || host.join.is_some();
         host.day2 = day2;
         if day2 && host.role == Role::AutoAssign {
             host.role = Role::Worker;
@@ -57,6 +59,9 @@ impl ClusterState {
 
     pub fn take_reply(&mut self, key: HostKey, reply: StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
         let host = &self.hosts.get(key)?.host;
+        if host.removed && (reply.step_type, reply.exit_code) == (Some(StepType::NodeReset), 0) {
+            return self.delete_host(key, context);
+        }
         let needs = Place::Cluster { state: self, operators: &[] }.needs(host, host.effective_role(), context.config);
         let was_unknown = host.macs.is_empty();
         let member = self.hosts.get_mut(key)?;
@@ -104,6 +109,10 @@ impl ClusterState {
     fn day2_member(&mut self, key: HostKey, action: &str) -> Result<&mut Member, Refusal> {
         let member = self.hosts.get_mut(key)?;
         match member.host.day2 {
+            true if member.host.join.is_some() => Err(Refusal::Conflict(format!(
+                "host {} came with a join token: use `formwork joins approve` or `formwork member remove`",
+                member.host.name()
+            ))),
             true => Ok(member),
             false => Err(Refusal::Conflict(format!(
                 "host {} can be {action} only with its whole cluster",
@@ -162,6 +171,7 @@ impl ClusterState {
     }
 
     pub fn delete_host(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_unseated(key)?;
         let member = self.hosts.remove(key)?;
         context.files.push(FileChange::Delete { name: crate::file::host_logs(key) });
         context.host_event(&member.host, "host_deregistered", Severity::Info, "deleted.");
@@ -196,6 +206,7 @@ impl ClusterState {
 
     /// Gives a host back to its infra-env.
     pub fn unbind(&mut self, pool: &mut InfraEnvState, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_unseated(key)?;
         let mut member = self.hosts.remove(key)?;
         if pool.infra_env().cluster.is_some() {
             return Err(Refusal::Conflict(format!(
@@ -219,6 +230,7 @@ impl ClusterState {
         };
         (host.cluster, host.day2, host.role, host.suggested_role, host.bootstrap) = Default::default();
         (host.install_disk, host.progress, host.logs, host.reach, host.scan, host.reports) = Default::default();
+        (host.seat, host.removed, host.settings.placement) = Default::default();
         (host.settings.disk, host.settings.pool, host.settings.ignition_token, host.settings.labels) =
             Default::default();
         member.move_to(status, info, context);

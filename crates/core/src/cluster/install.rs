@@ -63,6 +63,7 @@ impl ClusterState {
                 if host.runs_own_agent() { String::new() } else { context.config.installer_image.clone() };
         }
         self.forget_install(context);
+        self.seat_founders(context)?;
         context.files.push(FileChange::DeleteFolder { prefix: file::LOGS });
         let install = &mut self.edit(context.now).install;
         (install.attempt, install.started_at) = (install.attempt + 1, Some(context.now));
@@ -132,8 +133,10 @@ impl ClusterState {
         self.drop_attachment(context);
         self.operators.clear(context.now);
         self.operators_heard_at = None;
+        self.unseat_all(context);
         let cluster = self.edit(context.now);
-        cluster.install = Install { attempt: cluster.install.attempt, ..Install::default() };
+        let Install { attempt, amendments, .. } = cluster.install;
+        cluster.install = Install { attempt, amendments, ..Install::default() };
         cluster.logs = Logs::default();
         cluster.manifests.retain(|manifest| !manifest.generated);
         if cluster.is_single_node_openshift() {
@@ -188,7 +191,7 @@ impl ClusterState {
         if cluster.is_kubernetes() {
             return Err(Refusal::invalid(
                 "",
-                "hosts can be added this way only to OpenShift, whose nodes serve them an Ignition",
+                "hosts are added this way only to OpenShift; Kubernetes takes them with `formwork join`",
             ));
         } else if cluster.status != ClusterStatus::Installed {
             return Err(Refusal::invalid(
@@ -206,7 +209,7 @@ impl ClusterState {
 }
 
 impl crate::host::Member {
-    pub(super) fn reset(&mut self, context: &mut Context<'_>) {
+    pub(crate) fn reset(&mut self, context: &mut Context<'_>) {
         let host = self.edit(context.now);
         (host.progress, host.connection_timed_out) = Default::default();
         let info = match host.runs_own_agent() {

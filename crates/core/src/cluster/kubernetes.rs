@@ -75,8 +75,10 @@ impl ClusterState {
     ) -> Result<(), Refusal> {
         let mut member = self.hosts.get(key)?.clone();
         member.check_in(None, None, context);
+        member.record(|it| &mut it.node, Some(report.facts.clone()), context);
         let cluster = self.cluster();
-        let current = report.generation == cluster.install.attempt && cluster.is_kubernetes() && cluster.has_files();
+        let current =
+            report.generation == cluster.install.generation() && cluster.is_kubernetes() && cluster.has_files();
         let rank = |stage| NODE_STAGES.iter().position(|&it| Some(it) == stage);
         if current && member.host.is_installing() {
             if rank(Some(report.stage)) >= rank(member.host.progress.stage).max(Some(0)) {
@@ -98,6 +100,7 @@ impl ClusterState {
             return Ok(());
         }
         self.operators_heard_at = Some(context.now);
+        self.take_departures(&report.departed, context);
         for operator in report.operators.iter().filter(|operator| NODE_OPERATORS.contains(&operator.name.as_str())) {
             let state = |state: &Self| state.operators.summary(&operator.name).and_then(|summary| summary.state);
             let before = state(self);

@@ -36,6 +36,7 @@ pub use state::ClusterState;
 use crate::{
     access::Policy,
     catalog::olm::Selection,
+    formation::{Formation, Growth},
     host::Logs,
     network::Networks,
     value::{Proxy, PullSecret, TimeSources, Version},
@@ -94,6 +95,8 @@ pub struct Settings {
     pub control_plane_count: u8,
     pub platform: Platform,
     pub networks: Networks,
+    #[serde(default)]
+    pub formation: Option<Formation>,
     pub proxy: Proxy,
     pub time_sources: TimeSources,
     pub olm: Selection,
@@ -159,8 +162,11 @@ pub struct IgnitionEndpoint {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Install {
-    /// Counts attempts. It fences the preparation job, and is the generation of a Kubernetes cluster's node specs.
+    /// Counts attempts. It fences the preparation job.
     pub attempt: u64,
+    /// Counts the changes to a Kubernetes cluster's node specs after its installs.
+    pub amendments: u64,
+    pub growth: Growth,
     pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,
     pub preparation: PreparationStatus,
@@ -173,6 +179,13 @@ pub struct Install {
     pub finalizing: Option<Finalizing>,
     /// The largest share of the operators that have been ready at once.
     pub operators_percent: u8,
+}
+
+impl Install {
+    /// That of a Kubernetes cluster's node specs.
+    pub fn generation(&self) -> u64 {
+        self.attempt + self.amendments
+    }
 }
 
 /// The images inside an OpenShift release that hosts need to be told about. An empty one is not known.

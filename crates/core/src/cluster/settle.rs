@@ -67,7 +67,8 @@ impl ClusterState {
         let [mut hardware, mut present, mut links] = [(); 3].map(|()| DefaultHasher::new());
         for host in self.hosts.hosts() {
             let own = host.hardware.as_ref().map(|hardware| (hardware.shared_digest, &hardware.inventory.hostname));
-            (host.key, host.role, own, &host.settings.name, host.settings.fencing.is_some()).hash(&mut hardware);
+            (host.key, host.role, host.is_turned_away(), own, &host.settings.name, host.settings.fencing.is_some())
+                .hash(&mut hardware);
             is_reachable(host).hash(&mut present);
             host.reach.as_ref().map(|reach| reach.links_digest).hash(&mut links);
         }
@@ -85,7 +86,8 @@ impl ClusterState {
             return None;
         }
         let mut names = BTreeSet::new();
-        let named = self.hosts.hosts().filter(|host| host.hardware.is_some()).map(|host| host.name().to_lowercase());
+        let named = self.hosts.hosts().filter(|host| host.hardware.is_some() && !host.is_turned_away());
+        let named = named.map(|host| host.name().to_lowercase());
         let shared_names = named.filter(|name| !names.insert(name.clone())).collect();
         let earlier = only_links.then_some(&self.survey.mesh);
         let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group(), earlier);

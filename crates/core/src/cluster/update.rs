@@ -145,6 +145,7 @@ impl Cluster {
                 .filter(|fault| !old.contains(fault))
                 .for_each(|fault| problems.invalid("", fault));
         }
+        self.refuse_what_the_formation_denies(before, problems);
         if self.is_kubernetes() {
             self.refuse_what_kubernetes_lacks(problems);
         } else if !self.is_day2() && self.version.is_known() {
@@ -238,7 +239,9 @@ impl Settings {
         };
         let kept = self.networks.user_managed && kind == self.platform.kind;
         self.networks.user_managed = implied.or(asked).unwrap_or(kept);
-        if self.control_plane_count == 1 && !matches!(kind, Bare | External) {
+        // A founder holds the VIPs alone until others have joined it.
+        let founder = self.formation.as_ref().is_some_and(|formation| !formation.vips.is_empty());
+        if self.control_plane_count == 1 && !matches!(kind, Bare | External) && !founder {
             let field = if request.platform.is_some() { "platform.type" } else { "user_managed_networking" };
             problems
                 .invalid(field, "one control-plane node has no VIPs to manage: it needs the platform none or external");

@@ -7,7 +7,7 @@ use std::{
 };
 
 use formwork_api::{
-    agent::inventory::{Disk, Inventory, Route},
+    agent::inventory::{Disk, Interface, Inventory, Route},
     vocabulary::Architecture,
 };
 use ipnet::IpNet;
@@ -137,6 +137,14 @@ impl Hardware {
 
     pub fn nic_with(&self, address: IpAddr) -> Option<&Nic> {
         self.addresses().find(|(_, own)| own.addr() == address).map(|(nic, _)| nic)
+    }
+
+    /// Whether the host has set this interface up itself: it has an address, or is no plain card, or a VLAN is named after it.
+    pub fn is_configured(&self, name: &str) -> bool {
+        let is_made = |it: &Interface| it.name == name && !matches!(it.kind.as_str(), "" | "physical");
+        let is_on_it = |it: &Interface| it.name.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+        self.addresses().any(|(nic, _)| nic.name == name)
+            || self.inventory.interfaces.iter().any(|it| is_made(it) || is_on_it(it))
     }
 
     pub fn networks(&self) -> BTreeSet<IpNet> {

@@ -22,7 +22,7 @@ use std::{
 use formwork_api::{
     ClusterId, HostId, InfraEnvId,
     agent::probe::{ApiConnectivity, ImagePull, NtpSource, Resolution, TangConnectivity, VipProbe},
-    node::Preflight,
+    node::{NodeFacts, Preflight, wiring::TrialReport},
     vocabulary::{HostStage, HostStatus, LogsState, Role},
 };
 use hardware::Hardware;
@@ -32,6 +32,7 @@ pub use register::{AgentKey, Arrival};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    formation::{Join, Placement, Seat},
     network::reach::{Reach, Scan},
     value::{Mac, Secret},
 };
@@ -82,6 +83,15 @@ pub struct Host {
     pub progress: HostProgress,
     pub logs: Logs,
     pub reports: Reports,
+    /// Its place in the cluster, from the start of the install or the approval of its join.
+    #[serde(default)]
+    pub seat: Option<Seat>,
+    /// Set if it came with a join token.
+    #[serde(default)]
+    pub join: Option<Join>,
+    /// It is no member any more, and is kept only until its agent has undone the install.
+    #[serde(default)]
+    pub removed: bool,
     /// The large reports are records of their own, so that one changing does not rewrite the others.
     #[serde(skip)]
     pub hardware: Option<Arc<Hardware>>,
@@ -108,6 +118,7 @@ pub struct HostSettings {
     pub ignition_token: Option<Secret>,
     pub ignition_headers: BTreeMap<String, Secret>,
     pub fencing: Option<Fencing>,
+    pub placement: Placement,
 }
 
 /// How the other node of a two-node cluster reaches this one's BMC.
@@ -155,6 +166,8 @@ pub struct Reports {
     /// By image name.
     pub images: BTreeMap<String, ImagePull>,
     pub preflight: Option<Preflight>,
+    pub trial: Option<TrialReport>,
+    pub node: Option<NodeFacts>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -111,7 +111,7 @@ impl Member {
         self.edit(now).progress =
             HostProgress { stage: Some(stage), info, started_at, updated_at: started_at, timed_out: false, reached };
         let status = match stage {
-            HostStage::Done if host.day2 => HostStatus::Added,
+            HostStage::Done if host.day2 && host.join.is_none() => HostStatus::Added,
             HostStage::Done => HostStatus::Installed,
             _ => HostStatus::InProgress,
         };

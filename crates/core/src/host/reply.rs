@@ -110,6 +110,7 @@ impl Member {
                 }
                 self.record(|it| &mut it.preflight, Some(report), context);
             }
+            StepType::LinkTrial => self.record(|it| &mut it.trial, Some(parse(step, &output)?), context),
             StepType::NodeReset if self.host.runs_own_agent() => match self.host.status {
                 HostStatus::Resetting | HostStatus::UnbindingPendingUserAction => self.rediscover(context),
                 HostStatus::Cancelled => self.edit(now).progress = Default::default(),
@@ -135,7 +136,7 @@ impl Member {
     }
 
     /// Stores a small report, unless it is the same as the last.
-    fn record<T: PartialEq>(&mut self, field: fn(&mut Reports) -> &mut T, value: T, context: &Context<'_>) {
+    pub(crate) fn record<T: PartialEq>(&mut self, field: fn(&mut Reports) -> &mut T, value: T, context: &Context<'_>) {
         let mut reports = self.host.reports.clone();
         if *field(&mut reports) != value {
             *field(&mut reports) = value;

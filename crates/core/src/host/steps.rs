@@ -18,6 +18,7 @@ use super::{Host, Member, hardware::digest, install_command};
 use crate::{
     Config, check,
     cluster::{Cluster, ClusterState},
+    formation::Standing,
     infra_env::InfraEnv,
     json_text,
     network::vip,
@@ -99,16 +100,22 @@ impl<'a> Situation<'a> {
     fn own_agent_steps(self) -> &'static [StepType] {
         use HostStatus as S;
         use StepType::{
-            Connectivity, DomainResolution, FreeAddresses, Inventory, NodePreflight, NodeReset, NodeSpec, Ntp,
-            VerifyVips,
+            Connectivity, DomainResolution, FreeAddresses, Inventory, LinkTrial, NodePreflight, NodeReset, NodeSpec,
+            Ntp, VerifyVips,
         };
         let host = self.host();
         match host.status {
             _ if host.is_in_pool() => &[Inventory, Ntp],
+            _ if host.is_before_install() && host.join.is_some() => match host.seat {
+                Some(_) => &[LinkTrial],
+                None if host.is_turned_away() => &[],
+                None => &[Inventory, NodePreflight, DomainResolution, Ntp],
+            },
             _ if host.is_before_install() => {
                 &[Inventory, NodePreflight, Connectivity, VerifyVips, FreeAddresses, DomainResolution, Ntp]
             }
-            S::Installing | S::InProgress | S::Installed => &[NodeSpec],
+            S::Preparing | S::PreparingSuccessful => &[LinkTrial],
+            S::Installing | S::InProgress | S::Installed => &[NodeSpec, LinkTrial],
             S::Resetting | S::UnbindingPendingUserAction => &[NodeReset],
             S::Cancelled if host.progress.stage.is_some() => &[NodeReset],
             _ => &[],
@@ -194,10 +201,12 @@ impl<'a> Situation<'a> {
             StepType::LogsGather => self.logs_request()?,
             StepType::NodePreflight => {
                 let networks = &cluster.filter(|cluster| cluster.is_kubernetes())?.settings.networks;
-                let (control_plane, pod_network) = (host.role != Role::Worker, networks.plugin.is_none());
+                let control_plane = host.role != Role::Worker || host.join.is_some();
+                let pod_network = networks.plugin.is_none();
                 json_text(&PreflightRequest { control_plane, pod_network, ipv6: networks.has_ipv6() })
             }
-            StepType::NodeSpec => json_text(&SpecNotice { generation: cluster?.install.attempt }),
+            StepType::NodeSpec => json_text(&SpecNotice { generation: cluster?.install.generation() }),
+            StepType::LinkTrial => json_text(&self.state?.trial_of(host)?),
             StepType::Execute
             | StepType::NextStepRunner
             | StepType::DownloadBootArtifacts
@@ -317,7 +326,9 @@ impl Host {
     /// What the host's preparation still waits for.
     pub(super) fn awaited_by_preparation(&self, cluster: &Cluster, config: &Config) -> Option<&'static str> {
         let asked = |step: StepType| !config.disabled_steps.contains(&step) && !cluster.is_kubernetes();
-        if asked(StepType::DiskSpeed) && self.disk_to_measure().is_some() {
+        if self.seat.as_ref().is_some_and(|seat| seat.standing == Standing::Proving) {
+            Some("the trial of its links")
+        } else if asked(StepType::DiskSpeed) && self.disk_to_measure().is_some() {
             Some("the disk test")
         } else if asked(StepType::Images) && !self.images_to_pull(cluster, config).is_empty() {
             Some("pulling the release's images")

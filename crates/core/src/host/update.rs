@@ -30,6 +30,9 @@ const INSTALLER_FLAGS: &[&str] = &[
 impl Member {
     pub fn require_editable(&self) -> Result<(), Refusal> {
         let host = &self.host;
+        if host.join.is_some() && host.seat.is_some() {
+            return Err(Refusal::Conflict(format!("host {} is approved, so it cannot be changed", host.name())));
+        }
         match host.is_before_install() || host.is_in_pool() || host.status == HostStatus::Binding {
             true => Ok(()),
             false => {

@@ -18,7 +18,7 @@ use crate::{
 const MOST_NETWORKS: usize = 64;
 
 /// A CIDR, without the host bits that it may have been typed with.
-fn cidr(field: &str, text: &str, problems: &mut Problems) -> Option<IpNet> {
+pub(crate) fn cidr(field: &str, text: &str, problems: &mut Problems) -> Option<IpNet> {
     let parsed = pasted(text).parse::<IpNet>().map(|network| network.trunc());
     let complain = |_| problems.malformed(field, format!("{} is not a CIDR such as 192.0.2.0/24", quoted(text)));
     parsed.map_err(complain).ok()

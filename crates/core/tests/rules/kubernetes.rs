@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::rack::{Rack, on, on_path, over, typed, with_vips};
 
-fn kubernetes(fields: Value) -> Value {
+pub fn kubernetes(fields: Value) -> Value {
     over(json!({"openshift_version": "1.34", "pull_secret": null}), fields)
 }
 
@@ -19,15 +19,15 @@ fn three_and_one() -> Rack {
     Rack::of(4, kubernetes(with_vips(json!({}))))
 }
 
-fn report(rack: &mut Rack, index: usize, fields: Value) {
+pub fn report(rack: &mut Rack, index: usize, fields: Value) {
     let base =
-        json!({"generation": rack.state.cluster().install.attempt, "stage": "Done", "info": "", "operators": []});
+        json!({"generation": rack.state.cluster().install.generation(), "stage": "Done", "info": "", "operators": []});
     let key = rack.machines[index].key;
     rack.run(|state, context| state.take_node_report(key, &typed(over(base, fields)), context)).unwrap();
 }
 
 /// Every operator Available, but for `missing`.
-fn operators(missing: &str) -> Value {
+pub fn operators(missing: &str) -> Value {
     let observed =
         |on: bool| json!({"status": if on { "True" } else { "False" }, "reason": "AsExpected", "message": ""});
     let operator = |&name: &&str| json!({"name": name, "available": observed(name != missing), "progressing": observed(name == missing), "degraded": observed(false), "versions": []});

@@ -4,6 +4,7 @@ mod access;
 mod catalog;
 mod checks;
 mod disks;
+mod formation;
 mod kubernetes;
 mod lifecycle;
 mod properties;

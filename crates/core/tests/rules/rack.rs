@@ -178,6 +178,13 @@ impl Rack {
 
     /// Registers `node-N` at 192.0.2.(10 + N), with these fields of its inventory replaced.
     pub fn add(&mut self, fields: Value) -> &mut Machine {
+        let index = self.plug_in(fields);
+        self.register(index).unwrap();
+        &mut self.machines[index]
+    }
+
+    /// The same, but the machine has not called yet. Gives its index.
+    pub fn plug_in(&mut self, fields: Value) -> usize {
         let number = self.machines.len() + 1;
         let mut inventory = over(
             json!({
@@ -196,8 +203,7 @@ impl Rack {
         }
         let key = HostKey { id: HostId(Uuid::from_u128(number as u128)), infra_env: self.infra_env.id() };
         self.machines.push(Machine { key, inventory, twist: Box::new(|_, _| {}), clock_offset: 0, powered: true });
-        self.register(number - 1).unwrap();
-        &mut self.machines[number - 1]
+        number - 1
     }
 
     pub fn arrival(&self, index: usize) -> Arrival {
@@ -386,6 +392,7 @@ fn answer(machine: &Machine, step: StepType, request: &Value) -> Option<Value> {
             json!({"data_dir": "/var/lib/formwork", "data_free_bytes": 50 * GIB, "sync_micros": 900})
         }
         StepType::NodeReset => json!({}),
+        StepType::LinkTrial => json!({"id": request["id"]}),
         _ => return None,
     })
 }

@@ -97,12 +97,18 @@ pub fn start_for_good(state_dir: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A path that means itself in a unit file.
+pub fn unit_path(path: &Path) -> Result<String> {
+    let path = std::path::absolute(path)?.display().to_string();
+    let plain = path.chars().all(|c| c.is_alphanumeric() || "/._-+@".contains(c));
+    ensure!(plain, "{path} cannot go in a systemd unit: use a path of letters, digits and /._-+@ only");
+    Ok(path)
+}
+
 /// The packages' unit, for this program and this directory.
-fn unit(state_dir: &Path) -> Result<String> {
-    let program = std::env::current_exe().context("cannot find this program's path")?;
-    let [program, state_dir] = [program, std::path::absolute(state_dir)?].map(|path| path.display().to_string());
-    let is_plain = program.chars().chain(state_dir.chars()).all(|c| c.is_alphanumeric() || "/._-+@".contains(c));
-    ensure!(is_plain, "move the program and the state directory to paths of letters, digits and /._-+@ only");
+pub fn unit(state_dir: &Path) -> Result<String> {
+    let program = unit_path(&std::env::current_exe().context("cannot find this program's path")?)?;
+    let state_dir = unit_path(state_dir)?;
     let packaged = include_str!("../../../../packaging/formwork-agent.service");
     Ok(packaged.replace(DEFAULT_STATE_DIR, &state_dir).replace("ExecStart=formwork", &format!("ExecStart={program}")))
 }

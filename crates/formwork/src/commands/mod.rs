@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod completions;
 pub mod diagnose;
 pub mod events;
+pub mod formation;
 pub mod host;
 pub mod image;
 pub mod kubeconfig;

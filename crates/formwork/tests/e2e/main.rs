@@ -8,6 +8,7 @@ mod clients;
 mod console;
 mod crashes;
 mod faults;
+mod formation;
 mod formats;
 mod machine;
 mod openshift;
@@ -15,6 +16,7 @@ mod operators;
 mod policies;
 #[path = "../../../../tests/support/postgres.rs"]
 mod postgres;
+mod qemu;
 mod records;
 mod replicas;
 mod rough_use;

@@ -4,7 +4,6 @@
 
 use std::{
     env,
-    net::IpAddr,
     panic::{AssertUnwindSafe, catch_unwind},
     time::Instant,
 };
@@ -125,17 +124,8 @@ fn the_ingress_vip_reaches_a_node_port(rig: &Rig) {
     });
 }
 
-/// The running hosts that have the address.
-fn holders(rig: &Rig, address: IpAddr) -> Vec<String> {
-    let has = |host: &String| rig.sh(host, &format!("ip address show to {address}")).is_ok_and(|said| !said.is_empty());
-    rig.hosts().into_iter().filter(has).collect()
-}
-
 fn api_holder(rig: &Rig) -> String {
-    eventually("exactly one host holds the API VIP", || {
-        let mut holders = holders(rig, rig.open().family().api_vips()[0]);
-        holds(holders.len() == 1, &holders).map(|()| holders.remove(0))
-    })
+    rig.holder(rig.open().family().api_vips()[0])
 }
 
 fn write(rig: &Rig, key: &str) -> Seen<String> {

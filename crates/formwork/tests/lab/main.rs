@@ -3,6 +3,7 @@
 mod browser;
 mod checks;
 mod cluster;
+mod formation;
 mod health;
 mod hosts;
 mod installs;

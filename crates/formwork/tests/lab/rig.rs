@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    fmt::Debug,
+    fmt::{Debug, Display},
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -55,6 +55,8 @@ pub fn tool(name: &str) -> PathBuf {
 
 pub struct Rig {
     pub dir: PathBuf,
+    /// The hosts that are meant to be nodes, if not all are.
+    members: Mutex<Option<Vec<String>>>,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -64,7 +66,11 @@ impl Rig {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         // A comma and a space, which mount options and shell scripts must all survive.
-        let rig = Self { dir: Path::new(env!("CARGO_TARGET_TMPDIR")).join("a lab, for tests"), _turn };
+        let rig = Self {
+            dir: Path::new(env!("CARGO_TARGET_TMPDIR")).join("a lab, for tests"),
+            members: Mutex::default(),
+            _turn,
+        };
         rig.lab("down");
         rig
     }
@@ -108,6 +114,29 @@ impl Rig {
 
     pub fn hosts(&self) -> Vec<String> {
         self.open().hosts().unwrap().into_iter().map(|host| host.name).collect()
+    }
+
+    /// The hosts that are meant to be the cluster's nodes.
+    pub fn nodes(&self) -> Vec<String> {
+        self.members.lock().unwrap().clone().unwrap_or_else(|| self.hosts())
+    }
+
+    pub fn expect_nodes(&self, hosts: &[&str]) {
+        *self.members.lock().unwrap() = Some(hosts.iter().map(|&host| host.into()).collect());
+    }
+
+    /// The running hosts that have the address.
+    pub fn holders(&self, address: impl Display) -> Vec<String> {
+        let has =
+            |host: &String| self.sh(host, &format!("ip address show to {address}")).is_ok_and(|said| !said.is_empty());
+        self.hosts().into_iter().filter(has).collect()
+    }
+
+    pub fn holder(&self, address: impl Display) -> String {
+        eventually(&format!("exactly one host holds {address}"), || {
+            let mut holders = self.holders(&address);
+            holds(holders.len() == 1, &holders).map(|()| holders.remove(0))
+        })
     }
 
     /// `formwork lab` with these words.
@@ -157,8 +186,9 @@ impl Rig {
     /// Prints what would explain a failure.
     pub fn print_logs(&self) {
         let Ok(lab) = Lab::open(&self.dir) else { return };
-        let agents = self.hosts().into_iter().map(|host| lab.root(&host).join("var/log/agent.log"));
-        for path in agents.chain([self.dir.join("server/console.log")]) {
+        let logs = ["var/log/agent.log", "var/log/formwork/agent.log", "var/log/formwork/server.log"];
+        let of_hosts = self.hosts().into_iter().flat_map(|host| logs.map(|log| lab.root(&host).join(log)));
+        for path in of_hosts.chain([self.dir.join("server/console.log")]).filter(|path| path.exists()) {
             let log = fs::read_to_string(&path).unwrap_or_default();
             let lines: Vec<&str> = log.lines().collect();
             eprintln!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(25)..].join("\n"));

@@ -19,7 +19,7 @@ pub fn nodes_are_ready(rig: &Rig) {
         let nodes = rig.items("nodes")?;
         let ready: Vec<&str> =
             nodes.iter().filter(|node| condition(node, "Ready")["status"] == "True").map(name).collect();
-        holds(ready == rig.hosts(), ready)
+        holds(ready == rig.nodes(), ready)
     });
 }
 
@@ -40,7 +40,7 @@ pub fn pods(rig: &Rig) -> Seen<Vec<Value>> {
     let ready = pods.iter().filter(|pod| condition(pod, "Ready")["status"] == "True");
     let nodes: Vec<&str> = ready.filter_map(|pod| pod["spec"]["nodeName"].as_str()).collect();
     holds(
-        nodes == rig.hosts() && nodes.len() == pods.len(),
+        nodes == rig.nodes() && nodes.len() == pods.len(),
         pods.iter().map(|pod| &pod["status"]).collect::<Vec<_>>(),
     )?;
     Ok(pods)

@@ -1,17 +1,18 @@
-//! Decides each member's addresses and pod ranges, where the API is found, and what bypasses the proxy.
+//! Makes members of the hosts' seats, and decides their pod ranges, where the API is found and what bypasses the proxy.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
 use formwork_api::{
     ClusterId,
-    node::spec::{ClusterSpec, Member, Overlay, Proxy, Vip, VipKind},
+    formation::Purpose,
+    node::spec::{self, ClusterSpec, Member, Overlay, Phase, Provider, Proxy, Vip, VipKind},
     release::Release,
-    vocabulary::Role,
 };
 
 use formwork_core::{
     cluster::ClusterState,
-    host::{Host, HostKey, hardware::Nic},
+    formation::{Formation, Seat},
+    host::{Host, HostKey},
     network::{Family, PodNetwork},
     value,
 };
@@ -32,9 +33,10 @@ pub struct Settings {
     /// The family of the first is the cluster's primary one.
     pub service_networks: Vec<IpNet>,
     pub endpoint: Endpoint,
-    pub schedulable_masters: bool,
     /// False for `network_type: None`.
     pub own_network: bool,
+    pub overlay_mtu: u32,
+    pub provider: Option<Provider>,
     pub proxy: value::Proxy,
     pub pull_secret: Option<String>,
     pub manifests: Vec<ManifestFile>,
@@ -45,17 +47,15 @@ pub struct Settings {
 pub struct HostSettings {
     pub key: HostKey,
     pub name: String,
-    pub control_plane: bool,
     pub labels: BTreeMap<String, String>,
-    /// The addresses that it could be reached at, the likeliest first, each with the MTU of its link.
-    pub addresses: Vec<(IpAddr, u32)>,
+    pub seat: Seat,
 }
 
 /// How clients reach the API.
 #[derive(Clone, Debug)]
 pub enum Endpoint {
     /// The nodes hold these addresses.
-    Vips { api: Vec<IpAddr>, ingress: Vec<IpAddr> },
+    Vips(Vec<Vip>),
     /// The user's load balancer has these addresses.
     LoadBalancer(Vec<IpAddr>),
     /// At the address of a single control-plane node, else at `api.<name>.<domain>`, which the user provides.
@@ -63,7 +63,7 @@ pub enum Endpoint {
 }
 
 impl Settings {
-    /// The settings of a cluster that is ready to be installed.
+    /// The settings of a cluster whose hosts have their seats.
     pub fn of(
         state: &ClusterState,
         release: Release,
@@ -74,7 +74,7 @@ impl Settings {
         let (settings, networks) = (&cluster.settings, &cluster.settings.networks);
         let endpoint = match &networks.api_vips {
             api if api.is_empty() || networks.user_managed => Endpoint::Unmanaged,
-            api if networks.holds_vips() => Endpoint::Vips { api: api.clone(), ingress: networks.ingress_vips.clone() },
+            _ if networks.holds_vips() => Endpoint::Vips(cluster.held_vips()),
             api => Endpoint::LoadBalancer(api.clone()),
         };
         Self {
@@ -82,13 +82,14 @@ impl Settings {
             name: cluster.name.clone(),
             base_domain: settings.base_domain.clone(),
             release,
-            hosts: state.hosts.hosts().map(HostSettings::of).collect(),
+            hosts: state.seated().filter_map(HostSettings::of).collect(),
             machine_networks: networks.machine.clone(),
             pod_networks: networks.pods.clone(),
             service_networks: networks.services.clone(),
             endpoint,
-            schedulable_masters: settings.schedulable_masters,
             own_network: networks.plugin.is_none(),
+            overlay_mtu: cluster.overlay_mtu(),
+            provider: state.formation().and_then(Formation::provider_spec),
             proxy: settings.proxy.clone(),
             pull_secret: settings.pull_secret.as_ref().map(|secret| secret.expose().into()),
             manifests,
@@ -98,45 +99,36 @@ impl Settings {
 }
 
 impl HostSettings {
-    fn of(host: &Host) -> Self {
-        let mut nics: Vec<&Nic> = host.hardware.iter().flat_map(|hardware| &hardware.nics).collect();
-        nics.sort_by_key(|nic| !nic.has_carrier);
-        let addresses = nics.iter().flat_map(|nic| {
-            let mtu = u32::try_from(nic.mtu).unwrap_or_default();
-            nic.addresses.iter().map(move |address| (address.addr(), mtu))
-        });
-        Self {
+    /// Nothing, for a joiner that has not been admitted yet.
+    fn of((host, seat): (&Host, &Seat)) -> Option<Self> {
+        let (name, labels) = (host.name().into(), host.settings.labels.clone());
+        (host.join.is_none() || seat.phase().is_some()).then(|| Self {
             key: host.key,
-            name: host.name().into(),
-            control_plane: host.effective_role() == Role::Master,
-            labels: host.settings.labels.clone(),
-            addresses: addresses.collect(),
-        }
+            name,
+            labels,
+            seat: seat.clone(),
+        })
     }
 }
 
 pub(super) fn cluster(settings: &Settings) -> Result<ClusterSpec, Error> {
-    let mut hosts: Vec<&HostSettings> = settings.hosts.iter().collect();
-    hosts.sort_by_key(|host| (!host.control_plane, &host.name));
-    let placed = hosts.iter().zip(0..=u16::MAX).map(|(host, slot)| member(settings, host, slot));
-    let (members, mtus): (Vec<Member>, Vec<u32>) = placed.collect::<Result<_, _>>()?;
+    let mut members = settings.hosts.iter().map(|host| member(settings, host)).collect::<Result<Vec<_>, _>>()?;
+    members.sort_by_key(|member| member.slot);
     let control_planes: Vec<&Member> = members.iter().filter(|member| member.control_plane).collect();
     let [first, others @ ..] = control_planes.as_slice() else {
         return Err(Error::Layout("no host is a control-plane node".into()));
     };
 
-    let zone = format!("{}.{}", settings.name, settings.base_domain.trim_end_matches('.')).to_ascii_lowercase();
-    let (api, vips): (&[IpAddr], Vec<Vip>) = match &settings.endpoint {
-        Endpoint::Vips { api, ingress } => {
-            let api_vips = api.iter().map(|&address| Vip { kind: VipKind::Api, address });
-            (api, api_vips.chain(ingress.iter().map(|&address| Vip { kind: VipKind::Ingress, address })).collect())
+    let zone = spec::zone(&settings.name, &settings.base_domain);
+    let (api, vips): (Vec<IpAddr>, Vec<Vip>) = match &settings.endpoint {
+        Endpoint::Vips(vips) => {
+            (vips.iter().filter(|vip| vip.kind == VipKind::Api).map(|vip| vip.address).collect(), vips.clone())
         }
-        Endpoint::LoadBalancer(api) => (api, Vec::new()),
-        Endpoint::Unmanaged => (&[], Vec::new()),
+        Endpoint::LoadBalancer(api) => (api.clone(), Vec::new()),
+        Endpoint::Unmanaged => (Vec::new(), Vec::new()),
     };
     let api_host = api.first().or(others.is_empty().then_some(&first.address));
     let names = [format!("api.{zone}"), format!("api-int.{zone}")];
-    let link_mtu = mtus.into_iter().min().unwrap_or(1500);
     Ok(ClusterSpec {
         id: settings.id,
         name: settings.name.clone(),
@@ -146,9 +138,10 @@ pub(super) fn cluster(settings: &Settings) -> Result<ClusterSpec, Error> {
         api_aliases: names.iter().cloned().chain(api.iter().map(IpAddr::to_string)).collect(),
         pod_networks: pod_networks(settings)?.iter().map(|network| network.cidr).collect(),
         service_networks: settings.service_networks.clone(),
-        overlay: settings.own_network.then_some(Overlay { vni: vni(settings.id), link_mtu }),
-        proxy: settings.proxy.is_set().then(|| bypassing(settings, &members, api, &names)),
+        overlay: settings.own_network.then_some(Overlay { vni: vni(settings.id), link_mtu: settings.overlay_mtu }),
+        proxy: settings.proxy.is_set().then(|| bypassing(settings, &members, &api, &names)),
         certificate_lifetime_seconds: settings.certificate_lifetime_seconds,
+        provider: settings.provider.clone(),
         members,
         vips,
     })
@@ -171,20 +164,11 @@ fn pod_networks(settings: &Settings) -> Result<Vec<PodNetwork>, Error> {
     settings.service_networks.iter().map(of_family).collect()
 }
 
-/// A member, and the MTU of the link that carries its pods' traffic.
-fn member(settings: &Settings, host: &HostSettings, slot: u16) -> Result<(Member, u32), Error> {
-    let address_for = |service: &IpNet| {
-        let wanted = Family::of(service.addr());
-        let networks: Vec<&IpNet> =
-            settings.machine_networks.iter().filter(|n| Family::of(n.addr()) == wanted).collect();
-        let fits = |address: &IpAddr| networks.is_empty() || networks.iter().any(|network| network.contains(address));
-        let found = host.addresses.iter().find(|(address, _)| Family::of(*address) == wanted && fits(address));
-        found
-            .copied()
-            .ok_or_else(|| Error::Layout(format!("{} has no {wanted} address in a machine network", host.name)))
-    };
-    let addresses = settings.service_networks.iter().map(address_for).collect::<Result<Vec<_>, _>>()?;
-    let &(address, mtu) = addresses.first().ok_or_else(|| Error::Layout("there is no service network".into()))?;
+fn member(settings: &Settings, host: &HostSettings) -> Result<Member, Error> {
+    let (seat, slot) = (&host.seat, host.seat.slot);
+    let mut addresses = seat.addresses_of(Purpose::Mgmt);
+    let homeless = || Error::Layout(format!("{} has no address in a machine network", host.name));
+    let address = addresses.next().ok_or_else(homeless)?;
     let range_in = |network: PodNetwork| {
         let range = network.cidr.subnets(network.host_prefix).ok().and_then(|mut ranges| ranges.nth(slot.into()));
         range.ok_or_else(|| {
@@ -192,21 +176,22 @@ fn member(settings: &Settings, host: &HostSettings, slot: u16) -> Result<(Member
             Error::Layout(format!("the cluster network {cidr} has no /{host_prefix} left for {}", host.name))
         })
     };
-    let no_workers = settings.hosts.iter().all(|host| host.control_plane);
-    let member = Member {
+    Ok(Member {
         infra_env_id: host.key.infra_env,
         host_id: host.key.id,
         name: host.name.clone(),
         slot,
-        control_plane: host.control_plane,
-        schedulable: !host.control_plane || settings.schedulable_masters || no_workers,
+        control_plane: seat.control_plane,
+        schedulable: seat.schedulable,
         address,
-        secondary_address: addresses.get(1).map(|(address, _)| *address),
-        overlay_address: address,
+        secondary_address: addresses.next(),
+        overlay_address: seat.addresses_of(Purpose::Overlay).next().unwrap_or(address),
+        storage_address: seat.addresses_of(Purpose::Storage).next(),
         pod_ranges: pod_networks(settings)?.into_iter().map(range_in).collect::<Result<_, _>>()?,
         labels: host.labels.clone(),
-    };
-    Ok((member, mtu))
+        phase: seat.phase().unwrap_or(Phase::Settled),
+        recoveries: seat.recoveries,
+    })
 }
 
 /// Differs between clusters, and stays clear of the low numbers that people and other programs pick.

@@ -1,7 +1,7 @@
 //! Turns a cluster's settings into the plan of a Kubernetes install, and the plan into node specs and a kubeconfig.
 //!
-//! A [`Plan`] is made once for each install and stored as a secret. Specs are rendered from it on demand, so a later
-//! change to the cluster is a change to the plan with a higher generation.
+//! A [`Plan`] is made once for each install and stored as a secret. Specs are rendered from it on demand, with the
+//! members and networks that the cluster has by then.
 
 mod layout;
 mod manifests;
@@ -12,7 +12,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use formwork_api::node::spec::{
     ADMIN_GROUP, AuthorityPem, ClusterSecrets, ClusterSpec, ControlPlaneSpec, HOST_GROUP, Member, NodeSpec, SPEC_FORMAT,
 };
-use formwork_core::{host::HostKey, yaml};
+use formwork_core::{cluster::ClusterState, host::HostKey, yaml};
 use formwork_pki::{AUTHORITY_LIFETIME, Authority, Holder, Key, Profile};
 use jiff::Timestamp;
 pub use layout::{Endpoint, HostSettings, Settings};
@@ -64,7 +64,20 @@ impl Plan {
         serde_json::from_slice(stored).ok().filter(|plan: &Self| plan.format == PLAN_FORMAT).ok_or(Error::Unreadable)
     }
 
-    /// The spec of one member, whose Ed25519 public key is `host_key`. A worker's holds no private key.
+    /// Takes up the members, VIPs and MTU that the cluster has now.
+    pub fn follow(&mut self, state: &ClusterState) -> Result<(), Error> {
+        let (release, lifetime) = (self.cluster.release.clone(), self.cluster.certificate_lifetime_seconds);
+        let settings = Settings::of(state, release, Vec::new(), lifetime);
+        let earlier = std::mem::replace(&mut self.cluster, layout::cluster(&settings)?);
+        // Clients go on finding the API where they were told, however many nodes stand behind it.
+        if matches!(settings.endpoint, Endpoint::Unmanaged) {
+            self.cluster.api_host = earlier.api_host;
+        }
+        Ok(())
+    }
+
+    /// The spec of one member, whose Ed25519 public key is `host_key`, with its links left as they are. A worker's holds
+    /// no private key.
     pub fn node_spec(
         &self,
         host: HostKey,
@@ -85,6 +98,8 @@ impl Plan {
             host_certificate: authority.issue(&profile, Holder::Ed25519(host_key), now, AUTHORITY_LIFETIME)?,
             pull_secret: self.pull_secret.clone(),
             control_plane: member.control_plane.then(|| self.control_plane.clone()),
+            wiring: Vec::new(),
+            disks: Vec::new(),
         })
     }
 

@@ -1,6 +1,12 @@
-use formwork_api::{ClusterId, HostId, release::Release, vocabulary::Architecture};
+use formwork_api::{
+    ClusterId, HostId,
+    formation::Purpose,
+    node::spec::{Vip, VipKind},
+    release::Release,
+    vocabulary::Architecture,
+};
 
-use formwork_core::{network::PodNetwork, value::Proxy};
+use formwork_core::{formation::Seat, network::PodNetwork, value::Proxy};
 
 use super::*;
 
@@ -18,11 +24,13 @@ fn settings(control_planes: u8, workers: u8) -> Settings {
     let host = |number: u8| HostSettings {
         key: key(number),
         name: format!("node-{number}"),
-        control_plane: number <= control_planes,
         labels: Default::default(),
-        addresses: [format!("198.51.100.{number}"), format!("192.0.2.{number}"), format!("2001:db8::{number}")]
-            .map(|address| (address.parse().unwrap(), 9000 - u32::from(number)))
-            .into(),
+        seat: Seat {
+            slot: u16::from(number) - 1,
+            control_plane: number <= control_planes,
+            addresses: [(Purpose::Mgmt, vec![format!("192.0.2.{number}/24").parse().unwrap()])].into(),
+            ..Seat::default()
+        },
     };
     Settings {
         id: ClusterId::default(),
@@ -38,11 +46,13 @@ fn settings(control_planes: u8, workers: u8) -> Settings {
         machine_networks: vec!["192.0.2.0/24".parse().unwrap()],
         pod_networks: vec![PodNetwork { cidr: "10.128.0.0/14".parse().unwrap(), host_prefix: 23 }],
         service_networks: vec!["172.30.0.0/16".parse().unwrap()],
-        endpoint: Endpoint::Vips {
-            api: vec!["192.0.2.241".parse().unwrap()],
-            ingress: vec!["192.0.2.242".parse().unwrap()],
-        },
-        schedulable_masters: false,
+        endpoint: Endpoint::Vips(
+            [(VipKind::Api, 241), (VipKind::Ingress, 242)]
+                .map(|(kind, last)| Vip { kind, address: [192, 0, 2, last].into() })
+                .into(),
+        ),
+        overlay_mtu: 1500,
+        provider: None,
         own_network: true,
         proxy: Proxy::default(),
         pull_secret: None,
@@ -56,24 +66,17 @@ fn refusal(settings: Settings) -> String {
 }
 
 #[test]
-fn members_take_their_machine_network_address_and_a_pod_range_of_their_own() {
-    let cluster = Plan::new(settings(3, 1), NOW).unwrap().cluster;
-    let seen: Vec<String> = cluster
-        .members
-        .iter()
-        .map(|m| format!("{} {} {:?} {}", m.name, m.address, m.pod_ranges, m.schedulable))
-        .collect();
+fn a_member_keeps_its_pod_range_when_another_leaves_and_tunnels_from_its_overlay_address() {
+    let mut settings = settings(3, 1);
+    settings.hosts.retain(|host| host.name != "node-2");
+    settings.hosts[0].seat.addresses.insert(Purpose::Overlay, vec!["203.0.113.4/24".parse().unwrap()]);
+    let members = Plan::new(settings, NOW).unwrap().cluster.members;
+    let seen: Vec<String> =
+        members.iter().map(|m| format!("{} {} {:?}", m.name, m.overlay_address, m.pod_ranges)).collect();
     assert_eq!(
         seen,
-        [
-            "node-1 192.0.2.1 [10.128.0.0/23] false",
-            "node-2 192.0.2.2 [10.128.2.0/23] false",
-            "node-3 192.0.2.3 [10.128.4.0/23] false",
-            "node-4 192.0.2.4 [10.128.6.0/23] true",
-        ]
+        ["node-1 192.0.2.1 [10.128.0.0/23]", "node-3 192.0.2.3 [10.128.4.0/23]", "node-4 203.0.113.4 [10.128.6.0/23]"]
     );
-    assert_eq!(cluster.overlay.unwrap().link_mtu, 8996);
-    assert!(Plan::new(settings(3, 0), NOW).unwrap().cluster.members.iter().all(|member| member.schedulable));
 }
 
 #[test]
@@ -82,7 +85,6 @@ fn dual_stack_follows_the_order_of_the_service_networks() {
     settings.service_networks.insert(0, "fd02::/112".parse().unwrap());
     settings.pod_networks.push(PodNetwork { cidr: "fd01::/48".parse().unwrap(), host_prefix: 64 });
     let worker = Plan::new(settings, NOW).unwrap().cluster.members.remove(1);
-    assert_eq!(format!("{:?}", worker.addresses().collect::<Vec<_>>()), "[2001:db8::2, 192.0.2.2]");
     assert_eq!(format!("{:?}", worker.pod_ranges), "[fd01:0:0:1::/64, 10.128.2.0/23]");
 }
 
@@ -104,8 +106,6 @@ fn a_layout_that_cannot_work_names_its_host() {
     let mut small = settings(3, 0);
     small.pod_networks[0].host_prefix = 15;
     assert_eq!(refusal(small), "the cluster network 10.128.0.0/14 has no /15 left for node-3");
-    let elsewhere = Settings { machine_networks: vec!["203.0.113.0/24".parse().unwrap()], ..settings(1, 0) };
-    assert_eq!(refusal(elsewhere), "node-1 has no IPv4 address in a machine network");
 }
 
 #[test]

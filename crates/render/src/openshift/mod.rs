@@ -7,6 +7,7 @@ mod blueprint;
 pub mod boot;
 pub mod disconnected;
 mod discovery;
+mod formation;
 mod ignition;
 pub mod install_config;
 pub mod iso;

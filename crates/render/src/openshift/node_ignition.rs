@@ -137,7 +137,7 @@ pub fn edit_role(blueprint: &Blueprint, role: Role, config: &mut Ignition) -> Re
     Ok(())
 }
 
-/// One host's config: its role's, with its name, its address and its override.
+/// One host's config: its role's, with its name, its addresses and its override.
 pub fn host_ignition(blueprint: &Blueprint, host: &Host, role_config: &Ignition) -> Result<Ignition, Error> {
     let mut config = role_config.clone();
     config.set_file("/etc/hostname", 0o644, host.name().as_bytes());
@@ -152,6 +152,7 @@ pub fn host_ignition(blueprint: &Blueprint, host: &Host, role_config: &Ignition)
             format!("KUBELET_NODEIP_HINT={}\n", network.network()),
         );
     }
+    super::formation::add_profiles(blueprint.cluster, host, &mut config)?;
     if host.effective_role() == Role::Worker {
         config.map_sources(|source| source.replacen("config/worker", &format!("config/{}", host.pool()), 1));
     }

@@ -1,6 +1,7 @@
 //! What is rendered for OpenShift, judged by the real tools wherever there is one.
 
 mod discovery;
+mod formation;
 mod ignition;
 mod install_config;
 mod iso;

@@ -115,6 +115,7 @@ impl Rack {
                 external_controller: false,
             },
             networks,
+            formation: None,
             proxy: Default::default(),
             time_sources: Default::default(),
             olm: Default::default(),

@@ -27,6 +27,8 @@ pub enum Principal {
     Host(HostKey),
     /// The holder of a link or a boot token, which was made for this route.
     Link,
+    /// The holder of the join token with this id.
+    Joiner(String),
 }
 
 #[derive(Clone, Debug)]
@@ -79,7 +81,7 @@ impl Caller {
         match &self.principal {
             Principal::User(rights) => rights.may(action, resource),
             Principal::Anyone => false,
-            Principal::Hosts(_) | Principal::Host(_) | Principal::Link => true,
+            Principal::Hosts(_) | Principal::Host(_) | Principal::Link | Principal::Joiner(_) => true,
         }
     }
 

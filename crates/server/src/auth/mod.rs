@@ -43,6 +43,8 @@ pub enum Access {
     Agent,
     /// Only the signature of the host in the path.
     Node,
+    /// Only a join token of the cluster that the infra-env in the path names, whether or not authentication is on.
+    Joiner,
 }
 
 pub fn random_secret() -> anyhow::Result<Secret> {
@@ -80,11 +82,20 @@ pub fn hosts_reach(app: &App, infra_env: InfraEnvId, cluster: ClusterId) -> bool
     has_hosts.unwrap_or(named)
 }
 
+fn joiner(app: &App, parts: &Parts, ids: &PathIds) -> Result<Principal> {
+    let state = || app.engine.cluster(app.engine.infra_env(ids.infra_env?).ok()?.infra_env().cluster?).ok();
+    let (secret, gone) =
+        (tokens(parts).into_iter().next().unwrap_or_default(), "this server has no cluster for that join token");
+    let token = state().ok_or(gone).and_then(|state| state.check_join_token(&secret, jiff::Timestamp::now()));
+    token.map(Principal::Joiner).map_err(Error::Unauthenticated)
+}
+
 /// What the request's tokens make it on this route. Needs no body, so a stranger's is never read.
 pub fn by_token(app: &App, access: Access, parts: &Parts, ids: &PathIds) -> Result<Principal> {
     static EVERYONE: LazyLock<Arc<Rights>> = LazyLock::new(|| Arc::new(Rights::admin()));
     match (access, app.settings.auth) {
         (Access::Public, _) => return Ok(Principal::Anyone),
+        (Access::Joiner, _) => return joiner(app, parts, ids),
         (_, Auth::None) => return Ok(Principal::User(EVERYONE.clone())),
         (_, Auth::Token) => {}
     }
@@ -155,6 +166,7 @@ pub fn admit(
         Principal::User(rights) => rights.name.clone(),
         Principal::Hosts(id) => format!("infra-env/{id}"),
         Principal::Host(key) => format!("host/{key}"),
+        Principal::Joiner(token) => format!("join-token/{token}"),
         Principal::Anyone | Principal::Link => String::new(),
     };
     let actor = Actor { name, request: Some(RequestId(uuid::Uuid::new_v4())), operation: None };

@@ -82,7 +82,8 @@ impl Gate {
             app.engine.catch_up().await?;
         }
         let by_token = auth::by_token(app, self.access, &parts, &ids);
-        let may_sign = matches!(self.access, Access::Agent | Access::Node) && auth::claims_a_key(&parts);
+        let may_sign =
+            matches!(self.access, Access::Agent | Access::Node | Access::Joiner) && auth::claims_a_key(&parts);
         if let (Err(refusal), false) = (&by_token, may_sign) {
             return Err(refusal.clone());
         }

@@ -82,7 +82,7 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         Access::Hosts => &["token", "hostToken"],
         Access::Boot => &["token", "hostToken", "imageToken"],
         Access::Agent => &["token", "hostToken", "hostSignature"],
-        Access::Node => &["hostSignature"],
+        Access::Node | Access::Joiner => &["hostSignature"],
     };
     let mut operation = json!({
         "operationId": route.operation,

@@ -167,7 +167,7 @@ mod tests {
     #[test]
     fn every_route_that_takes_a_token_names_an_action() {
         for route in crate::routes() {
-            let takes_tokens = !matches!(route.access, Access::Public | Access::Node);
+            let takes_tokens = !matches!(route.access, Access::Public | Access::Node | Access::Joiner);
             assert_eq!(route.action.is_some(), takes_tokens, "{}", route.operation);
         }
     }

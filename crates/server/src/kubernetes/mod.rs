@@ -10,7 +10,7 @@ use formwork_render::kubernetes::{ManifestFile, Plan, Settings};
 use jiff::Timestamp;
 pub use nodes::routes;
 
-use crate::{App, settings::Variables};
+use crate::{App, error::Error, installer::files::generated, settings::Variables};
 
 const PLAN_FILE: &str = "kubernetes-plan.json";
 
@@ -23,6 +23,12 @@ pub fn certificate_lifetime(variables: &mut Variables<'_>) -> u32 {
         seconds.or_else(|| variables.refuse(NAME, "must be between 2m and 87600h"))
     });
     checked.unwrap_or(YEAR)
+}
+
+/// The install's plan, with the members and networks of `state`.
+pub async fn plan(app: &App, state: &ClusterState) -> Result<Plan, Error> {
+    let plan = Plan::read(&generated(app, state, PLAN_FILE).await?);
+    plan.and_then(|mut plan| plan.follow(state).map(|()| plan)).map_err(|error| Error::conflict(error.to_string()))
 }
 
 pub async fn prepare(app: &App, state: &ClusterState) -> anyhow::Result<Prepared> {

@@ -13,17 +13,14 @@ use formwork_core::{
     cluster::ClusterState,
     host::{AgentKey, HostKey},
 };
-use formwork_render::kubernetes::Plan;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::PLAN_FILE;
 use crate::{
     App,
     auth::{Access, Caller},
     error::{Error, Result},
     http::{Body, HostPath, MIB, Route, attachment},
-    installer::files::generated,
 };
 
 pub fn routes() -> Vec<Route> {
@@ -52,15 +49,16 @@ fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> 
 
 async fn spec(State(app): State<App>, HostPath(key): HostPath) -> Result<Response> {
     let (state, agent_key) = membership(&app, key)?;
-    let (generation, stored) = (state.cluster().install.attempt, generated(&app, &state, PLAN_FILE).await?);
+    let (cluster, plan) = (state.cluster(), super::plan(&app, &state).await?);
     // A reset and a new install may have come between reading the record and reading the file.
-    if membership(&app, key)?.0.cluster().install.attempt != generation {
+    if membership(&app, key)?.0.cluster().install.attempt != cluster.install.attempt {
         return Err(Error::conflict("the install was started again: ask for steps"));
     }
-    let plan = Plan::read(&stored).map_err(|error| Error::conflict(error.to_string()))?;
-    let spec = plan.node_spec(key, &agent_key.0, generation, Timestamp::now());
-    Ok(([(header::CACHE_CONTROL, "no-store")], Json(spec.map_err(|error| Error::conflict(error.to_string()))?))
-        .into_response())
+    let spec = plan.node_spec(key, &agent_key.0, cluster.install.generation(), Timestamp::now());
+    let (mut spec, host) = (spec.map_err(|error| Error::conflict(error.to_string()))?, &state.hosts.get(key)?.host);
+    spec.wiring = cluster.wiring_of(host);
+    spec.disks = host.seat.iter().flat_map(|seat| seat.disks.clone()).collect();
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(spec)).into_response())
 }
 
 #[derive(Deserialize)]

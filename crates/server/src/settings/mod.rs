@@ -55,6 +55,8 @@ pub struct Settings {
     pub tls: bool,
     /// The files of the user's certificate and key.
     pub certificate: Option<(PathBuf, PathBuf)>,
+    /// Further names and addresses for the server's own certificate, such as a VIP that forwards to it.
+    pub tls_names: Vec<String>,
     pub secret_key: Option<Secret>,
     base_url: Option<String>,
     /// How long a signed link or an image's token lasts.
@@ -104,6 +106,7 @@ impl Settings {
             tls,
             certificate,
             secret_key: variables.text(crate::data_dir::KEY_VARIABLE).map(Secret::new),
+            tls_names: variables.list("FORMWORK_TLS_NAMES", formwork_core::value::host_or_address).unwrap_or_default(),
             base_url,
             link_lifetime: variables.duration("IMAGE_EXPIRATION_TIME").unwrap_or(SignedDuration::from_hours(4)),
             refuse_presigned_files: variables.text("STORAGE").is_some_and(|storage| storage == "filesystem"),

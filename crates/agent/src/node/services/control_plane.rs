@@ -15,6 +15,7 @@ use crate::node::{
         CLUSTER_CA, CLUSTER_CA_KEY, ETCD_CA, FRONT_PROXY_CA, FRONT_PROXY_USER, Leaf, SERVICE_ACCOUNT_KEY,
         SERVICE_ACCOUNT_PUBLIC_KEY,
     },
+    etcd::{must_recover, peer_url},
     health::local_api,
     https::url,
     ports,
@@ -30,10 +31,10 @@ fn local_etcd() -> String {
 
 fn etcd(node: &Node) -> Plan<'_> {
     let (cluster, me) = (&node.spec.cluster, &node.me);
-    let (clients, peers) = (url("https", me.address, ports::ETCD), url("https", me.address, ports::ETCD_PEER));
+    let (clients, peers) = (url("https", me.address, ports::ETCD), peer_url(me));
     // etcd reads its certificate for every handshake, so a renewal needs no restart.
     let certificate = Leaf::Etcd.path(node);
-    let mut plan = Plan::new(node, "etcd", After::Nothing);
+    let mut plan = Plan::new(node, "etcd", After::EtcdEntry);
     plan.flag("name", &me.name)
         .flag("data-dir", node.state.path("etcd/data"))
         .flag("listen-client-urls", format!("{},{clients}", local_etcd()))
@@ -51,15 +52,21 @@ fn etcd(node: &Node) -> Plan<'_> {
             .pki_flag(&format!("{side}trusted-ca-file"), ETCD_CA);
     }
     plan.needs.push(certificate);
-    let members =
-        cluster.control_planes().map(|peer| format!("{}={}", peer.name, url("https", peer.address, ports::ETCD_PEER)));
-    plan.service.unwatched_args =
-        vec![format!("--initial-cluster={}", joined(members)), format!("--initial-cluster-token={}", cluster.id)];
+    if must_recover(node) {
+        plan.flag("force-new-cluster", true);
+    }
+    let founders = || joined(cluster.control_planes().map(|peer| format!("{}={}", peer.name, peer_url(peer))));
+    let running = node.ready.lock().etcd_members.clone();
+    plan.service.unwatched_args = vec![
+        format!("--initial-cluster-state={}", if node.is_joining() { "existing" } else { "new" }),
+        format!("--initial-cluster={}", running.unwrap_or_else(founders)),
+        format!("--initial-cluster-token={}", cluster.id),
+    ];
     plan
 }
 
 fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Plan<'a> {
-    let mut plan = Plan::new(node, "kube-apiserver", After::Nothing);
+    let mut plan = Plan::new(node, "kube-apiserver", After::EtcdVote);
     let secretbox = json!({"secretbox": {"keys": [{"name": "key1", "secret": secrets.encryption_key}]}});
     let encryption = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",

@@ -5,6 +5,7 @@ use std::{
     path::Path,
 };
 
+use formwork_api::node::spec::VipKind;
 use serde_json::json;
 
 use super::{After, Plan, joined};
@@ -15,7 +16,7 @@ use crate::{
         firewall::Firewall,
         host::name_servers,
         network::{USER_CONFIG, USER_PLUGINS, dns_address},
-        pause, ports,
+        pause, ports, zone,
     },
     program::SYSTEM_PATH,
     state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR},
@@ -182,7 +183,11 @@ fn dns<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
 }}
 "
     );
-    let corefile = plan.config("Corefile", corefile);
+    let vips = joined(node.vips_to_serve(VipKind::Dns)).replace(',', " ");
+    let (zone, file) = (node.spec.cluster.zone(), node.state.config(zone::FILE));
+    let authority =
+        format!("{zone} {{\n    bind {vips}\n    errors\n    file {file} {{\n        reload 2s\n    }}\n}}\n");
+    let corefile = plan.config("Corefile", if vips.is_empty() { corefile } else { corefile + &authority });
     plan.flag("conf", corefile);
     plan
 }

@@ -5,6 +5,7 @@ mod every_node;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use formwork_api::node::spec::Phase;
 use serde_json::json;
 
 use super::{
@@ -20,6 +21,10 @@ use crate::state::{self, RUN_DIR, read_text};
 #[derive(Clone, Copy, PartialEq)]
 enum After {
     Nothing,
+    /// A joining node is a member of etcd.
+    EtcdEntry,
+    /// It has a vote there too: a learner serves no client.
+    EtcdVote,
     /// The API server on this node.
     LocalApi,
     /// The cluster's API, and this node's network.
@@ -163,6 +168,13 @@ fn is_prepared(node: &Node, plan: &Plan<'_>) -> bool {
     has_files
         && match plan.after {
             After::Nothing => true,
+            After::EtcdEntry => match node.me.phase {
+                Phase::Joining => ready.etcd_members.is_some(),
+                Phase::Settled => true,
+                // It may never have entered, and must not found a cluster of its own.
+                Phase::Leaving => node.state.has("etcd/data"),
+            },
+            After::EtcdVote => !node.is_joining() || ready.etcd_votes,
             After::LocalApi => node.health.borrow().is_some_and(|health| health.api),
             After::Api => ready.network,
             After::ApiAndRuntime => ready.network && ready.pause_image,

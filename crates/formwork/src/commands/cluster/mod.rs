@@ -4,8 +4,6 @@ mod attach;
 pub mod settings;
 mod show;
 
-use std::io::{self, IsTerminal};
-
 use anyhow::{Context, Result, ensure};
 use formwork_api::{
     ClusterId,
@@ -26,7 +24,7 @@ use show::erasures;
 use crate::{
     connection::Connection,
     lookup,
-    output::{Output, printable},
+    output::{Output, confirm, printable},
     progress::{self, Progress},
 };
 
@@ -215,12 +213,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
 impl Confirmed {
     async fn ask(&self, client: &Client, question: &str) -> Result<Cluster> {
         let cluster = fetch(client, Some(&self.cluster)).await?;
-        if !self.yes {
-            ensure!(io::stdin().is_terminal(), "this cannot be undone, and there is no terminal to ask on: add --yes");
-            eprint!("{question} {} ({})? [y/N] ", cluster.name, cluster.status);
-            let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-            ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
-        }
+        confirm(self.yes, &format!("{question} {} ({})", cluster.name, cluster.status))?;
         Ok(cluster)
     }
 }

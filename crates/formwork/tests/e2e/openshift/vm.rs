@@ -1,23 +1,16 @@
 //! QEMU guests boot what the server serves, and print what they were given.
 
-use std::{
-    env::consts::ARCH,
-    fs,
-    net::TcpListener,
-    path::{Path, PathBuf},
-    process::{Command, Stdio},
-    sync::{Mutex, PoisonError},
-};
+use std::{fs, net::TcpListener, process::Stdio};
 
-use formwork_bundle::{cache, packages::Apt};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{maker, run, server_with};
-use crate::server::{Server, send};
+use crate::{
+    qemu,
+    server::{Server, send},
+};
 
-const PACKAGES: &[&str] =
-    &["qemu-system-x86", "seabios", "ovmf", "ipxe-qemu", "linux-image-cloud-amd64", "busybox-static"];
 /// Under QEMU's user networking, this is the machine's loopback.
 const MACHINE: &str = "10.0.2.2";
 const ARGUMENTS: [&str; 2] = ["formwork.test=$(id);50%../a", "formwork.last"];
@@ -29,7 +22,6 @@ enum Firmware {
 }
 
 struct Rig {
-    packages: PathBuf,
     folder: TempDir,
     server: Server,
     infra_env: String,
@@ -38,14 +30,10 @@ struct Rig {
 
 impl Rig {
     fn new(image_type: &str) -> Self {
-        // Unpacked, since installing QEMU can replace other packages of the machine.
-        let packages = cache::entry("qemu-guest", |home| Apt::own_suite()?.unpack_with_needs(PACKAGES, home)).unwrap();
         let folder = TempDir::new().unwrap();
         let [initrd, iso] = ["initrd", "base.iso"].map(|name| folder.path().join(name));
-        let mut boot = fs::read_dir(packages.join("boot")).unwrap().flatten();
-        let kernel = boot.find(|entry| entry.file_name().to_string_lossy().starts_with("vmlinuz")).unwrap().path();
-        run(maker("make-guest-initrd").arg(&initrd).arg(packages.join("usr/bin/busybox")));
-        run(maker("make-base-iso").arg(&iso).arg("4").arg(kernel).arg(initrd));
+        run(maker("make-guest-initrd").arg(&initrd).arg(qemu::packages().join("usr/bin/busybox")));
+        run(maker("make-base-iso").arg(&iso).arg("4").arg(qemu::kernel()).arg(initrd));
 
         let plain_port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let (url, port) = (format!("https://{MACHINE}"), plain_port.to_string());
@@ -59,7 +47,7 @@ impl Rig {
         let settings =
             json!({"image_type": image_type, "kernel_arguments": arguments, "static_network_config": [network]});
         let infra_env = server.infra_env("", settings);
-        Self { packages, folder, server, infra_env, plain_port }
+        Self { folder, server, infra_env, plain_port }
     }
 
     fn link(&self, route: &str) -> String {
@@ -73,21 +61,11 @@ impl Rig {
 
     /// Boots a guest, checks what it says of its config and arguments, and returns all that it said.
     fn boot(&self, firmware: Firmware, devices: &str) -> String {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let usr = self.packages.join("usr");
-        let libraries = usr.join(format!("lib/{ARCH}-linux-gnu"));
-        let mut qemu = Command::new("timeout");
-        qemu.arg("600").arg(usr.join("bin/qemu-system-x86_64")).current_dir(&self.folder).stdin(Stdio::null());
-        qemu.env("QEMU_MODULE_DIR", libraries.join("qemu")).env("LD_LIBRARY_PATH", libraries);
-        for roms in ["share/qemu", "share/seabios", "lib/ipxe/qemu"] {
-            qemu.arg("-L").arg(usr.join(roms)).arg("-L").arg(Path::new("/usr").join(roms));
-        }
+        let (_turn, mut qemu) = (qemu::turn(), qemu::machine(512));
         if let Firmware::Uefi = firmware {
-            qemu.arg("-bios").arg(usr.join("share/ovmf/OVMF.fd"));
+            qemu.arg("-bios").arg(qemu::packages().join("usr/share/ovmf/OVMF.fd"));
         }
-        let machine = "-accel tcg -machine q35 -m 512 -nodefaults -display none -no-reboot -serial stdio";
-        let said = run(qemu.args(machine.split(' ')).args(devices.split(' ')));
+        let said = run(qemu.current_dir(&self.folder).stdin(Stdio::null()).args(devices.split(' ')));
         let told = |what: &str| {
             said.lines()
                 .find_map(|line| line.strip_prefix(&format!("GUEST {what} ")))

@@ -1,0 +1,103 @@
+//! What is amiss with a cluster's formation. Worked out when asked, from what the members last said.
+
+use formwork_api::{
+    formation::{Finding, Purpose},
+    node::spec::VipKind,
+    vocabulary::{Role, Severity},
+};
+use jiff::Timestamp;
+
+use super::{Formation, Standing, join::skew};
+use crate::{
+    Problems,
+    cluster::ClusterState,
+    host::Host,
+    value::{last_words, listed},
+};
+
+fn finding(code: &str, severity: Severity, host: Option<&Host>, message: impl AsRef<str>) -> Finding {
+    let (code, member) = (code.into(), host.map(|host| host.name().into()));
+    Finding { code, severity, member, message: format!("{}.", message.as_ref()) }
+}
+
+/// What only an agent of Formwork's could apply.
+fn not_applied(formation: &Formation) -> Option<Finding> {
+    let further = formation.vips.iter().filter(|vip| !matches!(vip.kind, VipKind::Api | VipKind::Ingress));
+    let further = further.map(|vip| format!("the {} VIP {}", vip.kind, vip.address));
+    let further = further.chain(formation.network(Purpose::Overlay).map(|_| "the overlay as the pods' link".into()));
+    let all = listed(further.chain(formation.provider_spec().map(|_| "the provider settings".into())));
+    let message = format!("These are recorded, but OpenShift's nodes run no agent to apply them: {all}");
+    (!all.is_empty()).then(|| finding("NOT_APPLIED", Severity::Warning, None, message))
+}
+
+impl ClusterState {
+    /// The worst first.
+    pub fn formation_findings(&self, now: Timestamp) -> Vec<Finding> {
+        let (cluster, running, mut all) = (self.cluster(), self.require_running().is_ok(), Vec::new());
+        let size = if running { self.voters(now).len() } else { self.with_role(Role::Master).count() };
+        if let Some(planned) = self.formation().map(|it| it.planned_size).filter(|&planned| size < planned.into()) {
+            let message = format!("The control plane has {size} of the {planned} members that are planned. Add more");
+            all.push(finding("FEWER_MEMBERS_THAN_PLANNED", Severity::Warning, None, message));
+        }
+        if size > 0 && size % 2 == 0 && self.with_role(Role::Arbiter).count() == 0 {
+            let message =
+                format!("etcd has {size} members, which survive no more failures than {}. Add or remove one", size - 1);
+            all.push(finding("EVEN_ETCD_SIZE", Severity::Warning, None, message));
+        }
+        all.extend(self.formation().filter(|_| !cluster.is_kubernetes()).and_then(not_applied));
+        if cluster.is_before_install() && self.formation().is_some() {
+            let mut problems = Problems::default();
+            self.founding_seats(&mut problems);
+            all.extend(problems.iter().map(|it| finding("HOST_CANNOT_BE_PLACED", Severity::Error, None, &it.message)));
+        }
+        if running {
+            self.members_findings(now, &mut all);
+        }
+        all.sort_by(|a, b| (b.severity, &a.code, &a.member).cmp(&(a.severity, &b.code, &b.member)));
+        all
+    }
+
+    fn members_findings(&self, now: Timestamp, all: &mut Vec<Finding>) {
+        let members = self.seated().filter(|(_, seat)| seat.standing == Standing::Member).map(|(host, _)| host);
+        for host in members.clone() {
+            let mut note = |code, severity, message: String| all.push(finding(code, severity, Some(host), message));
+            let name = host.name();
+            if !self.is_heard(host, now) {
+                note(
+                    "MEMBER_SILENT",
+                    Severity::Error,
+                    format!("{name} is silent. Start it and its agent, or remove it"),
+                );
+            }
+            let Some(facts) = self.facts(host, now) else { continue };
+            if let Some(fault) = self.hosts.get(host.key).ok().and_then(skew) {
+                note("CLOCK_SKEW", Severity::Warning, fault);
+            }
+            if let Some(fault) = &facts.link_fault {
+                note(
+                    "LINKS_NOT_APPLIED",
+                    Severity::Error,
+                    format!("{name} cannot set up its links: {}", last_words(fault)),
+                );
+            }
+            for shortfall in facts.shortfalls.iter().take(3) {
+                note("MTU_DRIFT", Severity::Error, self.shortfall(host, &self.cluster().wiring_of(host), shortfall));
+            }
+            if !facts.expiring.is_empty() {
+                let which = last_words(&listed(&facts.expiring));
+                let message = format!(
+                    "{name} has not renewed its certificates for {which}, which expire soon. Read its agent's log"
+                );
+                note("CERTIFICATES_EXPIRING", Severity::Error, message);
+            }
+        }
+        for vip in self.cluster().held_vips() {
+            if !members.clone().any(|host| self.facts(host, now).is_some_and(|facts| facts.vips.contains(&vip.address)))
+            {
+                let message =
+                    format!("No member holds the {} VIP {}: its service works on none", vip.kind, vip.address);
+                all.push(finding("VIP_NOT_HELD", Severity::Error, None, message));
+            }
+        }
+    }
+}

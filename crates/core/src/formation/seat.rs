@@ -1,0 +1,340 @@
+//! A host's seat: its number, links and addresses in the cluster, which stay the same for as long as it is a member.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use formwork_api::{
+    formation::{self as wire, Purpose, Topology},
+    node::{spec::Phase, wiring::Attachment},
+    vocabulary::{ClusterStatus, Role, Severity},
+};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    DEFAULT_MTU, Link, Network, Placement, Provider, allocate,
+    links::{Site, carrier},
+};
+use crate::{
+    Context, Problems, Refusal,
+    cluster::{Cluster, ClusterState},
+    host::{Host, HostKey, hardware::Hardware},
+    network::Family,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Standing {
+    /// Its links are on trial, and its addresses are kept for it.
+    Proving,
+    /// Proven, and waiting for its turn to enter etcd.
+    Queued,
+    Joining,
+    #[default]
+    Member,
+    Leaving,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Seat {
+    /// Decides its pod ranges.
+    pub slot: u16,
+    pub control_plane: bool,
+    pub schedulable: bool,
+    pub standing: Standing,
+    pub since: Timestamp,
+    pub links: Vec<Link>,
+    /// For each purpose that has a network, with that network's prefix length.
+    pub addresses: BTreeMap<Purpose, Vec<IpNet>>,
+    /// Those of its addresses that Formwork chose, and may choose again until they are proven.
+    pub allotted: BTreeSet<IpAddr>,
+    /// The disks that were confirmed, until they have been wiped.
+    pub disks: Vec<String>,
+    pub recoveries: u32,
+}
+
+impl Seat {
+    /// Nothing, for a host that the other members are not to know of yet.
+    pub fn phase(&self) -> Option<Phase> {
+        match self.standing {
+            Standing::Proving | Standing::Queued => None,
+            Standing::Joining => Some(Phase::Joining),
+            Standing::Member => Some(Phase::Settled),
+            Standing::Leaving => Some(Phase::Leaving),
+        }
+    }
+
+    pub fn addresses_of(&self, purpose: Purpose) -> impl Iterator<Item = IpAddr> {
+        self.addresses.get(&purpose).into_iter().flatten().map(IpNet::addr)
+    }
+
+    pub(super) fn all_addresses(&self) -> impl Iterator<Item = (Purpose, IpAddr)> {
+        self.addresses.iter().flat_map(|(&purpose, all)| all.iter().map(move |address| (purpose, address.addr())))
+    }
+
+    pub(super) fn address_view(&self) -> BTreeMap<Purpose, Vec<IpAddr>> {
+        self.addresses.keys().map(|&purpose| (purpose, self.addresses_of(purpose).collect())).collect()
+    }
+
+    pub(super) fn number(&self) -> u128 {
+        self.addresses.get(&Purpose::Mgmt).and_then(|all| all.first()).map_or(1, |own| allocate::number(*own))
+    }
+}
+
+/// What a host with these links and addresses is to set up. `mgmt_mtu` serves if the mgmt network names none.
+pub fn wiring(networks: &[Network], provider: &Provider, seat: &Seat, mgmt_mtu: u32) -> Vec<Attachment> {
+    let on = |purpose: Purpose, vlan: u16, mtu: u32| {
+        let Link { interface, bond, .. } = carrier(&seat.links, purpose)?.clone();
+        let addresses = seat.addresses.get(&purpose).cloned().unwrap_or_default();
+        Some(Attachment { purpose, interface, bond, vlan, mtu, addresses, gateway: None, bridged: false })
+    };
+    let attach = |network: &Network| {
+        let is_mgmt = network.purpose == Purpose::Mgmt;
+        let mtu = network.mtu.unwrap_or(if is_mgmt { mgmt_mtu } else { DEFAULT_MTU });
+        Some(Attachment { gateway: network.gateway.filter(|_| is_mgmt), ..on(network.purpose, network.vlan, mtu)? })
+    };
+    let bridged = provider.topology == Some(Topology::Bridged);
+    let uplink = on(Purpose::Provider, provider.vlan, 0).map(|uplink| Attachment { bridged, ..uplink });
+    networks.iter().filter_map(attach).chain(uplink).collect()
+}
+
+impl Cluster {
+    /// Without a formation, mgmt is the machine network that the host is in, and the only network.
+    pub(super) fn networks_for(&self, hardware: Option<&Hardware>) -> (Vec<Network>, Provider) {
+        if let Some(formation) = &self.settings.formation {
+            return (formation.networks.clone(), formation.provider.clone());
+        }
+        let networks = &self.settings.networks;
+        let of_family = |family: Family| {
+            let all = networks.machine.iter().filter(|cidr| Family::of_net(cidr) == family);
+            all.min_by_key(|cidr| hardware.is_none_or(|hardware| hardware.address_in(cidr).is_none())).copied()
+        };
+        let cidrs = networks.families().into_iter().filter_map(of_family).collect();
+        let mgmt = Network { purpose: Purpose::Mgmt, cidrs, gateway: None, vlan: 0, mtu: None, first_mtu: None };
+        (vec![mgmt], Provider::default())
+    }
+
+    /// What every member's link to the other members' pods carries.
+    pub fn overlay_mtu(&self) -> u32 {
+        let formation = self.settings.formation.as_ref();
+        match formation.and_then(|formation| formation.network(Purpose::Overlay)) {
+            Some(overlay) => overlay.mtu.unwrap_or(DEFAULT_MTU),
+            None => formation.and_then(|it| it.networks.first()?.mtu).unwrap_or(self.install.growth.link_mtu),
+        }
+    }
+
+    /// Empty for a founder of a cluster with no formation, whose links are left as they are.
+    pub fn wiring_of(&self, host: &Host) -> Vec<Attachment> {
+        let Some(seat) = host.seat.as_ref().filter(|_| self.settings.formation.is_some() || host.join.is_some()) else {
+            return Vec::new();
+        };
+        let ((networks, provider), link_mtu) = (self.networks_for(None), self.install.growth.link_mtu);
+        let carries_pods = networks.iter().all(|network| network.purpose != Purpose::Overlay);
+        wiring(&networks, &provider, seat, if carries_pods { link_mtu } else { link_mtu.min(DEFAULT_MTU) })
+    }
+}
+
+/// Who has each address that a new seat must not.
+pub(super) type Owners = BTreeMap<IpAddr, String>;
+
+fn note_owner(owners: &mut Owners, host: &Host, seat: &Seat) {
+    let whose = |(purpose, address)| (address, format!("the {purpose} address of {}", host.name()));
+    owners.extend(seat.all_addresses().map(whose));
+}
+
+/// The links and addresses for a host. `model` is an earlier member's links.
+pub(super) fn place(
+    site: Site<'_>,
+    chosen: &Placement,
+    model: &[Link],
+    owners: &Owners,
+    problems: &mut Problems,
+) -> Seat {
+    let mut links = if chosen.links.is_empty() { site.propose(model) } else { chosen.links.clone() };
+    site.add_uplink(&mut links, problems);
+    let (mut seat, taken) = (Seat { links, ..Seat::default() }, owners.keys().copied().collect());
+    for Network { purpose, cidrs, .. } in site.networks {
+        if carrier(&seat.links, *purpose).is_none() {
+            problems.invalid("links", format!("no link carries {purpose}: say which one does"));
+        }
+        for (index, cidr) in cidrs.iter().enumerate() {
+            let field = ["mgmt.address", "mgmt.secondaryAddress"].get(index).filter(|_| *purpose == Purpose::Mgmt);
+            let asked = chosen.mgmt.iter().copied().find(|address| cidr.contains(address));
+            let own = site.hardware.addresses().filter(|(_, own)| cidr.contains(&own.addr()));
+            let own = own.min_by_key(|(nic, own)| (owners.contains_key(&own.addr()), !nic.has_carrier));
+            let fixed = asked.or(own.map(|(_, own)| own.addr()));
+            let found = match fixed.map(|address| (address, owners.get(&address))) {
+                Some((address, Some(owner))) => Err(format!("{address} is in use: it is {owner}")),
+                Some((address, None)) => Ok(address),
+                None => allocate::free(*cidr, seat.number(), &taken)
+                    .next()
+                    .ok_or_else(|| format!("the {purpose} network {cidr} has no free address")),
+            };
+            let Some(address) = problems.check(field.unwrap_or(&""), found) else { continue };
+            seat.allotted.extend(fixed.is_none().then_some(address));
+            seat.addresses.entry(*purpose).or_default().extend(IpNet::new(address, cidr.prefix_len()));
+        }
+    }
+    seat
+}
+
+/// OpenShift's hosts get new profiles for their spare links, and keep those that they booted with.
+fn refuse_changes_to_configured_links(site: Site<'_>, seat: &Seat, problems: &mut Problems) {
+    const REMEDY: &str =
+        "an OpenShift host keeps the links that it booted with; change its static network configuration";
+    let hardware = site.hardware;
+    for Attachment { purpose, interface, bond, vlan, mtu, addresses, .. } in
+        wiring(site.networks, site.provider, seat, 0)
+    {
+        let is_new = addresses.iter().any(|address| hardware.nic_with(address.addr()).is_none());
+        let mut ports = bond.iter().flat_map(|bond| &bond.ports);
+        let nic = hardware.nics.iter().find(|nic| nic.name == interface).filter(|_| hardware.is_configured(&interface));
+        let is_vlan = hardware.inventory.interfaces.iter().any(|it| it.name == interface && it.kind == "vlan");
+        let fault = match (nic, ports.find(|port| hardware.is_configured(port))) {
+            _ if purpose == Purpose::Provider => continue,
+            (_, Some(port)) => format!("{port} is in use, and cannot go into a bond"),
+            _ if is_new && purpose == Purpose::Mgmt => "it lacks its mgmt address".into(),
+            (Some(nic), _) if nic.mtu < mtu.into() => {
+                format!("{interface} has MTU {}, and {purpose} needs {mtu}", nic.mtu)
+            }
+            (Some(_), _) if is_new && (vlan == 0 || is_vlan) => {
+                format!("{interface} is in use, and lacks a {purpose} address")
+            }
+            (Some(_), _) if !is_new && vlan != 0 && !is_vlan => format!("its {purpose} address is not on VLAN {vlan}"),
+            _ => continue,
+        };
+        problems.invalid("", format!("{fault}, and {REMEDY}"));
+    }
+}
+
+impl ClusterState {
+    /// Every host that has a seat, in the order of their ids.
+    pub fn seated(&self) -> impl Iterator<Item = (&Host, &Seat)> + Clone {
+        self.hosts.hosts().filter_map(|host| Some((host, host.seat.as_ref()?)))
+    }
+
+    pub(super) fn change_seat(&mut self, key: HostKey, context: &Context<'_>, change: impl FnOnce(&mut Seat)) {
+        // Other hosts' trials and findings depend on this one's seat.
+        self.edit(context.now);
+        if let Some(seat) = self.hosts.get_mut(key).ok().and_then(|member| member.edit(context.now).seat.as_mut()) {
+            change(seat);
+        }
+    }
+
+    /// Gateways, VIPs, and the addresses of every host but `newcomer`.
+    pub(super) fn owners(&self, newcomer: HostKey) -> Owners {
+        let others = || self.hosts.hosts().filter(|host| host.key != newcomer && !host.is_turned_away());
+        let mut owners = Owners::new();
+        for (host, hardware) in others().filter_map(|host| Some((host, host.hardware.as_ref()?))) {
+            // A machine that only asks to join has no claim on an address yet: a trial finds out who answers for it.
+            let own = hardware.addresses().filter(|_| host.join.is_none() || host.seat.is_some());
+            owners.extend(own.map(|(_, own)| (own.addr(), format!("an address of {}", host.name()))));
+        }
+        for (host, seat) in others().filter_map(|host| Some((host, host.seat.as_ref()?))) {
+            note_owner(&mut owners, host, seat);
+        }
+        let networks = self.formation().into_iter().flat_map(|formation| &formation.networks);
+        owners.extend(networks.filter_map(|it| Some((it.gateway?, format!("the gateway of {}", it.purpose)))));
+        owners.extend(self.cluster().held_vips().iter().map(|vip| (vip.address, format!("the {} VIP", vip.kind))));
+        owners
+    }
+
+    /// The seats that the hosts of a cluster would get if its install began now. Every problem names its host.
+    pub(super) fn founding_seats(&self, problems: &mut Problems) -> Vec<(HostKey, Seat)> {
+        let (cluster, mut seats) = (self.cluster(), Vec::<(HostKey, Seat)>::new());
+        let mut hosts: Vec<(&Host, &Hardware)> =
+            self.hosts.hosts().filter_map(|host| Some((host, host.hardware.as_deref()?))).collect();
+        hosts.sort_by_cached_key(|(host, _)| (host.effective_role() != Role::Master, host.name().into_owned()));
+        let chosen = hosts.iter().map(|(host, _)| &host.settings.placement.links).find(|links| !links.is_empty());
+        let (mut given, schedulable) = (Owners::new(), self.masters_schedulable());
+        for ((host, hardware), slot) in hosts.iter().zip(0..=u16::MAX) {
+            let ((networks, provider), mut own) = (cluster.networks_for(Some(hardware)), Problems::default());
+            // Without a formation every host keeps the address that it has, and the checks have compared those.
+            let mut owners = self.formation().map(|_| self.owners(host.key)).unwrap_or_default();
+            owners.extend(given.clone());
+            let site = Site { networks: &networks, provider: &provider, hardware };
+            let seat = place(site, &host.settings.placement, chosen.map_or(&[], Vec::as_slice), &owners, &mut own);
+            if !cluster.is_kubernetes() {
+                refuse_changes_to_configured_links(site, &seat, &mut own);
+            }
+            own.iter().for_each(|problem| problems.invalid("", format!("host {}: {}", host.name(), problem.message)));
+            if self.formation().is_some() {
+                note_owner(&mut given, host, &seat);
+            }
+            let control_plane = host.effective_role() == Role::Master;
+            seats.push((host.key, Seat { slot, control_plane, schedulable: schedulable || !control_plane, ..seat }));
+        }
+        seats
+    }
+
+    /// As an install begins. With a formation, Kubernetes hosts then prove their links together.
+    pub(crate) fn seat_founders(&mut self, context: &Context<'_>) -> Result<(), Refusal> {
+        let (kubernetes, formed) = (self.cluster().is_kubernetes(), self.formation().is_some());
+        if !kubernetes && !formed {
+            return Ok(());
+        }
+        let (mut problems, mut mtus) = (Problems::default(), Vec::new());
+        let standing = if kubernetes && formed { Standing::Proving } else { Standing::Member };
+        for (key, seat) in self.founding_seats(&mut problems) {
+            let host = self.hosts.get_mut(key)?.edit(context.now);
+            let nic = seat.addresses_of(Purpose::Mgmt).next().and_then(|own| host.hardware.as_ref()?.nic_with(own));
+            mtus.extend(nic.and_then(|nic| u32::try_from(nic.mtu).ok()));
+            host.seat = Some(Seat { standing, since: context.now, ..seat });
+        }
+        self.edit(context.now).install.growth.link_mtu = mtus.into_iter().min().unwrap_or(DEFAULT_MTU);
+        problems.into_result()
+    }
+
+    /// The install is undone. Members become ordinary hosts, and machines that were never approved are forgotten.
+    pub(crate) fn unseat_all(&mut self, context: &Context<'_>) {
+        self.hosts.0.retain(|_, it| it.host.join.is_none() || it.host.seat.is_some() || it.host.removed);
+        for member in self.hosts.0.values_mut().filter(|member| member.host.seat.is_some()) {
+            let host = member.edit(context.now);
+            let Some(seat) = host.seat.take() else { continue };
+            if host.join.take().is_some() {
+                (host.day2, host.settings.placement.links) = (false, seat.links);
+            }
+        }
+    }
+
+    /// A member of a running Kubernetes cluster must leave etcd before its record goes.
+    pub(crate) fn require_unseated(&self, key: HostKey) -> Result<(), Refusal> {
+        let (host, cluster) = (&self.hosts.get(key)?.host, self.cluster());
+        let running = cluster.is_kubernetes() && cluster.status == ClusterStatus::Installed;
+        if running && host.seat.as_ref().is_some_and(|seat| seat.phase().is_some()) {
+            let name = host.name();
+            return Err(Refusal::Conflict(format!("host {name} is a member: use `formwork member remove {name}`")));
+        }
+        Ok(())
+    }
+
+    /// Says how a host meets the networks, before the install.
+    pub fn place_host(
+        &mut self,
+        key: HostKey,
+        request: &wire::Placement,
+        mut problems: Problems,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        self.require_editable("its hosts' links")?;
+        let host = &self.hosts.get(key)?.host;
+        let Some(hardware) = host.hardware.as_deref().filter(|_| self.formation().is_some()) else {
+            let name = host.name();
+            return Err(Refusal::Conflict(format!(
+                "the links of {name} need its inventory and the cluster's formation"
+            )));
+        };
+        let (networks, provider) = self.cluster().networks_for(Some(hardware));
+        let placement = Site { networks: &networks, provider: &provider, hardware }.read(request, &mut problems);
+        problems.into_result()?;
+        if host.settings.placement != placement {
+            let host = self.hosts.get_mut(key)?.edit(context.now);
+            host.settings.placement = placement;
+            context.host_event(host, "host_links_set", Severity::Info, "its links were set.");
+        }
+        Ok(())
+    }
+}

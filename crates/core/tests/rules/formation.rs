@@ -1,0 +1,474 @@
+//! Formations, joins and members.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use formwork_api::{
+    agent::StepType,
+    formation::{JoinState, Purpose},
+    node::wiring::Trial,
+    vocabulary::{ClusterStatus, HostStatus},
+};
+use formwork_core::{
+    Problems, Refusal,
+    cluster::ClusterState,
+    formation::{allocate, file::NodeFile},
+    host::hardware::Hardware,
+    value::Secret,
+};
+use insta::assert_snapshot;
+use ipnet::IpNet;
+use jiff::SignedDuration;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::{
+    kubernetes::{kubernetes, operators, report},
+    rack::{Rack, disk, nic, on, over, typed, with_vips},
+};
+
+fn formation(fields: Value) -> Value {
+    let networks = json!([
+        {"purpose": "overlay", "cidr": "203.0.113.0/24", "mtu": 1600},
+        {"purpose": "mgmt", "cidr": "192.0.2.0/24", "gateway": "192.0.2.1"},
+        {"purpose": "storage", "cidr": "198.51.100.0/24", "vlan": 20, "mtu": 9000},
+    ]);
+    over(json!({"networks": networks, "vips": {"api": "192.0.2.100", "ingress": "192.0.2.101"}}), fields)
+}
+
+fn record(rack: &mut Rack, request: Value) -> Result<bool, Refusal> {
+    rack.run(|state, context| state.record_formation(&typed(request), Problems::default(), context))
+}
+
+/// The next machine's inventory, with a spare NIC.
+fn two_nics(rack: &Rack, [first, second]: [&str; 2]) -> Value {
+    json!({"interfaces": [nic(first, &[&format!("192.0.2.{}/24", 11 + rack.machines.len())]), nic(second, &[])]})
+}
+
+fn founder() -> Rack {
+    let mut rack = Rack::new(kubernetes(json!({"control_plane_count": 1})));
+    record(&mut rack, formation(json!({}))).unwrap();
+    rack.add(two_nics(&rack, ["eth0", "eth1"]));
+    rack.rounds();
+    let mut rack = rack.installing();
+    report(&mut rack, 0, operators(""));
+    assert_eq!(rack.status(), ClusterStatus::Installed);
+    heartbeats(&mut rack);
+    rack
+}
+
+/// Every member that is on says that it is well.
+fn heartbeats(rack: &mut Rack) {
+    for index in 0..rack.machines.len() {
+        let is_node =
+            rack.state.hosts.get(rack.machines[index].key).is_ok_and(|it| it.host.status == HostStatus::Installed);
+        if rack.machines[index].powered && is_node {
+            report(rack, index, json!({"facts": {"api": true, "pods": true}}));
+        }
+    }
+}
+
+fn offer(rack: &mut Rack, fields: Value) -> usize {
+    let index = rack.plug_in(over(two_nics(rack, ["eno1", "eno2"]), fields));
+    let arrival = rack.arrival(index);
+    rack.run(|state, context| state.request_join(&arrival, "token", context)).unwrap();
+    rack.rounds();
+    index
+}
+
+fn approve(rack: &mut Rack, index: usize, request: Value) -> Result<(), Refusal> {
+    let key = rack.machines[index].key;
+    rack.run(|state, context| state.approve_join(key, &typed(request), Problems::default(), context))
+}
+
+fn join(rack: &mut Rack, role: &str) -> usize {
+    let index = offer(rack, json!({}));
+    approve(rack, index, json!({"role": role})).unwrap();
+    rack.rounds();
+    report(rack, index, json!({}));
+    heartbeats(rack);
+    assert_eq!(rack.host(index).join_state(), Some(JoinState::Joined));
+    index
+}
+
+fn trial(rack: &Rack, index: usize) -> Option<Trial> {
+    rack.argument(index, StepType::LinkTrial).map(typed)
+}
+
+fn codes(rack: &Rack) -> Vec<String> {
+    rack.state.formation_findings(rack.now).into_iter().map(|finding| finding.code).collect()
+}
+
+#[test]
+fn every_problem_of_a_formation_comes_at_once() {
+    let request = json!({
+        "name": "other",
+        "plannedControlPlaneSize": 7,
+        "networks": [
+            {"purpose": "mgmt", "cidr": "192.0.2.0/24", "gateway": "192.0.2.1", "vlan": 4095},
+            {"purpose": "storage", "cidr": "192.0.2.128/25", "mtu": 100},
+            {"purpose": "storage", "cidr": "nonsense"},
+        ],
+        "vips": {"api": "192.0.2.255", "console": "192.0.2.1", "dns": "192.0.2.9", "registry": "192.0.2.9", "providerGw": "192.0.2.8"},
+        "providerVlan": 30,
+        "floatingRanges": ["198.18.0.0/24"],
+        "providerGatewayIp": "198.19.0.1",
+        "floatingIpNextHop": "192.0.2.7",
+    });
+    assert_snapshot!(record(&mut Rack::new(kubernetes(json!({}))), request).unwrap_err());
+}
+
+#[test]
+fn it_is_recorded_once_and_what_it_shows_can_be_sent_back() {
+    let mut rack = Rack::new(kubernetes(json!({})));
+    let request = formation(json!({"providerVlan": 30, "floatingRanges": ["198.18.0.5/24"]}));
+    assert_eq!(record(&mut rack, request.clone()), Ok(true));
+    let shown = json!(rack.state.formation_view());
+    assert_snapshot!(format!("{shown:#}"));
+    assert_eq!(record(&mut rack, shown), Ok(false));
+
+    rack.run(|state, context| state.set_mtu(Purpose::Storage, 4000, context)).unwrap();
+    rack.restart_after(1);
+    let shown = json!(rack.state.formation_view());
+    assert_eq!([record(&mut rack, request.clone()), record(&mut rack, shown)], [Ok(false), Ok(false)]);
+    let other = record(&mut rack, over(request, json!({"providerVlan": 31})));
+    assert!(matches!(other, Err(Refusal::Declined("FORMATION_RECORDED", _))), "{other:?}");
+}
+
+#[test]
+fn the_formation_and_the_installer_apis_cluster_cannot_disagree() {
+    let mut rack = Rack::new(kubernetes(with_vips(json!({"machine_networks": [{"cidr": "192.0.2.0/25"}]}))));
+    let refusal = record(&mut rack, formation(json!({"vips": {"api": "192.0.2.102"}}))).unwrap_err().to_string();
+    assert_eq!(
+        refusal,
+        "networks[1].cidr: disagrees with machine_networks, 192.0.2.0/25\nvips.api: disagrees with api_vips, 192.0.2.100"
+    );
+
+    let mut rack = Rack::new(kubernetes(with_vips(json!({}))));
+    record(&mut rack, formation(json!({"vips": null}))).unwrap();
+    assert_eq!(rack.state.formation_view().vips.unwrap().api.unwrap(), "192.0.2.100");
+    assert_eq!(rack.state.cluster().settings.networks.machine, ["192.0.2.0/24".parse().unwrap()]);
+    let changes = [
+        (json!({"api_vips": [{"ip": "192.0.2.102"}]}), "api_vips: cannot change"),
+        (json!({"machine_networks": [{"cidr": "192.0.2.0/25"}]}), "machine_networks: cannot change"),
+        (json!({"service_networks": [{"cidr": "198.51.0.0/16"}]}), "the storage network 198.51.100.0/24 overlaps"),
+    ];
+    for (change, words) in changes {
+        assert!(rack.update(change).unwrap_err().to_string().starts_with(words), "{words}");
+    }
+    rack.update(with_vips(json!({"schedulable_masters": true}))).unwrap();
+}
+
+#[test]
+fn founders_prove_their_links_before_the_install_and_a_fault_names_its_place() {
+    let mut rack = Rack::new(kubernetes(json!({})));
+    record(&mut rack, formation(json!({}))).unwrap();
+    for names in [["eth0", "eth1"], ["eno1", "eno2"], ["eth0", "eth1"]] {
+        rack.add(two_nics(&rack, names));
+    }
+    let short = json!([{"purpose": "storage", "peer": "198.51.100.13", "wanted": 9000, "passed": 1500}]);
+    rack.machines[1].twist = on(StepType::LinkTrial, move |report| report["shortfalls"] = short.clone());
+    rack.rounds();
+    rack.run(ClusterState::install).unwrap();
+    rack.prepare(Ok(()));
+    assert_eq!(trial(&rack, 0).unwrap().peers.len(), 6);
+    rack.rounds();
+    assert_eq!(rack.status(), ClusterStatus::Ready);
+    assert!(
+        rack.info().contains("only 1500 pass from node-2 on eno1 (VLAN 20) to node-3 at 198.51.100.13"),
+        "{}",
+        rack.info()
+    );
+    rack.machines[1].twist = Box::new(|_, _| {});
+    rack.now += SignedDuration::from_secs(1);
+    assert_eq!(trial(&rack.installing(), 0), None);
+}
+
+#[test]
+fn openshift_is_not_installed_if_a_link_that_a_host_booted_with_would_have_to_change() {
+    let mut rack = Rack::new(json!({}));
+    record(&mut rack, formation(json!({}))).unwrap();
+    (0..3).for_each(|_| _ = rack.add(two_nics(&rack, ["eth0", "eth1"])));
+    rack.rounds();
+    let refusal = rack.run(ClusterState::install).unwrap_err().to_string();
+    assert!(refusal.starts_with("host node-1: eth0 has MTU 1500, and storage needs 9000"), "{refusal}");
+    assert_eq!(
+        codes(&rack),
+        ["HOST_CANNOT_BE_PLACED", "HOST_CANNOT_BE_PLACED", "HOST_CANNOT_BE_PLACED", "NOT_APPLIED"]
+    );
+    // The other hosts follow the one that was told.
+    let links = json!({"links": [{"interface": "eth0", "purposes": ["mgmt"]}, {"interface": "eth1", "purposes": ["storage", "overlay"]}]});
+    let key = rack.machines[0].key;
+    rack.run(|state, context| state.place_host(key, &typed(links), Problems::default(), context)).unwrap();
+    let rack = rack.installing();
+    assert_eq!(rack.state.cluster().wiring_of(rack.host(2))[1].addresses, ["198.51.100.13/24".parse().unwrap()]);
+}
+
+#[test]
+fn a_single_node_records_a_formation_later_only_if_its_trial_passes() {
+    let mut rack = Rack::of(1, kubernetes(json!({"control_plane_count": 1}))).installing();
+    report(&mut rack, 0, operators(""));
+    rack.machines[0].twist =
+        on(StepType::LinkTrial, |report| report["answered"] = json!([["mgmt", "192.0.2.100", "02:00:00:00:00:99"]]));
+    for (api, recorded) in [("192.0.2.100", false), ("192.0.2.102", true)] {
+        record(&mut rack, formation(json!({"vips": {"api": api}}))).unwrap();
+        assert!(rack.state.formation().is_none());
+        rack.rounds();
+        assert_eq!(
+            (rack.state.formation().is_some(), rack.state.cluster().settings.networks.holds_vips()),
+            (recorded, recorded)
+        );
+    }
+    assert_eq!(rack.state.cluster().wiring_of(rack.host(0)).len(), 3);
+}
+
+#[test]
+fn a_joiner_is_proposed_the_founders_shape_on_its_own_nics() {
+    let mut rack = founder();
+    let index = offer(&mut rack, json!({}));
+    let view = json!(rack.state.join_view(rack.host(index)));
+    let links =
+        json!([{"interface": "eno1", "purposes": ["mgmt", "storage"]}, {"interface": "eno2", "purposes": ["overlay"]}]);
+    assert_eq!(view["proposal"], json!({"role": "control-plane", "links": links, "mgmt": {"address": "192.0.2.12"}}));
+    assert_eq!(view["addresses"]["overlay"], json!(["203.0.113.12"]));
+    let key = rack.machines[index].key;
+    assert!(rack.run(|state, context| state.install_host(key, context)).is_err(), "only an approval lets it in");
+    assert_eq!(rack.argument(index, StepType::NodeSpec), None);
+    approve(&mut rack, index, view["proposal"].clone()).unwrap();
+}
+
+#[test]
+fn every_problem_of_an_approval_comes_at_once() {
+    let mut rack = founder();
+    let disks = [
+        disk("sda", 500, json!({"serial": "S1"})),
+        disk("sdb", 500, json!({"id": "/dev/sdb"})),
+        disk("sdc", 500, json!({"installation_eligibility": {"not_eligible_reasons": ["it is mounted at /"]}})),
+    ];
+    let index = offer(&mut rack, json!({"disks": disks}));
+    let request = json!({
+        "links": [
+            {"interface": "eth0", "purposes": ["mgmt"]},
+            {"bond": {"ports": ["eno2", "eno2"]}, "purposes": ["mgmt", "storage", "provider"]},
+        ],
+        "mgmt": {"address": "198.51.100.5"},
+        "disks": [{"id": "/dev/sda", "confirm": "/dev/disk/by-id/sda"}, {"confirm": "/dev/sdb"}, {"confirm": "/dev/disk/by-id/sdc"}, {"confirm": ""}],
+    });
+    assert_snapshot!(approve(&mut rack, index, request).unwrap_err());
+    approve(&mut rack, index, json!({"disks": [{"id": "/dev/sda", "confirm": "S1"}]})).unwrap();
+    rack.rounds();
+    assert_eq!(rack.host(index).seat.as_ref().unwrap().disks, ["S1"]);
+    report(&mut rack, index, json!({}));
+    assert!(rack.host(index).seat.as_ref().unwrap().disks.is_empty(), "a member's disk is never wiped again");
+}
+
+#[test]
+fn a_skewed_clock_and_a_sixth_control_plane_member_are_refused_until_mended() {
+    let mut rack = founder();
+    (0..4).for_each(|_| _ = join(&mut rack, "control-plane"));
+    assert_eq!(rack.state.cluster().settings.control_plane_count, 5);
+    let index = offer(&mut rack, json!({}));
+    rack.machines[index].clock_offset = -3 * 86_400;
+    rack.rounds();
+    let refusal = approve(&mut rack, index, json!({"role": "control-plane"})).unwrap_err();
+    assert!(matches!(refusal, Refusal::Declined("JOIN_APPROVAL_REFUSED", _)));
+    assert_snapshot!(refusal);
+    rack.machines[index].clock_offset = 0;
+    rack.rounds();
+    approve(&mut rack, index, json!({})).unwrap();
+    assert!(!rack.host(index).seat.as_ref().unwrap().control_plane);
+}
+
+#[test]
+fn control_plane_nodes_enter_one_at_a_time_and_a_restart_loses_no_ones_turn() {
+    let mut rack = founder();
+    let all = [(); 3].map(|()| offer(&mut rack, json!({})));
+    for (index, role) in all.into_iter().zip(["control-plane", "control-plane", "worker"]) {
+        approve(&mut rack, index, json!({"role": role})).unwrap();
+    }
+    rack.restart_after(0);
+    rack.rounds();
+    let states = |rack: &Rack| all.map(|index| rack.host(index).join_state().unwrap());
+    assert_eq!(states(&rack), [JoinState::Joining, JoinState::Queued, JoinState::Joining]);
+    report(&mut rack, all[0], json!({}));
+    assert_eq!(states(&rack), [JoinState::Joined, JoinState::Joining, JoinState::Joining]);
+    assert!(codes(&rack).contains(&"EVEN_ETCD_SIZE".into()));
+}
+
+#[test]
+fn a_joiner_that_its_trial_cuts_off_waits_again_and_holds_no_address() {
+    let mut rack = founder();
+    let index = offer(&mut rack, json!({}));
+    approve(&mut rack, index, json!({})).unwrap();
+    rack.machines[index].powered = false;
+    rack.wait(1);
+    let join = rack.state.join_view(rack.host(index)).unwrap();
+    assert!(join.state == JoinState::Waiting && join.errors[0].message.contains("did not report"), "{join:?}");
+    assert!(rack.host(index).seat.is_none());
+}
+
+#[test]
+fn an_mtu_is_kept_only_when_every_member_has_proven_it() {
+    let mut rack = founder();
+    let worker = join(&mut rack, "worker");
+    let set = |rack: &mut Rack, mtu| rack.run(|state, context| state.set_mtu(Purpose::Overlay, mtu, context));
+    let generation = rack.state.cluster().install.generation();
+    set(&mut rack, 9000).unwrap();
+    assert!(set(&mut rack, 8000).is_err());
+    rack.machines[worker].powered = false;
+    rack.rounds();
+    rack.wait(1);
+    assert_eq!((rack.state.cluster().overlay_mtu(), rack.state.cluster().install.generation()), (1600, generation));
+    assert_eq!(trial(&rack, 0), None);
+    assert!(set(&mut rack, 9000).unwrap_err().to_string().contains("node-2 is silent"));
+
+    rack.machines[worker].powered = true;
+    rack.rounds();
+    set(&mut rack, 9000).unwrap();
+    rack.rounds();
+    assert_eq!((rack.state.cluster().overlay_mtu(), rack.state.cluster().install.generation()), (9000, generation + 1));
+}
+
+#[test]
+fn only_the_control_plane_can_say_that_a_member_has_left_and_then_its_addresses_are_free() {
+    let mut rack = founder();
+    let [leaver, worker] = [(); 2].map(|()| join(&mut rack, "worker"));
+    let (key, first) = (rack.machines[leaver].key, rack.machines[0].key);
+    assert!(
+        rack.run(|state, context| state.remove_member(first, context))
+            .unwrap_err()
+            .to_string()
+            .contains("only control-plane")
+    );
+    assert!(
+        rack.run(|state, context| state.delete_host(key, context)).unwrap_err().to_string().contains("member remove")
+    );
+    rack.machines[leaver].powered = false;
+    let departed = over(operators(""), json!({"departed": [key.id], "facts": {"api": true}}));
+    report(&mut rack, 0, departed.clone());
+    rack.run(|state, context| state.remove_member(key, context)).unwrap();
+    report(&mut rack, worker, departed.clone());
+    assert_eq!(rack.state.member_views(rack.now).len(), 3);
+    report(&mut rack, 0, departed);
+
+    let same = json!({"hostname": "node-2", "interfaces": [nic("eth0", &["192.0.2.12/24"]), nic("eth1", &[])]});
+    let heir = offer(&mut rack, same);
+    approve(&mut rack, heir, json!({"role": "worker"})).unwrap();
+    let seat = rack.host(heir).seat.clone().unwrap();
+    assert_eq!((seat.slot, seat.addresses[&Purpose::Storage][0].to_string()), (1, "198.51.100.12/24".into()));
+    rack.machines[leaver].powered = true;
+    rack.round(leaver);
+    assert!(rack.state.hosts.get(key).is_err(), "it is forgotten once it has undone its install");
+}
+
+#[test]
+fn a_reset_makes_no_member_of_a_machine_that_was_never_approved() {
+    let mut rack = founder();
+    join(&mut rack, "worker");
+    offer(&mut rack, json!({}));
+    rack.run(ClusterState::reset).unwrap();
+    rack.rounds();
+    assert_eq!((rack.statuses(), rack.status()), (vec![HostStatus::Known; 2], ClusterStatus::Ready));
+}
+
+#[test]
+fn a_join_token_is_good_for_one_cluster_until_it_expires() {
+    let (mut rack, other) = (founder(), founder());
+    let secret = Secret::new("hunter2");
+    let token = rack.run(|state, context| state.create_join_token(Default::default(), &secret, context)).unwrap();
+    assert_eq!(rack.state.check_join_token("hunter2", rack.now), Ok(token.id));
+    assert!(rack.state.check_join_token("hunter2", token.expires_at).unwrap_err().contains("expired"));
+    assert!(other.state.check_join_token("hunter2", rack.now).is_err());
+    assert!(!rack.records.values().any(|record| String::from_utf8_lossy(record).contains("hunter2")));
+}
+
+fn node_file(text: &str) -> Result<NodeFile, Refusal> {
+    let interfaces = [nic("eth0", &["192.0.2.11/24"]), nic("eth1", &[]), nic("eth2", &[])];
+    NodeFile::read(text, &Hardware::new(typed(json!({"interfaces": interfaces}))))
+}
+
+#[test]
+fn every_problem_of_a_node_file_comes_at_once_under_its_own_key() {
+    let text = "
+cluster:
+  name: lab
+  version: 1.30
+  planed_size: 3
+  vips: {api: 192.0.2.241, provider_gw: 192.0.2.246}
+  networks:
+    mgmt: {cidr: 192.0.2.0/24}
+    overlay: {cidr: 203.0.113.0/33, mtu: '9000'}
+provider: {topology: bridged, vlan: 5000}
+network: {floating_ranges: 198.18.0.0/24}
+links:
+  - {interface: eth7, purposes: [mgmt, stroage]}
+";
+    assert_snapshot!(node_file(text).unwrap_err());
+    let single = "cluster: {name: lab, domain: example.com}\n";
+    assert!(node_file(single).is_ok_and(|file| file.formation.is_none() && file.address.to_string() == "192.0.2.11"));
+    assert!(
+        node_file(&format!("{single}provider: {{vlan: 3}}"))
+            .unwrap_err()
+            .to_string()
+            .contains("needs cluster.networks")
+    );
+}
+
+#[test]
+fn the_founders_uplink_is_recorded_by_its_purpose() {
+    for (upstream, purpose) in [("eth0", Purpose::Mgmt), ("eth2", Purpose::Provider)] {
+        let file = node_file(&format!(
+            "cluster: {{name: lab, domain: example.com, networks: {{mgmt: {{cidr: 192.0.2.0/24}}}}}}\n\
+             provider: {{vlan: 30, upstream_interface: {upstream}}}"
+        ));
+        assert_eq!(file.unwrap().formation.unwrap().provider_upstream_purpose, Some(purpose));
+    }
+}
+
+fn small_network() -> impl Strategy<Value = IpNet> {
+    (any::<IpAddr>(), 2_u8..7)
+        .prop_map(|(address, bits)| IpNet::new(address, IpNet::from(address).prefix_len() - bits).unwrap().trunc())
+}
+
+proptest! {
+    #[test]
+    fn the_free_addresses_are_exactly_the_usable_ones_that_nobody_has(
+        network in small_network(), preferred in 0_u128..80, numbers in prop::collection::btree_set(0_usize..64, 0..64),
+    ) {
+        let all: Vec<IpAddr> = network.subnets(network.max_prefix_len()).unwrap().map(|one| one.addr()).collect();
+        let taken: BTreeSet<IpAddr> = numbers.iter().filter_map(|&number| all.get(number).copied()).collect();
+        let usable = &all[1..all.len() - usize::from(network.addr().is_ipv4())];
+        let mut free: Vec<IpAddr> = allocate::free(network, preferred, &taken).collect();
+        if let Some(wish) = all.get(preferred as usize).filter(|wish| usable.contains(wish) && !taken.contains(wish)) {
+            prop_assert_eq!(&free[0], wish);
+        }
+        free.sort();
+        prop_assert_eq!(free, usable.iter().copied().filter(|address| !taken.contains(address)).collect::<Vec<_>>());
+        prop_assert!(all.iter().all(|address| allocate::unusable(network, *address).is_none() == usable.contains(address)));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(24))]
+
+    /// Machines are approved and report in any order, on a LAN where strangers answer for some addresses.
+    #[test]
+    fn no_two_seats_ever_share_an_address_and_none_has_a_strangers(
+        strangers in prop::collection::btree_set(11_u8..20, 0..6), moves in prop::collection::vec((1_usize..5, any::<bool>()), 1..24),
+    ) {
+        let mut rack = founder();
+        let strangers: Vec<Value> = strangers.iter().map(|last| json!(["storage", format!("198.51.100.{last}"), "02:00:00:00:00:99"])).collect();
+        for _ in 1..5 {
+            let (index, answered) = (offer(&mut rack, json!({})), json!(strangers));
+            rack.machines[index].twist = on(StepType::LinkTrial, move |report| report["answered"] = answered.clone());
+        }
+        for (index, approves) in moves {
+            if approves { _ = approve(&mut rack, index, json!({"role": "worker"})) } else { rack.round(index) }
+            let all: Vec<&IpNet> = rack.state.seated().flat_map(|(_, seat)| seat.addresses.values().flatten()).collect();
+            prop_assert_eq!(all.iter().collect::<BTreeSet<_>>().len(), all.len());
+            for (_, seat) in rack.state.seated().filter(|(host, seat)| host.join.is_some() && seat.phase().is_some()) {
+                let own = seat.addresses[&Purpose::Storage][0].addr().to_string();
+                prop_assert!(strangers.iter().all(|stranger| stranger[1] != own));
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Starts the server or the agent so that it outlives the command: as a systemd unit, or else as a plain process.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    os::unix::{fs::OpenOptionsExt, process::CommandExt},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result};
+use formwork_agent::Local;
+use formwork_bundle::packages::output_of;
+
+use crate::commands::agent;
+
+const LOGS: &str = "/var/log/formwork";
+
+pub struct Service {
+    /// `server` or `agent`.
+    pub name: &'static str,
+    pub args: Vec<OsString>,
+    pub env: Vec<(&'static str, String)>,
+}
+
+pub fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+/// Where to read what a service says.
+pub fn log_of(name: &str) -> String {
+    if has_systemd() { format!("`journalctl -u formwork-{name}`") } else { format!("{LOGS}/{name}.log") }
+}
+
+impl Service {
+    pub fn start(&self, unit: impl FnOnce() -> Result<String>) -> Result<()> {
+        let name = self.name;
+        if has_systemd() {
+            let (file, path) = (format!("formwork-{name}.service"), Path::new("/etc/systemd/system"));
+            fs::write(path.join(&file), unit()?)
+                .with_context(|| format!("cannot write {file} in {}", path.display()))?;
+            output_of(Command::new("systemctl").arg("daemon-reload"))?;
+            return output_of(Command::new("systemctl").args(["enable", "--now", &file])).map(drop);
+        }
+        let log = fs::create_dir_all(LOGS)
+            .and_then(|()| File::options().create(true).append(true).mode(0o600).open(log_of(name)));
+        let log = log.with_context(|| format!("cannot write {}", log_of(name)))?;
+        let mut command = Command::new(std::env::current_exe()?);
+        // A token or a server's address in this shell is not the service's.
+        command
+            .args(&self.args)
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .envs(self.env.clone());
+        command.current_dir("/").process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        command.spawn().map(drop).with_context(|| format!("cannot start the {name}"))
+    }
+}
+
+pub fn start_agent(local: &Local, state_dir: &Path) -> Result<()> {
+    if local.is_running() {
+        return Ok(());
+    }
+    let args = vec!["agent".into(), "--state-dir".into(), std::path::absolute(state_dir)?.into()];
+    Service { name: "agent", args, env: Vec::new() }.start(|| agent::unit(state_dir))
+}
+
+/// Nothing, where systemd sees to it.
+pub fn boot_advice(command: &str) -> String {
+    if has_systemd() {
+        String::new()
+    } else {
+        format!("This machine has no systemd: have its init run `{command}` at each boot.")
+    }
+}

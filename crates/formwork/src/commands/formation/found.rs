@@ -1,0 +1,215 @@
+//! `formwork found`: the steps that a user would take for a first machine, through the same API.
+//!
+//! Each step first looks at what is there, so running it again changes nothing, or goes on from where it stopped.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use formwork_agent::{DEFAULT_STATE_DIR, Local};
+use formwork_api::{
+    formation::{Formation, Placement},
+    installer::cluster::{Cluster, ClusterCreate, ClusterSettings, Network},
+    node::spec::{VipKind, zone},
+    release::Release,
+    vocabulary::ClusterStatus,
+};
+use formwork_bundle::source::{self, Wanted};
+use formwork_client::{Client, Method, local};
+use formwork_core::{formation::file::NodeFile, host::hardware::Hardware, value::saved_text};
+
+use super::{
+    Api,
+    background::{self, Service},
+    network,
+};
+use crate::{
+    commands::{agent, cluster, release},
+    connection::block_on,
+    output::{printable, say, sections},
+    progress::Progress,
+};
+
+const PORT: u16 = 8090;
+/// For the server to listen, for the agent to describe the machine, and for the checks to pass.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Make this machine a server and the first node of a Kubernetes cluster (needs root)
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  formwork found -f node.yaml")]
+pub struct Args {
+    /// What the cluster's networks are, and which of this machine's links carry them
+    #[arg(short, long)]
+    file: PathBuf,
+    /// Only check the file against this machine
+    #[arg(long)]
+    dry_run: bool,
+    /// Install this bundle, made by `formwork release add --write` [default: the server's, else one is fetched]
+    #[arg(long, value_name = "FILE")]
+    release: Option<PathBuf>,
+    /// Where the server keeps its database, keys and releases [default: /var/lib/formwork/server]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where the host's key, its spec and the node's data are kept
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
+    state_dir: PathBuf,
+}
+
+fn read(path: &Path) -> Result<NodeFile> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = saved_text(bytes).with_context(|| format!("{} is neither UTF-8 nor UTF-16", path.display()))?;
+    NodeFile::read(&text, &Hardware::new(formwork_agent::describe()?)).map_err(|problems| {
+        anyhow!("{} cannot be used:\n  {}", path.display(), problems.to_string().replace('\n', "\n  "))
+    })
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let file = read(&args.file)?;
+    if args.dry_run {
+        say(format!(
+            "{} would make this machine the founder of {}, at {}.",
+            args.file.display(),
+            file.name,
+            file.address
+        ));
+        return Ok(());
+    }
+    let (local, mut progress) = (Local::open(&args.state_dir)?, Progress::new());
+    let data_dir = std::path::absolute(args.data_dir.clone().unwrap_or_else(local::default_data_dir))?;
+    ensure!(
+        !local.is_node() || local::find(&data_dir).is_some(),
+        "this machine is a node of a cluster that it did not found: remove it there, or run `formwork agent reset`"
+    );
+    if local.is_node() {
+        // After a reboot it is the agent that brings back the address which the server listens on.
+        background::start_agent(&local, &args.state_dir)?;
+    } else {
+        local.wire(&file.wiring)?;
+    }
+    let summary = block_on(async {
+        let client = &server(&file, &data_dir).await?;
+        progress.note(&format!("the server is at {}", client.url()));
+        let cluster = define(client, &file, &args, &local, &progress).await?;
+        let api = Api { client, id: cluster.id };
+        let formation: Formation = match &file.formation {
+            Some(formation) => api.send(Method::PUT, "networks", formation).await?,
+            None => api.get("networks").await?,
+        };
+        if cluster.status != ClusterStatus::Installed {
+            local.enrol(&cluster::enrolment(client, &cluster).await?)?;
+            background::start_agent(&local, &args.state_dir)?;
+            install(api, &file, &local, &mut progress).await?;
+        }
+        network::describe(api, &formation).await
+    })?;
+    drop(progress);
+    say(printable(&sections([
+        format!("{} is installed, with this machine as its server and first node.", file.name),
+        summary,
+        "  formwork kubeconfig --file kubeconfig    # to use it\n  formwork joins token create              # to add machines".into(),
+        background::boot_advice(&format!("formwork found -f {}", std::path::absolute(&args.file)?.display())),
+    ])));
+    Ok(())
+}
+
+async fn answering(data_dir: &Path) -> Option<Client> {
+    let found = local::find(data_dir)?;
+    let client = Client::new(&found.url, found.token, found.trust).await.ok()?;
+    client.send(client.request(Method::GET, "/ready").timeout(Duration::from_secs(2))).await.ok().map(|_| client)
+}
+
+/// The server of `data_dir`, started if need be.
+async fn server(file: &NodeFile, data_dir: &Path) -> Result<Client> {
+    if let Some(client) = answering(data_dir).await {
+        return Ok(client);
+    }
+    let (listen, began) = (SocketAddr::new(file.address, PORT), Instant::now());
+    while let Err(error) = std::net::TcpListener::bind(listen) {
+        let coming = error.kind() == std::io::ErrorKind::AddrNotAvailable && began.elapsed() < PATIENCE / 4;
+        ensure!(coming, "the server cannot listen on {listen}: {error}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    let all =
+        file.formation.iter().flat_map(|it| it.vips.iter().chain(&it.secondary_vips)).flat_map(|vips| vips.each());
+    let consoles = all.filter(|(kind, _)| *kind == VipKind::Console).map(|(_, address)| address);
+    let names = super::joined(consoles.chain([format!("console.{}", zone(&file.name, &file.domain))]), ",");
+    let args = vec!["serve".into(), "--listen".into(), listen.to_string().into(), "--data-dir".into(), data_dir.into()];
+    Service { name: "server", args, env: vec![("FORMWORK_TLS_NAMES", names.clone())] }.start(|| {
+        let (program, data_dir) = (agent::unit_path(&std::env::current_exe()?)?, agent::unit_path(data_dir)?);
+        Ok(format!(
+            "[Unit]\nDescription=Formwork server\nWants=network-online.target\nAfter=network-online.target\n\
+             RequiresMountsFor={data_dir}\nStartLimitIntervalSec=0\n\n\
+             [Service]\nExecStart={program} serve --listen {listen} --data-dir {data_dir}\n\
+             Environment=FORMWORK_TLS_NAMES={names}\nRestart=always\nRestartSec=2\n\n\
+             [Install]\nWantedBy=multi-user.target\n"
+        ))
+    })?;
+    loop {
+        if let Some(client) = answering(data_dir).await {
+            return Ok(client);
+        }
+        ensure!(began.elapsed() < PATIENCE, "the server does not answer: read {}", background::log_of("server"));
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// The file's cluster, made if the server lacks it.
+async fn define(client: &Client, file: &NodeFile, args: &Args, local: &Local, progress: &Progress) -> Result<Cluster> {
+    let wanted: Option<Wanted> =
+        file.version.as_deref().map(str::parse).transpose().map_err(|error| anyhow!("cluster.version: {error}"))?;
+    let fits = |version: &str| wanted.as_ref().is_none_or(|wanted| wanted.matches(version));
+    let all: Vec<Cluster> = client.get("/v2/clusters").await?;
+    if let Some(cluster) = all.into_iter().find(|cluster| cluster.name == file.name) {
+        let Cluster { name, base_dns_domain: domain, openshift_version: version, .. } = &cluster;
+        ensure!(
+            *domain == file.domain && fits(version),
+            "{name} exists, in the domain {domain} and at version {version}"
+        );
+        return Ok(cluster);
+    }
+    ensure!(!local.is_node(), "this machine has founded a cluster already, and its name is not {}", file.name);
+    let native = source::native_architecture()?;
+    let mut releases: Vec<Release> = client.get("/v1/admin/releases").await?;
+    releases.retain(|release| release.architecture == native && fits(&release.version));
+    let release = match (&args.release, releases.pop()) {
+        (Some(bundle), _) => release::upload(client, bundle).await?,
+        (None, Some(newest)) => newest,
+        (None, None) => {
+            let bundle = source::cached_bundle(&wanted.clone().unwrap_or_default(), &|step| progress.note(step))?;
+            release::upload(client, &bundle).await?
+        }
+    };
+    ensure!(fits(&release.version), "the release is Kubernetes {}, which cluster.version is not", release.version);
+    progress.note(&format!("the server has Kubernetes {}", release.version));
+    let machine = |cidr: &ipnet::IpNet| Network { cidr: cidr.to_string(), cluster_id: None };
+    let settings = ClusterSettings {
+        base_dns_domain: Some(file.domain.clone()),
+        control_plane_count: Some(1),
+        schedulable_masters: Some(true),
+        machine_networks: Some(file.machine_networks.iter().map(machine).collect()),
+        ..ClusterSettings::default()
+    };
+    let (name, openshift_version) = (file.name.clone(), release.version);
+    let request =
+        ClusterCreate { name, openshift_version, cpu_architecture: Some(native), settings, ..Default::default() };
+    Ok(client.post("/v2/clusters", &request).await?)
+}
+
+async fn install(api: Api<'_>, file: &NodeFile, local: &Local, progress: &mut Progress) -> Result<()> {
+    let Api { client, id } = api;
+    let described =
+        |cluster: &Cluster| cluster.hosts.iter().any(|host| host.id == local.host_id && !host.inventory.is_empty());
+    let cluster = progress.follow_within(PATIENCE, client, id, described).await;
+    let cluster =
+        cluster.with_context(|| format!("the agent has not reported: read {}", background::log_of("agent")))?;
+    if file.formation.is_some() && (cluster::is_unready(&cluster) || cluster.status == ClusterStatus::Ready) {
+        api.send::<Placement>(Method::PUT, &format!("members/{}/links", local.host_id), &file.placement).await?;
+    }
+    let ready = progress.follow_within(PATIENCE, client, id, |cluster| !cluster::is_unready(cluster)).await?;
+    cluster::start_install(client, ready).await?;
+    progress.until_installed(client, id).await.map(drop)
+}
