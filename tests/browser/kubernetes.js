@@ -1,7 +1,7 @@
-// From an empty server to a kubeconfig, with lab hosts.
+// From an empty server to a kubeconfig and a second member, with lab hosts.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFileSync } from "node:child_process";
 
 import { setting, visit } from "./visitor.js";
 
@@ -9,15 +9,15 @@ await visit(async (visitor) => {
   const { page } = visitor;
 
   /**
-   * Copies the page's command, and runs it on a host until the lab ends.
+   * Copies the page's command, runs it on a host that has no formwork, and returns what it printed.
    * @param {string} host
    */
   async function paste(host) {
     await page.getByRole("button", { name: "Copy" }).click();
     await visitor.see("Copied");
     const command = await page.evaluate(() => navigator.clipboard.readText());
-    const script = `rm /usr/local/bin/formwork; exec >/var/log/agent.log 2>&1; ${command}`;
-    spawn("formwork", ["lab", "--dir", setting("CONSOLE_LAB"), "exec", host, "--", "sh", "-c", script], { stdio: "ignore" }).unref();
+    const words = ["lab", "--dir", setting("CONSOLE_LAB"), "exec", host, "--", "sh", "-c", `rm /usr/local/bin/formwork; ${command}`];
+    return execFileSync("formwork", words, { encoding: "utf8" });
   }
 
   visitor.refusals = 2;
@@ -63,6 +63,25 @@ await visit(async (visitor) => {
   await visitor.see("8 of 8 available");
   await visitor.look("installed");
   await visitor.download("Download kubeconfig");
+
+  await visitor.press("Members");
+  await visitor.press("Add a machine");
+  await visitor.look("invitation");
+  const printed = await paste("node-2");
+  await visitor.press("See the requests");
+  await visitor.see("Waiting for approval");
+  await visitor.look("join-requests");
+  await visitor.press("Review node-2");
+  assert.ok(printed.includes(await page.locator(".fingerprint").innerText()), printed);
+  await visitor.fill({ Role: "Worker" });
+  await visitor.look("join");
+  await visitor.press("Approve");
+  await page.locator("#members tr", { hasText: "node-2" }).getByText("Healthy", { exact: true }).waitFor();
+  await page.locator("#joins").waitFor({ state: "detached" });
+  await visitor.look("members");
+  await visitor.press("Network");
+  await visitor.see("192.0.2.12", "#map");
+  await visitor.look("network");
 
   await visitor.press("Operators");
   await visitor.see("kube-apiserver");

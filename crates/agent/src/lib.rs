@@ -65,13 +65,6 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
     })
 }
 
-/// Remembers a server for the next start, which may be that of an agent that is running now.
-pub fn enrol(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "the agent must be installed as root");
-    let state = StateDir::new(state_dir)?;
-    enrolment::remember(&state, &enrolment::merge(&state, change)?)
-}
-
 /// Undoes an install without the server, and tells whether there was one.
 pub fn reset(state_dir: &Path) -> Result<bool> {
     let state = StateDir::new(state_dir)?;
@@ -109,7 +102,12 @@ impl Local {
     }
 
     pub fn enrolment(&self) -> Option<Enrolment> {
-        enrolment::merge(&self.state, EnrolmentChange::default()).ok()
+        self.enrolment_with(EnrolmentChange::default()).ok()
+    }
+
+    /// What is remembered, with `change` laid over it.
+    pub fn enrolment_with(&self, change: EnrolmentChange) -> Result<Enrolment> {
+        enrolment::merge(&self.state, change)
     }
 
     /// An agent that runs reads no new enrolment, so it must be calling that server already.

@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     ClusterId,
+    formation::{Bond, Purpose, Topology},
     installer::cluster::{BundleChoice, OperatorChoice, Platform},
     vocabulary::{Architecture, EncryptionMode, ImageType, LoadBalancerType, ManifestFolder, NetworkType, RoleSet},
     words,
@@ -46,6 +47,8 @@ part! {
     Definition {
         cluster: DefinedCluster,
         ..
+        /// Recorded once.
+        formation: DefinedFormation,
         /// OpenShift's discovery image.
         image: DefinedImage,
         /// Every host that is expected. Each is given its settings when it is discovered.
@@ -117,6 +120,45 @@ part! {
 }
 
 part! {
+    DefinedFormation {
+        networks: DefinedNetworks,
+        ..
+        planned_size: i64,
+        vips: DefinedFormationVips,
+        secondary_vips: DefinedFormationVips,
+        provider: DefinedProvider,
+        floating_ranges: Vec<String>,
+        transit_cidr: String,
+        provider_gateway_ip: String,
+    }
+}
+
+part! {
+    DefinedNetworks { mgmt: DefinedNetwork, .. storage: DefinedNetwork, overlay: DefinedNetwork, }
+}
+
+part! {
+    DefinedNetwork { cidr: String, .. secondary_cidr: String, gateway: String, vlan: i64, mtu: i64, }
+}
+
+part! {
+    DefinedFormationVips { .. api: String, ingress: String, console: String, dns: String, registry: String, provider_gw: String, }
+}
+
+part! {
+    DefinedProvider { .. topology: Topology, vlan: i64, upstream_interface: String, upstream_purpose: Purpose, }
+}
+
+part! {
+    DefinedLink { purposes: Vec<Purpose>, .. interface: String, bond: Bond, }
+}
+
+part! {
+    #[schemars(extend("x-shorthand" = "address"))]
+    DefinedMgmt { .. address: String, secondary_address: String, }
+}
+
+part! {
     DefinedImage {
         ..
         #[serde(rename = "type")]
@@ -164,6 +206,9 @@ part! {
         role: DefinedRole,
         disk: DefinedDisk,
         labels: BTreeMap<String, String>,
+        /// How it meets the formation's networks. What is left out is proposed.
+        links: Vec<DefinedLink>,
+        mgmt: DefinedMgmt,
     }
 }
 

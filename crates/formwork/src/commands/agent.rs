@@ -1,16 +1,14 @@
 //! `formwork agent`: offers this host to a server, and keeps it a node once it is one.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process,
-};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use formwork_agent::{DEFAULT_STATE_DIR, EnrolmentChange};
+use formwork_agent::{DEFAULT_STATE_DIR, EnrolmentChange, Local};
 use formwork_api::InfraEnvId;
-use formwork_bundle::packages::output_of;
 use tracing_subscriber::filter::Targets;
+
+use super::formation::background;
+use crate::output::{say, sections};
 
 /// Offer this host to a server, and run it as a Kubernetes node
 ///
@@ -42,7 +40,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Make the agent a systemd service and start it; without systemd, run it here
+    /// Make the agent a systemd service and start it; without systemd, start it in the background
     Install,
     /// Undo the install on this host without the server; stop the agent first
     Reset {
@@ -66,8 +64,12 @@ pub fn run(args: Args) -> Result<()> {
     match args.command {
         None => formwork_agent::run(&args.state_dir, change)?,
         Some(Command::Install) => {
-            formwork_agent::enrol(&args.state_dir, change)?;
-            start_for_good(&args.state_dir)?;
+            let local = Local::open(&args.state_dir)?;
+            local.enrol(&local.enrolment_with(change)?)?;
+            background::start_agent(&local, &args.state_dir)?;
+            let (fingerprint, log) = (&local.fingerprint, background::log_of("agent"));
+            let running = format!("The agent is running; see {log}. Its fingerprint is\n  {fingerprint}");
+            say(sections([running, background::boot_advice("formwork agent")]));
         }
         Some(Command::Reset { .. }) => match formwork_agent::reset(&args.state_dir)? {
             true => println!("This host is no longer a node."),
@@ -75,25 +77,6 @@ pub fn run(args: Args) -> Result<()> {
         },
         Some(Command::SystemdUnit) => print!("{}", unit(&args.state_dir)?),
     }
-    Ok(())
-}
-
-/// Starts an agent that has been enrolled, so that it starts at every boot too.
-pub fn start_for_good(state_dir: &Path) -> Result<()> {
-    const UNIT: &str = "/etc/systemd/system/formwork-agent.service";
-    if !Path::new("/run/systemd/system").is_dir() {
-        eprintln!(
-            "This host does not run systemd, so the agent runs here. Have `formwork agent` started at each boot."
-        );
-        return formwork_agent::run(state_dir, EnrolmentChange::default());
-    }
-    let unit = unit(state_dir)?;
-    let written = fs::create_dir_all("/etc/systemd/system").and_then(|()| fs::write(UNIT, unit));
-    written.with_context(|| format!("cannot write {UNIT}"))?;
-    for words in ["daemon-reload", "enable formwork-agent", "restart formwork-agent"] {
-        output_of(process::Command::new("systemctl").args(words.split(' ')))?;
-    }
-    println!("The agent is running, and starts at each boot. `journalctl -u formwork-agent` shows its log.");
     Ok(())
 }
 

@@ -25,6 +25,7 @@ const EXAMPLES: &[(&str, &str)] = &[
         "-f examples/agent-installer/install-config.yaml -f examples/agent-installer/agent-config.yaml --version 4.20",
     ),
     ("sno", "-f examples/aicli/aicli_parameters.yml --name sno"),
+    ("rack", "-f examples/formation.yaml"),
 ];
 
 fn root() -> PathBuf {
@@ -177,6 +178,41 @@ fn hosts_get_their_settings_whenever_they_come_and_never_another_disk() {
     );
     assert_eq!(shows(&server, "apply -f more.yaml")[0]["awaited_hosts"], json!(["02:00:00:00:00:09"]));
     assert_eq!(host(2)["role"], "worker");
+}
+
+#[test]
+fn a_formation_is_recorded_once_and_a_host_gets_its_links_when_it_comes() {
+    let server = server();
+    let example = fs::read_to_string(root().join("examples/formation.yaml")).unwrap();
+    write(&server, "bad.yaml", example.replace("vlan: 20", "vlan: 5000"));
+    refuses(&server, "apply -f bad.yaml", 1, "bad.yaml:9: formation.networks.storage.vlan: ");
+    write(&server, "bad.yaml", "cluster: {name: plain}\nhosts: [{name: a, mgmt: 192.0.2.9}]");
+    refuses(&server, "apply -f bad.yaml", 1, "hosts[0].mgmt: needs the cluster to have a formation");
+
+    let [cluster, _] = apply(&server, "rack");
+    let formation = server.get("/v1/admin/cluster/networks").expect(200);
+    assert_eq!(
+        formation["networks"][1],
+        json!({"purpose": "storage", "cidr": "198.51.100.0/24", "vlan": 20, "mtu": 9000})
+    );
+    assert_eq!(
+        [&formation["vips"]["dns"], &server.get(&cluster).expect(200)["api_vips"][0]["ip"]],
+        ["192.0.2.244", "192.0.2.241"]
+    );
+    write(&server, "bad.yaml", example.replace("vlan: 20", "vlan: 21"));
+    refuses(&server, "apply -f bad.yaml", 1, "bad.yaml:6: formation: the formation of rack was recorded");
+
+    let openshift = format!("name: wired\n  version: 4.20\n  pull_secret: '{PULL_SECRET}'");
+    write(&server, "wired.yaml", example.replace("name: rack", &openshift));
+    let id = shows(&server, "apply -f wired.yaml")[0]["cluster_id"].as_str().unwrap().to_owned();
+    let infra_env = &server.get(&format!("/v2/infra-envs?cluster_id={id}")).expect(200)[0];
+    let mut machine = Machine::boot(&server, &format!("/v2/infra-envs/{}", infra_env["id"].as_str().unwrap()), 1);
+    let nic = |name: &str| json!({"name": name, "type": "physical", "mtu": 1500, "has_carrier": true});
+    machine.inventory["interfaces"].as_array_mut().unwrap().extend(["eth1", "eth2"].map(nic));
+    machine.round();
+    let links = &server.get("/clusters/wired/v1/admin/cluster/members").expect(200)[0]["links"];
+    assert_eq!(links[1]["bond"], json!({"ports": ["eth1", "eth2"], "mode": "802.3ad"}), "{links}");
+    assert!(says(&server, "apply -f wired.yaml").starts_with("wired is unchanged."));
 }
 
 #[test]

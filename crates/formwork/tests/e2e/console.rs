@@ -103,7 +103,7 @@ fn a_viewer_sees_its_own_cluster_without_secrets_and_changes_nothing() {
     assert_eq!(tab.get(&page_of(&other)).status, 403);
 
     let host = format!("/hosts/{}/{}", id(&infra_env), id(&machine.path));
-    for end in ["", "/hosts", &host, "/network", "/operators", "/events", "/settings"] {
+    for end in ["", "/hosts", &host, "/network", "/members", "/operators", "/events", "/settings"] {
         let reply = tab.get(&format!("{page}{end}"));
         let text = reply.text();
         assert!(reply.status == 200 && !text.contains("hunter2") && !text.contains("bytoken"), "{end}: {text}");
@@ -112,8 +112,16 @@ fn a_viewer_sees_its_own_cluster_without_secrets_and_changes_nothing() {
     for end in ["/kubeconfig", "/cluster.yaml", "/logs", "/install"] {
         assert_eq!(tab.get(&format!("{page}{end}")).status, 403, "{end}");
     }
-    for end in ["/settings", "/install", "/reset", "/delete", &host, &format!("{host}/remove"), &format!("{host}/key")]
-    {
+    for end in [
+        "/settings",
+        "/members",
+        "/install",
+        "/reset",
+        "/delete",
+        &host,
+        &format!("{host}/remove"),
+        &format!("{host}/key"),
+    ] {
         assert_eq!(tab.post(&format!("{page}{end}"), "confirm=demo").status, 403, "{end}");
     }
 }

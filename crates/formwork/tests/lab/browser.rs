@@ -14,7 +14,7 @@ use crate::rig::{Rig, run};
 #[test]
 #[ignore = "needs root and Chromium"]
 fn from_an_empty_server_to_a_kubeconfig() {
-    let (rig, downloads) = (Rig::with_server("--hosts 1"), TempDir::new().unwrap());
+    let (rig, downloads) = (Rig::with_server("--hosts 2"), TempDir::new().unwrap());
     let server = formwork_client::local::find(&rig.open().data_dir()).unwrap();
     let mut user = rig.open().command(OUTSIDE, "node");
     user.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/browser/kubernetes.js"));
@@ -32,5 +32,7 @@ fn from_an_empty_server_to_a_kubeconfig() {
 
     fs::copy(downloads.path().join("kubeconfig"), rig.open().kubeconfig()).unwrap();
     let nodes = rig.kubectl("get nodes").unwrap();
-    assert!(nodes.lines().any(|line| line.starts_with("edge-1 ") && line.contains(" Ready ")), "{nodes}");
+    for name in ["edge-1 ", "node-2 "] {
+        assert!(nodes.lines().any(|line| line.starts_with(name) && line.contains(" Ready ")), "{nodes}");
+    }
 }

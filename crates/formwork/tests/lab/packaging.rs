@@ -51,13 +51,17 @@ fn the_pasted_command_runs_only_the_servers_own_program_and_makes_the_agent_a_se
     let command = rig.formwork("cluster enrol").unwrap();
     let systemctl =
         "printf '#!/bin/sh\\necho \"$*\" >> /asked\\n' > /usr/local/bin/systemctl; chmod +x /usr/local/bin/systemctl";
-    rig.sh("node-1", &format!("rm /usr/local/bin/formwork; mkdir -p /run/systemd/system; {systemctl}")).unwrap();
+    rig.sh(
+        "node-1",
+        &format!("rm /usr/local/bin/formwork; mkdir -p /run/systemd/system /etc/systemd/system; {systemctl}"),
+    )
+    .unwrap();
 
     let refusal = rig.sh("node-1", &command.replace("/program ", "/ca.pem ")).unwrap_err();
     assert!(refusal.contains("FAILED") && rig.sh("node-1", "ls /usr/local/bin/formwork").is_err(), "{refusal}");
 
     rig.sh("node-1", &command).unwrap();
-    assert_eq!(rig.sh("node-1", "cat /asked").unwrap(), "daemon-reload\nenable formwork-agent\nrestart formwork-agent");
+    assert_eq!(rig.sh("node-1", "cat /asked").unwrap(), "daemon-reload\nenable --now formwork-agent.service");
     let unit = rig.sh("node-1", "cat /etc/systemd/system/formwork-agent.service").unwrap();
     let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
     assert_eq!(start, "/usr/local/bin/formwork agent --state-dir /var/lib/formwork/node");

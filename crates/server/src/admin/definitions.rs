@@ -83,7 +83,9 @@ fn plan(
 ) -> Result<Plan> {
     let (name, own) = (pasted(&definition.cluster.name), current.map(|it| it.state.cluster()));
     let resource = own.map_or(Resource::ClusterNamed(name), Resource::Cluster);
+    let places_hosts = definition.hosts.iter().flatten().any(|host| host.links.is_some() || host.mgmt.is_some());
     let needed = [
+        (Action::RecordFormation, definition.formation.is_some() || places_hosts),
         (Action::CreateCluster, own.is_none()),
         (Action::DescribeCluster, own.is_some()),
         (Action::CreateInfraEnv, current.is_none_or(|it| it.infra_env.is_none())),
@@ -181,7 +183,9 @@ async fn export(
     caller: Caller,
     ChosenCluster(state): ChosenCluster,
 ) -> Result<Json<Definition>> {
-    caller.require(Action::DescribeManifests, Resource::Cluster(state.cluster()))?;
+    for action in [Action::DescribeManifests, Action::DescribeMembers] {
+        caller.require(action, Resource::Cluster(state.cluster()))?;
+    }
     let (infra_env, manifests) = (first_infra_env(&app, state.id()), manifests(&app, &state).await?);
     Ok(Json(definition::export(Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests })))
 }

@@ -66,7 +66,7 @@ pub fn item((tone, id, message): Verdict<'_>, place: Markup) -> Markup {
 /// The cluster's and its hosts'. Hosts with the same one share it.
 pub fn of_cluster(view: &View) -> BTreeMap<Verdict<'_>, Vec<&Host>> {
     let (cluster, mut all) = (view.cluster(), BTreeMap::<_, Vec<&Host>>::new());
-    for member in view.state.hosts.iter() {
+    for member in view.state.hosts.iter().filter(|member| !member.host.is_turned_away()) {
         of_host(member).into_iter().for_each(|verdict| all.entry(verdict).or_default().push(&member.host));
     }
     // These only repeat what the hosts' own checks, or the count of hosts, say.

@@ -84,6 +84,7 @@ pub enum Tab {
     Overview,
     Hosts,
     Network,
+    Members,
     Operators,
     Events,
     Settings,
@@ -93,6 +94,7 @@ const TABS: &[(Tab, &str, &str, Action)] = &[
     (Tab::Overview, "Overview", "", Action::DescribeCluster),
     (Tab::Hosts, "Hosts", "/hosts", Action::DescribeHosts),
     (Tab::Network, "Network", "/network", Action::DescribeHosts),
+    (Tab::Members, "Members", "/members", Action::DescribeMembers),
     (Tab::Operators, "Operators", "/operators", Action::DescribeOperators),
     (Tab::Events, "Events", "/events", Action::DescribeEvents),
     (Tab::Settings, "Settings", "/settings", Action::DescribeCluster),
@@ -131,11 +133,20 @@ impl View {
 
     /// A refused form stays as it is: fetching the page again would lose what was said of it.
     pub fn show_form(&self, tab: Tab, form: &Form, content: Markup) -> Response {
+        if form.is_refused() {
+            return (form.status(), self.show_still(tab, content)).into_response();
+        }
+        let feed = Some(self.to(&format!("/revision?after={}", self.revision)));
+        self.frame(tab, Live { feed, every_seconds: self.cluster().is_installing().then_some(2) }, content)
+    }
+
+    /// A page that is not kept up to date.
+    pub fn show_still(&self, tab: Tab, content: Markup) -> Response {
+        self.frame(tab, Live::default(), content)
+    }
+
+    fn frame(&self, tab: Tab, live: Live, content: Markup) -> Response {
         let cluster = self.cluster();
-        let live = Live {
-            feed: Some(self.to(&format!("/revision?after={}", self.revision))),
-            every_seconds: cluster.is_installing().then_some(2),
-        };
         let content = html! {
             .heading {
                 div {
@@ -156,7 +167,6 @@ impl View {
             .stack { (content) }
         };
         let label = TABS.iter().find(|it| it.0 == tab).map_or("", |it| it.1);
-        let live = if form.is_refused() { Live::default() } else { live };
-        (form.status(), self.visit.page(&format!("{label} · {}", cluster.name), live, content)).into_response()
+        self.visit.page(&format!("{label} · {}", cluster.name), live, content).into_response()
     }
 }

@@ -27,7 +27,7 @@ const DISK: Field =
     Field { name: "disks_selected_config", label: "Install disk", hint: "All that is on it is erased." };
 const LABELS: Field = Field { name: "node_labels", label: "Node labels", hint: "KEY=VALUE, with commas between them." };
 /// Some storage hosts have a thousand.
-const MOST_DISKS: usize = 64;
+pub const MOST_DISKS: usize = 64;
 
 pub fn routes() -> Vec<Route> {
     let host = format!("{CLUSTER}/hosts/{{infra_env_id}}/{{host_id}}");
@@ -52,7 +52,7 @@ fn in_api(key: HostKey) -> String {
 
 /// Those with something failing first, then the control plane, each by name.
 pub fn ordered(view: &View) -> Vec<&Member> {
-    let mut members: Vec<&Member> = view.state.hosts.iter().collect();
+    let mut members: Vec<&Member> = view.state.hosts.iter().filter(|it| !it.host.is_turned_away()).collect();
     members.sort_by_cached_key(|member| {
         let is_failing = checks::of_host(member).first().is_some_and(|it| it.0 == Tone::Bad);
         (!is_failing, member.host.effective_role(), member.host.name().len(), member.host.name().into_owned())

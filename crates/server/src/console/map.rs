@@ -1,16 +1,27 @@
 //! The network map: hosts along the top, a lane for each network, and a line for each link between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::response::Response;
-use formwork_core::{access::Action, host::Host};
+use formwork_api::{
+    agent::inventory::Interface,
+    formation::{Member, MemberHealth, Purpose},
+};
+use formwork_core::{
+    access::Action,
+    formation::{DEFAULT_MTU, Network},
+    host::Host,
+};
 use ipnet::IpNet;
+use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{
     CLUSTER,
     cluster::{Tab, View},
-    hosts, parts, reach,
+    hosts, members,
+    parts::{self, Tone},
+    reach,
 };
 use crate::http::Route;
 
@@ -29,6 +40,8 @@ pub fn routes() -> Vec<Route> {
 struct Lane {
     title: String,
     network: IpNet,
+    /// The formation's network that it stands for.
+    formed: Option<Network>,
 }
 
 struct Link {
@@ -39,45 +52,78 @@ struct Link {
     vlan: Option<u16>,
     mtu: i64,
     has_carrier: bool,
+    /// The host is to have it, and has not reported it.
+    planned: bool,
 }
 
 struct Node<'a> {
     host: &'a Host,
+    state: (Tone, &'static str),
     /// The VIPs that it holds.
     vips: Vec<String>,
     links: Vec<Link>,
 }
 
-/// The machine networks, then the others by how many hosts they have.
+/// The formation's networks or else the machine networks, then the others by how many hosts they have.
 fn lanes(view: &View) -> Vec<Lane> {
-    let machine = &view.cluster().settings.networks.machine;
-    let mut others: Vec<_> = view.state.host_networks().into_iter().filter(|(it, _)| !machine.contains(it)).collect();
+    let formation = view.state.formation().filter(|_| view.may(Action::DescribeMembers));
+    let formed = formation.iter().flat_map(|it| &it.networks).flat_map(|formed| {
+        let title = match formed.purpose {
+            Purpose::Mgmt => "Management",
+            Purpose::Storage => "Storage",
+            Purpose::Overlay => "Overlay",
+            Purpose::Provider => "Provider",
+        };
+        formed.cidrs.iter().map(move |&network| Lane { title: title.into(), network, formed: Some(formed.clone()) })
+    });
+    let mut others: Vec<_> = view.state.host_networks().into_iter().collect();
+    // A VIP that a host holds is reported as a network of one address.
+    others.retain(|(network, _)| network.prefix_len() < network.max_prefix_len());
     others.sort_by_key(|(_, hosts)| std::cmp::Reverse(hosts.len()));
-    let lane = |title: &str, network: IpNet| Lane { title: title.into(), network };
-    let machine = machine.iter().map(|&network| lane("Machine network", network));
-    machine.chain(others.into_iter().map(|(network, _)| lane("Other network", network))).take(MOST_LANES).collect()
+    let lane = |title: &str, network: IpNet| Lane { title: title.into(), network, formed: None };
+    let machine = view.cluster().settings.networks.machine.iter().map(|&network| lane("Machine network", network));
+    let mut seen = BTreeSet::new();
+    let all = formed.chain(machine).chain(others.into_iter().map(|(network, _)| lane("Other network", network)));
+    all.filter(|lane| seen.insert(lane.network)).take(MOST_LANES).collect()
 }
 
-fn node<'a>(host: &'a Host, lanes: &[Lane]) -> Node<'a> {
-    let link = |(lane, Lane { network, .. }): (usize, &Lane)| {
-        let hardware = host.hardware.as_ref()?;
-        let (nic, address) = hardware.address_in(network)?;
-        let interface = hardware.inventory.interfaces.iter().find(|it| it.name == nic.name)?;
-        let name = if interface.lower.is_empty() {
-            nic.name.clone()
-        } else {
-            format!("{} on {}", nic.name, interface.lower.join("+"))
-        };
-        Some(Link {
-            lane,
-            name,
-            address: address.to_string(),
-            vlan: interface.vlan_id,
-            mtu: nic.mtu,
-            has_carrier: nic.has_carrier,
-        })
+fn reported(host: &Host, lane: usize, network: &IpNet) -> Option<Link> {
+    let hardware = host.hardware.as_ref()?;
+    let (nic, address) = hardware.address_in(network)?;
+    let Interface { name, lower, vlan_id, .. } = hardware.inventory.interfaces.iter().find(|it| it.name == nic.name)?;
+    let name = if lower.is_empty() { name.clone() } else { format!("{name} on {}", lower.join("+")) };
+    let (address, has_carrier) = (address.to_string(), nic.has_carrier);
+    Some(Link { lane, name, address, vlan: *vlan_id, mtu: nic.mtu, has_carrier, planned: false })
+}
+
+/// The link that the formation gives a member.
+fn given(member: &Member, lane: usize, Lane { network, formed, .. }: &Lane) -> Option<Link> {
+    let Network { purpose, vlan, mtu, .. } = formed.as_ref()?;
+    let address = member.addresses.get(purpose)?.iter().find(|address| network.contains(*address))?.to_string();
+    let name = members::link_name(member.links.iter().find(|link| link.purposes.contains(purpose))?);
+    let (vlan, mtu) = (Some(*vlan).filter(|tag| *tag != 0), mtu.unwrap_or(DEFAULT_MTU).into());
+    Some(Link { lane, name, address, vlan, mtu, has_carrier: true, planned: member.health != MemberHealth::Healthy })
+}
+
+fn node<'a>(view: &View, host: &'a Host, member: Option<&Member>, lanes: &[Lane]) -> Node<'a> {
+    // An inventory is taken before the install, so it knows nothing of later changes to a member's links.
+    let is_wired = member.is_some_and(|it| it.health != MemberHealth::Unknown);
+    let link = |(index, lane): (usize, &Lane)| {
+        let (found, wanted) = (reported(host, index, &lane.network), member.and_then(|it| given(it, index, lane)));
+        match (found, wanted) {
+            (Some(found), Some(_)) if lane.formed.as_ref().is_some_and(|it| it.mtu.is_none()) => Some(found),
+            (found, wanted) if is_wired => wanted.or(found),
+            (found, wanted) => found.or(wanted),
+        }
     };
-    Node { host, vips: Vec::new(), links: lanes.iter().enumerate().filter_map(link).collect() }
+    let held =
+        view.cluster().held_vips().into_iter().filter(|vip| member.is_some_and(|it| it.vips.contains(&vip.kind)));
+    Node {
+        host,
+        state: member.and_then(members::health).unwrap_or(parts::host_status(host)),
+        vips: held.map(|vip| format!("{} {}", vip.kind, vip.address)).collect(),
+        links: lanes.iter().enumerate().filter_map(link).collect(),
+    }
 }
 
 /// The value that most of a lane's links have.
@@ -115,14 +161,13 @@ fn draw(view: &View, lanes: &[Lane], nodes: &[Node<'_>]) -> Markup {
                     }
                 }
             }
-            @for (column, Node { host, vips, links }) in nodes.iter().enumerate() {
+            @for (column, Node { host, state: (tone, state), vips, links }) in nodes.iter().enumerate() {
                 @let left = MARGIN + column * COLUMN;
-                @let (tone, state) = parts::host_status(host);
                 // Links to lower lanes run to the left of the labels of higher ones.
                 @for (rank, link) in links.iter().rev().enumerate() {
                     @let (x, y) = (left + 16 + rank * 12, level(link.lane));
                     @let is_odd = Some(link.mtu) != mtus[link.lane];
-                    g.(format!("stage-{}", link.lane)).cut[!link.has_carrier] {
+                    g.(format!("stage-{}", link.lane)).cut[!link.has_carrier].planned[link.planned] {
                         line.link x1=(x) x2=(x) y1=(tall) y2=(y) {}
                         circle cx=(x) cy=(y) r="5" {}
                         text x=(x + 10) y=(y - 28) { (clipped(&link.address, 24)) }
@@ -148,12 +193,19 @@ fn draw(view: &View, lanes: &[Lane], nodes: &[Node<'_>]) -> Markup {
 }
 
 async fn show(view: View) -> Response {
-    let (lanes, members) = (lanes(&view), hosts::ordered(&view));
-    let nodes: Vec<Node<'_>> = members.iter().take(MOST_HOSTS).map(|member| node(&member.host, &lanes)).collect();
+    let (lanes, hosts) = (lanes(&view), hosts::ordered(&view));
+    let members =
+        if view.may(Action::DescribeMembers) { view.state.member_views(Timestamp::now()) } else { Vec::new() };
+    let shown = hosts.iter().take(MOST_HOSTS).map(|it| &*it.host);
+    let nodes: Vec<Node<'_>> =
+        shown.map(|host| node(&view, host, members.iter().find(|it| it.id == host.key.id), &lanes)).collect();
     let map = match nodes.is_empty() {
         true => parts::empty("Nothing to draw yet", html! { p { "The map is drawn from what hosts report." } }),
         false => html! { .body { (parts::scrolling("Network map", draw(&view, &lanes, &nodes))) } },
     };
-    let aside = html! { @if members.len() > nodes.len() { (nodes.len()) " of " (members.len()) " hosts" } };
+    let aside = html! {
+        @if nodes.iter().flat_map(|node| &node.links).any(|link| link.planned) { "A dotted link is planned, and not seen to work. " }
+        @if hosts.len() > nodes.len() { (nodes.len()) " of " (hosts.len()) " hosts" }
+    };
     view.show(Tab::Network, html! { (parts::card("map", "Network map", aside, map)) (reach::card(&view)) })
 }

@@ -12,6 +12,7 @@ mod form;
 mod hosts;
 mod install;
 mod map;
+mod members;
 mod operators;
 mod overview;
 mod page;
@@ -43,6 +44,7 @@ fn routes() -> Vec<Route> {
         hosts::routes,
         install::routes,
         map::routes,
+        members::routes,
         operators::routes,
         events::routes,
     ];

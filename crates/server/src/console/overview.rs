@@ -13,7 +13,7 @@ use maud::{Markup, html};
 use super::{
     CLUSTER, checks,
     cluster::{Tab, View},
-    hosts, operators, parts, timeline,
+    hosts, members, operators, parts, timeline,
 };
 use crate::{admin::definitions::first_infra_env, error::Result, http::Route};
 
@@ -49,6 +49,7 @@ async fn overview(view: View) -> Result<Response> {
         .columns #columns {
             .stack {
                 (causes)
+                (members::requests(&view, true))
                 (enrolment)
                 @if !view.state.hosts.is_empty() { (checks::card(&view)) }
                 @if !installed { (timeline::card(&view)) }

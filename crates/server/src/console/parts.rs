@@ -1,6 +1,9 @@
 //! The small things that pages are made of. All text goes through `maud`, which escapes it.
 
-use formwork_api::vocabulary::{ClusterStatus, HostStatus, Role};
+use formwork_api::{
+    formation::JoinState,
+    vocabulary::{ClusterStatus, HostStatus, Role},
+};
 use formwork_core::{cluster::ClusterState, host::Host};
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, Render, html};
@@ -54,6 +57,9 @@ pub fn cluster_status(state: &ClusterState) -> (Tone, &'static str) {
 
 pub fn host_status(host: &Host) -> (Tone, &'static str) {
     use HostStatus::*;
+    if let Some(state) = host.join_state().filter(|state| *state != JoinState::Joined) {
+        return super::members::join_status(state);
+    }
     match host.status {
         Discovering | DiscoveringUnbound | Binding => (Tone::Busy, "Discovering"),
         Known | KnownUnbound => (Tone::Good, "Ready"),

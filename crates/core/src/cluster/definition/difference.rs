@@ -34,6 +34,10 @@ fn shown(field: &str, value: &Value) -> String {
         Value::String(text) if has_login(text) => "(hidden)".into(),
         Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().map(|item| shown(field, item)).collect::<Vec<_>>().join(", "),
+        Value::Object(fields) => {
+            let parts = fields.iter().map(|(key, value)| format!("{key}: {}", shown(field, value)));
+            format!("{{{}}}", parts.collect::<Vec<_>>().join("; "))
+        }
         other => other.to_string(),
     }
 }
@@ -45,6 +49,7 @@ fn values(current: Current<'_>) -> Map<String, Value> {
     definition.cluster.pull_secret = secret.map(|secret| secret.expose().into());
     let mut values = Map::new();
     flatten("cluster", json!(definition.cluster), &mut values);
+    flatten("formation", json!(definition.formation), &mut values);
     flatten("image", json!(definition.image), &mut values);
     for mut host in definition.hosts.into_iter().flatten() {
         let name = host.mac.take().or_else(|| host.serial.take()).or_else(|| host.name.take());

@@ -36,8 +36,17 @@ pub fn export(Current { state, infra_env, manifests }: Current<'_>) -> Definitio
         folder: set(manifest.folder),
     };
     let infra_env = infra_env.map(|it| it.infra_env()).filter(|it| it.distribution() == Distribution::OpenShift);
+    let (mut cluster, formation) = (cluster(state.cluster()), state.defined_formation());
+    if let Some(formation) = &formation {
+        cluster.machine_networks = None;
+        if formation.vips.is_some() {
+            cluster.vips = None;
+            cluster.platform.take_if(|platform| platform.kind == PlatformType::Baremetal);
+        }
+    }
     Definition {
-        cluster: cluster(state.cluster()),
+        cluster,
+        formation,
         image: infra_env.map(image),
         hosts: set(state.defined_hosts()),
         manifests: list(state.user_manifests().map(manifest)),

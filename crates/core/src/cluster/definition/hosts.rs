@@ -10,10 +10,15 @@ use formwork_api::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{export::set, request::relocate};
+use super::{
+    export::set,
+    formation::{defined_placement, placement, placement_request},
+    request::relocate,
+};
 use crate::{
     Context, Problems, Refusal,
     cluster::ClusterState,
+    formation::Placement,
     host::{Arrival, Host, HostKey, Member, disk::GB, hardware::Hardware},
     value::{Mac, pasted},
 };
@@ -27,6 +32,7 @@ pub struct ExpectedHost {
     role: Option<Role>,
     disk: Option<DiskHints>,
     labels: Option<BTreeMap<String, String>>,
+    placement: Option<Placement>,
 }
 
 /// An empty text, like a size of 0, holds of every disk.
@@ -82,6 +88,11 @@ impl DiskHints {
     }
 }
 
+/// Neither removed, nor still asking to join.
+fn is_admitted(host: &Host) -> bool {
+    !host.is_turned_away() && (host.join.is_none() || host.seat.is_some())
+}
+
 fn defined_role(role: Role) -> Option<DefinedRole> {
     match role {
         Role::Master => Some(DefinedRole::ControlPlane),
@@ -109,6 +120,14 @@ impl ExpectedHost {
             role,
             disk: given.disk.as_ref().map(DiskHints::of),
             labels: given.labels.clone(),
+            placement: (given.links.is_some() || given.mgmt.is_some()).then(|| {
+                placement(
+                    given.links.as_deref().unwrap_or_default(),
+                    &given.mgmt.clone().unwrap_or_default(),
+                    at,
+                    problems,
+                )
+            }),
         }
     }
 
@@ -224,16 +243,21 @@ impl ClusterState {
             }
         }
         update.node_labels = update.node_labels.filter(|_| entry.labels.as_ref() != Some(&host.settings.labels));
-        if update.host_role.is_none() && update.host_name.is_none() && update.node_labels.is_none() {
-            return Ok(());
+        if update.host_role.is_some() || update.host_name.is_some() || update.node_labels.is_some() {
+            self.update_host(key, &update, Problems::default(), context)?;
         }
-        self.update_host(key, &update, Problems::default(), context)
+        if let Some(placement) = entry.placement.as_ref().filter(|_| self.formation().is_some()) {
+            self.place_host(key, &placement_request(placement), Problems::default(), context)?;
+        }
+        Ok(())
     }
 
     /// A host has sent its first inventory.
     pub(in crate::cluster) fn recognise(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
         let host = self.hosts.get(key)?.host.clone();
-        let entry = self.cluster().settings.expected_hosts.iter().find(|entry| entry.is(&host)).cloned();
+        let entry = self.cluster().settings.expected_hosts.iter().find(|entry| entry.is(&host));
+        // A machine that asks to join gets its role and links from its approval.
+        let entry = entry.filter(|_| host.join.is_none()).cloned();
         if let Some(Err(refusal)) = entry.map(|entry| self.give(&entry, key, false, context)) {
             let message = format!("cannot have the settings that the cluster's definition gives it: {refusal}");
             context.host_event(&host, "host_definition_refused", Severity::Warning, message);
@@ -252,7 +276,8 @@ impl ClusterState {
 
     /// The discovered hosts as they are now, by name, and then the awaited ones.
     pub(super) fn defined_hosts(&self) -> Vec<DefinedHost> {
-        let mut present: Vec<&Host> = self.hosts.hosts().filter(|host| host.hardware.is_some()).collect();
+        let mut present: Vec<&Host> =
+            self.hosts.hosts().filter(|host| host.hardware.is_some() && is_admitted(host)).collect();
         present.sort_by_key(|host| host.name());
         let present = present.into_iter().map(|host| DefinedHost {
             mac: host.macs.first().copied().map(String::from),
@@ -264,6 +289,8 @@ impl ClusterState {
                 serde_json::from_str(&id).unwrap_or(DefinedDisk { name: Some(id), ..Default::default() })
             }),
             labels: set(host.settings.labels.clone()),
+            links: defined_placement(&host.settings.placement).0,
+            mgmt: defined_placement(&host.settings.placement).1,
         });
         let absent = self.absent_hosts().map(|entry| DefinedHost {
             mac: entry.mac.map(String::from),
@@ -272,6 +299,8 @@ impl ClusterState {
             role: entry.role.and_then(defined_role),
             disk: entry.disk.as_ref().map(DiskHints::defined),
             labels: entry.labels.clone(),
+            links: entry.placement.as_ref().and_then(|it| defined_placement(it).0),
+            mgmt: entry.placement.as_ref().and_then(|it| defined_placement(it).1),
         });
         present.chain(absent).collect()
     }

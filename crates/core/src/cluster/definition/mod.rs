@@ -5,6 +5,7 @@
 
 mod difference;
 mod export;
+mod formation;
 mod hosts;
 mod request;
 
@@ -297,7 +298,16 @@ impl ClusterState {
                 }
             },
         }
+        if let Some(formation) = &definition.formation {
+            self.form(formation, problems, context);
+        }
         if let Some(hosts) = &definition.hosts {
+            let is_formed = definition.formation.is_some() || self.formation().is_some();
+            let placed = hosts.iter().enumerate().filter(|(_, host)| host.links.is_some() || host.mgmt.is_some());
+            for (index, host) in placed.filter(|_| !is_formed) {
+                let key = if host.links.is_some() { "links" } else { "mgmt" };
+                problems.invalid(&format!("hosts[{index}].{key}"), "needs the cluster to have a formation");
+            }
             self.expect_hosts(hosts, problems, context);
         }
         let Some(wanted) = &definition.manifests else { return };

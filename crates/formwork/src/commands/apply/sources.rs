@@ -129,9 +129,6 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
                 root.put(&field, Some(root.with_text(if flag == "name" { "unnamed" } else { "4.20" })));
             }
         }
-        if let Some(section) = root.take("formation") {
-            remarks.problems.push(section.place.remark("cannot be applied by this version of Formwork"));
-        }
         let manifests = root.take("manifests").map(|list| manifests(&list, remarks));
         root.put("manifests", manifests);
         let (Some(definition), places) = typed::definition(&root, &mut remarks.problems) else { continue };

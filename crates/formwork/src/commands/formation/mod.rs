@@ -1,6 +1,6 @@
 //! The commands of a cluster's formation: `found` and `join` on a machine, `network`, `member` and `joins` anywhere.
 
-mod background;
+pub mod background;
 pub mod found;
 pub mod join;
 pub mod joins;

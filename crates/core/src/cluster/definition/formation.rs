@@ -1,0 +1,136 @@
+//! A definition's `formation` as the formation API's request, and back.
+
+use formwork_api::{
+    definition::{
+        DefinedFormation, DefinedFormationVips, DefinedLink, DefinedMgmt, DefinedNetwork, DefinedNetworks,
+        DefinedProvider,
+    },
+    formation::{self as wire, Purpose},
+};
+
+use super::export::set;
+use crate::{
+    Context, Problems, Refusal,
+    cluster::ClusterState,
+    formation::{Link, Placement, file::key_of},
+    value::{pasted, quoted},
+};
+
+fn request(given: &DefinedFormation) -> wire::Formation {
+    let DefinedNetworks { mgmt, storage, overlay } = given.networks.clone();
+    let network = |(purpose, given): (Purpose, Option<DefinedNetwork>)| {
+        let DefinedNetwork { cidr, secondary_cidr, gateway, vlan, mtu } = given?;
+        Some(wire::Network { purpose, cidr, secondary_cidr, gateway, vlan, mtu })
+    };
+    let networks = [(Purpose::Mgmt, Some(mgmt)), (Purpose::Storage, storage), (Purpose::Overlay, overlay)];
+    let vips = |DefinedFormationVips { api, ingress, console, dns, registry, provider_gw }| wire::Vips {
+        api,
+        ingress,
+        console,
+        dns,
+        registry,
+        provider_gw,
+    };
+    let provider = given.provider.clone().unwrap_or_default();
+    wire::Formation {
+        planned_control_plane_size: given.planned_size,
+        networks: networks.into_iter().filter_map(network).collect(),
+        provider_vlan: provider.vlan,
+        provider_topology: provider.topology,
+        provider_upstream_interface: provider.upstream_interface,
+        provider_upstream_purpose: provider.upstream_purpose,
+        transit_cidr: given.transit_cidr.clone(),
+        provider_gateway_ip: given.provider_gateway_ip.clone(),
+        floating_ranges: given.floating_ranges.clone().unwrap_or_default(),
+        vips: given.vips.clone().map(vips),
+        secondary_vips: given.secondary_vips.clone().map(vips),
+        ..wire::Formation::default()
+    }
+}
+
+impl ClusterState {
+    pub(super) fn form(&mut self, given: &DefinedFormation, problems: &mut Problems, context: &mut Context<'_>) {
+        let request = request(given);
+        let found = match self.record_formation(&request, Problems::default(), context) {
+            Ok(_) => return,
+            Err(Refusal::Invalid(found)) => found,
+            Err(other) if self.formation().is_some() => {
+                return problems.invalid("formation", format!("{other}, with `formwork network set-mtu`"));
+            }
+            Err(other) => return problems.invalid("formation", other.to_string()),
+        };
+        for problem in found.iter() {
+            // The keys are those of node.yaml, all in one section.
+            let key = key_of(&problem.field, &request);
+            let key = ["cluster.", "network."].iter().find_map(|section| key.strip_prefix(section)).unwrap_or(&key);
+            problems.invalid(format!("formation.{key}").trim_end_matches('.'), &problem.message);
+        }
+    }
+
+    pub(super) fn defined_formation(&self) -> Option<DefinedFormation> {
+        let view = self.formation().map(|_| self.formation_view())?;
+        let network = |purpose: Purpose| {
+            let found = view.networks.iter().find(|network| network.purpose == purpose)?.clone();
+            let wire::Network { cidr, secondary_cidr, gateway, vlan, mtu, .. } = found;
+            Some(DefinedNetwork { cidr, secondary_cidr, gateway, vlan, mtu })
+        };
+        let vips = |wire::Vips { api, ingress, console, dns, registry, provider_gw }| DefinedFormationVips {
+            api,
+            ingress,
+            console,
+            dns,
+            registry,
+            provider_gw,
+        };
+        let (storage, overlay) = (network(Purpose::Storage), network(Purpose::Overlay));
+        Some(DefinedFormation {
+            networks: DefinedNetworks { mgmt: network(Purpose::Mgmt)?, storage, overlay },
+            planned_size: view.planned_control_plane_size,
+            vips: view.vips.map(vips),
+            secondary_vips: view.secondary_vips.map(vips),
+            provider: set(DefinedProvider {
+                topology: view.provider_topology,
+                vlan: view.provider_vlan,
+                upstream_interface: view.provider_upstream_interface,
+                upstream_purpose: view.provider_upstream_purpose,
+            }),
+            floating_ranges: set(view.floating_ranges),
+            transit_cidr: view.transit_cidr,
+            provider_gateway_ip: view.provider_gateway_ip,
+        })
+    }
+}
+
+/// A host's links and addresses, as far as they can be read before the host is known. A bond with no name has none here.
+pub(super) fn placement(links: &[DefinedLink], mgmt: &DefinedMgmt, at: &str, problems: &mut Problems) -> Placement {
+    let link =
+        |DefinedLink { purposes, interface, bond }| Link { interface: interface.unwrap_or_default(), bond, purposes };
+    let addresses = [("address", &mgmt.address), ("secondary_address", &mgmt.secondary_address)];
+    let address = |(key, text): (&str, &Option<String>)| {
+        let text = pasted(text.as_ref()?);
+        problems.check(
+            &format!("{at}.mgmt.{key}"),
+            text.parse().map_err(|_| format!("{} is not an IP address", quoted(text))),
+        )
+    };
+    Placement {
+        links: links.iter().cloned().map(link).collect(),
+        mgmt: addresses.into_iter().filter_map(address).collect(),
+    }
+}
+
+pub(super) fn defined_placement(placement: &Placement) -> (Option<Vec<DefinedLink>>, Option<DefinedMgmt>) {
+    let link = |Link { interface, bond, purposes }| DefinedLink { purposes, interface: set(interface), bond };
+    let mut addresses = placement.mgmt.iter().map(ToString::to_string);
+    let mgmt = DefinedMgmt { address: addresses.next(), secondary_address: addresses.next() };
+    (set(placement.links.iter().cloned().map(link).collect()), set(mgmt))
+}
+
+pub(super) fn placement_request(placement: &Placement) -> wire::Placement {
+    let (links, mgmt) = defined_placement(placement);
+    let link = |DefinedLink { purposes, interface, bond }| wire::Link { interface, bond, purposes };
+    wire::Placement {
+        links: links.into_iter().flatten().map(link).collect(),
+        mgmt: mgmt.map(|DefinedMgmt { address, secondary_address }| wire::Mgmt { address, secondary_address }),
+    }
+}

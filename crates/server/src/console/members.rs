@@ -1,0 +1,278 @@
+//! A cluster's members, what is amiss with its formation, and the machines that ask to join it.
+
+use axum::{http::Method, response::Response};
+use formwork_api::{
+    formation::{Join, JoinState, JoinToken, Link, Member, MemberHealth, MemberRole, Purpose},
+    vocabulary::Severity,
+};
+use formwork_client::paste;
+use formwork_core::{access::Action, host::HostKey};
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde_json::{Value, json};
+
+use super::{
+    CLUSTER, checks,
+    cluster::{Tab, View},
+    form::{Field, Form},
+    hosts, overview,
+    parts::{self, Tone},
+};
+use crate::{
+    error::{Error, Result},
+    http::{HostPath, Route},
+};
+
+const ROLE: Field = Field { name: "role", label: "Role", hint: "" };
+const ADDRESS: Field = Field { name: "mgmt.address", label: "Management address", hint: "" };
+const ROLES: [(MemberRole, &str); 2] = [(MemberRole::ControlPlane, "Control plane"), (MemberRole::Worker, "Worker")];
+
+pub fn routes() -> Vec<Route> {
+    let (members, join) = (format!("{CLUSTER}/members"), format!("{CLUSTER}/joins/{{infra_env_id}}/{{host_id}}"));
+    let review = async |view: View, HostPath(key): HostPath| review(&view, key, None);
+    vec![
+        Route::get(&members, "consoleMembers", "Members and joins", show).action(Action::DescribeMembers),
+        Route::post(&members, "consoleInvite", "Make a join token", invite).action(Action::CreateJoinToken),
+        Route::get(&join, "consoleJoin", "A machine that asks to join", review).action(Action::DescribeMembers),
+        Route::post(&join, "consoleApproveJoin", "Let it join", approve).action(Action::ApproveJoin),
+        Route::post(format!("{join}/reject"), "consoleRejectJoin", "Turn it away", reject).action(Action::ApproveJoin),
+    ]
+}
+
+pub fn join_status(state: JoinState) -> (Tone, &'static str) {
+    match state {
+        JoinState::Waiting => (Tone::Warn, "Asks to join"),
+        JoinState::Proving => (Tone::Busy, "Proving its links"),
+        JoinState::Queued => (Tone::Busy, "Queued"),
+        JoinState::Joining => (Tone::Busy, "Joining"),
+        JoinState::Joined => (Tone::Good, "Joined"),
+        JoinState::Failed => (Tone::Bad, "Failed"),
+        JoinState::Rejected => (Tone::Idle, "Rejected"),
+    }
+}
+
+/// Nothing, where no agent of Formwork's says.
+pub fn health(member: &Member) -> Option<(Tone, &'static str)> {
+    match member.health {
+        MemberHealth::Healthy => Some((Tone::Good, "Healthy")),
+        MemberHealth::Unhealthy => Some((Tone::Bad, "Unhealthy")),
+        MemberHealth::Silent => Some((Tone::Bad, "Silent")),
+        MemberHealth::Joining => Some((Tone::Busy, "Joining")),
+        MemberHealth::Leaving => Some((Tone::Warn, "Leaving")),
+        MemberHealth::Unknown => None,
+    }
+}
+
+pub fn link_name(link: &Link) -> String {
+    let name = link.interface.clone().unwrap_or_default();
+    link.bond.as_ref().map_or(name.clone(), |bond| format!("{name} on {}", bond.ports.join("+")))
+}
+
+fn links(links: &[Link]) -> Markup {
+    html! { @for link in links { div { (link_name(link)) span.muted { " for " (parts::joined(&link.purposes)) } } } }
+}
+
+/// The machines that have asked and are not members yet. With `brief`, not those that were rejected.
+pub fn requests(view: &View, brief: bool) -> Markup {
+    let mut joins = view.state.join_views();
+    joins.retain(|join| view.may(Action::DescribeMembers) && !(brief && join.state == JoinState::Rejected));
+    let path = |join: &Join| {
+        let host = view.state.hosts.hosts().find(|host| host.key.id == join.id);
+        host.map(|host| view.to(&format!("/joins/{}", host.key))).unwrap_or_default()
+    };
+    let rows = html! {
+        @for join in &joins {
+            tr id={ "join-" (join.id) } {
+                th scope="row" { a href=(path(join)) { (join.name) } span.sub { (parts::ago(join.requested_at)) } }
+                td { (parts::badge(join_status(join.state))) }
+                td.wrap { (join.info) span.sub { code { (join.fingerprint) } } }
+                td { @if join.state == JoinState::Waiting { a.button.small href=(path(join)) aria-label={ "Review " (join.name) } { "Review" } } }
+            }
+        }
+    };
+    let table = parts::table("Join requests", &["Machine", "State", "Fingerprint", "Decision"], rows);
+    html! { @if !joins.is_empty() { (parts::card("joins", "Join requests", html! {}, table)) } }
+}
+
+async fn show(view: View) -> Response {
+    let now = Timestamp::now();
+    let (members, findings) = (view.state.member_views(now), view.state.formation_findings(now));
+    let found = html! {
+        ul.checks {
+            @for finding in &findings {
+                @let tone = if finding.severity >= Severity::Error { Tone::Bad } else { Tone::Warn };
+                (checks::item((tone, &finding.code, &parts::sentence(&finding.message)), html! {}))
+            }
+        }
+    };
+    let rows = html! {
+        @for member in &members {
+            tr id=(member.id) {
+                th scope="row" { (member.name) span.sub { @for (role, word) in ROLES { @if role == member.role { (word) } } } }
+                td { (parts::badge(health(member).unwrap_or((Tone::Idle, "Unknown")))) }
+                td { @for (purpose, own) in &member.addresses { div { (parts::joined(own)) span.muted { " " (purpose) } } } }
+                td { (links(&member.links)) }
+                td data-label=[member.vips.first().map(|_| "VIPs")] { (parts::joined(&member.vips)) }
+            }
+        }
+    };
+    let invite = html! {
+        @if view.is_installed() && view.cluster().is_kubernetes() && view.may(Action::CreateJoinToken) {
+            form method="post" action=(view.to("/members")) { button.small { "Add a machine" } }
+        }
+    };
+    let list = match members.is_empty() {
+        true => parts::empty("No members yet", html! { p { "The hosts that are installed become the first." } }),
+        false => parts::table("Members", &["Member", "Health", "Addresses", "Links", "VIPs held"], rows),
+    };
+    let content = html! {
+        (requests(&view, false))
+        @if !findings.is_empty() { (parts::card("findings", "Findings", html! {}, found)) }
+        (parts::card("members", "Members", invite, list))
+    };
+    view.show(Tab::Members, content)
+}
+
+async fn invite(view: View) -> Result<Response> {
+    let made: JoinToken = view.visit.send(Method::POST, &view.admin("join-tokens"), Value::Null).await?;
+    let command = paste::command(overview::program(&view).await?.as_ref(), ["join", &made.token.unwrap_or_default()]);
+    let content = html! {
+        .body {
+            p { "Run this as root on each new machine. It asks to join and prints its fingerprint; nothing is installed until you approve." }
+            (parts::copyable(&command))
+            p.hint { "It is shown this once, and works until " (parts::utc(made.expires_at)) " UTC." }
+            .actions { a.button.primary href=(view.to("/members")) { "See the requests" } }
+        }
+    };
+    Ok(view.show_still(Tab::Members, parts::card("invitation", "Add a machine", html! {}, content)))
+}
+
+fn join_of(view: &View, key: HostKey) -> Result<Join> {
+    let host = &view.state.hosts.get(key)?.host;
+    view.state.join_view(host).ok_or_else(|| Error::not_found(format!("{} has not asked to join", host.name())))
+}
+
+/// Each purpose of the proposal, with its field's name and the interface that is proposed for it.
+fn proposed(join: &Join) -> Vec<(Purpose, String, &Link)> {
+    let links = join.proposal.iter().flat_map(|proposal| &proposal.placement.links);
+    let mut all: Vec<_> =
+        links.flat_map(|link| link.purposes.iter().map(move |&it| (it, format!("link-{it}"), link))).collect();
+    all.sort_by_key(|it| it.0);
+    all
+}
+
+fn wipe_field(disk: &str) -> String {
+    format!("wipe-{}", hex::encode(disk))
+}
+
+fn proposal(join: &Join) -> Form {
+    let (mut form, proposal) = (Form::default(), join.proposal.clone().unwrap_or_default());
+    form.set(ROLE.name, proposal.role.map_or("", MemberRole::as_str));
+    form.set(ADDRESS.name, proposal.placement.mgmt.and_then(|mgmt| mgmt.address).unwrap_or_default());
+    proposed(join).into_iter().for_each(|(_, name, link)| form.set(&name, link.interface.clone().unwrap_or_default()));
+    form
+}
+
+fn approval(view: &View, key: HostKey, join: &Join, form: &Form) -> Markup {
+    let (inventory, path) = (join.inventory.clone().unwrap_or_default(), view.to(&format!("/joins/{key}")));
+    let nics = inventory.interfaces.iter().map(|nic| {
+        let carrier = if nic.has_carrier { "" } else { " · no carrier" };
+        (nic.name.clone(), format!("{} · {}{carrier}", nic.name, nic.mac_address))
+    });
+    let disks: Vec<_> =
+        inventory.disks.iter().filter(|it| it.installation_eligibility.not_eligible_reasons.is_empty()).collect();
+    let fields = html! {
+        form #approval method="post" action=(path) {
+            .body {
+                .pair {
+                    (form.select(ROLE, form.options(ROLE.name, ROLES.map(|(role, word)| (role.as_str(), word)))))
+                    (form.input(ADDRESS, ""))
+                }
+                .pair {
+                    @for (purpose, name, link) in proposed(join) {
+                        @let hint = parts::joined(join.addresses.get(&purpose).into_iter().flatten());
+                        @let bond = link.bond.as_ref().and(link.interface.clone()).map(|own| (own, link_name(link)));
+                        @let field = Field { name: &name, label: &format!("Link for {purpose}"), hint: if purpose == Purpose::Mgmt { "" } else { &hint } };
+                        (form.select(field, form.options(&name, bond.into_iter().chain(nics.clone()))))
+                    }
+                }
+            }
+            @if !disks.is_empty() {
+                details.more open[disks.iter().any(|disk| !form.get(&wipe_field(&disk.id)).is_empty())] {
+                    summary { "Wipe disks" }
+                    .body {
+                        @for disk in disks.iter().take(hosts::MOST_DISKS) {
+                            @let proof = if disk.serial.is_empty() { &disk.id } else { &disk.serial };
+                            (form.input(Field { name: &wipe_field(&disk.id), label: &hosts::disk_label(disk), hint: &format!("To wipe it, type {proof}") }, ""))
+                        }
+                    }
+                }
+            }
+        }
+    };
+    html! {
+        (parts::card("proposal", "Proposed role and links", html! {}, fields))
+        .actions {
+            button.primary form="approval" { "Approve" }
+            form method="post" action={ (path) "/reject" } { button.danger { "Reject" } }
+            span.hint { "Its links are tried against the members first, which takes some seconds." }
+        }
+    }
+}
+
+fn review(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
+    let (join, host) = (join_of(view, key)?, &view.state.hosts.get(key)?.host);
+    let form = refused.unwrap_or_else(|| proposal(&join));
+    let fingerprint = html! { .body { p { "Approve it only if the machine printed the same." } p.fingerprint { code { (join.fingerprint) } } } };
+    let content = html! {
+        .narrow.stack {
+            .inline #host { h2.large { (join.name) } (parts::badge(join_status(join.state))) a href=(hosts::path(view, host)) { "Hardware and checks" } }
+            (form.summary(&[ROLE, ADDRESS]))
+            @if !form.is_refused() && !join.errors.is_empty() {
+                .notice.bad #trial { strong { "Its last trial refused it" } ul { @for error in &join.errors { li { (parts::sentence(&error.message)) } } } }
+            }
+            @if !join.info.is_empty() { p.muted #info { (join.info) } }
+            (parts::card("fingerprint", "Fingerprint", html! { "Asked " (parts::ago(join.requested_at)) }, fingerprint))
+            @if join.proposal.is_some() && view.may(Action::ApproveJoin) {
+                (approval(view, key, &join, &form))
+            } @else if let Some(proposal) = &join.proposal {
+                (parts::card("proposal", "Proposed links", html! {}, html! { .body { (links(&proposal.placement.links)) } }))
+            }
+        }
+    };
+    Ok(view.show_form(Tab::Members, &form, content))
+}
+
+async fn approve(view: View, HostPath(key): HostPath, mut form: Form) -> Result<Response> {
+    let join = join_of(&view, key)?;
+    let (before, mut links) = (proposal(&join), Vec::<Link>::new());
+    for (purpose, name, link) in proposed(&join) {
+        let interface = form.sent(&name).map(String::from).or(link.interface.clone());
+        match links.iter_mut().find(|earlier| earlier.interface == interface) {
+            Some(earlier) => earlier.purposes.push(purpose),
+            None => {
+                let bond = link.bond.clone().filter(|_| interface == link.interface);
+                links.push(Link { interface, bond, purposes: vec![purpose] });
+            }
+        }
+    }
+    let disks = join.inventory.iter().flat_map(|it| &it.disks).map(|disk| (&disk.id, form.get(&wipe_field(&disk.id))));
+    let disks = disks.filter(|(_, typed)| !typed.is_empty()).map(|(id, confirm)| json!({"id": id, "confirm": confirm}));
+    // A proposed address is left to the API, which gives another if a second approval has just taken it.
+    let address = form.sent(ADDRESS.name).filter(|typed| !typed.is_empty() && *typed != before.get(ADDRESS.name));
+    let approval = json!({
+        "role": form.sent(ROLE.name),
+        "links": links,
+        "mgmt": address.map(|address| json!({"address": address})),
+        "disks": disks.collect::<Value>(),
+    });
+    match view.visit.call(Method::POST, &view.admin(&format!("joins/{}/approve", key.id)), approval).await {
+        Ok(_) => Ok(view.redirect("/members")),
+        Err(refused) => form.refuse(refused).and_then(|()| review(&view, key, Some(form))),
+    }
+}
+
+async fn reject(view: View, HostPath(key): HostPath) -> Result<Response> {
+    view.visit.call(Method::POST, &view.admin(&format!("joins/{}/reject", key.id)), Value::Null).await?;
+    Ok(view.redirect("/members"))
+}
