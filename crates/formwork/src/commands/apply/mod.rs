@@ -2,6 +2,8 @@
 
 mod agent_installer;
 mod aicli;
+#[cfg(test)]
+mod properties;
 mod sources;
 mod tree;
 mod typed;
