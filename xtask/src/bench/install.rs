@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use formwork_bundle::packages::output_of;
 use formwork_lab::{Lab, OUTSIDE};
 use jiff::Timestamp;

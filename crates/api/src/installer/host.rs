@@ -48,7 +48,7 @@ reply! {
         /// JSON: the results of the host's checks, by category.
         validations_info: String,
         inventory: String,
-        connectivity: String,
+        connectivity: Option<super::Escaped>,
         api_vip_connectivity: String,
         tang_connectivity: String,
         free_addresses: String,

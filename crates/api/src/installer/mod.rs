@@ -30,11 +30,12 @@ pub mod file;
 pub mod host;
 pub mod infra_env;
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::vocabulary::{CheckStatus, LogsState};
 
@@ -76,6 +77,28 @@ impl JsonSchema for Time {
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
         schemars::json_schema!({"type": "string", "format": "date-time"})
+    }
+}
+
+/// A string that is kept as its JSON, so that a large one costs only a copy each time that it is sent.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline)]
+pub struct Escaped(#[schemars(with = "String")] Arc<RawValue>);
+
+impl Escaped {
+    pub fn new(text: &str) -> serde_json::Result<Self> {
+        serde_json::value::to_raw_value(text).map(|json| Self(json.into()))
+    }
+
+    pub fn json(&self) -> &str {
+        self.0.get()
+    }
+}
+
+impl PartialEq for Escaped {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
     }
 }
 

@@ -150,10 +150,7 @@ impl Members {
                     "inventory",
                     part(&host.hardware, old.and_then(|old| old.hardware.as_ref()), |it| encode(&it.inventory)),
                 ),
-                (
-                    "connectivity",
-                    part(&host.reach, old.and_then(|old| old.reach.as_ref()), |it| it.text.clone().into()),
-                ),
+                ("connectivity", part(&host.reach, old.and_then(|old| old.reach.as_ref()), |it| it.text.json().into())),
                 ("scan", part(&host.scan, old.and_then(|old| old.scan.as_ref()), |it| it.text.clone().into())),
             ];
             changes.records.extend(parts.into_iter().filter_map(|(kind, body)| Some((format!("{kind}/{key}"), body?))));
@@ -176,8 +173,9 @@ impl Members {
             host.hardware = report(take("inventory"), old.and_then(|old| old.hardware.clone()), |body| {
                 serde_json::from_slice(&body).map(Hardware::new)
             })?;
-            host.reach =
-                report(take("connectivity"), old.and_then(|old| old.reach.clone()), |it| Reach::parse(text(it)))?;
+            host.reach = report(take("connectivity"), old.and_then(|old| old.reach.clone()), |body| {
+                Reach::parse(&serde_json::from_slice::<String>(&body)?)
+            })?;
             host.scan = report(take("scan"), old.and_then(|old| old.scan.clone()), |body| Scan::parse(text(body)))?;
             let (name, body) = take("contact").ok_or_else(|| DamagedRecord::missing(&format!("contact/{key}")))?;
             members.0.insert(key, Member::new(host, decode(&name, &body)?));

@@ -75,8 +75,8 @@ impl Member {
         let (output, now) = (reply.output, context.now);
         match step {
             StepType::Inventory => self.take_inventory(&output, context)?,
-            StepType::Connectivity if self.host.reach.as_ref().is_none_or(|old| old.text != output) => {
-                self.edit(now).reach = Some(Reach::parse(output).map_err(|error| unreadable(step, error))?.into());
+            StepType::Connectivity if self.host.reach.as_ref().is_none_or(|old| old.sent_digest != digest(&output)) => {
+                self.edit(now).reach = Some(Reach::parse(&output).map_err(|error| unreadable(step, error))?.into());
             }
             StepType::FreeAddresses if self.host.scan.as_ref().is_none_or(|old| old.text != output) => {
                 self.edit(now).scan = Some(Scan::parse(output).map_err(|error| unreadable(step, error))?.into());

@@ -9,9 +9,10 @@ use std::{
 use formwork_api::{
     HostId,
     agent::probe::{ConnectivityReport, FreeAddresses, RemoteHost},
+    installer::Escaped,
 };
 
-use crate::value::Mac;
+use crate::{host::hardware::digest, value::Mac};
 
 /// The way from one of this host's NICs to one address of a peer. `None` means not probed.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,22 +32,24 @@ pub struct Path {
 /// A connectivity report: its text, for the API, and the paths read from it.
 #[derive(Debug)]
 pub struct Reach {
-    pub text: String,
+    pub text: Escaped,
+    /// Of the text, so that the same again costs no parse.
+    pub(crate) sent_digest: u64,
     pub peers: BTreeMap<HostId, Vec<Path>>,
     /// Equal for two reports that differ only in timings, which concern no other host.
     pub(crate) links_digest: u64,
 }
 
 impl Reach {
-    pub fn parse(text: String) -> Result<Self, serde_json::Error> {
-        let report: ConnectivityReport = serde_json::from_str(&text)?;
+    pub fn parse(text: &str) -> Result<Self, serde_json::Error> {
+        let report: ConnectivityReport = serde_json::from_str(text)?;
         let peers: BTreeMap<_, _> = report.remote_hosts.into_iter().map(|peer| (peer.host_id, paths(peer))).collect();
         let mut hasher = DefaultHasher::new();
         for (peer, paths) in &peers {
             peer.hash(&mut hasher);
             paths.iter().for_each(|path| (&path.nic, path.address, path.l2, path.l3, &path.macs).hash(&mut hasher));
         }
-        Ok(Self { text, peers, links_digest: hasher.finish() })
+        Ok(Self { text: Escaped::new(text)?, sent_digest: digest(&text), peers, links_digest: hasher.finish() })
     }
 
     pub fn to(&self, peer: HostId) -> &[Path] {

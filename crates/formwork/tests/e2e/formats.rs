@@ -38,6 +38,9 @@ fn fill(server: &Server) -> (Vec<String>, Value) {
     waiting.round();
     add_release(server, "1.34.3", "");
     let kubernetes = server.cluster(json!({"name": "edge", "openshift_version": "1.34", "pull_secret": null}));
+    let networks = json!([{"purpose": "mgmt", "cidr": "192.0.2.0/24"}, {"purpose": "storage", "cidr": "198.51.100.0/24", "vlan": 20}]);
+    let vips = json!({"api": "192.0.2.241", "ingress": "192.0.2.242", "dns": "192.0.2.244"});
+    server.put("/clusters/edge/v1/admin/cluster/networks", json!({"networks": networks, "vips": vips})).expect(200);
     let statement = json!({"effect": "deny", "actions": ["cluster:Delete*"], "principals": ["*"]});
     server.put("/clusters/edge/v1/admin/cluster/policy", json!({"statements": [statement]})).expect(200);
     server
@@ -50,6 +53,7 @@ fn fill(server: &Server) -> (Vec<String>, Value) {
         format!("/v2/events?cluster_id={}", id(&cluster)),
         "/clusters/demo/apis/config.openshift.io/v1/clusteroperators".into(),
         "/clusters/edge/v1/admin/cluster/policy".into(),
+        "/clusters/edge/v1/admin/cluster/networks".into(),
         "/v1/admin/iam/tokens".into(),
         "/ca.pem".into(),
     ];

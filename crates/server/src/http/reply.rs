@@ -1,15 +1,15 @@
 //! Replies.
 
 use axum::{
-    Json,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+use formwork_core::json_text;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
-    (status, Json(body)).into_response()
+    (status, [(header::CONTENT_TYPE, "application/json")], json_text(body)).into_response()
 }
 
 /// A JSON list whose items `write` renders only as the client takes them, so that a long one is never in memory whole

@@ -195,10 +195,10 @@ async fn get(
     ClusterPath(id): ClusterPath,
     headers: HeaderMap,
     Query(shape): Query<Shape>,
-) -> Result<Json<Cluster>> {
+) -> Result<Response> {
     let state =
         if wants_deleted(&headers) { app.engine.cluster_even_if_deleted(id)? } else { app.engine.cluster(id)? };
-    Ok(Json(view_for(&app, &caller, &state, !shape.exclude_hosts)))
+    Ok(json(StatusCode::OK, &view_for(&app, &caller, &state, !shape.exclude_hosts)))
 }
 
 async fn update(

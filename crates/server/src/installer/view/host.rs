@@ -90,12 +90,7 @@ pub fn host(member: &Member, cluster: Option<&Cluster>, detail: Detail) -> wire:
             &check::validations(&member.findings, operator_checks),
         ),
         inventory: text_of(host.hardware.as_ref().filter(|_| detail.inventory).map(|hardware| &hardware.inventory)),
-        connectivity: host
-            .reach
-            .as_ref()
-            .filter(|_| detail.connectivity)
-            .map(|reach| reach.text.clone())
-            .unwrap_or_default(),
+        connectivity: host.reach.as_ref().filter(|_| detail.connectivity).map(|reach| reach.text.clone()),
         api_vip_connectivity: text_of(ignition.as_ref()),
         tang_connectivity: text_of(reports.tang.as_ref()),
         free_addresses: host
