@@ -22,6 +22,11 @@ pub struct Connection {
     data_dir: Option<PathBuf>,
 }
 
+/// An empty variable counts as unset.
+fn given(value: &Option<String>) -> Option<String> {
+    value.clone().filter(|text| !text.trim().is_empty())
+}
+
 impl Connection {
     /// Connects, and runs `work` on a runtime of one thread.
     pub fn with<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
@@ -32,20 +37,21 @@ impl Connection {
     pub async fn is_absent(&self) -> bool {
         let answers = async |client: Client| client.send(client.request(Method::GET, "/health")).await.is_ok();
         match self.client().await {
-            _ if self.url.is_some() => false,
+            _ if given(&self.url).is_some() => false,
             Ok(client) => !answers(client).await,
             Err(_) => true,
         }
     }
 
     pub async fn client(&self) -> Result<Client> {
+        let [named, own_token, pin] = [&self.url, &self.token, &self.ca_pin].map(given);
         let data_dir = self.data_dir.clone().unwrap_or_else(local::default_data_dir);
         // The local token and CA belong to the local server, and are never offered to another.
         let same = |url: &str, other: &str| url.trim().trim_end_matches('/') == other.trim_end_matches('/');
-        let local = local::find(&data_dir).filter(|found| self.url.as_ref().is_none_or(|url| same(url, &found.url)));
+        let local = local::find(&data_dir).filter(|found| named.as_ref().is_none_or(|url| same(url, &found.url)));
         let (url, token, trust) = match local {
             Some(found) => (Some(found.url), found.token, found.trust),
-            None => (self.url.clone(), None, Trust::System),
+            None => (named, None, Trust::System),
         };
         let url = url.with_context(|| {
             format!(
@@ -53,7 +59,7 @@ impl Connection {
                 data_dir.display()
             )
         })?;
-        Ok(Client::new(&url, self.token.clone().or(token), self.ca_pin.clone().map_or(trust, Trust::Pin)).await?)
+        Ok(Client::new(&url, own_token.or(token), pin.map_or(trust, Trust::Pin)).await?)
     }
 }
 

@@ -1,12 +1,26 @@
 //! The files that users pass.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail};
 
 /// Reads a file as any editor saves it: UTF-8 or UTF-16, with or without a byte order mark, with any line ends.
 pub fn read_text(path: &Path) -> Result<String> {
     decode(path, fs::read(path).with_context(|| format!("cannot read {}", path.display()))?)
+}
+
+/// The same, where `-` is standard input. Also gives the name to blame.
+pub fn read_input(path: &Path) -> Result<(&Path, String)> {
+    if path != "-" {
+        return Ok((path, read_text(path)?));
+    }
+    let (name, mut bytes) = (Path::new("stdin"), Vec::new());
+    io::stdin().read_to_end(&mut bytes)?;
+    Ok((name, decode(name, bytes)?))
 }
 
 pub fn decode(name: &Path, bytes: Vec<u8>) -> Result<String> {

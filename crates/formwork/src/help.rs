@@ -1,31 +1,56 @@
-//! Holds the examples of `--help` and of the README to the commands that there are.
+//! The examples of `--help`. A command lists them all, and each of its subcommands shows its own.
 
-use clap::{Command, CommandFactory, error::ErrorKind};
+use clap::{Command, CommandFactory};
 
 use crate::Cli;
 
-/// A placeholder such as `ID` may be refused as a value; a flag or a command that does not exist may not.
-fn check(text: &str) -> usize {
-    let examples: Vec<&str> = text.lines().map(str::trim).filter(|line| line.starts_with("formwork ")).collect();
-    for example in &examples {
-        let words = shlex::split(example).unwrap().into_iter().take_while(|word| !["&", ">", "|"].contains(&&**word));
-        if let Err(error) = Cli::command().try_get_matches_from(words) {
-            assert_eq!(error.kind(), ErrorKind::ValueValidation, "{example}: {error}");
-        }
+pub fn command() -> Command {
+    Cli::command().mut_subcommands(|command| {
+        let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        hand_down(command, "formwork", &examples)
+    })
+}
+
+fn hand_down(command: Command, parents: &str, examples: &str) -> Command {
+    let path = format!("{parents} {}", command.get_name());
+    let is_own = |line: &&str| format!("{} ", line.trim()).starts_with(&format!("{path} "));
+    let own: Vec<&str> = examples.lines().filter(is_own).collect();
+    let command = command.mut_subcommands(|inner| hand_down(inner, &path, examples));
+    match command.get_after_help() {
+        None if !own.is_empty() => command.after_help(format!("Examples:\n{}", own.join("\n"))),
+        _ => command,
     }
-    examples.len()
 }
 
-fn examples_of(command: &Command) -> usize {
-    let own = command.get_after_help().map_or(0, |text| check(&text.to_string()));
-    own + command.get_subcommands().map(examples_of).sum::<usize>()
-}
+#[cfg(test)]
+mod tests {
+    use clap::error::ErrorKind;
 
-#[test]
-fn every_command_has_examples_and_each_can_be_parsed() {
-    assert!(examples_of(&Cli::command()) > 0 && check(include_str!("../../../README.md")) > 0);
-    for command in Cli::command().get_subcommands() {
-        let shows_it = command.get_after_help().is_some_and(|text| text.to_string().contains("formwork "));
-        assert!(shows_it, "`formwork {} --help` has no example", command.get_name());
+    use super::*;
+
+    /// A placeholder such as `ID` may be refused as a value; a flag or a command that does not exist may not.
+    fn check(text: &str) -> usize {
+        let examples: Vec<&str> = text.lines().map(str::trim).filter(|line| line.starts_with("formwork ")).collect();
+        for example in &examples {
+            let words =
+                shlex::split(example).unwrap().into_iter().take_while(|word| !["&", ">", "|"].contains(&&**word));
+            if let Err(error) = command().try_get_matches_from(words) {
+                assert_eq!(error.kind(), ErrorKind::ValueValidation, "{example}: {error}");
+            }
+        }
+        examples.len()
+    }
+
+    fn check_all(command: &Command, depth: usize) {
+        let examples = command.get_after_help().map_or(0, |text| check(&text.to_string()));
+        let needs_one = depth < 2 || command.get_positionals().next().is_some();
+        assert!(examples > 0 || !needs_one, "`{} --help` has no example", command.get_name());
+        command.get_subcommands().filter(|inner| !inner.is_hide_set()).for_each(|inner| check_all(inner, depth + 1));
+    }
+
+    #[test]
+    fn every_command_that_takes_an_argument_has_examples_and_each_can_be_parsed() {
+        assert!(check(include_str!("../../../README.md")) > 0);
+        check_all(&command(), 0);
     }
 }

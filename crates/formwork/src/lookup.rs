@@ -12,6 +12,21 @@ struct Listed {
     name: String,
 }
 
+/// The cluster of a command that takes nothing else. It may be given as other commands take it, too.
+#[derive(clap::Args)]
+pub struct Which {
+    /// The cluster's name or id [default: the only cluster]
+    cluster: Option<String>,
+    #[arg(short = 'c', long = "cluster", hide = true, conflicts_with = "cluster")]
+    by_flag: Option<String>,
+}
+
+impl Which {
+    pub fn name(&self) -> Option<&str> {
+        self.cluster.as_deref().or(self.by_flag.as_deref())
+    }
+}
+
 /// A user's text as one step of a path.
 pub fn segment(text: &str) -> impl std::fmt::Display {
     percent_encoding::utf8_percent_encode(text.trim(), percent_encoding::NON_ALPHANUMERIC)
@@ -31,7 +46,13 @@ pub async fn cluster(client: &Client, wanted: Option<&str>) -> Result<ClusterId>
             let hint = did_you_mean(name, all.iter().map(|cluster| cluster.name.as_str()));
             bail!("no cluster is named {name}: `formwork cluster list` shows those there are{hint}")
         }
-        (several, None) => bail!("the server has {} clusters: say which one you mean", several.len()),
+        (several, None) => {
+            bail!(
+                "the server has {} clusters: say which one you mean, as in --cluster {}",
+                several.len(),
+                several[0].name
+            )
+        }
         (several, Some(name)) => {
             let ids: Vec<String> = several.iter().map(|cluster| cluster.id.to_string()).collect();
             bail!("{} clusters are named {name}: use one of the ids {}", ids.len(), ids.join(", "))

@@ -7,7 +7,6 @@ mod commands;
 mod connection;
 mod files;
 mod findings;
-#[cfg(test)]
 mod help;
 mod lookup;
 mod output;
@@ -15,7 +14,7 @@ mod progress;
 
 use std::process::{ExitCode, Termination};
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 /// Turns machines into a running OpenShift or Kubernetes cluster.
 #[derive(Parser)]
@@ -55,7 +54,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match Cli::parse().command {
+    let cli = Cli::from_arg_matches(&help::command().get_matches());
+    match cli.unwrap_or_else(|error| error.exit()).command {
         Command::Serve(args) => finish(commands::serve::run(args)),
         Command::Apply(args) => finish(commands::apply::run(args)),
         Command::Cluster(args) => finish(commands::cluster::run(args)),

@@ -38,11 +38,11 @@ impl Output {
     }
 }
 
-/// Prints a line. Unlike `println!`, it ends the program quietly when the reader has gone, as `| head` does.
+/// Prints a line. A reader that has gone, as `| head` does, is no error and leaves the exit status as it would be.
 pub fn say(line: impl Display) {
     match writeln!(io::stdout().lock(), "{line}") {
         Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => process::exit(0),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
         Err(error) => {
             eprintln!("error: cannot write the output: {error}");
             process::exit(1);

@@ -116,7 +116,7 @@ impl Progress {
 
     fn draw(&mut self, cluster: &Cluster) {
         self.row(None, &cluster.name, cluster.progress.total_percentage, &cluster_activity(cluster));
-        let mut hosts: Vec<&Host> = cluster.hosts.iter().filter(|host| !host.inventory.is_empty()).collect();
+        let mut hosts: Vec<&Host> = cluster.hosts.iter().filter(|host| host.inventory.is_some()).collect();
         hosts.sort_by_key(|host| &host.requested_hostname);
         for host in hosts {
             let percent = host.progress.installation_percentage;

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use formwork_core::value::{Secret, saved_text};
 pub use formwork_store::backup::Contents;
-use formwork_store::{Location, backup};
+use formwork_store::{Error, Location, Store, backup};
 
 use crate::{
     Storage,
@@ -13,11 +13,21 @@ use crate::{
 };
 
 pub async fn back_up(storage: &Storage, file: &Path) -> Result<Contents> {
-    Ok(backup::back_up(&storage.location()?, file).await?)
+    let (location, folder) = (storage.location()?, std::path::absolute(file)?.with_file_name(""));
+    if let Location::Directory(dir) = &location {
+        let (name, found) = (dir.display(), dir.join(Store::FILE).try_exists());
+        ensure!(found.unwrap_or(true), "{name} holds no server's data: name it with --data-dir or --database");
+    }
+    ensure!(folder.is_dir(), "there is no directory {}", folder.display());
+    Ok(backup::back_up(&location, file).await?)
 }
 
 pub async fn restore(file: &Path, key_file: Option<&Path>, storage: &Storage) -> Result<Contents> {
-    let (needed, location) = (backup::inspect(file)?.key_id, storage.location()?);
+    let needed = match backup::inspect(file) {
+        Err(Error::Damaged(_)) => bail!("it is damaged, or is no backup of Formwork's"),
+        contents => contents?.key_id,
+    };
+    let location = storage.location()?;
     let read = |path: &Path| {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         anyhow::Ok(Secret::new(saved_text(bytes).unwrap_or_default()))

@@ -46,6 +46,10 @@ impl DataDir {
 
     /// Writes a file that only its owner can read, whole or not at all.
     fn write(&self, name: &str, content: &str) -> anyhow::Result<()> {
+        // A restart then needs no room on the disk.
+        if self.read(name).ok().flatten().is_some_and(|old| old.trim_end() == content.trim_end()) {
+            return Ok(());
+        }
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
             writeln!(file, "{}", content.trim_end())?;

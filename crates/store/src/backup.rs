@@ -1,6 +1,6 @@
 //! Backups. One is a SQLite database, whichever back end it came from, with every body still encrypted.
 
-use std::{fs::File, io, path::Path, pin::pin, sync::Arc};
+use std::{fs::File, path::Path, pin::pin, sync::Arc};
 
 use futures_util::TryStreamExt;
 use rusqlite::Connection;
@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 
 use crate::{
     DatabaseUrl, Error, FORMAT, Location, Owner, SecretKey, Store,
+    draft::{about, draft_of, finish},
     events::COLUMNS,
     postgres::{self, NOTHING, link::Session},
     require_usable,
@@ -28,13 +29,6 @@ pub struct Contents {
     pub infra_envs: usize,
 }
 
-fn about(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| match error.kind() {
-        io::ErrorKind::StorageFull => Error::Full,
-        _ => Error::Failed(format!("{}: {error}", path.display())),
-    }
-}
-
 fn contents(connection: &Connection) -> Result<Contents, Error> {
     let (format, key_id) = schema::identify(connection)?.ok_or_else(|| Error::Failed("it is empty".into()))?;
     let (mut clusters, mut infra_envs) = (0, 0);
@@ -51,20 +45,6 @@ fn contents(connection: &Connection) -> Result<Contents, Error> {
 pub fn inspect(file: &Path) -> Result<Contents, Error> {
     File::open(file).map_err(about(file))?;
     contents(&schema::open_reader(file)?)
-}
-
-/// A private file beside `path`.
-fn draft_of(path: &Path) -> Result<NamedTempFile, Error> {
-    let beside = std::path::absolute(path).map(|path| path.with_file_name(""));
-    beside.and_then(NamedTempFile::new_in).map_err(about(path))
-}
-
-/// Gives a finished draft its name, which nothing may have yet.
-fn finish(draft: NamedTempFile, path: &Path) -> Result<(), Error> {
-    let dir = draft.path().with_file_name("");
-    draft.as_file().sync_all().map_err(about(path))?;
-    draft.persist_noclobber(path).map_err(|refused| about(path)(refused.error))?;
-    File::open(dir).and_then(|dir| dir.sync_all()).map_err(about(path))
 }
 
 /// One moment of a SQLite database, which a server may be writing to.

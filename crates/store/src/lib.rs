@@ -8,6 +8,7 @@
 //! [`Store::changed_since`] and take turns through [`Store::lease`].
 
 pub mod backup;
+mod draft;
 mod events;
 mod postgres;
 mod seal;
@@ -131,7 +132,7 @@ pub struct Position(i64);
 
 enum Backend {
     Sqlite(Sqlite),
-    Postgres(Postgres),
+    Postgres(Box<Postgres>),
 }
 
 pub struct Store {
@@ -147,7 +148,7 @@ impl Store {
     pub async fn open(location: &Location, key: SecretKey) -> Result<Self, Error> {
         let backend = match location {
             Location::Directory(dir) => Backend::Sqlite(Sqlite::open(dir, &key)?),
-            Location::Postgres(url) => Backend::Postgres(Postgres::open(url, &key).await?),
+            Location::Postgres(url) => Backend::Postgres(Postgres::open(url, &key).await?.into()),
         };
         Ok(Self { backend, key, failed_at: Mutex::default() })
     }

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use formwork_api::agent::inventory::{self, Interface};
+use formwork_api::{
+    agent::inventory::{self, Interface},
+    node::wiring::BRIDGE,
+};
 
 use crate::{
-    links::BRIDGE,
     net::netlink::{Link, Route},
     state::read_text,
 };

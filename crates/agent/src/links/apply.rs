@@ -60,7 +60,7 @@ struct Change<'a> {
     links: Vec<Link>,
 }
 
-fn arp_ignore(device: &str) -> String {
+pub fn arp_ignore(device: &str) -> String {
     format!("/proc/sys/net/ipv4/conf/{device}/arp_ignore")
 }
 

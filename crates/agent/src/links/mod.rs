@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use formwork_api::node::wiring::{Attachment, TRIAL_SECONDS, Trial, TrialReport};
-pub use plan::BRIDGE;
 use tokio::{
     sync::{Mutex, watch},
     time::{Instant, sleep},

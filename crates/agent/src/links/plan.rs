@@ -4,15 +4,12 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use formwork_api::{
     formation::{BondMode, Purpose},
-    node::wiring::Attachment,
+    node::wiring::{Attachment, BRIDGE},
 };
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::net::netlink::Link;
-
-/// Where VMs attach to the provider network.
-pub const BRIDGE: &str = "br-provider";
 
 /// A device that the agent makes if the host lacks it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

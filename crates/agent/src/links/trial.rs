@@ -5,11 +5,14 @@ use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 use anyhow::Result;
 use formwork_api::{
     formation::Purpose,
-    node::wiring::{Attachment, Shortfall, Trial, TrialReport},
+    node::wiring::{Attachment, BRIDGE, Shortfall, Trial, TrialReport},
 };
 use tokio::time::{Instant, sleep};
 
-use super::{apply::apply, plan::Plan};
+use super::{
+    apply::{apply, arp_ignore},
+    plan::Plan,
+};
 use crate::{
     blocking,
     net::{
@@ -17,7 +20,7 @@ use crate::{
         netlink::{Link, Netlink},
     },
     probe::connectivity::largest_sizes,
-    state::StateDir,
+    state::{StateDir, read_text},
 };
 
 const CARRIER_PATIENCE: Duration = Duration::from_secs(6);
@@ -93,7 +96,26 @@ async fn prove(state: &StateDir, trial: &Trial, report: &mut TrialReport) -> Res
         }
         peers = report.shortfalls.iter().map(|shortfall| (shortfall.purpose, shortfall.peer)).collect();
     }
+    let is_bare = plan.device(BRIDGE).is_some_and(|bridge| bridge.addresses.is_empty());
+    if let Some(bridge) = top(&plan, &links, Purpose::Provider).filter(|_| is_bare && !trial.claims.is_empty()) {
+        report.shortfalls.extend(unheard_on(bridge, &trial.peers).await?);
+    }
     Ok(())
+}
+
+/// A peer, if none answers on the provider bridge. That has no address, but Linux answers ARP there for its others.
+async fn unheard_on(bridge: &Link, peers: &[(Purpose, IpAddr)]) -> Result<Option<Shortfall>> {
+    let asked: Vec<IpAddr> = peers.iter().map(|(_, address)| *address).filter(IpAddr::is_ipv4).collect();
+    // A machine that is set not to is likely to have peers that are too.
+    let answers = read_text(arp_ignore("all")) == "0";
+    let (Some(&peer), began) = (asked.first().filter(|_| answers), Instant::now()) else { return Ok(None) };
+    while began.elapsed() < PEER_PATIENCE {
+        let (bridge, asked) = (bridge.clone(), asked.clone());
+        if !blocking(move || Ok(neighbour::who_has(&bridge, &asked)?)).await?.is_empty() {
+            return Ok(None);
+        }
+    }
+    Ok(Some(Shortfall { purpose: Purpose::Provider, peer, wanted: echo::SMALL, passed: 0 }))
 }
 
 /// The peers that a packet of their network's MTU does not reach unfragmented.

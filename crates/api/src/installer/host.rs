@@ -47,11 +47,11 @@ reply! {
         bootstrap: bool,
         /// JSON: the results of the host's checks, by category.
         validations_info: String,
-        inventory: String,
+        inventory: Option<super::Escaped>,
         connectivity: Option<super::Escaped>,
         api_vip_connectivity: String,
         tang_connectivity: String,
-        free_addresses: String,
+        free_addresses: Option<super::Escaped>,
         ntp_sources: String,
         disks_info: String,
         images_status: String,

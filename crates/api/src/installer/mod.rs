@@ -91,6 +91,10 @@ impl Escaped {
         serde_json::value::to_raw_value(text).map(|json| Self(json.into()))
     }
 
+    pub fn text(&self) -> serde_json::Result<String> {
+        serde_json::from_str(self.json())
+    }
+
     pub fn json(&self) -> &str {
         self.0.get()
     }

@@ -11,6 +11,9 @@ use crate::formation::{Bond, Purpose};
 /// How long an agent keeps a trial's links without hearing from the server, in seconds.
 pub const TRIAL_SECONDS: u32 = 45;
 
+/// Where VMs attach to the provider network.
+pub const BRIDGE: &str = "br-provider";
+
 /// One purpose on one link.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attachment {

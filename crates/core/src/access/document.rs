@@ -90,8 +90,9 @@ impl Reader {
         };
         let items = value.map(one_or_many).filter(|items| (1..=MOST_PATTERNS).contains(&items.len()));
         items.and_then(|items| items.iter().map(read).collect()).unwrap_or_else(|| {
+            let missing = if value.is_none() { "is required, and " } else { "" };
             self.invalid(format!(
-                "{key} must be a list of 1 to {MOST_PATTERNS} names, of {LONGEST_PATTERN} bytes at most"
+                "{key} {missing}must be a list of 1 to {MOST_PATTERNS} names, of {LONGEST_PATTERN} bytes at most"
             ));
             Vec::new()
         })

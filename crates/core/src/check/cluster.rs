@@ -189,9 +189,9 @@ fn machine_network_matches(it: &Subject<'_>) -> Outcome {
     } else if it.networks.api_vips.is_empty() || !it.has_inventory() {
         return Outcome::pending("Waiting for the VIPs and a host's inventory.");
     }
-    let seen = it.state.host_networks();
+    let all = || it.state.hosts.hosts().flat_map(|host| host.hardware.iter().flat_map(|it| it.addresses()));
     let fault = |(index, vip): (usize, &std::net::IpAddr)| match it.networks.machine.get(index) {
-        Some(network) if seen.contains_key(network) => None,
+        Some(network) if all().any(|(_, own)| own.trunc() == *network) => None,
         Some(network) => {
             Some(format!("No host is in the machine network {network}; they are in [{}]", it.host_networks()))
         }

@@ -8,6 +8,7 @@ use std::{
 
 use formwork_api::{HostId, vocabulary::HostStatus};
 use ipnet::IpNet;
+use jiff::Timestamp;
 
 use super::ClusterState;
 use crate::{
@@ -24,6 +25,7 @@ const MOST_ROUNDS: usize = 24;
 /// What hosts' checks need to know about the other hosts.
 #[derive(Debug, Default)]
 pub(super) struct Survey {
+    hosts: usize,
     /// Of what roles and the machine network are worked out from.
     hardware_digest: u64,
     /// Of which hosts can answer.
@@ -34,6 +36,14 @@ pub(super) struct Survey {
     shared_names: BTreeSet<String>,
 }
 
+/// A change to what hosts share.
+struct Stir {
+    /// Those that it does not concern.
+    spared: BTreeSet<HostId>,
+    /// Whether it can turn only the checks that look at other hosts.
+    only_hosts: bool,
+}
+
 impl ClusterState {
     /// Run after every command, and when [`Self::deadline`] comes.
     pub fn settle(&mut self, context: &mut Context<'_>) {
@@ -41,11 +51,19 @@ impl ClusterState {
             self.deadline = None;
             return;
         }
+        if self.is_at_rest(context.now) {
+            return;
+        }
         for _ in 0..MOST_ROUNDS {
             let operators = self.olm_operators();
-            let spared = self.resurvey(&operators, context);
-            let concerned = |member: &Member| spared.as_ref().is_some_and(|ids| !ids.contains(&member.host.key.id));
-            let due = self.hosts.iter().filter(|member| concerned(member) || member.needs_judging(context.now));
+            let (stir, place) =
+                (self.resurvey(&operators, context), Place::Cluster { state: self, operators: &operators });
+            let concerned = |member: &Member| {
+                stir.as_ref().is_some_and(|Stir { spared, only_hosts }| {
+                    !(spared.contains(&member.host.key.id) || *only_hosts && member.is_unmoved(place, context.config))
+                })
+            };
+            let due = self.hosts.iter().filter(|member| member.needs_judging(context.now) || concerned(member));
             for key in due.map(|member| member.host.key).collect::<Vec<HostKey>>() {
                 let Ok(mut member) = self.hosts.get(key).cloned() else { continue };
                 member.judge(Place::Cluster { state: self, operators: &operators }, context);
@@ -62,8 +80,17 @@ impl ClusterState {
         debug_assert!(false, "cluster {} does not settle", self.id());
     }
 
-    /// If anything that hosts share has changed, returns those that it does not concern.
-    fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> Option<BTreeSet<HostId>> {
+    /// Before the install, a cluster follows from its record, its hosts and the time alone.
+    fn is_at_rest(&self, now: Timestamp) -> bool {
+        self.cluster().is_before_install()
+            && !self.edited
+            && self.survey.hosts == self.hosts.len()
+            && self.deadline.is_none_or(|deadline| deadline > now)
+            && !self.hosts.iter().any(|member| member.needs_judging(now))
+    }
+
+    /// Nothing, unless something that hosts share has changed.
+    fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> Option<Stir> {
         let [mut hardware, mut present, mut links] = [(); 3].map(|()| DefaultHasher::new());
         for host in self.hosts.hosts() {
             let own = host.hardware.as_ref().map(|hardware| (hardware.shared_digest, &hardware.inventory.hostname));
@@ -92,9 +119,11 @@ impl ClusterState {
         let earlier = only_links.then_some(&self.survey.mesh);
         let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group(), earlier);
         let spared = earlier.map(|earlier| mesh.untouched_since(earlier)).unwrap_or_default();
-        self.survey = Arc::new(Survey { hardware_digest, present_digest, links_digest, mesh, shared_names });
+        let only_hosts = !self.edited && operators.is_empty() && self.cluster().is_before_install();
+        let hosts = self.hosts.len();
+        self.survey = Arc::new(Survey { hosts, hardware_digest, present_digest, links_digest, mesh, shared_names });
         self.edited = false;
-        Some(spared)
+        Some(Stir { spared, only_hosts })
     }
 
     pub(crate) fn shares_name(&self, name: &str) -> bool {

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{
     Formation,
     links::{Site, carrier},
-    seat::{self, Owners},
+    seat,
 };
 use crate::{
     Problems, Refusal,
@@ -60,21 +60,19 @@ impl<'a> At<'a> {
         if self.is_set() && !self.value.is_object() {
             problems.malformed(&self.path, format!("must be a mapping with the keys {}", keys.join(", ")));
         }
-        for name in
-            self.value.as_object().into_iter().flat_map(|it| it.keys()).filter(|it| !keys.contains(&it.as_str()))
-        {
+        // A key that begins with x- is a place for anchors.
+        let is_known = |name: &str| keys.contains(&name) || (self.path.is_empty() && name.starts_with("x-"));
+        for name in self.value.as_object().into_iter().flat_map(|it| it.keys()).filter(|it| !is_known(it)) {
             let shown: String = name.chars().take(80).collect();
             problems.malformed(&self.key(&shown).path, format!("is not a key here{}", did_you_mean(name, keys)));
         }
         keys.map(|name| self.key(name))
     }
 
-    fn items(&self, problems: &mut Problems) -> Vec<Self> {
-        if self.is_set() && !self.value.is_array() {
-            problems.malformed(&self.path, "must be a list: put it in [brackets]");
-        }
-        let items = self.value.as_array().into_iter().flatten().enumerate();
-        items.map(|(index, value)| Self { value, path: format!("{}[{index}]", self.path) }).collect()
+    /// A value that is not a list is a list of one.
+    fn items(&self) -> Vec<Self> {
+        let Some(items) = self.value.as_array() else { return Vec::from_iter(self.is_set().then(|| self.clone())) };
+        items.iter().enumerate().map(|(index, value)| Self { value, path: format!("{}[{index}]", self.path) }).collect()
     }
 
     fn text(&self, problems: &mut Problems) -> Option<String> {
@@ -95,10 +93,11 @@ impl<'a> At<'a> {
     }
 
     fn number(&self, problems: &mut Problems) -> Option<i64> {
-        if self.is_set() && !self.value.is_i64() {
-            problems.malformed(&self.path, "must be a whole number, without quotes");
+        let number = self.value.as_i64().or_else(|| pasted(self.value.as_str()?).parse().ok());
+        if self.is_set() && number.is_none() {
+            problems.malformed(&self.path, "must be a whole number");
         }
-        self.value.as_i64()
+        number
     }
 
     fn word<T: std::str::FromStr<Err = formwork_api::UnknownWord>>(&self, problems: &mut Problems) -> Option<T> {
@@ -136,11 +135,11 @@ fn vips(at: &At<'_>, problems: &mut Problems) -> Option<wire::Vips> {
 fn link(at: &At<'_>, problems: &mut Problems) -> wire::Link {
     let [interface, bond, purposes] = at.fields(["interface", "bond", "purposes"], problems);
     let [ports, mode] = bond.fields(["ports", "mode"], problems);
-    let ports = ports.items(problems).iter().map(|port| port.required(problems)).collect();
+    let ports = ports.items().iter().map(|port| port.required(problems)).collect();
     wire::Link {
         interface: interface.text(problems),
         bond: bond.is_set().then(|| Bond { ports, mode: mode.word(problems).unwrap_or_default() }),
-        purposes: purposes.items(problems).iter().filter_map(|purpose| purpose.word(problems)).collect(),
+        purposes: purposes.items().iter().filter_map(|purpose| purpose.word(problems)).collect(),
     }
 }
 
@@ -194,6 +193,11 @@ impl NodeFile {
     pub fn read(text: &str, hardware: &Hardware) -> Result<Self, Refusal> {
         let document: Value =
             yaml::from_str(text).map_err(|error| Refusal::malformed("", format!("it is not YAML: {error}")))?;
+        if document.is_null() {
+            return Err(Refusal::malformed("", "it is empty"));
+        } else if ["formation", "hosts"].iter().any(|key| document.get(key).is_some()) {
+            return Err(Refusal::malformed("", "it is a cluster.yaml: give it to `formwork apply -f`"));
+        }
         let (root, mut problems) = (At { value: &document, path: String::new() }, Problems::default());
         let p = &mut problems;
         let [cluster, provider, network, links, mgmt] =
@@ -225,13 +229,13 @@ impl NodeFile {
             provider_upstream_interface: upstream.text(p),
             transit_cidr: transit.text(p),
             provider_gateway_ip: gateway.text(p),
-            floating_ranges: floating.items(p).iter().map(|range| range.required(p)).collect(),
+            floating_ranges: floating.items().iter().map(|range| range.required(p)).collect(),
             vips: vips(&first_vips, p),
             secondary_vips: vips(&second_vips, p),
             ..wire::Formation::default()
         };
         let placement = wire::Placement {
-            links: links.items(p).iter().map(|at| link(at, p)).collect(),
+            links: links.items().iter().map(|at| link(at, p)).collect(),
             mgmt: mgmt.is_set().then(|| wire::Mgmt { address: address.text(p), secondary_address: secondary.text(p) }),
         };
         let mut file = Self {
@@ -245,6 +249,9 @@ impl NodeFile {
             wiring: Vec::new(),
         };
         if all_networks.is_set() {
+            if formation.planned_control_plane_size > Some(1) && !first_vips.is_set() {
+                p.invalid(&first_vips.path, "is required, with api and ingress, for more than one control-plane node");
+            }
             file.form(formation, hardware, p);
         } else {
             for at in
@@ -295,9 +302,7 @@ impl NodeFile {
             wire::Placement { mgmt: self.placement.mgmt.clone().filter(|_| sound), ..self.placement.clone() };
         let chosen = site.read(&placement, &mut problems);
         if problems.is_empty() && noted.is_empty() {
-            let vips = formation.vips.iter().map(|vip| (vip.address, format!("the {} VIP", vip.kind)));
-            let gateways = networks.iter().filter_map(|network| Some((network.gateway?, "the gateway".into())));
-            let seat = seat::place(site, &chosen, &[], &vips.chain(gateways).collect::<Owners>(), &mut problems);
+            let seat = seat::place(site, &chosen, &[], &formation.owners(), &mut problems);
             if seat.addresses_of(Purpose::Mgmt).any(|address| seat.allotted.contains(&address)) {
                 problems
                     .invalid("mgmt.address", "is required for each family in which this machine has no mgmt address");

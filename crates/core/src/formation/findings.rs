@@ -1,13 +1,16 @@
 //! What is amiss with a cluster's formation. Worked out when asked, from what the members last said.
 
 use formwork_api::{
-    formation::{Finding, Purpose},
+    formation::{Finding, JoinState, Purpose},
     node::spec::VipKind,
     vocabulary::{Role, Severity},
 };
 use jiff::Timestamp;
 
-use super::{Formation, Standing, join::skew};
+use super::{
+    Formation, Standing,
+    join::{NO_VIPS, skew},
+};
 use crate::{
     Problems,
     cluster::ClusterState,
@@ -36,7 +39,8 @@ impl ClusterState {
         let (cluster, running, mut all) = (self.cluster(), self.require_running().is_ok(), Vec::new());
         let size = if running { self.voters(now).len() } else { self.with_role(Role::Master).count() };
         if let Some(planned) = self.formation().map(|it| it.planned_size).filter(|&planned| size < planned.into()) {
-            let message = format!("The control plane has {size} of the {planned} members that are planned. Add more");
+            let rest = if self.has_shared_endpoint() { ". Add more".into() } else { format!(", and {NO_VIPS}") };
+            let message = format!("The control plane has {size} of the {planned} members that are planned{rest}");
             all.push(finding("FEWER_MEMBERS_THAN_PLANNED", Severity::Warning, None, message));
         }
         if size > 0 && size % 2 == 0 && self.with_role(Role::Arbiter).count() == 0 {
@@ -58,6 +62,11 @@ impl ClusterState {
     }
 
     fn members_findings(&self, now: Timestamp, all: &mut Vec<Finding>) {
+        for host in self.hosts.hosts().filter(|host| host.join_state() == Some(JoinState::Failed)) {
+            let (name, cause) = (host.name(), host.status_info.trim_end_matches('.'));
+            let message = format!("{name} did not join. {cause}. Changes wait for `formwork member remove {name}`");
+            all.push(finding("JOIN_FAILED", Severity::Error, Some(host), message));
+        }
         let members = self.seated().filter(|(_, seat)| seat.standing == Standing::Member).map(|(host, _)| host);
         for host in members.clone() {
             let mut note = |code, severity, message: String| all.push(finding(code, severity, Some(host), message));

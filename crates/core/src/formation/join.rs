@@ -27,6 +27,7 @@ use crate::{
 pub const APPROVAL_REFUSED: &str = "JOIN_APPROVAL_REFUSED";
 /// How far a member's clock may be from the server's, in seconds.
 pub(super) const MOST_SKEW: u64 = 60;
+pub(super) const NO_VIPS: &str = "its formation has no VIPs, so only workers can join";
 const MOST_WAITING: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,7 +163,7 @@ impl ClusterState {
     }
 
     /// Whether clients reach the API at an address or name that further control-plane nodes can stand behind.
-    fn has_shared_endpoint(&self) -> bool {
+    pub(super) fn has_shared_endpoint(&self) -> bool {
         !self.cluster().settings.networks.api_vips.is_empty() || !self.cluster().has_one_control_plane()
     }
 
@@ -258,7 +259,8 @@ impl ClusterState {
             let fault = format!("{name} would be a sixth control-plane member, and the most is five. Make it a worker");
             problems.invalid("role", fault);
         } else if !self.has_shared_endpoint() {
-            problems.invalid("role", "clients reach the API at its only node: record a formation with VIPs first");
+            let remedy = self.formation().map_or("record a formation with VIPs first", |_| NO_VIPS);
+            problems.invalid("role", format!("clients reach the API at its only node: {remedy}"));
         }
         for host in silent {
             problems.invalid(
@@ -325,9 +327,8 @@ impl ClusterState {
             self.joiners_seat(host, site, &Placement::default(), &mut Problems::default())
         });
         let proposal = proposed.as_ref().map(|seat| {
-            let mut own = seat.addresses_of(Purpose::Mgmt).map(|address| address.to_string());
-            let mgmt = Some(wire::Mgmt { address: own.next(), secondary_address: own.next() });
-            let placement = wire::Placement { links: seat.links.iter().map(Link::view).collect(), mgmt };
+            let placement =
+                Placement { links: seat.links.clone(), mgmt: seat.addresses_of(Purpose::Mgmt).collect() }.request();
             wire::Approval { role: Some(self.proposed_role()), placement, disks: Vec::new() }
         });
         let info = match state {

@@ -29,20 +29,25 @@ impl ClusterState {
         formed
     }
 
-    pub(super) fn try_formation(&mut self, formation: Formation, context: &Context<'_>) -> Result<(), Refusal> {
+    pub(super) fn try_formation(&mut self, formation: Formation, context: &mut Context<'_>) -> Result<(), Refusal> {
         let (formed, mut problems) = (self.formed_as(&formation), Problems::default());
         let single = self.seated().next().and_then(|(host, seat)| Some((host, seat, host.hardware.as_deref()?)));
         let Some((host, old, hardware)) = single.filter(|_| self.formation_on_trial().is_none()) else {
             return Err(Refusal::declined(FORMATION_REFUSED, "a formation is on trial already: wait for it"));
         };
-        let chosen = Placement { links: Vec::new(), mgmt: old.addresses_of(Purpose::Mgmt).collect() };
         let site = Site { networks: &formation.networks, provider: &formation.provider, hardware };
+        let Placement { links, mgmt } = site.read(&host.settings.placement.request(), &mut problems);
+        let chosen = Placement { links, mgmt: old.addresses_of(Purpose::Mgmt).collect() };
+        if let Some(other) = mgmt.iter().find(|address| !chosen.mgmt.contains(address)) {
+            problems.invalid("mgmt.address", format!("{} is installed, and cannot move to {other}", host.name()));
+        }
         let Seat { links, addresses, allotted, .. } =
             place(site, &chosen, &[], &formed.owners(host.key), &mut problems);
         problems.or_decline(FORMATION_REFUSED)?;
         let seat = Seat { links, addresses, allotted, since: context.now, ..old.clone() };
         self.edit(context.now).install.growth.late =
             Some(LateFormation { formation, seat, refusal: Problems::default() });
+        context.cluster_event(self.id(), "formation_requested", Severity::Info, "A formation is on trial.");
         Ok(())
     }
 

@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use formwork_api::{
     agent::inventory::Interface,
     formation::{self as wire, Bond, Purpose, Topology},
+    node::wiring::BRIDGE,
 };
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{Network, Provider, parse};
@@ -31,6 +33,35 @@ pub struct Placement {
     pub mgmt: Vec<IpAddr>,
 }
 
+impl Placement {
+    /// As far as it can be read without the host or its networks. A bond with no name has none here.
+    pub(crate) fn unchecked(request: &wire::Placement, problems: &mut Problems) -> Self {
+        let link = |wire::Link { interface, bond, purposes }| Link {
+            interface: interface.unwrap_or_default(),
+            bond,
+            purposes,
+        };
+        let addresses = mgmt_fields(request).filter_map(|(field, text)| problems.check(field, parse::address(text?)));
+        Self { mgmt: addresses.collect(), links: request.links.iter().cloned().map(link).collect() }
+    }
+
+    pub(crate) fn request(&self) -> wire::Placement {
+        let mut addresses = self.mgmt.iter().map(ToString::to_string);
+        let mgmt = wire::Mgmt { address: addresses.next(), secondary_address: addresses.next() };
+        wire::Placement {
+            links: self.links.iter().map(Link::view).collect(),
+            mgmt: mgmt.address.is_some().then_some(mgmt),
+        }
+    }
+}
+
+/// In the order of the mgmt network's families.
+fn mgmt_fields(request: &wire::Placement) -> impl Iterator<Item = (&'static str, Option<&String>)> {
+    request.mgmt.iter().flat_map(|mgmt| {
+        [("mgmt.address", mgmt.address.as_ref()), ("mgmt.secondaryAddress", mgmt.secondary_address.as_ref())]
+    })
+}
+
 /// Narrower than the kernel's rule, because the name goes into paths and configuration files.
 pub(super) fn interface_name(text: &str) -> Result<String, String> {
     let name = pasted(text);
@@ -47,7 +78,8 @@ impl Link {
     }
 
     pub fn view(&self) -> wire::Link {
-        wire::Link { interface: Some(self.interface.clone()), bond: self.bond.clone(), purposes: self.purposes.clone() }
+        let interface = Some(self.interface.clone()).filter(|name| !name.is_empty());
+        wire::Link { interface, bond: self.bond.clone(), purposes: self.purposes.clone() }
     }
 
     fn uses(&self, name: &str) -> bool {
@@ -81,10 +113,16 @@ impl Site<'_> {
     }
 
     fn existing(&self, text: &str) -> Result<String, String> {
-        let name = interface_name(text)?;
+        let name = self.uplink(&interface_name(text)?).to_owned();
         let all = || listed(self.hardware.nics.iter().map(|nic| &nic.name));
         let found = self.interface(&name).map(|_| name.clone());
         found.ok_or_else(|| format!("the machine has no interface {name}; it has {}", all()))
+    }
+
+    /// The link beneath the provider bridge, which has taken that link's addresses. Any other name is its own.
+    fn uplink<'n>(&'n self, name: &'n str) -> &'n str {
+        let mut ports = self.interface(name).into_iter().filter(|_| name == BRIDGE).flat_map(|bridge| &bridge.lower);
+        ports.find(|port| self.interface(port).is_some()).map_or(name, String::as_str)
     }
 
     /// The trunk beneath an interface that is a VLAN already.
@@ -104,18 +142,18 @@ impl Site<'_> {
         for purpose in needed.filter(|&purpose| !links.is_empty() && carrier(&links, purpose).is_none()) {
             problems.invalid("links", format!("no link carries {purpose}: add it to the purposes of one"));
         }
-        let given = request.mgmt.iter().flat_map(|mgmt| {
-            [("mgmt.address", &mgmt.address), ("mgmt.secondaryAddress", &mgmt.secondary_address)]
-                .into_iter()
-                .enumerate()
-        });
-        let read = |(index, (field, text)): (usize, (&str, &Option<String>))| {
-            let cidr = self.networks.first().and_then(|mgmt| mgmt.cidrs.get(index));
+        let read = |(index, (field, text)): (usize, (&str, Option<&String>))| {
+            let cidrs = self.networks.first().map_or(&[][..], |mgmt| &mgmt.cidrs);
+            let holds =
+                |cidr: &&IpNet| text.is_some_and(|text| parse::address(text).is_ok_and(|it| cidr.contains(&it)));
+            // A lone address may be of either family.
+            let alone = mgmt_fields(request).filter(|(_, text)| text.is_some()).count() == 1;
+            let cidr = cidrs.iter().find(holds).filter(|_| alone).or(cidrs.get(index));
             let cidr = cidr.ok_or_else(|| "the cluster has no mgmt network for it".to_owned());
-            let text = text.as_ref()?;
+            let text = text?;
             problems.check(field, cidr.and_then(|cidr| parse::address_in(*cidr, text)))
         };
-        Placement { links, mgmt: given.filter_map(read).collect() }
+        Placement { links, mgmt: mgmt_fields(request).enumerate().filter_map(read).collect() }
     }
 
     fn read_link(&self, at: &str, given: &wire::Link, earlier: &[Link], problems: &mut Problems) -> Link {
@@ -127,7 +165,11 @@ impl Site<'_> {
             let mut ports: Vec<String> = Vec::new();
             for (index, port) in bond.ports.iter().enumerate() {
                 let once = |name| if ports.contains(&name) { Err(format!("{name} is listed twice")) } else { Ok(name) };
-                let port = self.existing(port).and_then(unused).and_then(once);
+                let plain = |name: String| match self.interface(&name).is_some_and(|found| found.kind == "bond") {
+                    true => Err(format!("{name} is a bond itself: make it the link's interface, with no ports")),
+                    false => Ok(name),
+                };
+                let port = self.existing(port).and_then(unused).and_then(once).and_then(plain);
                 ports.extend(problems.check(&format!("{at}.bond.ports[{index}]"), port));
             }
             if bond.ports.is_empty() {
@@ -174,14 +216,14 @@ impl Site<'_> {
     /// shape, on interfaces of the same names or else on the spare ones in order.
     pub fn propose(&self, model: &[Link]) -> Vec<Link> {
         let holder = |network: &Network| {
-            network.cidrs.iter().find_map(|cidr| self.hardware.address_in(cidr)).map(|(nic, _)| nic.name.as_str())
+            network.cidrs.iter().find_map(|cidr| self.hardware.address_in(cidr)).map(|(nic, _)| self.uplink(&nic.name))
         };
         let routed = || self.hardware.default_routes().next().map(|(route, _)| route.interface.as_str());
         let addressed = || self.hardware.addresses().next().map(|(nic, _)| nic.name.as_str());
         let Some(mgmt) = self.networks.first().and_then(holder).or_else(routed).or_else(addressed) else {
             return Vec::new();
         };
-        let mut links = vec![Link { purposes: vec![Purpose::Mgmt], ..Link::on(mgmt) }];
+        let mut links = vec![Link { purposes: vec![Purpose::Mgmt], ..Link::on(self.uplink(mgmt)) }];
         let own_uplink = self.provider.upstream_purpose == Some(Purpose::Provider) && self.is_bridged();
         let others = self.networks.iter().skip(1).map(|network| (network.purpose, holder(network), network.vlan));
         for (purpose, held, vlan) in others.chain(own_uplink.then_some((Purpose::Provider, None, 0))) {

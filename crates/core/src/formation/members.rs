@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use formwork_api::{
     HostId,
-    formation::{self as wire, MemberHealth, MemberRole, Purpose},
+    formation::{self as wire, JoinState, MemberHealth, MemberRole, Purpose},
     node::{NodeFacts, REPORT_INTERVAL_SECONDS},
-    vocabulary::{Role, Severity},
+    vocabulary::{HostStatus, Role, Severity},
 };
 use jiff::{SignedDuration, Timestamp};
 
@@ -58,6 +58,7 @@ impl ClusterState {
             _ if !cluster.is_kubernetes() || self.require_running().is_err() => MemberHealth::Unknown,
             (Some(Standing::Leaving), _) => MemberHealth::Leaving,
             (_, None) if !self.is_heard(host, now) => MemberHealth::Silent,
+            _ if host.join_state() == Some(JoinState::Failed) => MemberHealth::Unhealthy,
             (Some(Standing::Joining), _) => MemberHealth::Joining,
             (_, Some(facts)) if facts.pods && (facts.api || !control_plane) => MemberHealth::Healthy,
             _ => MemberHealth::Unhealthy,
@@ -171,12 +172,13 @@ impl ClusterState {
 
     /// Makes one surviving control-plane member the whole control plane. The others leave, and may join again.
     pub fn recover(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
-        let (host, _) = self.member_seat(key)?;
+        let (host, seat) = self.member_seat(key)?;
         let (name, voters, now) = (host.name(), self.voters(context.now), context.now);
         // One that is joining or leaving may have a vote too.
         let all = self.seated().filter(|(_, seat)| seat.control_plane && seat.phase().is_some());
         let heard = all.clone().filter(|(host, _)| self.is_heard(host, now)).count();
-        let fault = if voters.iter().all(|(voter, _)| voter.key != key) {
+        // One that is leaving has its data until it has left.
+        let fault = if !seat.control_plane || host.status != HostStatus::Installed {
             format!("{name} is no voting member of etcd, so it has no data to recover from")
         } else if !self.is_heard(host, now) {
             format!("{name} is silent: choose a control-plane member that runs")
@@ -197,7 +199,9 @@ impl ClusterState {
         for other in others.map(|(other, _)| other.key).collect::<Vec<_>>() {
             self.change_seat(other, context, |seat| seat.standing = Standing::Leaving);
         }
-        self.change_seat(key, context, |seat| seat.recoveries += 1);
+        self.change_seat(key, context, |seat| {
+            (seat.standing, seat.recoveries) = (Standing::Member, seat.recoveries + 1)
+        });
         self.count_control_planes(context);
         Ok(())
     }

@@ -192,6 +192,11 @@ impl Formation {
         if next_hop.is_some() && formation.provider.topology != Some(Topology::RoutedHost) {
             problems.invalid("vips.providerGw", "is only for the topology routed-host");
         }
+        let is_gateway =
+            |vip: &&Vip| vip.kind != VipKind::ProviderGw && Some(vip.address) == formation.provider.gateway;
+        if let Some(Vip { kind, address }) = formation.vips.iter().find(is_gateway) {
+            problems.invalid("providerGatewayIp", format!("{address} is the {kind} VIP"));
+        }
         if request.floating_ip_next_hop.as_ref().is_some_and(|text| next_hop.is_none_or(|hop| address(text) != Ok(hop)))
         {
             problems.invalid("floatingIpNextHop", "is always vips.providerGw: set that, and leave this out");

@@ -3,7 +3,7 @@
 use formwork_api::{
     formation::{self as wire, Purpose},
     node::spec::{Vip, VipKind},
-    vocabulary::{ClusterStatus, PlatformType, Severity},
+    vocabulary::{PlatformType, Severity},
 };
 
 use super::{Formation, Network};
@@ -31,6 +31,8 @@ impl Formation {
         let inner: Vec<_> = inner.chain(networks.services.iter().map(|&cidr| ("service", cidr))).collect();
         let own = self.networks.iter().flat_map(|it| it.cidrs.iter().map(|cidr| (it.purpose.as_str(), cidr)));
         let own = own.chain(self.provider.floating_ranges.iter().map(|range| ("floating", range)));
+        let floating = &self.provider.floating_ranges;
+        let own = own.chain(self.provider.transit.iter().filter(|it| !floating.contains(it)).map(|it| ("transit", it)));
         let clash = |(purpose, cidr)| {
             let (kind, other) = inner.iter().find(|(_, other)| overlap(cidr, other))?;
             Some(format!("the {purpose} network {cidr} overlaps the {kind} network {other}"))
@@ -75,9 +77,9 @@ impl Cluster {
         let is_chosen = !networks.machine.is_empty() && (!networks.machine_detected || !self.is_before_install());
         if is_chosen && networks.machine != *mgmt {
             problems.invalid(mgmt_field, format!("disagrees with machine_networks, {}", listed(&networks.machine)));
-        } else if families(mgmt.iter().copied()) != networks.families() {
+        } else if !networks.families().is_empty() && families(mgmt.iter().copied()) != networks.families() {
             let stack = listed(networks.families());
-            problems.invalid(mgmt_field, format!("must follow the families of cluster_networks: {stack}"));
+            problems.invalid(mgmt_field, format!("must follow the families of the pods' networks: {stack}"));
         }
         asked.overlaps(&self.settings).into_iter().for_each(|fault| problems.invalid("networks", fault));
         let lists = [(VipKind::Api, &networks.api_vips), (VipKind::Ingress, &networks.ingress_vips)];
@@ -132,8 +134,7 @@ impl ClusterState {
             cluster.refuse_disagreement(&asked, &format!("networks[{index}].cidr"), &mut problems);
         }
         problems.into_result()?;
-        let single =
-            cluster.status == ClusterStatus::Installed && cluster.is_kubernetes() && self.seated().count() == 1;
+        let single = self.is_unformed_node();
         if !cluster.is_before_install() && !single {
             return Err(Refusal::Conflict(format!(
                 "cluster {} is {}: a formation is recorded before the install, or on a single Kubernetes node",

@@ -7,7 +7,10 @@ use std::{
 
 use formwork_api::{
     formation::{self as wire, Purpose, Topology},
-    node::{spec::Phase, wiring::Attachment},
+    node::{
+        spec::{Phase, Vip},
+        wiring::Attachment,
+    },
     vocabulary::{ClusterStatus, Role, Severity},
 };
 use ipnet::IpNet;
@@ -15,7 +18,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DEFAULT_MTU, Link, Network, Placement, Provider, allocate,
+    DEFAULT_MTU, Formation, Link, Network, Placement, Provider, allocate,
     links::{Site, carrier},
 };
 use crate::{
@@ -140,6 +143,20 @@ impl Cluster {
 /// Who has each address that a new seat must not.
 pub(super) type Owners = BTreeMap<IpAddr, String>;
 
+fn of_vips(vips: &[Vip]) -> impl Iterator<Item = (IpAddr, String)> {
+    vips.iter().map(|vip| (vip.address, format!("the {} VIP", vip.kind)))
+}
+
+impl Formation {
+    /// Its gateways and VIPs.
+    pub(super) fn owners(&self) -> Owners {
+        let provider = self.provider_spec().and_then(|it| Some((it.gateway?, "the provider's gateway".into())));
+        let gateways =
+            self.networks.iter().filter_map(|it| Some((it.gateway?, format!("the gateway of {}", it.purpose))));
+        provider.into_iter().chain(gateways).chain(of_vips(&self.vips)).collect()
+    }
+}
+
 fn note_owner(owners: &mut Owners, host: &Host, seat: &Seat) {
     let whose = |(purpose, address)| (address, format!("the {purpose} address of {}", host.name()));
     owners.extend(seat.all_addresses().map(whose));
@@ -236,9 +253,8 @@ impl ClusterState {
         for (host, seat) in others().filter_map(|host| Some((host, host.seat.as_ref()?))) {
             note_owner(&mut owners, host, seat);
         }
-        let networks = self.formation().into_iter().flat_map(|formation| &formation.networks);
-        owners.extend(networks.filter_map(|it| Some((it.gateway?, format!("the gateway of {}", it.purpose)))));
-        owners.extend(self.cluster().held_vips().iter().map(|vip| (vip.address, format!("the {} VIP", vip.kind))));
+        owners.extend(self.formation().into_iter().flat_map(Formation::owners));
+        owners.extend(of_vips(&self.cluster().held_vips()));
         owners
     }
 
@@ -256,7 +272,10 @@ impl ClusterState {
             let mut owners = self.formation().map(|_| self.owners(host.key)).unwrap_or_default();
             owners.extend(given.clone());
             let site = Site { networks: &networks, provider: &provider, hardware };
-            let seat = place(site, &host.settings.placement, chosen.map_or(&[], Vec::as_slice), &owners, &mut own);
+            // A cluster's definition may have chosen it before the host was seen, and a NIC may have gone since.
+            let placement = site.read(&host.settings.placement.request(), &mut own);
+            let placement = if own.is_empty() { placement } else { Placement::default() };
+            let seat = place(site, &placement, chosen.map_or(&[], Vec::as_slice), &owners, &mut own);
             if !cluster.is_kubernetes() {
                 refuse_changes_to_configured_links(site, &seat, &mut own);
             }
@@ -311,7 +330,12 @@ impl ClusterState {
         Ok(())
     }
 
-    /// Says how a host meets the networks, before the install.
+    /// Whether it is one running Kubernetes node, which may still record a formation.
+    pub(super) fn is_unformed_node(&self) -> bool {
+        self.require_running().is_ok() && self.seated().count() == 1 && self.formation().is_none()
+    }
+
+    /// Says how a host meets the networks: before the install, or before a single node records its formation.
     pub fn place_host(
         &mut self,
         key: HostKey,
@@ -319,16 +343,18 @@ impl ClusterState {
         mut problems: Problems,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        self.require_editable("its hosts' links")?;
-        let host = &self.hosts.get(key)?.host;
-        let Some(hardware) = host.hardware.as_deref().filter(|_| self.formation().is_some()) else {
-            let name = host.name();
-            return Err(Refusal::Conflict(format!(
-                "the links of {name} need its inventory and the cluster's formation"
-            )));
+        let (host, late) = (&self.hosts.get(key)?.host, self.is_unformed_node());
+        if !late {
+            self.require_editable("its hosts' links")?;
+        }
+        let placement = match (self.formation(), host.hardware.as_deref()) {
+            _ if late => Placement::unchecked(request, &mut problems),
+            (Some(Formation { networks, provider, .. }), Some(hardware)) => {
+                Site { networks, provider, hardware }.read(request, &mut problems)
+            }
+            (None, _) => return Err(Refusal::Conflict("links need networks: record a formation first".into())),
+            (_, None) => return Err(Refusal::Conflict(format!("{} has not described itself yet", host.name()))),
         };
-        let (networks, provider) = self.cluster().networks_for(Some(hardware));
-        let placement = Site { networks: &networks, provider: &provider, hardware }.read(request, &mut problems);
         problems.into_result()?;
         if host.settings.placement != placement {
             let host = self.hosts.get_mut(key)?.edit(context.now);

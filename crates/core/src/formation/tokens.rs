@@ -43,7 +43,8 @@ impl ClusterState {
         Err(Refusal::Conflict(match status {
             _ if !cluster.is_kubernetes() => {
                 format!(
-                    "{name} is OpenShift, whose nodes run no agent of Formwork's: add hosts with actions/allow-add-hosts"
+                    "{name} is OpenShift, whose nodes run no agent of Formwork's: add hosts with actions/allow-add-hosts, \
+                     and remove them with oc"
                 )
             }
             ClusterStatus::Installed => return Ok(()),

@@ -131,7 +131,7 @@ impl ClusterState {
     pub(super) fn shortfall(&self, host: &Host, wiring: &[Attachment], shortfall: &Shortfall) -> String {
         let Shortfall { purpose, peer, wanted, passed } = shortfall;
         let link = wiring.iter().find(|it| it.purpose == *purpose).map(link_name).unwrap_or_default();
-        let owner = self.seated().find(|(_, seat)| seat.addresses_of(*purpose).any(|own| own == *peer));
+        let owner = self.seated().find(|(_, seat)| seat.all_addresses().any(|(_, own)| own == *peer));
         let (name, other) = (host.name(), owner.map(|(host, _)| host.name()).unwrap_or_default());
         match passed {
             0 => format!(

@@ -103,7 +103,7 @@ pub(crate) fn with_eligibility(hardware: &Hardware, demand: Demand<'_>) -> Optio
             (new.eligible, new.not_eligible_reasons) = (reasons.is_empty(), reasons);
         }
     }
-    changed.map(Arc::new)
+    changed.map(|hardware| Arc::new(Hardware { shown: Default::default(), ..hardware }))
 }
 
 fn is_removable(disk: &Disk) -> bool {

@@ -4,15 +4,17 @@ use std::{
     collections::BTreeSet,
     hash::{DefaultHasher, Hash, Hasher},
     net::IpAddr,
+    sync::OnceLock,
 };
 
 use formwork_api::{
     agent::inventory::{Disk, Interface, Inventory, Route},
+    installer::Escaped,
     vocabulary::Architecture,
 };
 use ipnet::IpNet;
 
-use crate::value::Mac;
+use crate::{json_text, value::Mac};
 
 #[derive(Clone, Debug)]
 pub struct Hardware {
@@ -23,6 +25,8 @@ pub struct Hardware {
     pub(crate) sent_digest: u64,
     /// Of all that other hosts' checks, steps and roles depend on.
     pub(crate) shared_digest: u64,
+    /// The inventory as the API shows it, for the first reader to fill.
+    pub(super) shown: OnceLock<Option<Escaped>>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -86,11 +90,15 @@ impl Hardware {
                 has_carrier: interface.has_carrier,
             })
             .collect();
-        let mut hardware = Self { inventory, nics, sent_digest: 0, shared_digest: 0 };
+        let mut hardware = Self { inventory, nics, sent_digest: 0, shared_digest: 0, shown: OnceLock::new() };
         let disks: Vec<_> = hardware.inventory.disks.iter().map(|disk| (&disk.id, disk.size_bytes)).collect();
         let size = (hardware.cores(), hardware.memory_bytes(), hardware.inventory.gpus.len());
         hardware.shared_digest = digest(&(&hardware.nics, disks, size));
         hardware
+    }
+
+    pub fn shown(&self) -> Option<Escaped> {
+        self.shown.get_or_init(|| Escaped::new(&json_text(&self.inventory)).ok()).clone()
     }
 
     pub fn cores(&self) -> u32 {

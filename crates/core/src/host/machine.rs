@@ -83,6 +83,18 @@ impl Member {
         self.deadline = watch.next;
     }
 
+    /// Whether judging it would change nothing, when only other hosts have changed and the install has not begun.
+    pub(crate) fn is_unmoved(&self, place: Place<'_>, config: &Config) -> bool {
+        let (host, contact) = (&*self.host, self.contact);
+        let needs = place.needs(host, host.effective_role(), config);
+        let is_heard = host.is_before_install() && host.status != HostStatus::Disconnected;
+        is_heard
+            && check::host::still_stand(
+                &Subject { host, contact, place, config, needs, silent_since: None },
+                &self.findings,
+            )
+    }
+
     fn review_disks(&mut self, demand: disk::Demand<'_>, context: &Context<'_>) {
         if let Some(hardware) =
             self.host.hardware.as_ref().and_then(|hardware| disk::with_eligibility(hardware, demand))

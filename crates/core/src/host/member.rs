@@ -151,7 +151,7 @@ impl Members {
                     part(&host.hardware, old.and_then(|old| old.hardware.as_ref()), |it| encode(&it.inventory)),
                 ),
                 ("connectivity", part(&host.reach, old.and_then(|old| old.reach.as_ref()), |it| it.text.json().into())),
-                ("scan", part(&host.scan, old.and_then(|old| old.scan.as_ref()), |it| it.text.clone().into())),
+                ("scan", part(&host.scan, old.and_then(|old| old.scan.as_ref()), |it| it.text.json().into())),
             ];
             changes.records.extend(parts.into_iter().filter_map(|(kind, body)| Some((format!("{kind}/{key}"), body?))));
         }
@@ -169,14 +169,13 @@ impl Members {
             let key = host.key;
             let old = earlier.and_then(|members| members.0.get(&key)).map(|member| &member.host);
             let mut take = |kind: &str| records.remove_entry(&format!("{kind}/{key}"));
-            let text = |body: Vec<u8>| String::from_utf8(body).unwrap_or_default();
+            let text = |body: Vec<u8>| serde_json::from_slice::<String>(&body);
             host.hardware = report(take("inventory"), old.and_then(|old| old.hardware.clone()), |body| {
                 serde_json::from_slice(&body).map(Hardware::new)
             })?;
-            host.reach = report(take("connectivity"), old.and_then(|old| old.reach.clone()), |body| {
-                Reach::parse(&serde_json::from_slice::<String>(&body)?)
-            })?;
-            host.scan = report(take("scan"), old.and_then(|old| old.scan.clone()), |body| Scan::parse(text(body)))?;
+            host.reach =
+                report(take("connectivity"), old.and_then(|old| old.reach.clone()), |body| Reach::parse(&text(body)?))?;
+            host.scan = report(take("scan"), old.and_then(|old| old.scan.clone()), |body| Scan::parse(&text(body)?))?;
             let (name, body) = take("contact").ok_or_else(|| DamagedRecord::missing(&format!("contact/{key}")))?;
             members.0.insert(key, Member::new(host, decode(&name, &body)?));
         }

@@ -78,8 +78,8 @@ impl Member {
             StepType::Connectivity if self.host.reach.as_ref().is_none_or(|old| old.sent_digest != digest(&output)) => {
                 self.edit(now).reach = Some(Reach::parse(&output).map_err(|error| unreadable(step, error))?.into());
             }
-            StepType::FreeAddresses if self.host.scan.as_ref().is_none_or(|old| old.text != output) => {
-                self.edit(now).scan = Some(Scan::parse(output).map_err(|error| unreadable(step, error))?.into());
+            StepType::FreeAddresses if self.host.scan.as_ref().is_none_or(|old| old.sent_digest != digest(&output)) => {
+                self.edit(now).scan = Some(Scan::parse(&output).map_err(|error| unreadable(step, error))?.into());
             }
             StepType::Ntp => {
                 self.record(|it| &mut it.ntp, Some(parse::<NtpReport>(step, &output)?.ntp_sources), context)

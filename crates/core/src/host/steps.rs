@@ -116,6 +116,8 @@ impl<'a> Situation<'a> {
             }
             S::Preparing | S::PreparingSuccessful => &[LinkTrial],
             S::Installing | S::InProgress | S::Installed => &[NodeSpec, LinkTrial],
+            // It may have a vote in etcd, and must go on hearing of the members.
+            S::Error if host.join.is_some() => &[NodeSpec],
             S::Resetting | S::UnbindingPendingUserAction => &[NodeReset],
             S::Cancelled if host.progress.stage.is_some() => &[NodeReset],
             _ => &[],

@@ -87,6 +87,7 @@ struct Layout {
 struct Row {
     links_digest: Option<u64>,
     heard: Vec<Heard>,
+    has_fault: bool,
     collisions: Vec<(IpAddr, Vec<Mac>)>,
 }
 
@@ -108,7 +109,12 @@ impl Layout {
     }
 
     fn row(&self, host: &Host, hosts: &[&Host]) -> Row {
-        let mut row = Row { links_digest: None, heard: vec![Heard(0); self.addresses.len()], collisions: Vec::new() };
+        let mut row = Row {
+            links_digest: None,
+            heard: vec![Heard(0); self.addresses.len()],
+            has_fault: false,
+            collisions: Vec::new(),
+        };
         let Some(reach) = &host.reach else { return row };
         row.links_digest = Some(reach.links_digest);
         for (peer, span) in &self.hosts {
@@ -117,7 +123,8 @@ impl Layout {
                 same.for_each(|at| row.heard[at].0 |= Heard::of(path).0);
             }
         }
-        for path in reach.peers.values().flatten().filter(|path| path.macs.len() > 1) {
+        row.has_fault = row.heard.iter().any(|heard| heard.is_a_fault());
+        for path in reach.paths().filter(|path| path.macs.len() > 1) {
             // Linux answers ARP for any of its addresses on each NIC, which is one machine all the same.
             let owner =
                 hosts.iter().filter_map(|host| host.hardware.as_ref()).find(|it| it.nic_with(path.address).is_some());
@@ -152,6 +159,8 @@ impl Mesh {
         };
         let rows: Vec<Arc<Row>> = hosts.iter().enumerate().map(row).collect();
         let group = |(&segment, members): (&Segment, &Vec<(usize, Vec<usize>)>)| {
+            // A host that has not reported is linked to none.
+            let members: Vec<_> = members.iter().filter(|it| least < 2 || rows[it.0].links_digest.is_some()).collect();
             // On a link one address of the peer must answer; over routes, all of them.
             let reaches = |from: usize, to: usize| {
                 let (heard, mut addresses) = (&rows[members[from].0].heard, members[to].1.iter());
@@ -207,6 +216,11 @@ impl Mesh {
             }
         }
         untouched
+    }
+
+    /// Whether the host is one of its own, and no probe has failed.
+    pub fn is_faultless_around(&self, host: HostId) -> bool {
+        self.layout.hosts.iter().any(|(id, _)| *id == host) && !self.rows.iter().any(|row| row.has_fault)
     }
 
     pub fn includes(&self, segment: Segment, host: HostId) -> bool {

@@ -52,6 +52,10 @@ impl Reach {
         Ok(Self { text: Escaped::new(text)?, sent_digest: digest(&text), peers, links_digest: hasher.finish() })
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.peers.values().flatten()
+    }
+
     pub fn to(&self, peer: HostId) -> &[Path] {
         self.peers.get(&peer).map_or(&[], Vec::as_slice)
     }
@@ -100,18 +104,20 @@ fn paths(peer: RemoteHost) -> Vec<Path> {
 /// A scan for unused addresses: its text, for the API, and the addresses of each network in order.
 #[derive(Debug)]
 pub struct Scan {
-    pub text: String,
+    pub text: Escaped,
+    pub(crate) sent_digest: u64,
     pub networks: Vec<(ipnet::Ipv4Net, Vec<Ipv4Addr>)>,
 }
 
 impl Scan {
-    pub fn parse(text: String) -> Result<Self, serde_json::Error> {
-        let report: Vec<FreeAddresses> = serde_json::from_str(&text)?;
+    pub fn parse(text: &str) -> Result<Self, serde_json::Error> {
+        let report: Vec<FreeAddresses> = serde_json::from_str(text)?;
         let read = |FreeAddresses { network, mut free_addresses }| {
             free_addresses.sort_unstable();
             Some((network.parse().ok()?, free_addresses))
         };
-        Ok(Self { text, networks: report.into_iter().filter_map(read).collect() })
+        let networks = report.into_iter().filter_map(read).collect();
+        Ok(Self { text: Escaped::new(text)?, sent_digest: digest(&text), networks })
     }
 
     /// The free addresses of the scanned network that holds `address`.

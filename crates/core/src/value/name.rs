@@ -93,10 +93,11 @@ impl FromStr for Mac {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let groups: Vec<&str> = pasted(text).split([':', '-', '.']).collect();
-        let even = groups.iter().all(|group| group.len() * groups.len() == 12 && group.len() % 2 == 0);
-        let digits = groups.concat();
-        let number = u64::from_str_radix(&digits, 16).ok().filter(|_| even && !digits.starts_with('+'));
+        let groups = pasted(text).as_bytes().split(|byte| b":-.".contains(byte));
+        let count = groups.clone().count();
+        let even = groups.clone().all(|group| group.len() * count == 12 && group.len() % 2 == 0);
+        let add = |number: u64, &byte: &u8| Some(number << 4 | u64::from(char::from(byte).to_digit(16)?));
+        let number = groups.flatten().try_fold(0, add).filter(|_| even);
         let [_, _, octets @ ..] = number
             .ok_or_else(|| format!("{} is not a MAC address such as 52:54:00:12:34:56", quoted(text)))?
             .to_be_bytes();

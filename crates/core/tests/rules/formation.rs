@@ -1,6 +1,9 @@
 //! Formations, joins and members.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use formwork_api::{
     agent::StepType,
@@ -11,7 +14,7 @@ use formwork_api::{
 use formwork_core::{
     Problems, Refusal,
     cluster::ClusterState,
-    formation::{allocate, file::NodeFile},
+    formation::{Standing, allocate, file::NodeFile},
     host::hardware::Hardware,
     value::Secret,
 };
@@ -381,6 +384,107 @@ fn a_join_token_is_good_for_one_cluster_until_it_expires() {
     assert!(!rack.records.values().any(|record| String::from_utf8_lossy(record).contains("hunter2")));
 }
 
+#[test]
+fn a_single_node_forms_on_the_links_that_it_was_given() {
+    let mut rack = Rack::new(kubernetes(json!({"control_plane_count": 1})));
+    rack.add(two_nics(&rack, ["eth0", "eth1"]));
+    rack.rounds();
+    let mut rack = rack.installing();
+    report(&mut rack, 0, operators(""));
+    let key = rack.machines[0].key;
+    for port in ["eth9", "eth1"] {
+        let bond = json!({"bond": {"ports": [port]}, "purposes": ["storage", "overlay"]});
+        let links = json!({"links": [{"interface": "eth0", "purposes": ["mgmt"]}, bond]});
+        rack.run(|state, context| state.place_host(key, &typed(links), Problems::default(), context)).unwrap();
+        let refusal = record(&mut rack, formation(json!({}))).err().map(|it| it.to_string());
+        assert_eq!(refusal.map(|it| it.contains("has no interface eth9")), (port == "eth9").then_some(true));
+    }
+    rack.rounds();
+    assert_eq!(rack.state.cluster().wiring_of(rack.host(0))[1].interface, "bond-storage");
+}
+
+#[test]
+fn the_providers_gateway_is_nobodys_address_and_its_range_no_pods() {
+    let provider = |transit: &str, gateway: &str| {
+        formation(json!({"providerTopology": "bridged", "transitCidr": transit, "providerGatewayIp": gateway}))
+    };
+    let mut rack = Rack::new(kubernetes(json!({"control_plane_count": 1})));
+    assert!(
+        record(&mut rack, provider("192.0.2.0/24", "192.0.2.100")).unwrap_err().to_string().contains("the api VIP")
+    );
+    assert!(record(&mut rack, provider("10.128.0.0/24", "10.128.0.1")).unwrap_err().to_string().contains("overlaps"));
+    record(&mut rack, provider("192.0.2.0/24", "192.0.2.11")).unwrap();
+    rack.add(two_nics(&rack, ["eth0", "eth1"]));
+    rack.rounds();
+    assert!(rack.run(ClusterState::install).unwrap_err().to_string().contains("it is the provider's gateway"));
+}
+
+#[test]
+fn a_bond_is_no_port() {
+    let mut rack = founder();
+    let bond = over(nic("bond0", &[]), json!({"type": "bond"}));
+    let index = offer(&mut rack, json!({"interfaces": [nic("eno1", &["192.0.2.12/24"]), bond]}));
+    let own = json!({"interface": "bond0", "bond": {"ports": ["bond0"]}, "purposes": ["storage", "overlay"]});
+    let refusal = approve(&mut rack, index, json!({"links": [{"interface": "eno1", "purposes": ["mgmt"]}, own]}));
+    assert!(refusal.unwrap_err().to_string().starts_with("links[1].bond.ports[0]: bond0 is a bond itself"));
+}
+
+#[test]
+fn a_failed_joiner_is_a_finding_and_goes_on_hearing_of_the_members() {
+    let mut rack = founder();
+    let index = offer(&mut rack, json!({}));
+    approve(&mut rack, index, json!({})).unwrap();
+    rack.rounds();
+    report(&mut rack, index, json!({"stage": "Installing", "failure": {"step": "start etcd", "cause": "no room"}}));
+    assert!(codes(&rack).contains(&"JOIN_FAILED".into()));
+    assert!(rack.argument(index, StepType::NodeSpec).is_some());
+}
+
+#[test]
+fn a_member_that_is_leaving_can_be_the_one_to_recover_from() {
+    let mut rack = founder();
+    let leaver = join(&mut rack, "control-plane");
+    let key = rack.machines[leaver].key;
+    rack.run(|state, context| state.remove_member(key, context)).unwrap();
+    rack.machines[0].powered = false;
+    rack.wait(1);
+    report(&mut rack, leaver, json!({}));
+    rack.run(|state, context| state.recover(key, context)).unwrap();
+    let standings: Vec<Standing> =
+        [0, leaver].iter().map(|&it| rack.host(it).seat.as_ref().unwrap().standing).collect();
+    assert_eq!(standings, [Standing::Leaving, Standing::Member]);
+}
+
+/// `formats/1.json` never changes once it is released. `FORMWORK_NEW_FIXTURE=1` writes it.
+#[test]
+fn the_records_of_a_grown_cluster_in_format_1_open_whole() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rules/formats/1.json");
+    if std::env::var("FORMWORK_NEW_FIXTURE").is_ok_and(|format| format == "1") {
+        let mut rack = founder();
+        let leaver = join(&mut rack, "worker");
+        join(&mut rack, "control-plane");
+        offer(&mut rack, json!({}));
+        let (key, secret) = (rack.machines[leaver].key, Secret::new("hunter2"));
+        rack.run(|state, context| state.create_join_token(Default::default(), &secret, context)).unwrap();
+        rack.run(|state, context| state.remove_member(key, context)).unwrap();
+        let text = |(name, body): (&String, &Vec<u8>)| (name.clone(), String::from_utf8(body.clone()).unwrap().into());
+        std::fs::write(path, format!("{:#}\n", Value::Object(rack.records.iter().map(text).collect()))).unwrap();
+    }
+    let stored: BTreeMap<String, String> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let state =
+        ClusterState::restore(stored.into_iter().map(|(name, body)| (name, body.into())).collect(), None).unwrap();
+    let now = state.cluster().updated_at;
+    let seats: Vec<_> = state.seated().map(|(host, seat)| (host.name(), seat.control_plane, seat.standing)).collect();
+    let (member, leaving) = (Standing::Member, Standing::Leaving);
+    assert_eq!(
+        seats,
+        [("node-1".into(), true, member), ("node-2".into(), false, leaving), ("node-3".into(), true, member)]
+    );
+    assert_eq!(state.member_views(now)[1].addresses[&Purpose::Storage], ["198.51.100.13".parse::<IpAddr>().unwrap()]);
+    assert_eq!(state.join_views().iter().filter(|join| join.state == JoinState::Waiting).count(), 1);
+    assert!(state.check_join_token("hunter2", now).is_ok() && state.cluster().overlay_mtu() == 1600);
+}
+
 fn node_file(text: &str) -> Result<NodeFile, Refusal> {
     let interfaces = [nic("eth0", &["192.0.2.11/24"]), nic("eth1", &[]), nic("eth2", &[])];
     NodeFile::read(text, &Hardware::new(typed(json!({"interfaces": interfaces}))))
@@ -422,6 +526,16 @@ fn the_founders_uplink_is_recorded_by_its_purpose() {
         ));
         assert_eq!(file.unwrap().formation.unwrap().provider_upstream_purpose, Some(purpose));
     }
+}
+
+#[test]
+fn a_founders_file_means_the_same_once_its_address_is_on_the_provider_bridge() {
+    let bridge = over(nic("br-provider", &["192.0.2.11/24"]), json!({"type": "bridge", "lower": ["eth0"]}));
+    let bridged = Hardware::new(typed(json!({"interfaces": [nic("eth0", &[]), bridge]})));
+    let text = "cluster: {name: lab, domain: example.com, networks: {mgmt: {cidr: 192.0.2.0/24}}}\n\
+                provider: {topology: bridged, upstream_interface: eth0}";
+    let (before, after) = (node_file(text).unwrap(), NodeFile::read(text, &bridged).unwrap());
+    assert_eq!((before.formation, before.wiring), (after.formation, after.wiring));
 }
 
 fn small_network() -> impl Strategy<Value = IpNet> {

@@ -42,7 +42,8 @@ pub struct RestoreArgs {
 fn report(output: Output, contents: &Contents, text: impl FnOnce(String) -> String) -> Result<()> {
     let Contents { format, key_id, clusters, infra_envs } = contents;
     let value = json!({"format": format, "key_id": key_id, "clusters": clusters, "infra_envs": infra_envs});
-    output.show(&value, || text(format!("{clusters} clusters and {infra_envs} infra-envs")))
+    let counted = |count: &usize, noun: &str| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" });
+    output.show(&value, || text(format!("{} and {}", counted(clusters, "cluster"), counted(infra_envs, "infra-env"))))
 }
 
 pub fn backup(BackupArgs { file, storage, output }: BackupArgs) -> Result<()> {

@@ -1,20 +1,20 @@
 //! `formwork completions`.
 
 use anyhow::Result;
-use clap::CommandFactory;
 
-use crate::{Cli, output::say};
+use crate::{help, output::say};
 
 /// Print a script that completes formwork's commands in a shell
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  formwork completions bash > /etc/bash_completion.d/formwork")]
 pub struct Args {
+    #[arg(ignore_case = true)]
     shell: clap_complete::Shell,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "formwork", &mut script);
+    clap_complete::generate(args.shell, &mut help::command(), "formwork", &mut script);
     say(String::from_utf8(script)?.trim_end());
     Ok(())
 }

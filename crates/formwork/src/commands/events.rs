@@ -15,8 +15,8 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  formwork events prod --severity warning")]
 pub struct Args {
-    /// The cluster's name or id [default: the only cluster]
-    cluster: Option<String>,
+    #[command(flatten)]
+    cluster: lookup::Which,
     /// Only events at least this severe: info, warning, error or critical
     #[arg(long, default_value = "info")]
     severity: Severity,
@@ -28,7 +28,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     args.connection.with(async |client| {
-        let id = lookup::cluster(client, args.cluster.as_deref()).await?;
+        let id = lookup::cluster(client, args.cluster.name()).await?;
         let severities: Vec<&str> = Severity::ALL.iter().filter(|s| **s >= args.severity).map(|s| s.as_str()).collect();
         let query = [("cluster_id", id.to_string()), ("severities", severities.join(","))];
         let events: Vec<Value> = client.read(client.request(Method::GET, "/v2/events").query(&query)).await?;

@@ -1,5 +1,7 @@
 //! `formwork host`.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
 use formwork_api::{
     admin::KeyApproval,
@@ -11,6 +13,7 @@ use formwork_api::{
     vocabulary::Role,
 };
 use formwork_client::Method;
+use formwork_core::value::{Mac, did_you_mean};
 
 use crate::{
     commands::cluster,
@@ -25,7 +28,9 @@ use crate::{
 #[command(after_help = "Examples:
   formwork host list
   formwork host show node-2 --cluster prod
-  formwork host set node-4 --role worker --label zone=b")]
+  formwork host set node-4 --role worker --label zone=b
+  formwork host remove 10.0.0.14
+  formwork host approve-key node-2 sha256:...")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -70,6 +75,9 @@ enum Action {
         /// A label for its node; may be repeated, and replaces all earlier labels
         #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = label)]
         label: Vec<Pair>,
+        /// Remove all its labels
+        #[arg(long, group = "change", conflicts_with = "label")]
+        no_labels: bool,
         /// The disk that OpenShift is written to, by name, path, id or serial
         #[arg(long, group = "change")]
         disk: Option<String>,
@@ -104,12 +112,12 @@ pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
                 let host = which.among(&cluster)?;
                 output.show(host, || details(host, all_checks))
             }
-            Action::Set { which, role, name, label, disk } => {
+            Action::Set { which, role, name, label, no_labels, disk } => {
                 let host = which.among(&cluster)?;
                 let update = HostUpdate {
                     host_role: role,
                     host_name: name,
-                    node_labels: Some(label).filter(|labels| !labels.is_empty()),
+                    node_labels: Some(label).filter(|labels| no_labels || !labels.is_empty()),
                     disks_selected_config: disk.map(|disk| choose_disk(host, &disk)).transpose()?,
                     ..HostUpdate::default()
                 };
@@ -139,16 +147,20 @@ pub fn path(host: &Host) -> String {
 
 impl Which {
     fn among<'a>(&self, cluster: &'a Cluster) -> Result<&'a Host> {
+        let wanted = self.host.parse::<Mac>().map_or_else(|_| self.host.trim().to_owned(), String::from);
         let is_meant = |host: &&Host| {
             let inventory = inventory(host);
             let macs = inventory.interfaces.iter().map(|nic| nic.mac_address.clone());
             let mut names = [host.requested_hostname.clone(), host.id.to_string()].into_iter().chain(macs);
-            let same = |name: String| name.eq_ignore_ascii_case(self.host.trim());
+            let same = |name: String| name.eq_ignore_ascii_case(&wanted);
             names.any(same) || addresses(&inventory).into_iter().any(same)
         };
         match cluster.hosts.iter().filter(is_meant).collect::<Vec<_>>()[..] {
             [only] => Ok(only),
-            [] => bail!("{} has no host {}: `formwork host list` shows those it has", cluster.name, self.host),
+            [] => {
+                let hint = did_you_mean(&wanted, cluster.hosts.iter().map(|host| host.requested_hostname.as_str()));
+                bail!("{} has no host {}: `formwork host list` shows those it has{hint}", cluster.name, self.host)
+            }
             ref several => {
                 let ids: Vec<String> = several.iter().map(|host| host.id.to_string()).collect();
                 bail!("{} hosts are {}: use an address, or one of the ids {}", ids.len(), self.host, ids.join(", "))
@@ -173,7 +185,7 @@ fn choose_disk(host: &Host, wanted: &str) -> Result<Vec<DiskChoice>> {
 }
 
 fn inventory(host: &Host) -> Inventory {
-    serde_json::from_str(&host.inventory).unwrap_or_default()
+    host.inventory.as_ref().and_then(|it| serde_json::from_str(&it.text().ok()?).ok()).unwrap_or_default()
 }
 
 fn addresses(inventory: &Inventory) -> Vec<String> {
@@ -217,6 +229,7 @@ fn details(host: &Host, all_checks: bool) -> String {
     let checks = findings::of_host(host);
     let shown = checks.iter().filter(|check| all_checks || check.verdict != Verdict::Passed);
     let passed = checks.iter().filter(|check| check.verdict == Verdict::Passed).count();
+    let labels: BTreeMap<String, String> = serde_json::from_str(&host.node_labels).unwrap_or_default();
     let vendor = system_vendor.unwrap_or_default();
     let nic = |nic: &Interface| {
         let addresses = [&nic.ipv4_addresses[..], &nic.ipv6_addresses].concat().join(", ");
@@ -248,7 +261,7 @@ fn details(host: &Host, all_checks: bool) -> String {
                 cpu.map(|cpu| format!("{} {} {}", cpu.count, cpu.architecture, cpu.model_name)).unwrap_or_default(),
             ),
             ("Memory", memory.map(|memory| gibibytes(memory.physical_bytes)).unwrap_or_default()),
-            ("Labels", host.node_labels.clone()),
+            ("Labels", labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")),
         ]),
         table(["NIC", "TYPE", "MAC", "MTU", "CARRIER", "ADDRESSES"], interfaces.iter().map(nic)),
         table(["DISK", "TYPE", "SIZE", "ID", "USE"], disks.iter().map(disk)),

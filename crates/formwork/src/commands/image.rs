@@ -25,7 +25,8 @@ const IMAGES: &str = "/v1/admin/images";
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork image add 4.20                                   # now, and not at the first download
-  formwork image add 4.20 --from-file rhcos-live.x86_64.iso # across an air gap")]
+  formwork image add 4.20 --from-file rhcos-live.x86_64.iso # across an air gap
+  formwork image remove 4.20")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

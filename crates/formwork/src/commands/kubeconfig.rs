@@ -10,14 +10,18 @@ use formwork_api::ClusterId;
 use formwork_client::{Client, Method, StatusCode};
 use formwork_kubeconfig::Kubeconfig;
 
-use crate::{connection::Connection, lookup, output::say};
+use crate::{
+    connection::Connection,
+    lookup,
+    output::{Output, say},
+};
 
 /// Print the administrator's kubeconfig of an installed cluster
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  formwork kubeconfig prod --file prod.kubeconfig")]
 pub struct Args {
-    /// The cluster's name or id [default: the only cluster]
-    cluster: Option<String>,
+    #[command(flatten)]
+    cluster: lookup::Which,
     /// Print one for the server's copy of the cluster's operators instead. It holds the token that you call with
     #[arg(long)]
     operators: bool,
@@ -25,14 +29,21 @@ pub struct Args {
     #[arg(short, long)]
     file: Option<PathBuf>,
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let kubeconfig = args.connection.with(async |client| {
-        let id = lookup::cluster(client, args.cluster.as_deref()).await?;
+        let id = lookup::cluster(client, args.cluster.name()).await?;
         if args.operators { for_operators(client, id).await } else { download(client, id).await }
     })?;
+    // kubectl reads JSON too.
+    let kubeconfig = match args.output.is_json() {
+        true => format!("{:#}\n", formwork_core::yaml::from_str::<serde_json::Value>(&kubeconfig)?),
+        false => kubeconfig,
+    };
     match args.file {
         Some(path) => save(&path, &kubeconfig)?,
         None => say(kubeconfig.trim_end()),
@@ -42,7 +53,12 @@ pub fn run(args: Args) -> Result<()> {
 
 pub async fn download(client: &Client, id: ClusterId) -> Result<String> {
     let path = format!("/v2/clusters/{id}/downloads/credentials?file_name=kubeconfig");
-    Ok(client.send(client.request(Method::GET, &path)).await?.text().await?)
+    match client.send(client.request(Method::GET, &path)).await {
+        Err(error) if error.status() == Some(StatusCode::CONFLICT) => {
+            Err(error).context("there is no kubeconfig yet: wait for one with `formwork cluster install --wait`")
+        }
+        reply => Ok(reply?.text().await?),
+    }
 }
 
 pub fn save(path: &Path, kubeconfig: &str) -> Result<()> {

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use formwork_api::iam::{ActionInfo, NamedPolicy};
 use formwork_client::Method;
-use formwork_core::{value::saved_text, yaml};
+use formwork_core::yaml;
 use serde_json::Value;
 
 use crate::{
     connection::Connection,
+    files::read_input,
     lookup::segment,
     output::{Output, table},
 };
@@ -20,7 +21,9 @@ const POLICIES: &str = "/v1/admin/iam/policies";
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork policy put edge-operators -f policy.json    # then: formwork token create NAME --policy edge-operators
-  formwork policy put --cluster prod -f policy.json    # the cluster's own, whose statements name principals")]
+  formwork policy put --cluster prod -f policy.json    # the cluster's own, whose statements name principals
+  formwork policy show viewer
+  formwork policy delete edge-operators")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -42,7 +45,7 @@ enum Action {
     Put {
         #[command(flatten)]
         which: Which,
-        /// The document, in JSON or YAML
+        /// The document, in JSON or YAML; - is standard input
         #[arg(short, long)]
         file: PathBuf,
     },
@@ -55,7 +58,7 @@ enum Action {
 struct Which {
     name: Option<String>,
     /// This cluster's own policy instead
-    #[arg(long)]
+    #[arg(short, long)]
     cluster: Option<String>,
 }
 
@@ -69,7 +72,10 @@ impl Which {
 }
 
 fn read(file: &Path) -> Result<Value> {
-    Ok(yaml::from_str(&saved_text(std::fs::read(file)?).context("it is neither UTF-8 nor UTF-16")?)?)
+    let (name, text) = read_input(file)?;
+    let has_comment = text.lines().any(|line| line.trim_start().starts_with("//"));
+    let hint = if has_comment { ", in which a comment begins with #" } else { "" };
+    yaml::from_str(&text).with_context(|| format!("{} is neither JSON nor YAML{hint}", name.display()))
 }
 
 pub fn run(Args { action, output, connection }: Args) -> Result<()> {
@@ -89,7 +95,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             output.show(&reply, || format!("{:#}", reply.get("document").unwrap_or(&reply)))
         }
         Action::Put { which, file } => {
-            let document = read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            let document = read(&file)?;
             let reply: Value = client.read(client.request(Method::PUT, &which.path()).json(&document)).await?;
             output.show(&reply, || "The policy is set.")
         }

@@ -26,7 +26,8 @@ const RELEASES: &str = "/v1/admin/releases";
 #[command(after_help = "Examples:
   formwork release add 1.34
   formwork release add 1.34 --from-downloads --write kubernetes.tar    # to carry across an air gap
-  formwork release add --from-file kubernetes.tar")]
+  formwork release add --from-file kubernetes.tar
+  formwork release remove 1.34.3")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,

@@ -18,7 +18,8 @@ const TOKENS: &str = "/v1/admin/iam/tokens";
 #[command(after_help = "Examples:
   formwork token create grafana --policy viewer
   formwork token create rack-7 --policy installer --cluster prod --expires-in 30d
-  formwork token rotate admin")]
+  formwork token rotate admin
+  formwork token revoke grafana")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -38,7 +39,7 @@ enum Action {
         #[arg(long, value_delimiter = ',')]
         policy: Vec<String>,
         /// The only cluster that it reaches
-        #[arg(long)]
+        #[arg(short, long)]
         cluster: Option<String>,
         /// Such as 90m, 12h or 30d [default: never]
         #[arg(long, value_name = "TIME", value_parser = seconds)]
@@ -73,6 +74,9 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
     let secret = |token: Token| output.show(&token, || token.token.clone().unwrap_or_default());
     connection.with(async |client| match action {
         Action::Create { name, policy, cluster, expires_in } => {
+            if policy.is_empty() {
+                eprintln!("note: without --policy it can do only what a cluster's own policy allows it");
+            }
             let request = TokenRequest { name, policies: policy, cluster, expires_in_seconds: expires_in };
             secret(client.post(TOKENS, &request).await?)
         }

@@ -93,6 +93,24 @@ impl Agent<'_> {
 }
 
 #[test]
+fn an_agent_that_floods_is_refused_alone() {
+    let server = Server::start(&[]);
+    let infra_env = server.infra_env("", json!({"openshift_version": "1.34", "pull_secret": null}));
+    let (agent, hosts) =
+        (Agent(&server, Ed25519KeyPair::from_seed_unchecked(&[1; 32]).unwrap()), format!("{infra_env}/hosts"));
+    agent.call("POST", &hosts, &server.hosts_token(&infra_env), json!({"host_id": HOST})).expect(201);
+    let poll = |query: &str| agent.call("GET", &format!("{hosts}/{HOST}/instructions{query}"), "", Value::Null);
+    let held = format!("?after={}", poll("").expect(200)["cursor"].as_str().unwrap());
+    let (sender, replies) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        (0..33).for_each(|_| drop(scope.spawn(|| sender.send(poll(&held).status))));
+        assert_eq!(replies.recv(), Ok(429));
+        Machine::boot(&server, &server.infra_env("", json!({})), 2).round();
+    });
+    assert_eq!(replies.try_iter().collect::<Vec<_>>(), [200; 32]);
+}
+
+#[test]
 fn a_host_with_a_key_is_that_key_alone() {
     let server = Server::start(&[]);
     let infra_env = server.infra_env("", json!({"openshift_version": "1.34", "pull_secret": null}));

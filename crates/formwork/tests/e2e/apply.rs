@@ -213,6 +213,12 @@ fn a_formation_is_recorded_once_and_a_host_gets_its_links_when_it_comes() {
     let links = &server.get("/clusters/wired/v1/admin/cluster/members").expect(200)[0]["links"];
     assert_eq!(links[1]["bond"], json!({"ports": ["eth1", "eth2"], "mode": "802.3ad"}), "{links}");
     assert!(says(&server, "apply -f wired.yaml").starts_with("wired is unchanged."));
+
+    // A host that lacks its links is not given others.
+    server.delete(&machine.path).expect(204);
+    Machine::boot(&server, &format!("/v2/infra-envs/{}", infra_env["id"].as_str().unwrap()), 1).round();
+    let findings = server.get("/clusters/wired/v1/admin/cluster/findings").text();
+    assert!(findings.contains("HOST_CANNOT_BE_PLACED") && findings.contains("has no interface eth1"), "{findings}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader, Write},
     net::TcpStream,
     process::{Command, Stdio},
+    thread,
 };
 
 use jiff::{SignedDuration, Timestamp};
@@ -52,8 +53,11 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
     server.get(&format!("/v2/events?cluster_id={}", id(&cluster))).expect(200);
     server.get(&format!("{}/instructions", machine.path)).expect(200);
 
+    server.restart();
+    assert_eq!(server.get(&cluster).expect(200)["tags"], format!("t{}", refused - 1));
+
     fs::remove_file(format!("{small}/ballast")).unwrap();
-    patch(refused).expect(201);
+    server.patch(&cluster, json!({"tags": format!("t{refused}")})).expect(201);
     server.restart();
     assert_eq!(server.get(&cluster).expect(200)["tags"], format!("t{refused}"));
     drop(keeper.stdin.take());
@@ -120,4 +124,61 @@ fn stalled_and_oversized_requests_hold_up_nobody_else() {
     assert!(
         server.post("/v2/clusters", serde_json::from_str(&many).unwrap()).text().contains("more than 200000 values")
     );
+}
+
+#[test]
+fn stalled_uploads_of_logs_hold_up_no_other() {
+    let server = Server::start(&[]);
+    let cluster = server.cluster(json!({}));
+    let upload = || {
+        let head = "Expect: 100-continue\r\nContent-Type: multipart/form-data; boundary=x\r\nContent-Length: 99\r\n";
+        begin(&server, &format!("POST {cluster}/logs?logs_type=controller"), head)
+    };
+    let uploads = [(); 5].map(|()| upload());
+    assert!(uploads.iter().all(|stream| status(stream) == "100"));
+}
+
+#[test]
+fn a_damaged_or_newer_database_is_refused_and_left_as_it_is() {
+    let mut server = Server::start(&[]);
+    server.cluster(json!({}));
+    server.kill();
+    let [file, log] = ["formwork.db", "formwork.db-wal"].map(|name| server.data_dir().join(name));
+    let refuses = |why: &str| {
+        let before = [&file, &log].map(|path| fs::read(path).unwrap_or_default());
+        let said = String::from_utf8(server.command("127.0.0.1:0").output().unwrap().stderr).unwrap();
+        assert!(said.contains(why) && before == [&file, &log].map(|path| fs::read(path).unwrap_or_default()), "{said}");
+    };
+    let mut bytes = fs::read(&file).unwrap();
+    fs::write(&file, "").unwrap();
+    refuses("damaged");
+    fs::remove_file(&log).unwrap();
+    // The last byte of `user_version`.
+    bytes[63] = 99;
+    fs::write(&file, bytes).unwrap();
+    refuses("format 99");
+    fs::write(&file, [b'x'; 8192]).unwrap();
+    refuses("damaged");
+}
+
+/// Whichever of a bind and another request wins, the host is in exactly one place.
+pub fn binds_race(one: &Server, other: &Server) {
+    for round in 0..12 {
+        let (cluster, pool) = (one.cluster(json!({})), one.infra_env("", json!({})));
+        let host = Machine::boot(one, &pool, 1).path;
+        thread::scope(|scope| {
+            scope.spawn(|| one.post(&format!("{host}/actions/bind"), json!({"cluster_id": id(&cluster)})));
+            match round % 2 {
+                0 => other.delete(&cluster),
+                _ => other.post(&format!("{pool}/hosts"), json!({"host_id": id(&host)})),
+            }
+        });
+        assert_eq!(other.get(&format!("{pool}/hosts")).expect(200).as_array().unwrap().len(), 1, "round {round}");
+    }
+}
+
+#[test]
+fn a_host_that_is_bound_as_its_cluster_is_deleted_is_not_lost() {
+    let server = Server::start(&[]);
+    binds_race(&server, &server);
 }

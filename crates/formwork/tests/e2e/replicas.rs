@@ -4,6 +4,7 @@ use std::{fs, process::Command, thread};
 
 use formwork_pki::{Authority, Holder, Key, Profile};
 use jiff::{SignedDuration, Timestamp};
+use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -49,6 +50,8 @@ fn any_replica_shows_every_acknowledged_write_and_none_is_lost_in_a_race() {
     other.delete(&waiting.path).expect(204);
     one.delete(&pool).expect(204);
     other.get(&pool).expect(404);
+
+    crate::faults::binds_race(&one, &other);
 
     let token = one.post("/v1/admin/iam/tokens", json!({"name": "ci", "policies": ["viewer"]})).expect(201);
     let status =
@@ -138,6 +141,37 @@ fn an_install_outlives_its_replica_and_a_crash_of_the_database() {
     assert_eq!(survivor.get(&cluster).expect(200)["status"], "installed");
     let late = replica(&postgres, &[]);
     late.get(&format!("{cluster}/downloads/credentials?file_name=kubeconfig")).expect(200);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_database_that_hangs_gives_503_and_no_host_is_blamed_for_it() {
+    let postgres = Postgres::new();
+    let server = replica(&postgres, &[("HOST_MAX_DISCONNECTION_TIME", "15s")]);
+    let host = Machine::boot(&server, &server.infra_env("", json!({})), 1).path;
+    let first = fs::read_to_string(postgres.dir.path().join("data/postmaster.pid")).unwrap();
+    let backends = postgres.sql("SELECT pid FROM pg_stat_activity WHERE application_name = 'formwork'");
+    let all = first.lines().take(1).chain(backends.lines()).map(|id| Pid::from_raw(id.parse().unwrap()).unwrap());
+    let signal = |signal| all.clone().for_each(|id| kill_process(id, signal).unwrap());
+    signal(Signal::STOP);
+    let reply = server.get(&host);
+    signal(Signal::CONT);
+    assert!(reply.expect(503)["reason"].as_str().unwrap().contains("does not answer"));
+    let back = eventually("it answers", || Some(server.get(&host)).filter(|reply| reply.status == 200));
+    assert_eq!(back.expect(200)["status"], "discovering-unbound");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_replica_whose_database_is_set_back_serves_nothing_stale() {
+    let postgres = Postgres::new();
+    let server = replica(&postgres, &[]);
+    let cluster = server.cluster(json!({}));
+    server.get(&cluster).expect(200);
+    postgres.sql("UPDATE formwork.head SET position = position - 1");
+    assert!(server.get(&cluster).expect(503)["reason"].as_str().unwrap().contains("restart every replica"));
+    postgres.sql("UPDATE formwork.head SET position = position + 9");
+    server.get("/ready").expect(503);
 }
 
 #[test]

@@ -69,8 +69,16 @@ impl<T: Aggregate> Cell<T> {
 
     /// Waits for its turn, among replicas too. Nothing, if it was purged meanwhile.
     pub async fn hold(self: Arc<Self>, engine: &Engine) -> Result<Option<Held<T>>> {
+        let lease = self.lease(engine).await?;
+        self.hold_with(lease, engine).await
+    }
+
+    pub async fn lease(&self, engine: &Engine) -> Result<Lease> {
         let lease = tokio::time::timeout(LONGEST_WAIT, engine.store.lease(self.state().owner(), "change", ASK_AGAIN));
-        let lease = lease.await.map_err(|_| Error::Unavailable("another replica is holding on to this".into()))??;
+        Ok(lease.await.map_err(|_| Error::Unavailable("another replica is holding on to this".into()))??)
+    }
+
+    pub async fn hold_with(self: Arc<Self>, lease: Lease, engine: &Engine) -> Result<Option<Held<T>>> {
         let mut slot = self.slot.clone().lock_owned().await;
         self.refresh(engine, &mut slot).await?;
         let state = T::clone(&self.state());

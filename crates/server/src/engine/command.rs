@@ -91,6 +91,10 @@ impl Batch {
     }
 }
 
+fn just_deleted(id: InfraEnvId) -> Error {
+    Error::not_found(format!("infra-env {id} has just been deleted"))
+}
+
 impl Engine {
     fn batch(&self) -> Batch {
         Batch { shared: self.store.is_shared(), told: None, commit: Commit::default(), publish: Vec::new() }
@@ -153,10 +157,15 @@ impl Engine {
     }
 
     async fn hold_infra_env(&self, id: InfraEnvId) -> Result<Held<InfraEnvState>> {
-        self.infra_env_cell(id)?
-            .hold(self)
-            .await?
-            .ok_or_else(|| Error::not_found(format!("infra-env {id} has just been deleted")))
+        self.infra_env_cell(id)?.hold(self).await?.ok_or_else(|| just_deleted(id))
+    }
+
+    /// The same, knowing which of its hosts other replicas have put in clusters. Nothing else may be held yet.
+    async fn hold_pool(&self, id: InfraEnvId) -> Result<Held<InfraEnvState>> {
+        let cell = self.infra_env_cell(id)?;
+        let lease = cell.lease(self).await?;
+        self.catch_up().await?;
+        cell.hold_with(lease, self).await?.ok_or_else(|| just_deleted(id))
     }
 
     /// Adds a cluster or an infra-env.
@@ -228,7 +237,7 @@ impl Engine {
                     return Ok(HostView::of(key, self.infra_env(key.infra_env)?, Some(state)));
                 }
             } else {
-                let held = self.hold_infra_env(key.infra_env).await?;
+                let held = self.hold_pool(key.infra_env).await?;
                 if self.cluster_of(key)? == place {
                     let (state, ()) = self
                         .run(actor, held, |it, context| Ok(decide(HostScope::Pool(&mut it.state), context)?))
@@ -263,15 +272,26 @@ impl Engine {
     }
 
     pub async fn delete_cluster(self: &Arc<Self>, actor: &Actor, id: ClusterId) -> Result<()> {
-        let infra_envs: BTreeSet<InfraEnvId> = self.cluster(id)?.hosts.keys().map(|key| key.infra_env).collect();
-        let pools =
-            infra_envs.into_iter().filter(|&id| self.infra_env(id).is_ok_and(|it| it.infra_env().cluster.is_none()));
-        self.change_together(actor, (id, pools.collect()), |state, pools, context| state.delete(pools, context)).await
+        let pools_of = |state: &ClusterState| -> BTreeSet<InfraEnvId> {
+            let all = state.hosts.keys().map(|key| key.infra_env);
+            all.filter(|&id| self.infra_env(id).is_ok_and(|it| it.infra_env().cluster.is_none())).collect()
+        };
+        // A host may be bound while this waits for the locks, and must go back to its infra-env too.
+        let mut deleted = false;
+        while !deleted {
+            let held = pools_of(&*self.cluster(id)?);
+            let delete = self.change_together(actor, (id, held.clone()), |state, pools, context| {
+                deleted = pools_of(state).is_subset(&held);
+                if deleted { state.delete(pools, context) } else { Ok(()) }
+            });
+            delete.await?;
+        }
+        Ok(())
     }
 
     /// Deletes an infra-env with the hosts that wait in it; refused while a cluster has any of its hosts.
     pub async fn delete_infra_env(self: &Arc<Self>, actor: &Actor, id: InfraEnvId) -> Result<()> {
-        let held = self.hold_infra_env(id).await?;
+        let held = self.hold_pool(id).await?;
         // With its cluster locked too, no host can register meanwhile.
         let _cluster = match held.state.infra_env().cluster {
             Some(cluster) if self.cluster(cluster).is_ok() => Some(self.hold_cluster(cluster).await?),

@@ -100,7 +100,12 @@ async fn record(
     if !on_trial {
         return Ok(Json(state.formation_view()));
     }
-    let state = after_trial(&app, state.id(), |state| state.formation_on_trial().is_none()).await?;
+    // A task of its own, since the trial goes on if the caller hangs up.
+    tokio::spawn(follow_late_formation(app, caller, state.id())).await.map_err(anyhow::Error::from)?
+}
+
+async fn follow_late_formation(app: App, caller: Caller, id: ClusterId) -> Result<Json<Formation>> {
+    let state = after_trial(&app, id, |state| state.formation_on_trial().is_none()).await?;
     if state.formation().is_none() {
         let late =
             state.cluster().install.growth.late.as_ref().ok_or(Error::conflict("the cluster was reset meanwhile"))?;

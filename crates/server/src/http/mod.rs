@@ -14,6 +14,6 @@ pub use choice::{ChosenCluster, choose_cluster};
 pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};
 pub use gate::router;
 pub use listen::listen;
-pub use reply::{attachment, json, json_list};
+pub use reply::{attachment, json, json_around, json_list};
 pub use route::{INSTALLER_PREFIX, MIB, Route};
-pub use throttle::Throttle;
+pub use throttle::{Throttle, busy};

@@ -15,8 +15,17 @@ pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
 /// A JSON list whose items `write` renders only as the client takes them, so that a long one is never in memory whole
 /// and other requests run between its pieces.
 pub fn json_list<T: Send + 'static>(items: Vec<T>, write: impl Fn(T, &mut Vec<u8>) + Send + 'static) -> Response {
+    json_around(["[", "]"].map(Into::into), items, write)
+}
+
+/// The same, for a list inside a document: that is what comes before its first item, and after its last.
+pub fn json_around<T: Send + 'static>(
+    [head, tail]: [String; 2],
+    items: Vec<T>,
+    write: impl Fn(T, &mut Vec<u8>) + Send + 'static,
+) -> Response {
     const PIECE: usize = 96 * 1024;
-    let (mut items, mut next) = (items.into_iter(), Some(vec![b'[']));
+    let (mut items, mut next) = (items.into_iter(), Some(head.into_bytes()));
     let pieces = std::iter::from_fn(move || {
         let mut piece = next.take()?;
         while piece.len() < PIECE
@@ -26,7 +35,7 @@ pub fn json_list<T: Send + 'static>(items: Vec<T>, write: impl Fn(T, &mut Vec<u8
             piece.extend((items.len() > 0).then_some(b','));
         }
         match items.len() {
-            0 => piece.push(b']'),
+            0 => piece.extend(tail.as_bytes()),
             _ => next = Some(Vec::with_capacity(PIECE + PIECE / 4)),
         }
         Some(Ok::<_, std::convert::Infallible>(piece))

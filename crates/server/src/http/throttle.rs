@@ -31,7 +31,7 @@ impl Default for Throttle {
     }
 }
 
-fn busy(why: &str) -> Error {
+pub fn busy(why: &str) -> Error {
     Error::Http(StatusCode::TOO_MANY_REQUESTS, format!("{why}: try again shortly"))
 }
 

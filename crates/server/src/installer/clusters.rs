@@ -34,7 +34,7 @@ use crate::{
     auth::{Access, Caller},
     engine::Published,
     error::Result,
-    http::{Body, ClusterPath, Draft, MIB, Query, Route, json, json_list},
+    http::{Body, ClusterPath, Draft, MIB, Query, Route, json, json_around, json_list},
 };
 
 const CLUSTER: &str = "/v2/clusters/{cluster_id}";
@@ -198,7 +198,17 @@ async fn get(
 ) -> Result<Response> {
     let state =
         if wants_deleted(&headers) { app.engine.cluster_even_if_deleted(id)? } else { app.engine.cluster(id)? };
-    Ok(json(StatusCode::OK, &view_for(&app, &caller, &state, !shape.exclude_hosts)))
+    let mut view = view_for(&app, &caller, &state, !shape.exclude_hosts);
+    if view.hosts.len() < 10 {
+        return Ok(json(StatusCode::OK, &view));
+    }
+    // Each host's report of the others makes a large cluster tens of megabytes.
+    let (hosts, rest) = (std::mem::take(&mut view.hosts), json_text(&view));
+    let (head, tail) =
+        rest.split_once(r#""hosts":[]"#).ok_or_else(|| anyhow::anyhow!("a cluster's view has no hosts"))?;
+    Ok(json_around([format!(r#"{head}"hosts":["#), format!("]{tail}")], hosts, |host, piece| {
+        serde_json::to_writer(piece, &host).expect("a host is plain data");
+    }))
 }
 
 async fn update(

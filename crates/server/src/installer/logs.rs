@@ -8,7 +8,7 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use formwork_api::{HostId, InfraEnvId, installer::LogsProgress, vocabulary::EventCategory, words};
+use formwork_api::{ClusterId, HostId, InfraEnvId, installer::LogsProgress, vocabulary::EventCategory, words};
 use formwork_core::{
     Refusal,
     access::Action,
@@ -21,9 +21,14 @@ use formwork_store::EventQuery;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 
-use super::{agents::as_host, events, hosts::HOST, view};
+use super::{
+    agents::as_host,
+    events,
+    hosts::HOST,
+    log_room::{LARGEST_LOG, Room},
+    view,
+};
 use crate::{
     App,
     auth::{Access, Caller, Principal},
@@ -32,10 +37,7 @@ use crate::{
 };
 
 const LOGS: &str = "/v2/clusters/{cluster_id}/logs";
-const LARGEST_UPLOAD: usize = 250 * MIB;
 const UPLOAD_TIME: std::time::Duration = std::time::Duration::from_secs(15 * 60);
-/// An upload is held in memory until it is stored, so only this many are read at once.
-static UPLOADS: Semaphore = Semaphore::const_new(2);
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -43,7 +45,7 @@ pub fn routes() -> Vec<Route> {
             .action(Action::ReportAsHost)
             .access(Access::Hosts)
             .query::<Sender>()
-            .upload("multipart/form-data", LARGEST_UPLOAD)
+            .upload("multipart/form-data", LARGEST_LOG)
             .empty(204),
         Route::get(LOGS, "V2DownloadClusterLogs", "Download logs", download)
             .action(Action::GetLogs)
@@ -115,10 +117,10 @@ fn find_host(state: &ClusterState, id: Option<HostId>, infra_env: Option<InfraEn
     found.ok_or_else(|| Error::not_found(format!("cluster {} has no host {id}", state.cluster().name)))
 }
 
-async fn read_upload(form: Result<Multipart, MultipartRejection>) -> Result<Vec<u8>> {
+async fn read_upload(form: Result<Multipart, MultipartRejection>, room: &mut Room) -> Result<Vec<u8>> {
     let unreadable = |error: axum::extract::multipart::MultipartError| match error.status() {
         StatusCode::PAYLOAD_TOO_LARGE => {
-            Error::Http(error.status(), format!("logs may be {} MiB at most", LARGEST_UPLOAD / MIB))
+            Error::Http(error.status(), format!("logs may be {} MiB at most", LARGEST_LOG / MIB))
         }
         _ => Refusal::malformed("upfile", "is cut short, or not in a well-formed multipart body").into(),
     };
@@ -127,6 +129,7 @@ async fn read_upload(form: Result<Multipart, MultipartRejection>) -> Result<Vec<
         if field.name() == Some("upfile") {
             let mut content = Vec::new();
             while let Some(chunk) = field.chunk().await.map_err(unreadable)? {
+                room.grow(chunk.len()).await?;
                 content.extend_from_slice(&chunk);
             }
             return Ok(content);
@@ -150,9 +153,9 @@ async fn upload(
     {
         return Err(Error::forbidden("this token is for another infra-env's hosts"));
     }
-    let _turn = UPLOADS.acquire().await.map_err(anyhow::Error::from)?;
+    let mut room = Room::take(0).await?;
     let late = |_| Error::Http(StatusCode::REQUEST_TIMEOUT, "the logs did not arrive within 15 minutes".into());
-    let content = tokio::time::timeout(UPLOAD_TIME, read_upload(form)).await.map_err(late)??;
+    let content = tokio::time::timeout(UPLOAD_TIME, read_upload(form, &mut room)).await.map_err(late)??;
     app.engine.change_cluster(&caller.actor, id, |state, context| state.store_logs(host, content, context)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -176,16 +179,16 @@ enum Entry {
 }
 
 /// A tar's header for `content`, the content, and the padding after it.
-fn tar_entry(name: &str, content: Vec<u8>) -> io::Result<[Bytes; 3]> {
-    let mut header = tar::Header::new_gnu();
+fn tar_entry(name: &str, content: Vec<Bytes>) -> io::Result<Vec<Bytes>> {
+    let (mut header, size) = (tar::Header::new_gnu(), content.iter().map(Bytes::len).sum::<usize>());
     header.set_mode(0o600);
-    header.set_size(content.len() as u64);
+    header.set_size(size as u64);
     header.set_mtime(jiff::Timestamp::now().as_second().unsigned_abs());
     // The builder knows how to write a long name; the content follows separately, so that it is not copied.
     let mut builder = tar::Builder::new(Vec::new());
     builder.append_data(&mut header, name, io::empty())?;
-    let padding = vec![0; content.len().next_multiple_of(512) - content.len()];
-    Ok([builder.get_ref().clone().into(), content.into(), padding.into()])
+    let padding = vec![0; size.next_multiple_of(512) - size];
+    Ok([vec![builder.get_ref().clone().into()], content, vec![padding.into()]].concat())
 }
 
 /// Two empty blocks.
@@ -193,8 +196,8 @@ fn tar_end() -> Bytes {
     Bytes::from_static(&[0; 1024])
 }
 
-fn tar_of_one(name: &str, content: Vec<u8>) -> io::Result<Vec<u8>> {
-    Ok(tar_entry(name, content)?.into_iter().chain([tar_end()]).collect::<Vec<_>>().concat())
+fn tar_of_one(name: &str, content: Bytes) -> io::Result<Vec<Bytes>> {
+    Ok([tar_entry(name, vec![content])?, vec![tar_end()]].concat())
 }
 
 /// `<cluster>_<role>_<host>`, of characters that are safe in a file's name whatever the host calls itself.
@@ -209,8 +212,13 @@ fn stem(state: &ClusterState, host: &Host) -> String {
     format!("{}_{role}_{name}", state.cluster().name)
 }
 
-async fn stored(app: &App, state: &ClusterState, name: &str, whose: &str) -> Result<Vec<u8>> {
-    app.engine.file(state.id(), name).await?.ok_or_else(|| Error::not_found(format!("{whose} has uploaded no logs")))
+async fn read(app: &App, id: ClusterId, name: &str) -> Result<Option<Bytes>> {
+    let room = Room::take(LARGEST_LOG).await?;
+    Ok(app.engine.file(id, name).await?.map(|content| room.fill(content)))
+}
+
+async fn stored(app: &App, state: &ClusterState, name: &str, whose: &str) -> Result<Bytes> {
+    read(app, state.id(), name).await?.ok_or_else(|| Error::not_found(format!("{whose} has uploaded no logs")))
 }
 
 async fn download(
@@ -228,10 +236,8 @@ async fn download(
             let host = find_host(&state, wanted.host_id, None)?;
             let (content, stem) =
                 (stored(&app, &state, &file::host_logs(host.key), "the host").await?, stem(&state, host));
-            Ok(attachment(
-                &format!("{stem}.tar"),
-                tar_of_one(&format!("{stem}.tar.gz"), content).map_err(anyhow::Error::from)?,
-            ))
+            let blocks = tar_of_one(&format!("{stem}.tar.gz"), content).map_err(anyhow::Error::from)?;
+            Ok(attachment(&format!("{stem}.tar"), Stream::from_stream(stream::iter(blocks).map(io::Result::Ok))))
         }
         LogsType::All => everything(app, state).await,
     }
@@ -267,10 +273,10 @@ async fn everything(app: App, state: Arc<ClusterState>) -> Result<Response> {
     let blocks = stream::iter(entries).then(move |(name, entry)| {
         let app = app.clone();
         async move {
-            let read = async |file: &str| app.engine.file(id, file).await.map_err(io::Error::other);
+            let read = async |file: &str| read(&app, id, file).await.map_err(io::Error::other);
             let content = match entry {
-                Entry::Text(text) => Some(text.into_bytes()),
-                Entry::Stored(file) => read(&file).await?,
+                Entry::Text(text) => Some(vec![text.into()]),
+                Entry::Stored(file) => read(&file).await?.map(|content| vec![content]),
                 Entry::Wrapped(file, inner) => {
                     read(&file).await?.map(|content| tar_of_one(&inner, content)).transpose()?
                 }

@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use formwork_api::{node::NodeReport, vocabulary::HostStatus};
+use formwork_api::{formation::JoinState, node::NodeReport, vocabulary::HostStatus};
 use formwork_core::{
     cluster::ClusterState,
     host::{AgentKey, HostKey},
@@ -41,7 +41,8 @@ pub fn routes() -> Vec<Route> {
 fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> {
     let view = app.engine.host(key)?;
     let host = &view.member.host;
-    let is_node = host.is_installing() || host.status == HostStatus::Installed;
+    let is_node =
+        host.is_installing() || host.status == HostStatus::Installed || host.join_state() == Some(JoinState::Failed);
     let cluster = view.cluster.clone().filter(|state| is_node && state.cluster().is_kubernetes());
     let not_one = || Error::conflict(format!("host {} is {}, and no Kubernetes node", host.name(), host.status));
     cluster.zip(host.agent_key).ok_or_else(not_one)

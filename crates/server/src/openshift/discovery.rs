@@ -26,6 +26,7 @@ use formwork_render::openshift::{
     disconnected,
     iso::Additions,
 };
+use formwork_store::Owner;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -202,6 +203,7 @@ async fn unconfigured_ignition(app: &App, env: &InfraEnv) -> Result<Vec<u8>> {
     let inputs = disconnected::inputs(env, &cluster.name).map_err(Error::conflict)?;
     let (name, hash) = (format!("disconnected/{}", env.id), short_hash(&format!("{} {inputs:?}", release.url)));
     let _turn = app.openshift.rendered.installer.lock().await;
+    let _lease = app.engine.store.lease(Owner::Cluster(cluster.id), "disconnected", Duration::from_secs(1)).await?;
     if let Some(config) =
         app.engine.file(cluster.id, &name).await?.as_ref().and_then(|it| it.strip_prefix(hash.as_bytes()))
     {

@@ -42,14 +42,14 @@ impl Session {
         let (client, mut connection) = connected.map_err(|_| Error::Failed(format!("{url} does not answer")))??;
         let ended = CancellationToken::new();
         let guard = ended.clone().drop_guard();
-        tokio::spawn(async move {
+        tokio::spawn(ended.clone().run_until_cancelled_owned(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
                 if matches!(message, AsyncMessage::Notification(_)) {
                     notices.notify_one();
                 }
             }
             drop(guard);
-        });
+        }));
         client.batch_execute(&format!("{SETUP}{setup}")).await?;
         Ok(Self { client, ended, prepared: parking_lot::Mutex::default() })
     }
@@ -99,7 +99,17 @@ impl Link {
         made
     }
 
-    pub async fn run(&self, sql: &'static str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Error> {
-        self.session().await?.run(sql, values).await
+    /// A database that hangs keeps its connections open, so one that takes longer than `patience` is ended here.
+    pub async fn run(
+        &self,
+        patience: Duration,
+        sql: &'static str,
+        values: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Row>, Error> {
+        let session = self.session().await?;
+        tokio::time::timeout(patience, session.run(sql, values)).await.unwrap_or_else(|_| {
+            session.ended.cancel();
+            Err(Error::Failed(format!("{} does not answer", self.url)))
+        })
     }
 }

@@ -7,7 +7,15 @@ pub(crate) mod schema;
 mod url;
 pub(crate) mod writer;
 
-use std::{collections::BTreeMap, pin::pin, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures_util::TryStreamExt;
 pub use lease::Lease;
@@ -23,6 +31,9 @@ use crate::{
 };
 
 const DIALECT: Dialect = Dialect { id: |id| format!("decode('{}', 'hex')", id.simple()), position: "strpos" };
+const NEWS_TIME: Duration = Duration::from_secs(10);
+const RECORDS_TIME: Duration = Duration::from_secs(60);
+const FILE_TIME: Duration = Duration::from_secs(600);
 /// For a statement that takes no values.
 pub const NOTHING: [i64; 0] = [];
 
@@ -31,6 +42,8 @@ pub struct Postgres {
     records: Link,
     bulk: Link,
     news: Arc<Link>,
+    /// Whether the database has lost commits that this replica saw. Its count may catch up, so this stays.
+    rewound: AtomicBool,
     pub leases: Leases,
 }
 
@@ -66,7 +79,7 @@ impl Postgres {
         // A live replica asks for news every second, so only a frozen or vanished one loses its leases by this.
         let news = Arc::new(Link::new(url, "SET idle_session_timeout = '20s'; LISTEN formwork"));
         let (records, bulk, leases) = (Link::new(url, ""), Link::new(url, ""), Leases::new(news.clone()));
-        Ok(Self { commits, records, bulk, news, leases })
+        Ok(Self { commits, records, bulk, news, rewound: AtomicBool::new(false), leases })
     }
 
     pub async fn commit(&self, commit: Commit) -> Result<(), Error> {
@@ -97,16 +110,23 @@ impl Postgres {
             SELECT owners.revision, name, CASE
                 WHEN records.revision <= $2 AND split_part(encode(name, 'escape'), '/', 1) = ANY($3) THEN '' ELSE body END
             FROM owners LEFT JOIN records ON owner = $1 WHERE id = $1 AND owners.revision <> $2";
-        let rows = self.records.run(ONE, &[&owner.key(), &revision.cast_signed(), &reused]).await?;
+        let rows = self.records.run(RECORDS_TIME, ONE, &[&owner.key(), &revision.cast_signed(), &reused]).await?;
         let mut loaded = Loaded { owner, revision, records: BTreeMap::new() };
         rows.iter().try_for_each(|row| gather(&mut loaded, row))?;
         Ok((!rows.is_empty()).then_some(loaded))
     }
 
     pub async fn changed_since(&self, Position(after): Position) -> Result<(Vec<(Owner, u64)>, Position), Error> {
-        const CHANGED: &str = "SELECT id, revision, position FROM owners WHERE position > $1 ORDER BY position";
+        const CHANGED: &str = "
+            SELECT id, revision, position FROM owners WHERE position > $1
+            UNION ALL SELECT NULL, NULL, position FROM head WHERE position < $1 ORDER BY position";
         let (mut changed, mut position) = (Vec::new(), after);
-        for row in self.news.run(CHANGED, &[&after]).await? {
+        let rows = self.news.run(NEWS_TIME, CHANGED, &[&after]).await?;
+        let behind = rows.first().map(|row| row.try_get::<_, i64>(2)).transpose()?.is_some_and(|head| head < after);
+        if self.rewound.fetch_or(behind, Ordering::Relaxed) || behind {
+            return Err(Error::Failed("it has been set back to an earlier state: restart every replica".into()));
+        }
+        for row in rows {
             changed.push((Owner::from_key(row.try_get(0)?)?, row.try_get::<_, i64>(1)?.unsigned_abs()));
             position = row.try_get(2)?;
         }
@@ -121,7 +141,7 @@ impl Postgres {
         let sql = "SELECT body FROM files WHERE owner = $1 AND name = $2";
         Ok(self
             .bulk
-            .run(sql, &[&owner.key(), &name.as_bytes()])
+            .run(FILE_TIME, sql, &[&owner.key(), &name.as_bytes()])
             .await?
             .first()
             .map(|row| row.try_get(0))

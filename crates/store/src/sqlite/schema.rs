@@ -4,7 +4,11 @@ use std::path::Path;
 
 use rusqlite::{Connection, OpenFlags};
 
-use crate::{Error, FORMAT, SecretKey, require_usable};
+use crate::{
+    Error, FORMAT, SecretKey,
+    draft::{draft_of, finish},
+    require_usable,
+};
 
 /// Each takes the database from one format to the next; the format is the number that have run.
 const MIGRATIONS: [&str; FORMAT as usize] = ["
@@ -48,8 +52,19 @@ pub fn migrate(connection: &mut Connection, from: u32, key_id: &str) -> Result<(
 
 /// Opens the database for writing, once it is known to be ours to write.
 pub fn open(path: &Path, key: &SecretKey) -> Result<Connection, Error> {
+    let size = |path: &Path| path.metadata().ok().map(|found| found.len());
+    match (size(path), size(&path.with_extension("db-wal"))) {
+        (None, None) => {
+            let draft = draft_of(path)?;
+            migrate(&mut Connection::open(draft.path())?, 0, key.id())?;
+            finish(draft, path)?;
+        }
+        // SQLite would take it for a new one, and drop the log.
+        (None | Some(0), _) => return Err(Error::Damaged("the database".into())),
+        _ => {}
+    }
     let mut connection = Connection::open(path)?;
-    let (found, needed) = identify(&connection)?.unwrap_or_else(|| (0, key.id().into()));
+    let (found, needed) = identify(&connection)?.ok_or_else(|| Error::Damaged("the database".into()))?;
     require_usable(found, &needed, Some(key))?;
     connection
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 16777216;")?;

@@ -191,15 +191,19 @@ pub(super) fn name_unique(subject: &Subject<'_>) -> Verdict {
     let others =
         state.hosts.hosts().filter(|other| other.key != subject.host.key && other.name().eq_ignore_ascii_case(&name));
     let others = listed(others.map(|other| other.key.id));
-    Ok(Outcome::Fail(format!("The name {name} is also that of host {others}. Rename one of them with host_name.")))
+    Ok(Outcome::Fail(format!(
+        "The name {name} is also that of host {others}. Rename one of them with `formwork host set --name`, or host_name."
+    )))
 }
 
 pub(super) fn name_valid(subject: &Subject<'_>) -> Verdict {
     if subject.host.hardware.is_none() {
         return Ok(Outcome::Fail("The host has not reported its name yet.".into()));
     }
-    Ok(host_name(&subject.host.name())
-        .map_or_else(|fault| Outcome::Fail(format!("{fault}. Set one with host_name.")), |_| Outcome::Pass))
+    Ok(host_name(&subject.host.name()).map_or_else(
+        |fault| Outcome::Fail(format!("{fault}. Set one with `formwork host set --name`, or host_name.")),
+        |_| Outcome::Pass,
+    ))
 }
 
 pub(super) fn id_unique(subject: &Subject<'_>) -> Verdict {

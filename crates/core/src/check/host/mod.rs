@@ -6,6 +6,8 @@ mod network;
 mod node;
 mod peers;
 
+use std::sync::LazyLock;
+
 use formwork_api::{installer::catalog::Quantities, vocabulary::Role};
 use jiff::Timestamp;
 
@@ -197,11 +199,35 @@ pub use dns::names_to_resolve;
 pub(crate) use hardware::enough_memory;
 pub use hardware::suits_platform_of;
 
+/// The checks that other hosts can turn before the install, OLM operators' aside. Debug builds see that no other does.
+const ABOUT_PEERS: [&str; 6] = [
+    "hostname-unique",
+    "belongs-to-majority-group",
+    "sufficient-network-latency-requirement-for-role",
+    "sufficient-packet-loss-requirement-for-role",
+    "no-ip-collisions-in-network",
+    "mtu-valid",
+];
+
+/// Whether the findings stand, after a change to other hosts alone.
+pub(crate) fn still_stand(subject: &Subject<'_>, findings: &[Finding]) -> bool {
+    static ROWS: LazyLock<Vec<&Row>> =
+        LazyLock::new(|| TABLE.iter().filter(|row| ABOUT_PEERS.contains(&row.check.id)).collect());
+    let earlier = findings.iter().filter(|finding| ROWS.iter().any(|row| std::ptr::eq(&row.check, finding.check)));
+    let stand = findings_of(subject, ROWS.iter().copied()).iter().eq(earlier);
+    debug_assert!(!stand || run(subject) == findings, "a check that other hosts can turn is not in ABOUT_PEERS");
+    stand
+}
+
 pub(crate) fn run(subject: &Subject<'_>) -> Vec<Finding> {
+    findings_of(subject, TABLE.iter())
+}
+
+fn findings_of(subject: &Subject<'_>, rows: impl Iterator<Item = &'static Row>) -> Vec<Finding> {
     let ignored = subject.cluster().ok().map(|cluster| &cluster.settings.ignored_host_checks);
     let waivers = Waivers { ignored, disabled: &subject.config.disabled_host_checks, mandatory: MANDATORY };
     let distribution = Distribution::of(subject.place.version());
-    let rows = TABLE.iter().filter(|row| row.only.is_none_or(|only| only == distribution));
+    let rows = rows.filter(|row| row.only.is_none_or(|only| only == distribution));
     let outcomes = rows.map(|row| (&row.check, (row.run)(subject).unwrap_or_else(|early| early)));
     let mut findings: Vec<Finding> =
         outcomes.filter_map(|(check, outcome)| Finding::new(check, outcome, waivers)).collect();

@@ -57,7 +57,7 @@ pub(super) fn in_majority(subject: &Subject<'_>) -> Verdict {
     let apart: Vec<Segment> =
         segments.into_iter().filter(|&segment| !state.mesh().includes(segment, host.key.id)).collect();
     pass_if(apart.is_empty())?;
-    if peers(state, host).count() + 1 < least {
+    if peers(state, host).take(least).count() + 1 < least {
         return Ok(Outcome::Pending(format!("Waiting for {least} hosts to be in contact.").into()));
     }
     let mut faults: Vec<String> = Vec::new();
@@ -68,6 +68,9 @@ pub(super) fn in_majority(subject: &Subject<'_>) -> Verdict {
                 faults.push(format!("{} of {} has no carrier", nic.name, host.name()))
             }
             Some(_) => {}
+        }
+        if state.mesh().is_faultless_around(host.key.id) {
+            continue;
         }
         let both_ways = peers(state, host).flat_map(|peer| [(host, peer), (peer, host)]);
         faults.extend(both_ways.filter_map(|(from, to)| broken(segment, from, to)).take(11));
@@ -85,7 +88,8 @@ fn within(subject: &Subject<'_>, limit: Option<f64>, measure: fn(&Path) -> f64, 
     let limit =
         limit.filter(|_| state.hosts.len() > 1 && role != Role::AutoAssign && !host.day2).ok_or(Outcome::Pass)?;
     subject.hardware()?;
-    host.reach.as_ref().ok_or(Outcome::pending(AWAITED))?;
+    let reach = host.reach.as_ref().ok_or(Outcome::pending(AWAITED))?;
+    pass_if(reach.paths().all(|path| measure(path) <= limit))?;
     let same_role = peers(state, host).filter(|peer| peer.effective_role() == role);
     let faults =
         same_role.flat_map(|peer| paths(host, peer).iter().map(move |path| (peer, path))).filter(|(_, path)| {
@@ -126,7 +130,8 @@ pub(super) fn mtu(subject: &Subject<'_>) -> Verdict {
     only_if(!cluster.has_one_control_plane() || (cluster.is_kubernetes() && state.hosts.len() > 1))?;
     pass_if(host.day2)?;
     let hardware = subject.hardware()?;
-    host.reach.as_ref().ok_or(Outcome::pending(AWAITED))?;
+    let reach = host.reach.as_ref().ok_or(Outcome::pending(AWAITED))?;
+    pass_if(reach.paths().all(|path| path.full_mtu != Some(false)))?;
     let machine = &cluster.settings.networks.machine;
     let matters = |path: &Path| !cluster.needs_machine_network() || machine.iter().any(|it| it.contains(&path.address));
     let all = peers(state, host).flat_map(|peer| paths(host, peer).iter().map(move |path| (peer, path)));

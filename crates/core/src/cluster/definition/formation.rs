@@ -12,8 +12,7 @@ use super::export::set;
 use crate::{
     Context, Problems, Refusal,
     cluster::ClusterState,
-    formation::{Link, Placement, file::key_of},
-    value::{pasted, quoted},
+    formation::{Placement, file::key_of},
 };
 
 fn request(given: &DefinedFormation) -> wire::Formation {
@@ -101,36 +100,20 @@ impl ClusterState {
     }
 }
 
-/// A host's links and addresses, as far as they can be read before the host is known. A bond with no name has none here.
 pub(super) fn placement(links: &[DefinedLink], mgmt: &DefinedMgmt, at: &str, problems: &mut Problems) -> Placement {
-    let link =
-        |DefinedLink { purposes, interface, bond }| Link { interface: interface.unwrap_or_default(), bond, purposes };
-    let addresses = [("address", &mgmt.address), ("secondary_address", &mgmt.secondary_address)];
-    let address = |(key, text): (&str, &Option<String>)| {
-        let text = pasted(text.as_ref()?);
-        problems.check(
-            &format!("{at}.mgmt.{key}"),
-            text.parse().map_err(|_| format!("{} is not an IP address", quoted(text))),
-        )
-    };
-    Placement {
-        links: links.iter().cloned().map(link).collect(),
-        mgmt: addresses.into_iter().filter_map(address).collect(),
+    let link = |DefinedLink { purposes, interface, bond }| wire::Link { interface, bond, purposes };
+    let (DefinedMgmt { address, secondary_address }, mut found) = (mgmt.clone(), Problems::default());
+    let (links, mgmt) = (links.iter().cloned().map(link).collect(), Some(wire::Mgmt { address, secondary_address }));
+    let placement = Placement::unchecked(&wire::Placement { links, mgmt }, &mut found);
+    for problem in found.iter() {
+        problems.invalid(&format!("{at}.{}", key_of(&problem.field, &wire::Formation::default())), &problem.message);
     }
+    placement
 }
 
 pub(super) fn defined_placement(placement: &Placement) -> (Option<Vec<DefinedLink>>, Option<DefinedMgmt>) {
-    let link = |Link { interface, bond, purposes }| DefinedLink { purposes, interface: set(interface), bond };
-    let mut addresses = placement.mgmt.iter().map(ToString::to_string);
-    let mgmt = DefinedMgmt { address: addresses.next(), secondary_address: addresses.next() };
-    (set(placement.links.iter().cloned().map(link).collect()), set(mgmt))
-}
-
-pub(super) fn placement_request(placement: &Placement) -> wire::Placement {
-    let (links, mgmt) = defined_placement(placement);
-    let link = |DefinedLink { purposes, interface, bond }| wire::Link { interface, bond, purposes };
-    wire::Placement {
-        links: links.into_iter().flatten().map(link).collect(),
-        mgmt: mgmt.map(|DefinedMgmt { address, secondary_address }| wire::Mgmt { address, secondary_address }),
-    }
+    let wire::Placement { links, mgmt } = placement.request();
+    let link = |wire::Link { interface, bond, purposes }| DefinedLink { purposes, interface, bond };
+    let mgmt = mgmt.map(|wire::Mgmt { address, secondary_address }| DefinedMgmt { address, secondary_address });
+    (set(links.into_iter().map(link).collect()), mgmt)
 }

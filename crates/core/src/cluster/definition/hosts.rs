@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     export::set,
-    formation::{defined_placement, placement, placement_request},
+    formation::{defined_placement, placement},
     request::relocate,
 };
 use crate::{
@@ -181,7 +181,7 @@ impl ClusterState {
                 ("name", expected.iter().position(|it| it.name.is_some() && it.name == entry.name)),
             ] {
                 if let Some(earlier) = earlier {
-                    problems.invalid(&format!("{at}.{field}"), format!("is the same as that of host {}", earlier + 1));
+                    problems.invalid(&format!("{at}.{field}"), format!("is the same as that of hosts[{earlier}]"));
                 }
             }
             if entry.disk.is_some() && self.cluster().is_kubernetes() {
@@ -192,7 +192,7 @@ impl ClusterState {
                 _ if problems.concern(&at) && !found.is_empty() => Ok(()),
                 [] => self.try_on_blank_host(&entry, context),
                 [key] => match taken.insert(key, index) {
-                    Some(earlier) => Err(Refusal::invalid("", format!("is the same machine as host {}", earlier + 1))),
+                    Some(earlier) => Err(Refusal::invalid("", format!("is the same machine as hosts[{earlier}]"))),
                     None => self.give(&entry, key, true, context),
                 },
                 _ => Err(Refusal::invalid("", format!("fits {} of the cluster's hosts: give its mac", found.len()))),
@@ -216,6 +216,7 @@ impl ClusterState {
     }
 
     /// When no disk fits the hints, that is refused if `strict`; else the host is left with none, and a check says so.
+    /// Likewise links that do not fit stay, and stop the install.
     fn give(
         &mut self,
         entry: &ExpectedHost,
@@ -247,7 +248,11 @@ impl ClusterState {
             self.update_host(key, &update, Problems::default(), context)?;
         }
         if let Some(placement) = entry.placement.as_ref().filter(|_| self.formation().is_some()) {
-            self.place_host(key, &placement_request(placement), Problems::default(), context)?;
+            let placed = self.place_host(key, &placement.request(), Problems::default(), context);
+            if placed.is_err() && !strict && self.cluster().is_before_install() {
+                self.hosts.get_mut(key)?.edit(context.now).settings.placement = placement.clone();
+            }
+            placed?;
         }
         Ok(())
     }

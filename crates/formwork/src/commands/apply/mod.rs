@@ -165,7 +165,7 @@ fn account(all: &[Applied], args: &Args) -> String {
 /// A cluster can be ready before all its hosts have come, and those that come after the install starts are refused.
 async fn install(client: &Client, wanted: &Wanted, applied: &Applied) -> Result<()> {
     let id = applied.cluster_id.context("the server did not say which cluster it changed")?;
-    let described = |cluster: &Cluster| cluster.hosts.iter().filter(|host| !host.inventory.is_empty()).count();
+    let described = |cluster: &Cluster| cluster.hosts.iter().filter(|host| host.inventory.is_some()).count();
     let mut progress = Progress::new();
     let mut seen = None;
     let cluster = loop {

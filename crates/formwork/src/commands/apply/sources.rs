@@ -1,10 +1,6 @@
 //! Reads the files that `apply` is given, whatever their kind, into one definition for each cluster.
 
-use std::{
-    fs,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::{fs, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use formwork_api::definition::Definition;
@@ -15,7 +11,7 @@ use super::{
     tree::{self, Content, Node, Place, Remark},
     typed::{self, Places, path_in},
 };
-use crate::files::{decode, read_text};
+use crate::files::{read_input, read_text};
 
 /// What is to be said of the files.
 #[derive(Default)]
@@ -72,26 +68,21 @@ pub struct Overrides<'a> {
     pub version: Option<&'a str>,
 }
 
-fn read(path: &Path) -> Result<(&Path, String)> {
-    ensure!(!path.is_dir(), "{} is a directory: give each of its files with -f", path.display());
-    if path != "-" {
-        return Ok((path, read_text(path)?));
-    }
-    let (name, mut bytes) = (Path::new("stdin"), Vec::new());
-    io::stdin().read_to_end(&mut bytes)?;
-    Ok((name, decode(name, bytes)?))
-}
-
 pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks) -> Result<Vec<Wanted>> {
     let (mut drafts, mut install_configs, mut agent_configs) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
-        let (name, text) = read(file)?;
+        ensure!(!file.is_dir(), "{} is a directory: give each of its files with -f", file.display());
+        let (name, text) = read_input(file)?;
         let documents = tree::documents(name, &text);
         ensure!(!documents.as_ref().is_ok_and(Vec::is_empty), "{} is empty", name.display());
         for document in documents.map_err(|problem| remarks.problems.push(problem)).unwrap_or_default() {
             let has = |keys: &[&str]| keys.iter().any(|key| document.get(key).is_some());
             match document.get("kind").and_then(Node::text) {
                 Some("AgentConfig") => agent_configs.push(document),
+                None if has(&["cluster.networks.mgmt", "cluster.planned_size"]) && !has(&["formation", "hosts"]) => {
+                    let fault = "this is a node.yaml: on the first machine, give it to `formwork found -f`";
+                    remarks.problems.push(document.place.remark(fault));
+                }
                 None if document.get("cluster").is_some_and(Node::is_map) => {
                     drafts.push((Draft { root: document, least_hosts: 0 }, false));
                 }

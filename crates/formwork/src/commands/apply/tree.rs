@@ -179,10 +179,7 @@ pub fn documents(file: &Path, text: &str) -> Result<Vec<Node>, Remark> {
     let events: Result<Vec<_>, _> = Parser::new_from_str(text).collect();
     let events = events.map_err(|error| {
         let line = error.marker().line();
-        let hint = match text.lines().take(line).position(|it| it.contains('\u{a0}')) {
-            Some(index) => format!("; line {} has a no-break space, which YAML does not take for a space", index + 1),
-            None => String::new(),
-        };
+        let hint = formwork_core::yaml::hint(text, line);
         Place { file: file.clone(), line, path: String::new() }
             .remark(format!("this is not YAML: {}{hint}", error.info()))
     })?;

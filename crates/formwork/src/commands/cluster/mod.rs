@@ -23,7 +23,7 @@ use show::erasures;
 
 use crate::{
     connection::Connection,
-    lookup,
+    lookup::{self, Which},
     output::{Output, confirm, printable},
     progress::{self, Progress},
 };
@@ -32,8 +32,15 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork cluster create prod --base-domain example.com --api-vip 10.0.0.100 --ingress-vip 10.0.0.101
+  formwork cluster set prod --control-planes 5
   formwork cluster enrol prod          # prints the command to run on each host
-  formwork cluster install prod --wait")]
+  formwork cluster show prod
+  formwork cluster install prod --wait
+  formwork cluster export prod > cluster.yaml
+  formwork cluster attach --kubeconfig old.kubeconfig
+  formwork cluster detach old
+  formwork cluster reset prod
+  formwork cluster delete prod --yes")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -41,12 +48,6 @@ pub struct Args {
     output: Output,
     #[command(flatten)]
     connection: Connection,
-}
-
-#[derive(clap::Args)]
-struct Which {
-    /// The cluster's name or id [default: the only cluster]
-    cluster: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -125,8 +126,9 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         Action::Set { which, settings } => {
             let update = ClusterUpdate { settings: settings.request()?, ..ClusterUpdate::default() };
             let manifests = settings.manifests()?;
-            let id = lookup::cluster(client, which.cluster.as_deref()).await?;
-            let cluster: Cluster = client.patch(&format!("/v2/clusters/{id}"), &update).await?;
+            let id = lookup::cluster(client, which.name()).await?;
+            let cluster: Cluster =
+                client.patch(&format!("/v2/clusters/{id}"), &update).await.map_err(settings::by_flag)?;
             settings::put_manifests(client, id, manifests).await?;
             output.show(&cluster, || show::details(&cluster))
         }
@@ -135,11 +137,11 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             output.show(&clusters, || show::listing(&clusters))
         }
         Action::Show(which) => {
-            let cluster = fetch(client, which.cluster.as_deref()).await?;
+            let cluster = fetch(client, which.name()).await?;
             output.show(&cluster, || show::details(&cluster))
         }
         Action::Export(which) => {
-            let id = lookup::cluster(client, which.cluster.as_deref()).await?;
+            let id = lookup::cluster(client, which.name()).await?;
             let definition: Definition = client.get(&format!("/clusters/{id}/v1/admin/cluster/definition")).await?;
             let hint = "# To create another cluster from this, add `pull_secret: {file: PATH}` under `cluster`.\n";
             let hint = if definition.image.is_some() { hint } else { "" };
@@ -147,7 +149,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             output.show(&definition, || format!("{hint}{}", yaml.trim_end()))
         }
         Action::Enrol { which, bare } => {
-            let cluster = fetch(client, which.cluster.as_deref()).await?;
+            let cluster = fetch(client, which.name()).await?;
             let enrolment = enrolment(client, &cluster).await?;
             if !is_kubernetes(&cluster.openshift_version) {
                 let path = format!("/v2/infra-envs/{}/downloads/image-url", enrolment.infra_env_id);
@@ -177,7 +179,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             output.show(&enrolment, || command)
         }
         Action::Install { which, wait } => {
-            let cluster = install(client, fetch(client, which.cluster.as_deref()).await?, wait).await?;
+            let cluster = install(client, fetch(client, which.name()).await?, wait).await?;
             let name = &cluster.name;
             output.show(&cluster, || match wait {
                 true => format!("{name} is installed. Get its kubeconfig with `formwork kubeconfig {name}`."),
@@ -192,7 +194,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             })
         }
         Action::Detach(which) => {
-            let cluster = fetch(client, which.cluster.as_deref()).await?;
+            let cluster = fetch(client, which.name()).await?;
             client.send(client.request(Method::DELETE, &attach::path(cluster.id))).await?;
             output.show(&cluster, || format!("The operators of {} are no longer mirrored.", cluster.name))
         }
@@ -248,7 +250,7 @@ async fn create(
         }
     };
     let request = ClusterCreate { name, openshift_version, cpu_architecture, settings: request, ..Default::default() };
-    let cluster: Cluster = client.post("/v2/clusters", &request).await?;
+    let cluster: Cluster = client.post("/v2/clusters", &request).await.map_err(settings::by_flag)?;
     let rest = async {
         settings::put_manifests(client, cluster.id, manifests).await?;
         create_infra_env(client, &cluster, &request.settings).await

@@ -2,17 +2,18 @@
 
 use std::{net::IpAddr, path::PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use formwork_api::{
     ClusterId,
     installer::{
+        FieldError,
         cluster::{ClusterNetwork, ClusterSettings, Network, Vip},
         file::{Manifest, ManifestCreate, ManifestUpdate},
     },
     vocabulary::{ManifestFolder, NetworkType},
 };
-use formwork_client::Client;
+use formwork_client::{Client, Error};
 use ipnet::IpNet;
 
 use crate::files::read_text;
@@ -62,6 +63,41 @@ pub struct Settings {
     /// Kubernetes objects to apply during the install; may be repeated
     #[arg(long, value_name = "FILE")]
     manifest: Vec<PathBuf>,
+}
+
+/// Each field of the API that a flag sets.
+const FLAGS: [(&str, &str); 16] = [
+    ("openshift_version", "--version"),
+    ("cpu_architecture", "--architecture"),
+    ("base_dns_domain", "--base-domain"),
+    ("control_plane_count", "--control-planes"),
+    ("api_vips", "--api-vip"),
+    ("ingress_vips", "--ingress-vip"),
+    ("machine_networks", "--machine-network"),
+    ("cluster_networks", "--pod-network"),
+    ("service_networks", "--service-network"),
+    ("network_type", "--network-type"),
+    ("schedulable_masters", "--schedulable-control-planes"),
+    ("http_proxy", "--http-proxy"),
+    ("https_proxy", "--https-proxy"),
+    ("no_proxy", "--no-proxy"),
+    ("pull_secret", "--pull-secret-file"),
+    ("ssh_public_key", "--ssh-key-file"),
+];
+
+/// A refusal, with each problem under its flag.
+pub fn by_flag(error: Error) -> anyhow::Error {
+    let line = |FieldError { field, message }: &FieldError| {
+        let flag = FLAGS.iter().find(|(name, _)| field.split(['[', '.']).next() == Some(name));
+        let place = flag.map_or(field.as_str(), |(_, flag)| flag);
+        if place.is_empty() { message.clone() } else { format!("{place}: {message}") }
+    };
+    match &error {
+        Error::Refused { errors, .. } if !errors.is_empty() => {
+            anyhow!(errors.iter().map(line).collect::<Vec<_>>().join("\n"))
+        }
+        _ => error.into(),
+    }
 }
 
 fn pod_network(text: &str) -> Result<ClusterNetwork> {

@@ -3,7 +3,6 @@
 //! Each step first looks at what is there, so running it again changes nothing, or goes on from where it stopped.
 
 use std::{
-    fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -20,7 +19,8 @@ use formwork_api::{
 };
 use formwork_bundle::source::{self, Wanted};
 use formwork_client::{Client, Method, local};
-use formwork_core::{formation::file::NodeFile, host::hardware::Hardware, value::saved_text};
+use formwork_core::{formation::file::NodeFile, host::hardware::Hardware};
+use serde_json::json;
 
 use super::{
     Api,
@@ -30,7 +30,8 @@ use super::{
 use crate::{
     commands::{agent, cluster, release},
     connection::block_on,
-    output::{printable, say, sections},
+    files::read_text,
+    output::{Output, sections},
     progress::Progress,
 };
 
@@ -57,26 +58,27 @@ pub struct Args {
     /// Where the host's key, its spec and the node's data are kept
     #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
     state_dir: PathBuf,
+    #[command(flatten)]
+    output: Output,
 }
 
 fn read(path: &Path) -> Result<NodeFile> {
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let text = saved_text(bytes).with_context(|| format!("{} is neither UTF-8 nor UTF-16", path.display()))?;
-    NodeFile::read(&text, &Hardware::new(formwork_agent::describe()?)).map_err(|problems| {
+    NodeFile::read(&read_text(path)?, &Hardware::new(formwork_agent::describe()?)).map_err(|problems| {
         anyhow!("{} cannot be used:\n  {}", path.display(), problems.to_string().replace('\n', "\n  "))
     })
 }
 
 pub fn run(args: Args) -> Result<()> {
     let file = read(&args.file)?;
+    if let Some(bundle) = &args.release {
+        ensure!(bundle.is_file(), "there is no release bundle {}", bundle.display());
+    }
+    let (name, address) = (&file.name, file.address);
+    let answer = |formation: Option<&Formation>| json!({"name": name, "address": address, "formation": formation});
     if args.dry_run {
-        say(format!(
-            "{} would make this machine the founder of {}, at {}.",
-            args.file.display(),
-            file.name,
-            file.address
-        ));
-        return Ok(());
+        return args.output.show(&answer(file.formation.as_ref()), || {
+            format!("{} would make this machine the founder of {name}, at {address}.", args.file.display())
+        });
     }
     let (local, mut progress) = (Local::open(&args.state_dir)?, Progress::new());
     let data_dir = std::path::absolute(args.data_dir.clone().unwrap_or_else(local::default_data_dir))?;
@@ -90,11 +92,15 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         local.wire(&file.wiring)?;
     }
-    let summary = block_on(async {
+    let (summary, formation) = block_on(async {
         let client = &server(&file, &data_dir).await?;
         progress.note(&format!("the server is at {}", client.url()));
         let cluster = define(client, &file, &args, &local, &progress).await?;
         let api = Api { client, id: cluster.id };
+        let is_unformed = api.get::<Formation>("networks").await?.networks.is_empty();
+        if cluster.status == ClusterStatus::Installed && is_unformed {
+            send_links(api, &file, &local).await?;
+        }
         let formation: Formation = match &file.formation {
             Some(formation) => api.send(Method::PUT, "networks", formation).await?,
             None => api.get("networks").await?,
@@ -104,16 +110,16 @@ pub fn run(args: Args) -> Result<()> {
             background::start_agent(&local, &args.state_dir)?;
             install(api, &file, &local, &mut progress).await?;
         }
-        network::describe(api, &formation).await
+        Ok((network::describe(api, &formation).await?, formation))
     })?;
     drop(progress);
-    say(printable(&sections([
+    let text = sections([
         format!("{} is installed, with this machine as its server and first node.", file.name),
         summary,
         "  formwork kubeconfig --file kubeconfig    # to use it\n  formwork joins token create              # to add machines".into(),
         background::boot_advice(&format!("formwork found -f {}", std::path::absolute(&args.file)?.display())),
-    ])));
-    Ok(())
+    ]);
+    args.output.show(&answer(Some(&formation)), || text)
 }
 
 async fn answering(data_dir: &Path) -> Option<Client> {
@@ -199,15 +205,22 @@ async fn define(client: &Client, file: &NodeFile, args: &Args, local: &Local, pr
     Ok(client.post("/v2/clusters", &request).await?)
 }
 
+async fn send_links(api: Api<'_>, file: &NodeFile, local: &Local) -> Result<()> {
+    if file.formation.is_some() {
+        api.send::<Placement>(Method::PUT, &format!("members/{}/links", local.host_id), &file.placement).await?;
+    }
+    Ok(())
+}
+
 async fn install(api: Api<'_>, file: &NodeFile, local: &Local, progress: &mut Progress) -> Result<()> {
     let Api { client, id } = api;
     let described =
-        |cluster: &Cluster| cluster.hosts.iter().any(|host| host.id == local.host_id && !host.inventory.is_empty());
+        |cluster: &Cluster| cluster.hosts.iter().any(|host| host.id == local.host_id && host.inventory.is_some());
     let cluster = progress.follow_within(PATIENCE, client, id, described).await;
     let cluster =
         cluster.with_context(|| format!("the agent has not reported: read {}", background::log_of("agent")))?;
-    if file.formation.is_some() && (cluster::is_unready(&cluster) || cluster.status == ClusterStatus::Ready) {
-        api.send::<Placement>(Method::PUT, &format!("members/{}/links", local.host_id), &file.placement).await?;
+    if cluster::is_before_install(&cluster) {
+        send_links(api, file, local).await?;
     }
     let ready = progress.follow_within(PATIENCE, client, id, |cluster| !cluster::is_unready(cluster)).await?;
     cluster::start_install(client, ready).await?;

@@ -12,7 +12,7 @@ use formwork_core::{
 use jiff::SignedDuration;
 
 use super::background;
-use crate::output::{printable, say, sections};
+use crate::output::{Output, sections};
 
 /// Ask for this machine to join a running cluster, and start its agent (needs root)
 #[derive(clap::Args)]
@@ -26,6 +26,8 @@ pub struct Args {
     /// Where the host's key, its spec and the node's data are kept
     #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE_DIR)]
     state_dir: PathBuf,
+    #[command(flatten)]
+    output: Output,
 }
 
 fn invitation(token: &str) -> Result<Invitation> {
@@ -52,16 +54,17 @@ fn blame_the_clock(error: anyhow::Error) -> anyhow::Error {
     ))
 }
 
-pub fn run(Args { token, state_dir }: Args) -> Result<()> {
+pub fn run(Args { token, state_dir, output }: Args) -> Result<()> {
     let Invitation { url, ca_pin, infra_env, secret, .. } = invitation(&token)?;
     let local = Local::open(&state_dir)?;
     let advice = background::boot_advice("formwork agent");
+    let (id, fingerprint) = (local.host_id, &local.fingerprint);
+    let answer = serde_json::json!({"id": id, "fingerprint": fingerprint, "member": local.is_node()});
     if local.is_node() {
         let same = local.enrolment().is_some_and(|own| own.infra_env_id == infra_env);
         ensure!(same, "this machine is a node of another cluster: remove it there, or run `formwork agent reset`");
         background::start_agent(&local, &state_dir)?;
-        say(sections(["This machine is a node of that cluster already.".into(), advice]));
-        return Ok(());
+        return output.show(&answer, || sections(["This machine is a node of that cluster already.".into(), advice]));
     }
     // The token is shown once. From then on the machine is known by its key.
     let enrolment = Enrolment { url, infra_env_id: infra_env, token: None, ca_pin };
@@ -69,11 +72,13 @@ pub fn run(Args { token, state_dir }: Args) -> Result<()> {
     local.request_join(Enrolment { token: Some(secret), ..enrolment.clone() }).map_err(blame_the_clock)?;
     local.enrol(&enrolment)?;
     background::start_agent(&local, &state_dir)?;
-    let (id, fingerprint) = (local.host_id, &local.fingerprint);
-    say(printable(&sections([
-        format!("This machine has asked {} to let it join. Its fingerprint is\n  {fingerprint}", enrolment.url),
-        format!("See that `formwork joins show {id}` gives the same, then run\n  formwork joins approve {id} --wait"),
-        advice,
-    ])));
-    Ok(())
+    output.show(&answer, || {
+        sections([
+            format!("This machine has asked {} to let it join. Its fingerprint is\n  {fingerprint}", enrolment.url),
+            format!(
+                "See that `formwork joins show {id}` gives the same, then run\n  formwork joins approve {id} --wait"
+            ),
+            advice,
+        ])
+    })
 }

@@ -16,9 +16,11 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork joins token create          # then, on the new machine: formwork join TOKEN
+  formwork joins token revoke ID
   formwork joins show node-2
   formwork joins approve node-2 --wait
-  formwork joins approve node-4 --role worker --link eno1=mgmt --link eno2=storage,overlay")]
+  formwork joins approve node-4 --role worker --link eno1=mgmt --link eno2=storage,overlay
+  formwork joins reject node-5")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -67,7 +69,7 @@ enum TokenAction {
     Create {
         /// How long it lasts, such as 90m or 7d [default: 1d]
         #[arg(long, value_name = "TIME", value_parser = seconds)]
-        expires: Option<u32>,
+        expires_in: Option<u32>,
     },
     /// Show the tokens that have not expired
     List,
@@ -114,8 +116,8 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
 
 async fn token(api: Api<'_>, action: TokenAction, output: Output) -> Result<()> {
     match action {
-        TokenAction::Create { expires } => {
-            let request = JoinTokenRequest { ttl_seconds: expires.map(Into::into) };
+        TokenAction::Create { expires_in } => {
+            let request = JoinTokenRequest { ttl_seconds: expires_in.map(Into::into) };
             let made: JoinToken = api.send(Method::POST, "join-tokens", &request).await?;
             if !output.is_json() {
                 eprintln!(

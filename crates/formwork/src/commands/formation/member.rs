@@ -15,6 +15,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork member list
+  formwork member links node-1 --link eno1=mgmt --link eno2+eno3:802.3ad=storage,overlay
   formwork member remove node-3
   formwork member recover node-1       # most of the control plane is gone for good")]
 pub struct Args {

@@ -24,7 +24,7 @@ use crate::{connection::Connection, lookup, output::Output};
 #[derive(clap::Args)]
 struct Common {
     /// The cluster's name or id [default: the only cluster]
-    #[arg(long, global = true)]
+    #[arg(short, long, global = true)]
     cluster: Option<String>,
     #[command(flatten)]
     output: Output,

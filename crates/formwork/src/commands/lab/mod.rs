@@ -23,6 +23,8 @@ use crate::output::{Output, say, table};
   formwork lab up --control-planes 3 --workers 1
   formwork lab exec outside -- kubectl get nodes
   formwork lab kill node-2
+  formwork lab start node-2
+  formwork lab link node-3 cut
   formwork lab down")]
 pub struct Args {
     /// The lab's directory

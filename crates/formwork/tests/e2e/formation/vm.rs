@@ -29,10 +29,11 @@ use crate::{
 struct Switch {
     /// Each with its guest's number, and its own end of the cable.
     ports: Mutex<Vec<(u8, UdpSocket)>>,
-    lacks_storage: AtomicBool,
+    lacks_trunks: AtomicBool,
 }
 
-const STORAGE_TAG: [u8; 4] = [0x81, 0, 0, 20];
+/// Those of storage and the provider.
+const TAGS: [[u8; 4]; 2] = [[0x81, 0, 0, 20], [0x81, 0, 0, 40]];
 
 impl Switch {
     /// QEMU's flags for a NIC on this switch.
@@ -47,7 +48,9 @@ impl Switch {
             loop {
                 // An error says that the guest is not listening yet.
                 let Ok(frame) = socket.recv(&mut buffer).map(|length| &buffer[..length]) else { continue };
-                if !(switch.lacks_storage.load(Ordering::Relaxed) && frame.get(12..16) == Some(&STORAGE_TAG)) {
+                if !(switch.lacks_trunks.load(Ordering::Relaxed)
+                    && TAGS.iter().any(|tag| frame.get(12..16) == Some(tag)))
+                {
                     let ports = switch.ports.lock().unwrap();
                     ports.iter().filter(|(other, _)| *other != guest).for_each(|(_, port)| _ = port.send(frame));
                 }
@@ -159,7 +162,7 @@ fn tagged_networks_a_bond_and_the_provider_bridge_are_proven_and_kept() {
         guest.answer().unwrap();
         guest
             .sh(&format!(
-                "hostname node-{n}; ifconfig lo up; ifconfig eth0 10.0.{n}.15/24; ifconfig eth1 192.0.2.1{n}/24"
+                "hostname node-{n}; ifconfig lo up; ifconfig eth0 10.0.{n}.15 netmask 255.255.255.0; ifconfig eth1 192.0.2.1{n}"
             ))
             .unwrap();
         let flags =
@@ -170,17 +173,18 @@ fn tagged_networks_a_bond_and_the_provider_bridge_are_proven_and_kept() {
     cluster_once(&server, &cluster, is_ready);
     says(&server, "member links node-1 --link eth1=mgmt --link eth2+eth3=storage,overlay,provider");
 
-    trunk.lacks_storage.store(true, Ordering::Relaxed);
+    trunk.lacks_trunks.store(true, Ordering::Relaxed);
     says(&server, "cluster install");
     let reason = cluster_once(&server, &cluster, is_ready)["status_info"].to_string();
     assert!(
         reason.contains("gets no answer from node-") && reason.contains("bond-storage (VLAN 20), which is for storage"),
         "{reason}"
     );
+    assert!(reason.contains("bond-storage (VLAN 40), which is for provider"), "{reason}");
     assert!(!reason.contains("overlay"), "{reason}");
     guests.iter_mut().for_each(|guest| guest.comes_to("[ $(ls /sys/class/net | wc -l) = 5 ]"));
 
-    trunk.lacks_storage.store(false, Ordering::Relaxed);
+    trunk.lacks_trunks.store(false, Ordering::Relaxed);
     // The next inventory is of the links as they were.
     cluster_once(&server, &cluster, |it| is_ready(it) && !it["hosts"].to_string().contains("bond-storage"));
     says(&server, "cluster install");

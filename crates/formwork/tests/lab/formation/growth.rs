@@ -28,7 +28,7 @@ pub fn the_founder_is_installed_once(rig: &Rig) {
 
 pub fn bad_tokens_are_refused(rig: &Rig) {
     let [brief, revoked] =
-        ["--expires 1s", ""].map(|flag| ask::<JoinToken>(rig, &format!("joins token create {flag}")).unwrap());
+        ["--expires-in 1s", ""].map(|flag| ask::<JoinToken>(rig, &format!("joins token create {flag}")).unwrap());
     let join = |token: &JoinToken| rig.sh("node-2", &format!("formwork join {}", token.token.as_ref().unwrap()));
     rig.formwork(&format!("joins token revoke {}", revoked.id)).unwrap();
     assert_says(join(&revoked), &["revoked"]);

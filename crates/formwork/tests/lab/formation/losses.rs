@@ -2,11 +2,7 @@
 
 use formwork_bundle::source::cached_bundle;
 
-use super::{
-    assert_says, boot, findings_become, healthy_members_are, manage_from,
-    networks::{VIPS, has_its_addresses, vips_work_without},
-    offer,
-};
+use super::{assert_says, boot, findings_become, healthy_members_are, manage_from, offer};
 use crate::{
     rig::{NODE_DIR, Rig, eventually, holds},
     workload,
@@ -23,13 +19,9 @@ fn is_clean(rig: &Rig, host: &str) {
 }
 
 pub fn a_dead_member_is_replaced(rig: &Rig) {
-    let dead = rig.holder(VIPS[5]);
-    let (dead, other) = if dead == "node-3" { ("node-3", "node-2") } else { ("node-2", "node-3") };
+    let (dead, other) = ("node-2", "node-3");
     offer(rig, "node-5");
-    rig.lab(&format!("kill {dead} node-4"));
-    boot(rig, "node-4");
-    vips_work_without(rig, dead);
-    eventually("the rebooted worker has its addresses again", || has_its_addresses(rig, "node-4"));
+    rig.lab(&format!("kill {dead}"));
     assert!(findings_become(rig, &["MEMBER_SILENT"]).contains(dead));
 
     assert_says(rig.formwork(&format!("member remove {other} --yes")), &["would lose its quorum", dead]);

@@ -1,13 +1,14 @@
 //! The networks and VIPs of the grown cluster.
 
 use std::{
+    collections::BTreeSet,
     sync::atomic::{AtomicBool, Ordering},
     thread,
 };
 
 use formwork_api::formation::{Formation, Purpose};
 
-use super::{NICS, ask, assert_says, findings_become, found, growth::NODE_FILE, members};
+use super::{NICS, ask, assert_says, boot, findings_become, found, growth::NODE_FILE, healthy_members_are, members};
 use crate::{
     rig::{Rig, Seen, eventually, holds, name, run, tool},
     workload,
@@ -28,7 +29,7 @@ fn pod_pair(rig: &Rig) -> (String, String) {
     (name(&pods[0]).into(), pods[3]["status"]["podIP"].as_str().unwrap().into())
 }
 
-pub fn has_its_addresses(rig: &Rig, host: &str) -> Seen {
+fn has_its_addresses(rig: &Rig, host: &str) -> Seen {
     let member = members(rig)?.into_iter().find(|member| member.name == host).unwrap();
     let nics = NICS[usize::from(rig.open().host(host).unwrap().number) - 1];
     [Purpose::Mgmt, Purpose::Storage, Purpose::Overlay].iter().zip(nics).try_for_each(|(purpose, nic)| {
@@ -121,7 +122,7 @@ pub fn mtus_change_under_traffic_or_not_at_all(rig: &Rig) {
 pub const VIPS: [&str; 6] = ["192.0.2.241", "192.0.2.242", "192.0.2.243", "192.0.2.244", "192.0.2.245", "192.0.2.246"];
 
 /// Each VIP has one holder, which is not `lost`, and gives its service.
-pub fn vips_work_without(rig: &Rig, lost: &str) {
+fn vips_work_without(rig: &Rig, lost: &str) {
     for vip in VIPS {
         eventually(&format!("{vip} has left {lost}"), || {
             let holders = rig.holders(vip);
@@ -151,7 +152,7 @@ pub fn vips_work_without(rig: &Rig, lost: &str) {
     eventually("the console VIP leads to the server", || rig.formwork(&format!("member list {flags}")));
 }
 
-/// The founder's agent dies and its server does not, so that the console has somewhere to lead.
+/// The founder loses only its agent, so that the console has a server to lead to. Its heirs lose their power.
 pub fn each_vip_and_a_floating_address_outlive_their_node(rig: &Rig) {
     rig.sh("outside", "ip route add 198.18.0.0/24 via 192.0.2.246").unwrap();
     rig.kubectl(r#"patch service web --namespace shop --patch '{"spec": {"externalIPs": ["198.18.0.10"]}}'"#).unwrap();
@@ -162,6 +163,15 @@ pub fn each_vip_and_a_floating_address_outlive_their_node(rig: &Rig) {
     let agent = rig.sh("node-1", &format!("set +e; {agent}; true")).unwrap();
     rig.sh("node-1", &format!("kill -9 {agent}")).unwrap();
     vips_work_without(rig, "node-1");
+    let heirs: BTreeSet<String> = VIPS.iter().map(|vip| rig.holder(vip)).collect();
     found(rig, "node-1", NODE_FILE).unwrap();
+    for heir in heirs {
+        findings_become(rig, &[]);
+        rig.lab(&format!("kill {heir}"));
+        vips_work_without(rig, &heir);
+        boot(rig, &heir);
+        eventually("it has its addresses again", || has_its_addresses(rig, &heir));
+        healthy_members_are(rig, &["node-1", "node-2", "node-3", "node-4"]);
+    }
     findings_become(rig, &[]);
 }

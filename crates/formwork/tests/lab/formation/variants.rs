@@ -2,7 +2,6 @@
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use formwork_api::formation::{Formation, Invitation, Purpose};
-use formwork_client::Method;
 use formwork_lab::Family;
 use serde_json::json;
 
@@ -14,7 +13,7 @@ use super::{
     offer,
 };
 use crate::{
-    rig::{Rig, eventually, holds},
+    rig::{eventually, holds},
     workload,
 };
 
@@ -69,19 +68,39 @@ fn dual_stack_with_mgmt_on_the_provider_bridge() {
     });
 }
 
+const IPV6: &str = r#"
+cluster:
+  name: lab
+  domain: formwork.test
+  planned_size: 5
+  vips: {api: "2001:db8::241", ingress: "2001:db8::242"}
+  networks: {mgmt: {cidr: "2001:db8::/64"}, overlay: {cidr: "2001:db8:2::/64", mtu: 1600}}
+links: [{interface: eth0, purposes: mgmt}, {interface: eth2, purposes: overlay}]
+"#;
+
+#[test]
+#[ignore = "needs root, and takes minutes"]
+fn ipv6_alone_grows_to_five_and_takes_a_sixth_only_in_anothers_place() {
+    let rig = &bare_hosts(Family::Ipv6, &[NICS[0]; 6]);
+    found(rig, "node-1", IPV6).unwrap();
+    manage_from(rig, "node-1");
+    let approve = |host: &str| rig.formwork(&format!("joins approve {host} --role control-plane --wait"));
+    for host in ["node-2", "node-3", "node-4", "node-5"] {
+        offer(rig, host);
+        approve(host).unwrap();
+    }
+    healthy_members_are(rig, &["node-1", "node-2", "node-3", "node-4", "node-5"]);
+    offer(rig, "node-6");
+    assert_says(approve("node-6"), &["node-6 would be a sixth control-plane member"]);
+    rig.formwork("member remove node-3 --yes").unwrap();
+    approve("node-6").unwrap();
+    healthy_members_are(rig, &["node-1", "node-2", "node-4", "node-5", "node-6"]);
+    apply_workload(rig);
+}
+
 fn invitation(token: &str) -> Invitation {
     serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.strip_prefix(Invitation::PREFIX).unwrap()).unwrap())
         .unwrap()
-}
-
-fn put_formation(rig: &Rig, formation: &serde_json::Value) {
-    let lab = rig.open();
-    let put = async {
-        let found = formwork_client::local::find(&lab.data_dir()).unwrap();
-        let client = formwork_client::Client::new(&found.url, found.token, found.trust).await?;
-        client.send(client.request(Method::PUT, "/v1/admin/cluster/networks").json(formation)).await.map(drop)
-    };
-    lab.on_lan(|| Ok(tokio::runtime::Runtime::new()?.block_on(put)?)).unwrap();
 }
 
 #[test]
@@ -105,12 +124,15 @@ fn a_single_node_forms_later_beside_another_cluster() {
 
     // A stranger has the storage address that it would choose first.
     rig.sh("outside", "ip address add 198.51.100.12/24 dev lan1").unwrap();
-    let networks =
-        json!([{"purpose": "mgmt", "cidr": "192.0.2.0/24"}, {"purpose": "storage", "cidr": "198.51.100.0/24"}]);
-    put_formation(
-        rig,
-        &json!({"plannedControlPlaneSize": 2, "networks": networks, "vips": {"api": "192.0.2.231", "ingress": "192.0.2.232"}}),
-    );
+    let formed = "
+cluster:
+  name: other
+  domain: formwork.test
+  planned_size: 2
+  vips: {api: 192.0.2.231, ingress: 192.0.2.232}
+  networks: {mgmt: {cidr: 192.0.2.0/24}, storage: {cidr: 198.51.100.0/24}}
+links: [{interface: eth0, purposes: mgmt}, {interface: eth1, purposes: storage}]";
+    found(rig, "node-2", formed).unwrap();
     assert_eq!(rig.holder("192.0.2.231"), "node-2");
     assert_eq!(rig.holder("198.51.100.13"), "node-2");
     manage_from(rig, "node-2");

@@ -89,16 +89,11 @@ pub fn host(member: &Member, cluster: Option<&Cluster>, detail: Detail) -> wire:
             member.findings.is_empty(),
             &check::validations(&member.findings, operator_checks),
         ),
-        inventory: text_of(host.hardware.as_ref().filter(|_| detail.inventory).map(|hardware| &hardware.inventory)),
+        inventory: host.hardware.as_ref().filter(|_| detail.inventory).and_then(|hardware| hardware.shown()),
         connectivity: host.reach.as_ref().filter(|_| detail.connectivity).map(|reach| reach.text.clone()),
         api_vip_connectivity: text_of(ignition.as_ref()),
         tang_connectivity: text_of(reports.tang.as_ref()),
-        free_addresses: host
-            .scan
-            .as_ref()
-            .filter(|_| detail.connectivity)
-            .map(|scan| scan.text.clone())
-            .unwrap_or_default(),
+        free_addresses: host.scan.as_ref().filter(|_| detail.connectivity).map(|scan| scan.text.clone()),
         ntp_sources: text_of(reports.ntp.as_ref()),
         disks_info: disks_info(host),
         images_status: unless_empty(reports.images.is_empty(), &reports.images),
