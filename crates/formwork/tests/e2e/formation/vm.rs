@@ -169,6 +169,10 @@ fn tagged_networks_a_bond_and_the_provider_bridge_are_proven_and_kept() {
             format!("--url http://10.0.{n}.2:{port} --infra-env {} --token {token}", crate::server::id(&infra_env));
         guest.sh(&format!("formwork agent {flags} >/var/agent.log 2>&1 &")).unwrap();
     }
+    let is_described = |host: &&Value| host["inventory"].is_string();
+    cluster_once(&server, &cluster, |it| it["hosts"].as_array().unwrap().iter().filter(is_described).count() == 2);
+    // It is too small to be picked for the role.
+    says(&server, "host set node-1 --role control-plane");
     let is_ready = |it: &Value| it["status"] == "ready" && it["hosts"].as_array().unwrap().len() == 2;
     cluster_once(&server, &cluster, is_ready);
     says(&server, "member links node-1 --link eth1=mgmt --link eth2+eth3=storage,overlay,provider");
