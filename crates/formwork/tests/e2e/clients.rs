@@ -129,11 +129,13 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_document() {
             "--suppress-health-check",
             "all",
         ]);
-        // These would take the objects away from the rest, or, given a kubeconfig, call out to wherever it points.
-        // The program is only large.
-        run.args(["--exclude-operation-id-regex", "Deregister|[aA]ttach|Reset|Cancel|getProgram"]);
+        // These would take the objects or the token away from the rest, or, given a kubeconfig, call out to wherever it
+        // points. The program is only large.
+        run.args(["--exclude-operation-id-regex", "Deregister|[aA]ttach|Reset|Cancel|rotateToken|getProgram"]);
         run.args(["--header", &format!("Authorization: {}", server.token)]);
         println!("{}", output(run.current_dir(server.dir.path())));
+        // Otherwise the run met only refusals.
+        server.get(&format!("/v2/clusters/{cluster}")).expect(200);
     }
     assert!(!server.log().contains("panicked"), "{}", server.log());
 }
