@@ -186,7 +186,7 @@ fn tagged_networks_a_bond_and_the_provider_bridge_are_proven_and_kept() {
     );
     assert!(reason.contains("bond-storage (VLAN 40), which is for provider"), "{reason}");
     assert!(!reason.contains("overlay"), "{reason}");
-    guests.iter_mut().for_each(|guest| guest.comes_to("[ $(ls /sys/class/net | wc -l) = 5 ]"));
+    guests.iter_mut().for_each(|guest| guest.comes_to("[ $(ip -o link | wc -l) = 5 ]"));
 
     trunk.lacks_trunks.store(false, Ordering::Relaxed);
     // The next inventory is of the links as they were.
@@ -209,5 +209,5 @@ fn tagged_networks_a_bond_and_the_provider_bridge_are_proven_and_kept() {
     first.comes_to(reaches_all);
 
     says(&server, "cluster reset --yes demo");
-    first.comes_to("[ $(ls /sys/class/net | wc -l) = 5 ]; grep -qx 1500 /sys/class/net/eth2/mtu");
+    first.comes_to("[ $(ip -o link | wc -l) = 5 ]; grep -qx 1500 /sys/class/net/eth2/mtu");
 }
