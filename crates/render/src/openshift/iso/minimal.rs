@@ -28,8 +28,10 @@ pub(super) struct Cut {
 }
 
 impl Cut {
+    /// A damaged partition table may hold any address at all.
     pub fn moved(&self, offset: u64) -> u64 {
-        if offset >= self.removed.end { offset - self.removed.end + self.removed.start + self.inserted } else { offset }
+        let past_cut = offset.checked_sub(self.removed.end);
+        past_cut.map_or(offset, |past| past.saturating_add(self.removed.start + self.inserted))
     }
 }
 
@@ -185,5 +187,16 @@ fn pack(directory: &Directory, records: &[Record]) -> Result<Vec<u8>, Error> {
     match bytes.len() as u64 <= directory.extent.end - directory.extent.start {
         true => Ok(bytes),
         false => Err(Error(format!("no minimal ISO can be made of this base image: /{} is full", directory.path))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cut;
+
+    #[test]
+    fn only_addresses_past_the_cut_move_and_none_overflows() {
+        let cut = Cut { removed: 10..20, inserted: 30 };
+        assert_eq!([9, 20, 25, u64::MAX].map(|offset| cut.moved(offset)), [9, 40, 45, u64::MAX]);
     }
 }
