@@ -37,24 +37,21 @@ fn dual_stack_with_mgmt_on_the_provider_bridge() {
     found(rig, "node-1", DUAL_STACK).unwrap();
     found(rig, "node-1", DUAL_STACK).expect("the bridge does not make it another file");
     manage_from(rig, "node-1");
-    rig.sh("outside", "ip address add 2001:db8:1::12/64 dev lan1 nodad").unwrap();
+    rig.sh("outside", "ip address add 2001:db8:1::c/64 dev lan1 nodad").unwrap();
     offer(rig, "node-2");
     let links = || {
-        rig.sh("node-2", "ip -o address show scope global | cut -d' ' -f2-8 | sort; ip route show default; ip -6 route show default | cut -d' ' -f1-5").unwrap()
+        rig.sh("node-2", "ip -o address show scope global | tr -s ' ' | cut -d' ' -f2-4 | sort; ip route show default; ip -6 route show default | cut -d' ' -f1-5").unwrap()
     };
     let shape =
         |said: String| said.replace("proto static ", "").split_whitespace().map(String::from).collect::<Vec<_>>();
     let before = shape(links());
     rig.lab("link node-2 --nic ens2 --mtu 1500");
-    assert_says(rig.formwork("joins approve node-2"), &["2001:db8:1::11", "198.51.100.11"]);
+    assert_says(rig.formwork("joins approve node-2"), &["2001:db8:1::b", "198.51.100.11"]);
     assert_eq!(shape(links()), before, "the bridge gives back what it took");
     rig.lab("link node-2 --nic ens2 --mtu 9216");
     rig.formwork("joins approve node-2 --wait").unwrap();
     healthy_members_are(rig, &["node-1", "node-2"]);
-    assert_eq!(
-        json!(members(rig).unwrap()[1].addresses[&Purpose::Storage]),
-        json!(["198.51.100.12", "2001:db8:1::13"])
-    );
+    assert_eq!(json!(members(rig).unwrap()[1].addresses[&Purpose::Storage]), json!(["198.51.100.12", "2001:db8:1::d"]));
     apply_workload(rig);
 
     rig.lab("kill node-2");
