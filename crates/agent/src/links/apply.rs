@@ -235,6 +235,12 @@ impl Change<'_> {
             self.netlink.set_up(&link, true).await.and(enrolled)?;
         }
         let (top, port) = (self.link(&self.plan.top_of(name))?, self.ledger.ports[&link.name].clone());
+        // IPv6 routes outlive their link's addresses, and would stand in the way of their copies.
+        let is_handed_over = |&(route, metric): &(Route, u32)| {
+            let is_noted = |gateway| port.routes.contains(&(route.destination, gateway, metric));
+            route.link == link.index && route.gateway.is_some_and(is_noted)
+        };
+        self.netlink.remove_routes(is_handed_over).await?;
         self.hand_over(&top, &port).await?;
         self.reread().await
     }

@@ -295,6 +295,17 @@ impl Netlink {
         }
     }
 
+    /// Removes each route whose every next hop, with its metric, is `unwanted`.
+    pub async fn remove_routes(&self, unwanted: impl Fn(&(Route, u32)) -> bool) -> Result<()> {
+        for message in self.route_messages().await? {
+            let hops = routes_in(&message);
+            if !hops.is_empty() && hops.iter().all(&unwanted) {
+                self.0.route().del(message).execute().await.context("cannot remove a route")?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn add_tunnel(&self, name: &str, tunnel: Tunnel, mac: Mac) -> Result<()> {
         let link = LinkVxlan::new(name, tunnel.vni).port(tunnel.port).learning(false).address(mac.0.into());
         let link = match tunnel.local {
