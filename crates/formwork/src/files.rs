@@ -23,7 +23,7 @@ pub fn read_input(path: &Path) -> Result<(&Path, String)> {
     Ok((name, decode(name, bytes)?))
 }
 
-pub fn decode(name: &Path, bytes: Vec<u8>) -> Result<String> {
+fn decode(name: &Path, bytes: Vec<u8>) -> Result<String> {
     match formwork_core::value::saved_text(bytes).filter(|text| !text.contains('\0')) {
         Some(text) => Ok(text.replace("\r\n", "\n").replace('\r', "\n")),
         None => bail!("{} is not text that can be read: save it as UTF-8", name.display()),

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use formwork_api::{
     definition::{Applied, Change},
-    installer::{FieldError, cluster::Cluster},
+    installer::FieldError,
 };
 use formwork_client::{Client, Error, Method, StatusCode};
 use formwork_core::{Refusal, value::cluster_name};
@@ -165,12 +165,11 @@ fn account(all: &[Applied], args: &Args) -> String {
 /// A cluster can be ready before all its hosts have come, and those that come after the install starts are refused.
 async fn install(client: &Client, wanted: &Wanted, applied: &Applied) -> Result<()> {
     let id = applied.cluster_id.context("the server did not say which cluster it changed")?;
-    let described = |cluster: &Cluster| cluster.hosts.iter().filter(|host| host.inventory.is_some()).count();
     let mut progress = Progress::new();
     let mut seen = None;
     let cluster = loop {
-        let cluster = progress.follow(client, id, |cluster| Some(described(cluster)) != seen).await?;
-        let (count, awaited) = (described(&cluster), send(client, wanted, true).await?.awaited_hosts);
+        let cluster = progress.follow(client, id, |cluster| Some(cluster::described_hosts(cluster)) != seen).await?;
+        let (count, awaited) = (cluster::described_hosts(&cluster), send(client, wanted, true).await?.awaited_hosts);
         match wanted.least_hosts.saturating_sub(count) {
             _ if !cluster::is_before_install(&cluster) => break cluster,
             _ if !awaited.is_empty() => progress.note(&format!("waiting for {}", awaited.join(", "))),

@@ -300,6 +300,11 @@ pub fn is_before_install(cluster: &Cluster) -> bool {
     is_unready(cluster) || cluster.status == ClusterStatus::Ready
 }
 
+/// How many of its hosts have sent their inventory.
+pub fn described_hosts(cluster: &Cluster) -> usize {
+    cluster.hosts.iter().filter(|host| host.inventory.is_some()).count()
+}
+
 /// Starts the install, unless it has been started.
 pub async fn start_install(client: &Client, cluster: Cluster) -> Result<Cluster> {
     if progress::is_installing(cluster.status) || cluster.status == ClusterStatus::Installed {

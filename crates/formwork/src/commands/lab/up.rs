@@ -150,8 +150,8 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
         lab.start(&host.name)?;
     }
 
-    let described = |cluster: &Cluster| cluster.hosts.iter().filter(|host| host.inventory.is_some()).count();
-    let cluster = progress.follow_within(limit, client, id, |cluster| described(cluster) >= count).await?;
+    let cluster =
+        progress.follow_within(limit, client, id, |cluster| cluster::described_hosts(cluster) >= count).await?;
     for found in cluster.hosts.iter().filter(|host| host.role == Role::AutoAssign && is_before_install(&cluster)) {
         let leads = hosts.iter().take(control_planes).any(|host| host.name == found.requested_hostname);
         let update =
