@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    ClusterId,
+    ClusterId, HostId,
     formation::{Bond, Purpose, Topology},
     installer::cluster::{BundleChoice, OperatorChoice, Platform},
     vocabulary::{Architecture, EncryptionMode, ImageType, LoadBalancerType, ManifestFolder, NetworkType, RoleSet},
@@ -49,9 +49,12 @@ part! {
         ..
         /// Recorded once.
         formation: DefinedFormation,
+        /// With `false`, the cluster's infra-env is neither made nor changed.
+        infra_env: bool,
         /// OpenShift's discovery image.
         image: DefinedImage,
-        /// Every host that is expected. Each is given its settings when it is discovered.
+        /// Every host that is expected. Each is given its settings when it is discovered. Other machines are
+        /// installed only as far as `control_planes` and `host_count` ask for more hosts than these.
         hosts: Vec<DefinedHost>,
         /// Every manifest: those not listed are deleted.
         manifests: Vec<DefinedManifest>,
@@ -68,6 +71,8 @@ part! {
         release_image: String,
         domain: String,
         control_planes: i64,
+        /// How many hosts the cluster is to have, listed or not. 0 leaves it open.
+        host_count: u16,
         vips: DefinedVips,
         machine_networks: Vec<String>,
         pod_networks: Vec<DefinedPodNetwork>,
@@ -91,11 +96,21 @@ part! {
         operator_bundles: Vec<BundleChoice>,
         /// Laid over the generated `install-config.yaml`.
         install_config: Map<String, Value>,
+        ignored_checks: DefinedIgnoredChecks,
+        ignition_endpoint: DefinedIgnitionEndpoint,
     }
 }
 
 part! {
-    DefinedVips { .. api: Vec<String>, ingress: Vec<String>, }
+    DefinedVips { .. api: Vec<String>, ingress: Vec<String>, from_dhcp: bool, }
+}
+
+part! {
+    DefinedIgnoredChecks { .. hosts: Vec<String>, cluster: Vec<String>, }
+}
+
+part! {
+    DefinedIgnitionEndpoint { .. url: String, ca_certificate: String, }
 }
 
 part! {
@@ -169,6 +184,14 @@ part! {
         #[schemars(extend("x-document" = "json"))]
         ignition: String,
         static_networks: Vec<DefinedStaticNetwork>,
+        discovery_delay_seconds: u32,
+        /// This and the keys below are the cluster's unless they are given.
+        version: String,
+        architecture: Architecture,
+        ssh_keys: Vec<String>,
+        proxy: DefinedProxy,
+        additional_ntp_sources: Vec<String>,
+        ntp_sources: Vec<String>,
     }
 }
 
@@ -197,19 +220,34 @@ words! {
 }
 
 part! {
-    /// It means the host that has its `mac` and its `serial`; with neither, the host that calls itself `name`.
+    /// It means the host that has its `mac`, its `serial` and its `id`; with none of them, the host that calls itself `name`.
     DefinedHost {
         ..
         mac: String,
+        /// Any of these will do in place of `mac`.
+        other_macs: Vec<String>,
         serial: String,
+        id: HostId,
         name: String,
         role: DefinedRole,
         disk: DefinedDisk,
+        /// Every bootable disk that the install must not erase, by name, path or id.
+        keep_disks: Vec<String>,
         labels: BTreeMap<String, String>,
+        /// For coreos-installer.
+        installer_args: Vec<String>,
+        #[schemars(extend("x-document" = "json"))]
+        ignition: String,
+        machine_config_pool: String,
+        fencing: DefinedFencing,
         /// How it meets the formation's networks. What is left out is proposed.
         links: Vec<DefinedLink>,
         mgmt: DefinedMgmt,
     }
+}
+
+part! {
+    DefinedFencing { address: String, username: String, password: String, .. verify_certificate: bool, mac: String, }
 }
 
 part! {
@@ -220,7 +258,9 @@ part! {
         /// Its name, path or id.
         name: String,
         serial: String,
+        /// With or without its vendor's extension.
         wwn: String,
+        wwn_vendor_extension: String,
         hctl: String,
         /// Part of the model's name.
         model: String,

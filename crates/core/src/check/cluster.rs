@@ -22,6 +22,7 @@ pub const MANDATORY: &[&str] = &[
     "api-vips-defined",
     "ingress-vips-defined",
     "all-hosts-are-ready-to-install",
+    "hosts-match-definition",
     "sufficient-masters-count",
     "pull-secret-set",
 ];
@@ -48,6 +49,7 @@ static TABLE: &[Row] = table! {
     "cluster-cidr-defined", "network", Input, |it| is_set(!it.networks.pods.is_empty(), "cluster_networks"), "The cluster network is set.";
     "custom-manifests-requirements-satisfied", "network", Ready, plugin_manifests, "The network type has what it needs.";
     "dns-domain-defined", "network", Input, |it| is_set(it.cluster.domain().is_some(), "base_dns_domain"), "The base domain is set.";
+    "hosts-match-definition", "hosts-data", Ready, hosts_as_defined, "The hosts are those that the definition lists.";
     "ingress-vips-defined", "network", Input, |it| vips_defined(it, VipType::Ingress), "The ingress VIPs are set, or not needed.";
     "ingress-vips-valid", "network", Ready, |it| vips_valid(it, VipType::Ingress), "The ingress VIPs are usable, or not needed.";
     "machine-cidr-defined", "network", Input, machine_network_known, "The machine network is known, or not needed.";
@@ -309,6 +311,16 @@ fn hosts_ready(it: &Subject<'_>) -> Outcome {
     Outcome::of_faults(
         unready.map(|host| format!("Host {} is {}", host.name(), host.status)),
         "Mend what each host's checks say, or remove the host.",
+    )
+}
+
+fn hosts_as_defined(it: &Subject<'_>) -> Outcome {
+    if it.cluster.settings.expected_hosts.is_empty() {
+        return Outcome::Hidden;
+    }
+    Outcome::of_faults(
+        it.state.departures_from_definition(),
+        "Correct the file's hosts or its count of them and apply it again, or remove the machine with `formwork host remove`.",
     )
 }
 

@@ -56,6 +56,7 @@ impl Cluster {
                 ignored_cluster_checks: Default::default(),
                 ui_settings: String::new(),
                 expected_hosts: Vec::new(),
+                host_count: 0,
             },
             install: Default::default(),
             logs: Default::default(),

@@ -10,7 +10,7 @@ use super::ClusterState;
 use crate::{
     Context, FileChange, Problems, Refusal,
     check::host::Place,
-    host::{Arrival, HostKey, Member},
+    host::{Arrival, HostKey, Listing, Member},
     infra_env::InfraEnvState,
 };
 
@@ -30,7 +30,7 @@ impl ClusterState {
     }
 
     /// Gives a host the role that this kind of cluster fixes for it.
-    fn cast(&mut self, key: HostKey, context: &Context<'_>) -> Result<(), Refusal> {
+    pub(super) fn cast(&mut self, key: HostKey, context: &Context<'_>) -> Result<(), Refusal> {
         let (day2, single) = (self.cluster().is_day2(), self.cluster().is_single_node_openshift());
         let member = self.hosts.get_mut(key)?;
         if !member.host.is_before_install() && member.host.status != HostStatus::Binding {
@@ -64,6 +64,7 @@ impl ClusterState {
         }
         let needs = Place::Cluster { state: self, operators: &[] }.needs(host, host.effective_role(), context.config);
         let was_unknown = host.macs.is_empty();
+        let is_inventory = reply.step_type == Some(StepType::Inventory);
         let member = self.hosts.get_mut(key)?;
         let leases = member.take_reply(reply, needs.installation_disk_speed_threshold_ms, context)?;
         let host = &member.host;
@@ -75,6 +76,9 @@ impl ClusterState {
             (host.role, host.bootstrap) = (Role::Master, true);
         }
         if was_unknown && !member.host.macs.is_empty() {
+            member.edit(context.now).listing = Listing::Pending;
+        }
+        if is_inventory {
             self.recognise(key, context)?;
         }
         leases.map_or(Ok(()), |leases| self.take_leases(leases, context))
@@ -90,6 +94,10 @@ impl ClusterState {
         let mut member = self.hosts.get(key)?.clone();
         member.update(request, Some(self.cluster()), problems, context)?;
         self.hosts.0.insert(key, member);
+        // An entry that has only a name may fit the host now.
+        if request.host_name.is_some() {
+            self.recognise(key, context)?;
+        }
         self.cast(key, context)
     }
 
@@ -197,6 +205,7 @@ impl ClusterState {
         }
         let host = member.edit(context.now);
         host.cluster = Some(cluster.id);
+        host.listing = Listing::Pending;
         host.forget_reports();
         context.host_event(host, "host_bind_succeeded", Severity::Info, format!("bound to cluster {}.", cluster.name));
         member.move_to(HostStatus::Binding, "Waiting for the host to register with its cluster.", context);
@@ -233,6 +242,7 @@ impl ClusterState {
         (host.seat, host.removed, host.settings.placement) = Default::default();
         (host.settings.disk, host.settings.pool, host.settings.ignition_token, host.settings.labels) =
             Default::default();
+        host.settings.disk_hints = None;
         member.move_to(status, info, context);
         pool.hosts.insert(member)
     }

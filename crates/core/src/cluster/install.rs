@@ -47,6 +47,11 @@ impl ClusterState {
                 cluster.name, cluster.status, cluster.status_info
             )));
         }
+        // The checks of disks can be ignored, but no other disk may stand in for one that the user asked for.
+        let lacks_disk = |host: &&crate::host::Host| !cluster.is_kubernetes() && host.install_disk.is_none();
+        if let Some(host) = self.hosts.hosts().find(lacks_disk) {
+            return Err(Refusal::Conflict(format!("host {} has no disk to install on: see its checks", host.name())));
+        }
         let preferred = |host: &&crate::host::Host| {
             (host.bootstrap, context.config.bootstrap_mac.is_some_and(|mac| host.macs.contains(&mac)))
         };

@@ -114,6 +114,9 @@ pub struct Settings {
     pub ui_settings: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expected_hosts: Vec<definition::ExpectedHost>,
+    /// How many hosts the definition asks for, listed or not; 0 if it does not say.
+    #[serde(default)]
+    pub host_count: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -40,6 +40,8 @@ impl ClusterState {
     pub fn override_install_config(&mut self, overrides: String, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_editable("its install config")?;
         self.edit(context.now).settings.install_config_overrides = overrides;
+        let has_use = self.cluster().require_use_for_overridden_disk();
+        has_use.map_err(|fault| Refusal::invalid("bootstrapInPlace.installationDisk", fault))?;
         let message = "The install-config overrides were changed.";
         context.cluster_event(self.id(), "install_config_applied", Severity::Info, message);
         Ok(())

@@ -4,8 +4,15 @@ use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use formwork_api::{agent::inventory::Disk, vocabulary::Architecture};
 
-use super::{Host, hardware::Hardware};
-use crate::value::Version;
+use super::{
+    Host,
+    disk_hints::{DiskHints, best_fit, described},
+    hardware::Hardware,
+};
+use crate::{
+    cluster::Cluster,
+    value::{Version, listed},
+};
 
 /// Starts each reason that the server adds, so that it can tell its own from the agent's.
 const OURS: &str = "Cannot install on ";
@@ -106,28 +113,86 @@ pub(crate) fn with_eligibility(hardware: &Hardware, demand: Demand<'_>) -> Optio
     changed.map(|hardware| Arc::new(Hardware { shown: Default::default(), ..hardware }))
 }
 
-fn is_removable(disk: &Disk) -> bool {
+pub(super) fn is_removable(disk: &Disk) -> bool {
     disk.removable || disk.by_path.contains("mmcblk") || disk.by_path.contains("-usb-") || disk.id.contains("/usb-")
 }
 
+const OVERRIDE: &str = "the install config's bootstrapInPlace.installationDisk";
+
+/// The disk that the user asked for, if they did, or why it cannot be had.
+pub(crate) fn asked_for<'a>(
+    host: &Host,
+    hardware: &'a Hardware,
+    cluster: Option<&Cluster>,
+) -> Option<Result<&'a Disk, String>> {
+    let missing = |what: String| {
+        let disks = listed(hardware.inventory.disks.iter().map(described));
+        format!("{what} will not do: the host has no such disk, only {disks}")
+    };
+    let overridden =
+        cluster.filter(|it| it.is_single_node_openshift() && !host.day2).and_then(Cluster::overridden_install_disk);
+    let overridden = overridden
+        .map(|hints| hints.fitting(hardware).pop().ok_or_else(|| missing(format!("The disk {hints} of {OVERRIDE}"))));
+    let own = match (&host.settings.disk, &host.settings.disk_hints) {
+        (Some(id), _) => Some(hardware.disk(id).ok_or_else(|| missing(format!("The chosen disk {id}")))),
+        (None, Some(hints)) => {
+            let best = best_fit(hints.fitting(hardware), |disk| host.settings.skip_formatting.contains(&disk.id));
+            Some(best.ok_or_else(|| missing(format!("The chosen disk {hints}"))))
+        }
+        (None, None) => None,
+    };
+    let asked = match (own, overridden) {
+        (Some(Ok(own)), Some(Ok(other))) if own.id != other.id => {
+            Err(format!("The host's chosen disk is {}, and {OVERRIDE} is {}", own.name, other.name))
+        }
+        (Some(Ok(_)), Some(overridden)) => overridden,
+        (own, overridden) => own.or(overridden)?,
+    };
+    Some(asked.and_then(|disk| match disk.installation_eligibility.not_eligible_reasons.as_slice() {
+        [] => Ok(disk),
+        reasons => Err(format!("The chosen disk {} will not do: {}", disk.id, reasons.join("; "))),
+    }))
+}
+
 /// The disk to install on: the user's, or else the current one while it will do, or else the best fixed disk.
-pub(crate) fn choose(host: &Host) -> Option<String> {
+pub(crate) fn choose(host: &Host, cluster: Option<&Cluster>) -> Option<String> {
     let hardware = host.hardware.as_ref()?;
-    let eligible = |disk: &&Disk| disk.installation_eligibility.eligible;
-    let find = |id: &String| hardware.disk(id).filter(eligible);
-    if let Some(picked) = &host.settings.disk {
-        return find(picked).map(|disk| disk.id.clone());
+    if let Some(asked) = asked_for(host, hardware, cluster) {
+        return asked.ok().map(|disk| disk.id.clone());
     }
+    let eligible = |disk: &&Disk| disk.installation_eligibility.eligible;
     let best = || {
         hardware.inventory.disks.iter().filter(eligible).filter(|disk| !is_removable(disk)).min_by_key(|disk| {
             let hctl: Vec<u64> = disk.hctl.split(':').filter_map(|part| part.parse().ok()).collect();
-            (!disk.bootable, disk.name.starts_with("nvme"), &disk.drive_type, disk.size_bytes, hctl)
+            let is_kept = host.settings.skip_formatting.contains(&disk.id);
+            (is_kept, !disk.bootable, disk.name.starts_with("nvme"), &disk.drive_type, disk.size_bytes, hctl)
         })
     };
-    host.install_disk.as_ref().and_then(find).or_else(best).map(|disk| disk.id.clone())
+    let current = host.install_disk.as_ref().and_then(|id| hardware.disk(id)).filter(eligible);
+    current.or_else(best).map(|disk| disk.id.clone())
+}
+
+impl Cluster {
+    /// The disk that the install config names for a single node. aicli's `sno_disk` arrives this way.
+    pub(crate) fn overridden_install_disk(&self) -> Option<DiskHints> {
+        let name = self.overridden("/bootstrapInPlace/installationDisk")?;
+        Some(DiskHints::named(name.as_str()?)).filter(|hints| !hints.is_empty())
+    }
+
+    pub(crate) fn require_use_for_overridden_disk(&self) -> Result<(), &'static str> {
+        if self.overridden_install_disk().is_some() && !self.is_single_node_openshift() {
+            return Err("is only for a single node: in a larger cluster, give each host its own disk");
+        }
+        Ok(())
+    }
 }
 
 impl Host {
+    /// The id of the disk that a file calls `name`; while the host has no such disk, the name.
+    pub(crate) fn disk_id(&self, name: &str) -> String {
+        self.hardware.as_ref().and_then(|hardware| hardware.disk_called(name)).map_or(name, |disk| &disk.id).to_owned()
+    }
+
     /// The bootable disks that would be wiped, lest the host start from one. The user may have some skipped.
     pub fn disks_to_format(&self) -> impl Iterator<Item = &Disk> {
         let disks = self.hardware.iter().filter(|_| !self.runs_own_agent()).flat_map(|it| &it.inventory.disks);

@@ -10,7 +10,7 @@ use crate::{
         self, Finding, Gate,
         host::{Place, Subject},
     },
-    cluster::{ClusterState, Distribution},
+    cluster::{Cluster, ClusterState, Distribution},
     config::minutes,
     deadline::{Watch, spoken},
 };
@@ -58,7 +58,7 @@ impl Member {
         if (self.host.is_before_install() || self.host.is_in_pool())
             && Distribution::of(place.version()) == Distribution::OpenShift
         {
-            self.review_disks(disk::Demand { size_gb: needs.disk_size_gb, version: place.version() }, context);
+            self.review_disks(disk::Demand { size_gb: needs.disk_size_gb, version: place.version() }, place, context);
         }
         let mut watch = Watch::new(context.now, context.up_since);
         let silent_since = self.is_silent(&mut watch, context.config).then_some(self.contact.checked_in_at);
@@ -95,15 +95,32 @@ impl Member {
             )
     }
 
-    fn review_disks(&mut self, demand: disk::Demand<'_>, context: &Context<'_>) {
+    fn review_disks(&mut self, demand: disk::Demand<'_>, place: Place<'_>, context: &Context<'_>) {
         if let Some(hardware) =
             self.host.hardware.as_ref().and_then(|hardware| disk::with_eligibility(hardware, demand))
         {
             self.edit(context.now).hardware = Some(hardware);
         }
-        let chosen = disk::choose(&self.host);
+        // A definition may name a disk before the host has it. From then on the disk goes by its id.
+        let kept = self.host.settings.skip_formatting.iter().map(|name| self.host.disk_id(name)).collect();
+        if self.host.settings.skip_formatting != kept {
+            self.edit(context.now).settings.skip_formatting = kept;
+        }
+        self.resolve_disk_hints(place.cluster(), context);
+        let chosen = disk::choose(&self.host, place.cluster());
         if self.host.hardware.is_some() && chosen != self.host.install_disk {
             self.edit(context.now).install_disk = chosen;
+        }
+    }
+
+    /// Once a disk that can be installed on fits the host's hints, it is the user's choice, and followed by its id.
+    pub(crate) fn resolve_disk_hints(&mut self, cluster: Option<&Cluster>, context: &Context<'_>) {
+        if self.host.settings.disk_hints.is_some()
+            && let Some(id) = disk::choose(&self.host, cluster)
+        {
+            let settings = &mut self.edit(context.now).settings;
+            settings.disk_hints = None;
+            settings.disk = Some(id);
         }
     }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod day2;
 pub mod disk;
+pub mod disk_hints;
 pub mod hardware;
 mod install_command;
 pub(crate) mod machine;
@@ -19,6 +20,7 @@ use std::{
     sync::Arc,
 };
 
+use disk_hints::DiskHints;
 use formwork_api::{
     ClusterId, HostId, InfraEnvId,
     agent::probe::{ApiConnectivity, ImagePull, NtpSource, Resolution, TangConnectivity, VipProbe},
@@ -92,6 +94,8 @@ pub struct Host {
     /// It is no member any more, and is kept only until its agent has undone the install.
     #[serde(default)]
     pub removed: bool,
+    #[serde(default)]
+    pub listing: Listing,
     /// The large reports are records of their own, so that one changing does not rewrite the others.
     #[serde(skip)]
     pub hardware: Option<Arc<Hardware>>,
@@ -101,6 +105,19 @@ pub struct Host {
     pub scan: Option<Arc<Scan>>,
 }
 
+/// Whether a host has had the settings of its entry in the cluster's definition.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Listing {
+    /// It has fitted no entry so far.
+    Pending,
+    /// Also a host whose record does not say, so that it keeps what it has.
+    #[default]
+    Given,
+    /// With the reason.
+    Refused(String),
+}
+
 /// What the user chose for a host.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -108,6 +125,8 @@ pub struct HostSettings {
     pub name: Option<String>,
     /// The disk that the user picked. If it goes missing, no other takes its place unasked.
     pub disk: Option<String>,
+    /// A definition's description of `disk`, for as long as no disk that can be installed on fits it.
+    pub disk_hints: Option<DiskHints>,
     pub skip_formatting: BTreeSet<String>,
     pub labels: BTreeMap<String, String>,
     /// The machine config pool, if not the role's own.

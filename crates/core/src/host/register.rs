@@ -64,6 +64,7 @@ impl Member {
             seat: None,
             join: None,
             removed: false,
+            listing: super::Listing::Pending,
             hardware: None,
             reach: None,
             scan: None,

@@ -159,6 +159,7 @@ impl Host {
                     reasons => Err(reasons.join("; ")),
                 });
             self.settings.disk = problems.check(&format!("disks_selected_config[{index}].id"), chosen);
+            self.settings.disk_hints = None;
         }
         for (index, choice) in request.disks_skip_formatting.iter().flatten().enumerate() {
             match (find(&choice.disk_id), choice.skip_formatting) {
@@ -231,19 +232,30 @@ fn label(key: &str, value: &str) -> Result<(), String> {
 }
 
 fn fencing(request: &FencingCredentials) -> Result<Fencing, String> {
-    let (address, username) = (pasted(&request.address), pasted(&request.username));
-    if !url::Url::parse(address).is_ok_and(|url| url.has_host()) {
-        return Err("address must be the BMC's URL, such as redfish+https://HOST/redfish/v1/Systems/1".into());
-    }
-    if username.is_empty() || request.password.is_empty() {
-        return Err("username and password must not be empty".into());
-    }
-    let mac = request.mac_address.as_deref().map(pasted).filter(|mac| !mac.is_empty()).map(str::parse).transpose()?;
+    let read = Fencing::parse(&request.address, &request.username, &request.password, request.mac_address.as_deref())?;
     Ok(Fencing {
-        address: address.into(),
-        username: username.into(),
-        password: Secret::new(&request.password),
         verify_certificate: request.certificate_verification != Some(CertificateVerification::Disabled),
-        mac,
+        ..read
     })
+}
+
+impl Fencing {
+    /// Credentials for a BMC whose certificate is verified.
+    pub(crate) fn parse(address: &str, username: &str, password: &str, mac: Option<&str>) -> Result<Self, String> {
+        let address = pasted(address);
+        let username = pasted(username);
+        if !url::Url::parse(address).is_ok_and(|url| url.has_host()) {
+            return Err("address must be the BMC's URL, such as redfish+https://HOST/redfish/v1/Systems/1".into());
+        }
+        if username.is_empty() || password.is_empty() {
+            return Err("username and password must not be empty".into());
+        }
+        Ok(Self {
+            address: address.into(),
+            username: username.into(),
+            password: Secret::new(password),
+            verify_certificate: true,
+            mac: mac.map(pasted).filter(|mac| !mac.is_empty()).map(str::parse).transpose()?,
+        })
+    }
 }

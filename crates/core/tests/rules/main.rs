@@ -3,6 +3,7 @@
 mod access;
 mod catalog;
 mod checks;
+mod definitions;
 mod disks;
 mod formation;
 mod kubernetes;

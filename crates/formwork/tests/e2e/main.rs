@@ -8,6 +8,7 @@ mod clients;
 mod console;
 mod crashes;
 mod faults;
+mod foreign_files;
 mod formation;
 mod formats;
 mod machine;

@@ -130,6 +130,7 @@ impl Rack {
             ignored_cluster_checks: Default::default(),
             ui_settings: String::new(),
             expected_hosts: Vec::new(),
+            host_count: 0,
         };
         let time = "2026-01-01T00:00:00Z";
         let cluster = serde_json::from_value(json!({

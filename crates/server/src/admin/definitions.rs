@@ -17,7 +17,7 @@ use formwork_core::{
     infra_env::{InfraEnvState, Origin},
     value::pasted,
 };
-use formwork_render::openshift::{check_infra_env, install_config::check_overrides};
+use formwork_render::openshift::{check_ignition_override, check_infra_env, install_config::check_overrides};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -30,7 +30,8 @@ use crate::{
     http::{ChosenCluster, Draft, MIB, Query, Route},
 };
 
-const FORMATS: Formats = Formats { infra_env: check_infra_env, overrides: check_overrides };
+const FORMATS: Formats =
+    Formats { infra_env: check_infra_env, overrides: check_overrides, host_ignition: check_ignition_override };
 const DEFINITION: &str = "/clusters/{cluster}/v1/admin/cluster/definition";
 
 pub fn routes() -> Vec<Route> {
@@ -88,7 +89,10 @@ fn plan(
         (Action::RecordFormation, definition.formation.is_some() || places_hosts),
         (Action::CreateCluster, own.is_none()),
         (Action::DescribeCluster, own.is_some()),
-        (Action::CreateInfraEnv, current.is_none_or(|it| it.infra_env.is_none())),
+        (
+            Action::CreateInfraEnv,
+            definition.infra_env != Some(false) && current.is_none_or(|it| it.infra_env.is_none()),
+        ),
         (Action::UpdateHost, definition.hosts.is_some()),
         (Action::UpdateManifests, definition.manifests.is_some()),
     ];
@@ -145,7 +149,9 @@ async fn create(
     let define = |context: &mut Context<'_>| ClusterState::define(id, owner, &definition, FORMATS, context);
     let state = app.engine.create(&caller.actor, define).await?;
     // Should the server stop here, applying the definition again makes the infra-env.
-    add_infra_env(&app, &caller, &state, &definition).await?;
+    if plan.alters_infra_env {
+        add_infra_env(&app, &caller, &state, &definition).await?;
+    }
     Ok((StatusCode::CREATED, Json(report(plan, &definition, Some(id), true))))
 }
 

@@ -9,7 +9,7 @@ use super::{Outcome, Place, Subject, Verdict, only_if, pass_if};
 use crate::{
     catalog::requirements::Profile,
     cluster::Platform,
-    host::{Host, hardware::Hardware},
+    host::{Host, disk, hardware::Hardware},
     value::{host_name, listed},
 };
 
@@ -113,11 +113,9 @@ pub(super) fn has_disk(subject: &Subject<'_>) -> Verdict {
     if disks.is_empty() {
         return Ok(Outcome::Error(format!("The host reports no disk. Attach one of {needed} GB or more.")));
     }
-    if let Some(picked) = &host.settings.disk {
-        let why = hardware.disk(picked).map(|disk| disk.installation_eligibility.not_eligible_reasons.join("; "));
-        let why = why.unwrap_or_else(|| "the host has no such disk".into());
+    if let Some(Err(why)) = disk::asked_for(host, hardware, subject.place.cluster()) {
         return Ok(Outcome::Fail(format!(
-            "The chosen disk {picked} will not do: {why}. Choose another with disks_selected_config."
+            "{why}. Correct the file or override that names it, or choose the host's disk with disks_selected_config."
         )));
     }
     let faults = disks.iter().map(|disk| match disk.installation_eligibility.not_eligible_reasons.as_slice() {

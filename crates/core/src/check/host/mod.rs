@@ -48,6 +48,13 @@ impl<'a> Place<'a> {
         }
     }
 
+    pub fn cluster(self) -> Option<&'a Cluster> {
+        match self {
+            Self::Cluster { state, .. } => Some(state.cluster()),
+            Self::Pool(_) => None,
+        }
+    }
+
     /// What `host` needs in `role`, with the extras of the chosen operators.
     pub fn needs(self, host: &Host, role: Role, config: &Config) -> Quantities {
         let Self::Cluster { state, operators } = self else {

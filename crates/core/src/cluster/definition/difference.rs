@@ -10,11 +10,16 @@ const HIDDEN: &[&str] = &[
     "cluster.pull_secret",
     "cluster.ssh_keys",
     "cluster.install_config",
+    "cluster.ignition_endpoint",
+    "image.ssh_keys",
     "image.ignition",
     "image.trust_bundle",
     "image.static_networks",
     "manifests",
 ];
+
+/// The same, of each host.
+const HIDDEN_OF_HOST: &[&str] = &["].ignition", "].installer_args", "].fencing."];
 
 /// In the order of the document, and then what is gone.
 pub fn between(before: Option<Current<'_>>, after: Current<'_>) -> Vec<Change> {
@@ -28,9 +33,10 @@ pub fn between(before: Option<Current<'_>>, after: Current<'_>) -> Vec<Change> {
 }
 
 fn shown(field: &str, value: &Value) -> String {
-    let has_login = |text: &str| field.starts_with("cluster.proxy") && text.contains('@');
+    let has_login = |text: &str| field.contains(".proxy.") && text.contains('@');
     match value {
         _ if HIDDEN.iter().any(|hidden| field.starts_with(hidden)) => "(hidden)".into(),
+        _ if HIDDEN_OF_HOST.iter().any(|hidden| field.contains(hidden)) => "(hidden)".into(),
         Value::String(text) if has_login(text) => "(hidden)".into(),
         Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().map(|item| shown(field, item)).collect::<Vec<_>>().join(", "),
@@ -52,7 +58,8 @@ fn values(current: Current<'_>) -> Map<String, Value> {
     flatten("formation", json!(definition.formation), &mut values);
     flatten("image", json!(definition.image), &mut values);
     for mut host in definition.hosts.into_iter().flatten() {
-        let name = host.mac.take().or_else(|| host.serial.take()).or_else(|| host.name.take());
+        let sign = host.mac.take().or_else(|| host.serial.take()).or_else(|| host.id.take().map(|id| id.to_string()));
+        let name = sign.or_else(|| host.other_macs.as_ref()?.first().cloned()).or_else(|| host.name.take());
         let path = format!("hosts[{}]", name.unwrap_or_default());
         values.insert(path.clone(), "listed".into());
         flatten(&path, json!(host), &mut values);

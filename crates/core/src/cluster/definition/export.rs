@@ -2,11 +2,12 @@
 
 use formwork_api::{
     definition::{
-        DefinedCluster, DefinedEncryption, DefinedImage, DefinedInterface, DefinedManifest, DefinedPodNetwork,
-        DefinedProxy, DefinedStaticNetwork, DefinedTangServer, DefinedVips, Definition,
+        DefinedCluster, DefinedEncryption, DefinedIgnitionEndpoint, DefinedIgnoredChecks, DefinedImage,
+        DefinedInterface, DefinedManifest, DefinedPodNetwork, DefinedProxy, DefinedStaticNetwork, DefinedTangServer,
+        DefinedVips, Definition,
     },
     installer::cluster::{BundleChoice, CloudControllerManager, ExternalPlatform, OperatorChoice, Platform},
-    vocabulary::{PlatformType, RoleSet},
+    vocabulary::{Architecture, PlatformType, RoleSet},
 };
 
 use super::Current;
@@ -35,7 +36,7 @@ pub fn export(Current { state, infra_env, manifests }: Current<'_>) -> Definitio
         content: String::from_utf8_lossy(manifests.get(manifest).map_or(&[], Vec::as_slice)).into(),
         folder: set(manifest.folder),
     };
-    let infra_env = infra_env.map(|it| it.infra_env()).filter(|it| it.distribution() == Distribution::OpenShift);
+    let with_image = infra_env.map(|it| it.infra_env()).filter(|it| it.distribution() == Distribution::OpenShift);
     let (mut cluster, formation) = (cluster(state.cluster()), state.defined_formation());
     if let Some(formation) = &formation {
         cluster.machine_networks = None;
@@ -47,7 +48,8 @@ pub fn export(Current { state, infra_env, manifests }: Current<'_>) -> Definitio
     Definition {
         cluster,
         formation,
-        image: infra_env.map(image),
+        infra_env: infra_env.is_none().then_some(false),
+        image: with_image.map(|it| image(it, state.cluster())),
         hosts: set(state.defined_hosts()),
         manifests: list(state.user_manifests().map(manifest)),
     }
@@ -59,14 +61,22 @@ fn platform(cluster: &Cluster) -> Option<Platform> {
         platform_name: Some(own.external_name.clone()),
         cloud_controller_manager: own.external_controller.then_some(CloudControllerManager::External),
     });
-    let implied = if cluster.has_one_control_plane() { PlatformType::None } else { PlatformType::Baremetal };
+    let has_no_vips = cluster.has_one_control_plane()
+        || matches!(cluster.requested_architecture, Architecture::S390x | Architecture::Ppc64le);
+    let implied = if has_no_vips { PlatformType::None } else { PlatformType::Baremetal };
     (own.kind != implied).then_some(Platform { kind: own.kind, external })
 }
 
-fn cluster(cluster: &Cluster) -> DefinedCluster {
+pub(super) fn cluster(cluster: &Cluster) -> DefinedCluster {
     let (settings, networks) = (&cluster.settings, &cluster.settings.networks);
     let (proxy, encryption) = (&settings.proxy, &settings.encryption);
-    let vips = DefinedVips { api: texts(&networks.api_vips), ingress: texts(&networks.ingress_vips) };
+    let vips = if networks.dhcp_vips {
+        DefinedVips { from_dhcp: Some(true), ..DefinedVips::default() }
+    } else if networks.user_managed {
+        DefinedVips::default()
+    } else {
+        DefinedVips { api: texts(&networks.api_vips), ingress: texts(&networks.ingress_vips), from_dhcp: None }
+    };
     let pods = networks
         .pods
         .iter()
@@ -84,7 +94,8 @@ fn cluster(cluster: &Cluster) -> DefinedCluster {
         release_image: set(cluster.release_image.clone()),
         domain: set(settings.base_domain.clone()),
         control_planes: Some(settings.control_plane_count.into()),
-        vips: set(vips).filter(|_| !networks.user_managed && !networks.dhcp_vips),
+        host_count: set(settings.host_count),
+        vips: set(vips),
         machine_networks: texts(&networks.machine).filter(|_| !networks.machine_detected),
         pod_networks: list(pods),
         service_networks: texts(&networks.services),
@@ -112,10 +123,26 @@ fn cluster(cluster: &Cluster) -> DefinedCluster {
         operators: list(operators),
         operator_bundles: list(bundles),
         install_config: serde_json::from_str(&settings.install_config_overrides).ok(),
+        ignored_checks: set(DefinedIgnoredChecks {
+            hosts: list(settings.ignored_host_checks.iter().cloned()),
+            cluster: list(settings.ignored_cluster_checks.iter().cloned()),
+        }),
+        ignition_endpoint: set(DefinedIgnitionEndpoint {
+            url: settings.ignition_endpoint.url.clone(),
+            ca_certificate: settings.ignition_endpoint.ca_certificate.clone(),
+        }),
     }
 }
 
-fn image(infra_env: &InfraEnv) -> DefinedImage {
+/// What the image could share with the cluster is there only if it differs, and then also if it is empty.
+fn image(infra_env: &InfraEnv, cluster: &Cluster) -> DefinedImage {
+    let settings = &cluster.settings;
+    let own_time_sources = Some(&infra_env.time_sources).filter(|own| **own != settings.time_sources);
+    let own_proxy = Some(&infra_env.proxy).filter(|own| **own != settings.proxy);
+    let usual_architecture = match cluster.requested_architecture {
+        Architecture::Multi => Architecture::default(),
+        one => one,
+    };
     let network = |network: &HostNetwork| DefinedStaticNetwork {
         nmstate: network.yaml.clone(),
         interfaces: list(
@@ -128,5 +155,16 @@ fn image(infra_env: &InfraEnv) -> DefinedImage {
         trust_bundle: set(infra_env.trust_bundle.clone()),
         ignition: set(infra_env.ignition_override.clone()),
         static_networks: list(infra_env.static_networks.iter().map(network)),
+        discovery_delay_seconds: set(infra_env.discovery_delay_seconds),
+        version: (infra_env.version.series() != cluster.version.series()).then(|| infra_env.version.to_string()),
+        architecture: Some(infra_env.architecture).filter(|own| *own != usual_architecture),
+        ssh_keys: Some(infra_env.ssh_keys.clone()).filter(|own| *own != settings.ssh_keys),
+        proxy: own_proxy.map(|own| DefinedProxy {
+            http: Some(own.http.clone().unwrap_or_default()),
+            https: Some(own.https.clone().unwrap_or_default()),
+            no_proxy: Some(own.no_proxy.clone()),
+        }),
+        additional_ntp_sources: own_time_sources.map(|own| own.additional.clone()),
+        ntp_sources: own_time_sources.map(|own| own.exclusive.clone()),
     }
 }

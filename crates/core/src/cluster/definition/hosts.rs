@@ -1,210 +1,286 @@
 //! The hosts that a definition lists. The cluster remembers them, so each gets its settings whenever it is discovered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use formwork_api::{
-    agent::inventory::Disk,
-    definition::{DefinedDisk, DefinedHost, DefinedRole},
+    HostId,
+    definition::{DefinedHost, DefinedRole},
     installer::host::{HostUpdate, Pair},
     vocabulary::{Role, Severity},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{
-    export::set,
-    formation::{defined_placement, placement},
-    request::relocate,
-};
+use super::{Formats, export::set, formation::placement, request::relocate, roster::Roster};
 use crate::{
     Context, Problems, Refusal,
-    cluster::ClusterState,
+    cluster::{Cluster, ClusterState},
     formation::Placement,
-    host::{Arrival, Host, HostKey, Member, disk::GB, hardware::Hardware},
-    value::{Mac, pasted},
+    host::{
+        Arrival, Fencing, Host, HostKey, Listing, Member,
+        disk_hints::{DiskHints, described},
+    },
+    value::{Mac, listed, pasted},
 };
 
+/// An entry of a definition's `hosts`. A setting that is absent stays as the host has it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ExpectedHost {
-    mac: Option<Mac>,
-    serial: Option<String>,
-    name: Option<String>,
-    role: Option<Role>,
-    disk: Option<DiskHints>,
-    labels: Option<BTreeMap<String, String>>,
-    placement: Option<Placement>,
-}
-
-/// An empty text, like a size of 0, holds of every disk.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct DiskHints {
-    name: String,
-    serial: String,
-    wwn: String,
-    hctl: String,
-    model: String,
-    vendor: String,
-    min_size_gb: u32,
-    rotational: Option<bool>,
+    pub(super) mac: Option<Mac>,
+    pub(super) other_macs: BTreeSet<Mac>,
+    pub(super) serial: Option<String>,
+    pub(super) id: Option<HostId>,
+    pub(super) name: Option<String>,
+    pub(super) role: Option<Role>,
+    pub(super) disk: Option<DiskHints>,
+    pub(super) keep_disks: Option<Vec<String>>,
+    pub(super) labels: Option<BTreeMap<String, String>>,
+    pub(super) installer_args: Option<Vec<String>>,
+    pub(super) ignition: Option<String>,
+    pub(super) pool: Option<String>,
+    pub(super) fencing: Option<Fencing>,
+    pub(super) placement: Option<Placement>,
 }
 
 fn tidy(text: &Option<String>) -> Option<String> {
     set(pasted(text.as_deref()?).to_owned())
 }
 
-impl DiskHints {
-    fn of(given: &DefinedDisk) -> Self {
-        let DefinedDisk { name, serial, wwn, hctl, model, vendor, min_size_gb, rotational } = given;
-        let [name, serial, wwn, hctl, model, vendor] =
-            [name, serial, wwn, hctl, model, vendor].map(|text| tidy(text).unwrap_or_default());
-        Self { name, serial, wwn, hctl, model, vendor, min_size_gb: min_size_gb.unwrap_or(0), rotational: *rotational }
-    }
-
-    fn defined(&self) -> DefinedDisk {
-        let Self { name, serial, wwn, hctl, model, vendor, min_size_gb, rotational } = self.clone();
-        let [name, serial, wwn, hctl, model, vendor] = [name, serial, wwn, hctl, model, vendor].map(set);
-        DefinedDisk { name, serial, wwn, hctl, model, vendor, min_size_gb: set(min_size_gb), rotational }
-    }
-
-    /// Of several that fit, the smallest that is large enough for OpenShift.
-    fn pick<'a>(&self, hardware: &'a Hardware) -> Option<&'a Disk> {
-        let is = |hint: &str, own: &str| hint.is_empty() || hint.eq_ignore_ascii_case(own);
-        let has = |hint: &str, own: &str| own.to_lowercase().contains(&hint.to_lowercase());
-        let named = hardware.disk(&self.name).map(|disk| &disk.id);
-        let fits = |disk: &&Disk| {
-            (self.name.is_empty() || self.name == disk.name || named == Some(&disk.id))
-                && is(&self.serial, &disk.serial)
-                && is(&self.wwn, &disk.wwn)
-                && is(&self.hctl, &disk.hctl)
-                && has(&self.model, &disk.model)
-                && has(&self.vendor, &disk.vendor)
-                && disk.size_bytes >= u64::from(self.min_size_gb) * GB
-                && self.rotational.is_none_or(|spins| spins == (disk.drive_type == "HDD"))
-                && !disk.is_installation_media
-        };
-        let disks = hardware.inventory.disks.iter().filter(fits);
-        disks.min_by_key(|disk| (disk.removable, disk.size_bytes < 100 * GB, disk.size_bytes, &disk.id))
-    }
+fn tidy_list(list: &Option<Vec<String>>) -> Option<Vec<String>> {
+    list.as_ref().map(|list| list.iter().map(|text| pasted(text).to_owned()).collect())
 }
 
-/// Neither removed, nor still asking to join.
-fn is_admitted(host: &Host) -> bool {
-    !host.is_turned_away() && (host.join.is_none() || host.seat.is_some())
-}
-
-fn defined_role(role: Role) -> Option<DefinedRole> {
-    match role {
-        Role::Master => Some(DefinedRole::ControlPlane),
-        Role::Worker => Some(DefinedRole::Worker),
-        Role::Arbiter => Some(DefinedRole::Arbiter),
-        Role::AutoAssign => None,
+fn refuse_what_kubernetes_lacks(given: &DefinedHost, at: &str, problems: &mut Problems) {
+    let keys = [
+        ("disk", given.disk.is_some()),
+        ("keep_disks", given.keep_disks.is_some()),
+        ("installer_args", given.installer_args.is_some()),
+        ("ignition", given.ignition.is_some()),
+        ("machine_config_pool", given.machine_config_pool.is_some()),
+        ("fencing", given.fencing.is_some()),
+    ];
+    for (key, _) in keys.into_iter().filter(|(_, is_given)| *is_given) {
+        problems.invalid(&format!("{at}.{key}"), "is only for OpenShift: a Kubernetes node keeps its system and disks");
     }
 }
 
 impl ExpectedHost {
-    fn read(given: &DefinedHost, at: &str, problems: &mut Problems) -> Self {
+    fn read(given: &DefinedHost, at: &str, formats: Formats, problems: &mut Problems) -> Self {
         let role = given.role.map(|role| match role {
             DefinedRole::ControlPlane | DefinedRole::Master => Role::Master,
             DefinedRole::Worker => Role::Worker,
             DefinedRole::Arbiter => Role::Arbiter,
             DefinedRole::AutoAssign => Role::AutoAssign,
         });
-        if [&given.mac, &given.serial, &given.name].into_iter().all(|text| tidy(text).is_none()) {
+        let mac = tidy(&given.mac).and_then(|mac| problems.check(&format!("{at}.mac"), mac.parse()));
+        let mut other_macs = BTreeSet::new();
+        for (index, text) in given.other_macs.iter().flatten().enumerate() {
+            other_macs.extend(problems.check(&format!("{at}.other_macs[{index}]"), text.parse::<Mac>()));
+        }
+        other_macs.retain(|other| Some(*other) != mac);
+        let has_text = [&given.mac, &given.serial, &given.name].into_iter().any(|text| tidy(text).is_some());
+        if !has_text && given.id.is_none() && other_macs.is_empty() {
             problems.invalid(at, "needs a mac, a serial or a name to be recognised by");
         }
+        if let Some(config) = tidy(&given.ignition) {
+            problems.check(&format!("{at}.ignition"), (formats.host_ignition)(&config));
+        }
+        let fencing = given.fencing.as_ref().and_then(|it| {
+            let verify = it.verify_certificate.unwrap_or(true);
+            let read = Fencing::parse(&it.address, &it.username, &it.password, it.mac.as_deref());
+            problems.check(&format!("{at}.fencing"), read.map(|read| Fencing { verify_certificate: verify, ..read }))
+        });
+        let placement = (given.links.is_some() || given.mgmt.is_some()).then(|| {
+            placement(given.links.as_deref().unwrap_or_default(), &given.mgmt.clone().unwrap_or_default(), at, problems)
+        });
         Self {
-            mac: tidy(&given.mac).and_then(|mac| problems.check(&format!("{at}.mac"), mac.parse())),
+            mac,
+            other_macs,
             serial: tidy(&given.serial),
+            id: given.id,
             name: tidy(&given.name),
             role,
-            disk: given.disk.as_ref().map(DiskHints::of),
+            disk: given.disk.as_ref().map(DiskHints::read),
+            keep_disks: tidy_list(&given.keep_disks),
             labels: given.labels.clone(),
-            placement: (given.links.is_some() || given.mgmt.is_some()).then(|| {
-                placement(
-                    given.links.as_deref().unwrap_or_default(),
-                    &given.mgmt.clone().unwrap_or_default(),
-                    at,
-                    problems,
-                )
-            }),
+            installer_args: tidy_list(&given.installer_args),
+            ignition: given.ignition.as_deref().map(|config| pasted(config).to_owned()),
+            pool: given.machine_config_pool.as_deref().map(|name| pasted(name).to_owned()),
+            fencing,
+            placement,
         }
     }
 
-    fn is(&self, host: &Host) -> bool {
-        let Some(hardware) = &host.hardware else { return false };
-        let serial = hardware.inventory.system_vendor.as_ref().map_or("", |vendor| vendor.serial_number.trim());
-        let is_called = |name: &String| {
-            let own = &hardware.inventory.hostname;
-            [own, own.split('.').next().unwrap_or_default(), &host.name()]
-                .iter()
-                .any(|it| it.eq_ignore_ascii_case(name))
+    pub(super) fn macs(&self) -> impl Iterator<Item = Mac> {
+        self.mac.into_iter().chain(self.other_macs.iter().copied())
+    }
+
+    /// Whether a machine could lose data by being installed without this entry.
+    pub(super) fn chooses_disks(&self) -> bool {
+        self.disk.as_ref().is_some_and(|hints| !hints.is_empty())
+            || [&self.keep_disks, &self.installer_args].into_iter().flatten().any(|list| !list.is_empty())
+    }
+
+    /// What it asks of the host's own request that `host` does not have, if anything.
+    fn update_for(&self, host: &Host, cluster: &Cluster) -> Option<HostUpdate> {
+        let pair = |(key, value): (&String, &String)| Pair { key: key.clone(), value: value.clone() };
+        // An install settles the roles that were left open.
+        let is_settled = |role: Role| role == Role::AutoAssign && cluster.install.started_at.is_some();
+        // A name that the host reports is set too, unless that is too late: the next lease may bring another.
+        let has_name = |name: &String| {
+            host.settings.name.as_ref() == Some(name) || (*name == host.name() && cluster.install.started_at.is_some())
         };
-        match (self.mac, &self.serial) {
-            (None, None) => self.name.as_ref().is_some_and(is_called),
-            (mac, wanted) => {
-                mac.is_none_or(|mac| hardware.macs().contains(&mac))
-                    && wanted.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(serial))
+        let labels = self.labels.as_ref().filter(|labels| **labels != host.settings.labels);
+        let own_pool = host.settings.pool.as_deref().unwrap_or_default();
+        let update = HostUpdate {
+            host_role: self.role.filter(|role| *role != host.role && !is_settled(*role)),
+            host_name: self.name.clone().filter(|name| !has_name(name)),
+            node_labels: labels.map(|labels| labels.iter().map(pair).collect()),
+            machine_config_pool_name: self.pool.clone().filter(|pool| pool != own_pool),
+            ..HostUpdate::default()
+        };
+        let texts = [&update.host_name, &update.machine_config_pool_name];
+        (update.host_role.is_some() || labels.is_some() || texts.iter().any(|text| text.is_some())).then_some(update)
+    }
+
+    /// Hints stay with the host until a disk fits them, as do disks to keep that are missing. Meanwhile its checks fail.
+    fn give_disks(&self, member: &mut Member, context: &Context<'_>) -> Result<(), Refusal> {
+        let host = member.host.clone();
+        let mut settings = host.settings.clone();
+        if let Some(names) = &self.keep_disks {
+            settings.skip_formatting = names.iter().map(|name| host.disk_id(name)).collect();
+        }
+        if let Some(hints) = &self.disk {
+            let fitting = host.hardware.as_ref().map(|hardware| hints.fitting(hardware)).unwrap_or_default();
+            let is_chosen = fitting.iter().any(|disk| settings.disk.as_ref() == Some(&disk.id));
+            if hints.is_empty() {
+                settings.disk = None;
+                settings.disk_hints = None;
+            } else if !is_chosen {
+                settings.disk = None;
+                settings.disk_hints = Some(hints.clone());
             }
         }
+        if settings != host.settings {
+            member.require_editable()?;
+            member.edit(context.now).settings = settings;
+        }
+        Ok(())
     }
 
-    /// What it asks for that `host` does not have.
-    fn update_for(&self, host: &Host) -> HostUpdate {
-        let pair = |(key, value): (&String, &String)| Pair { key: key.clone(), value: value.clone() };
-        HostUpdate {
-            host_role: self.role.filter(|role| *role != host.role),
-            host_name: self.name.clone().filter(|name| *name != host.name()),
-            node_labels: self.labels.as_ref().map(|labels| labels.iter().map(pair).collect()),
-            ..HostUpdate::default()
+    /// All but the links. What is refused does not keep the rest from being given.
+    fn give(&self, member: &mut Member, cluster: &Cluster, context: &mut Context<'_>) -> Result<(), Refusal> {
+        let mut outcomes = vec![self.give_disks(member, context)];
+        if let Some(update) = self.update_for(&member.host, cluster) {
+            let mut updated = member.clone();
+            let outcome = updated.update(&update, Some(cluster), Problems::default(), context);
+            outcomes.push(outcome.map(|()| *member = updated));
         }
+        if let Some(arguments) = self.installer_args.as_ref().filter(|it| **it != member.host.settings.installer_args) {
+            outcomes.push(member.set_installer_args(arguments, context));
+        }
+        if let Some(config) = self.ignition.as_ref().filter(|it| **it != member.host.settings.ignition_override) {
+            outcomes.push(member.override_ignition(config, context));
+        }
+        if self.fencing.is_some() && self.fencing != member.host.settings.fencing {
+            let allowed = cluster.allows_fencing(context.config).map_err(|why| Refusal::invalid("fencing", why));
+            let allowed = allowed.and_then(|()| member.require_editable());
+            outcomes.push(allowed.map(|()| member.edit(context.now).settings.fencing = self.fencing.clone()));
+        }
+        outcomes.into_iter().collect()
     }
 
-    fn label(&self) -> String {
-        let sign = self.mac.map(String::from).or(self.serial.clone());
-        match (&self.name, sign) {
-            (Some(name), Some(sign)) => format!("{name} ({sign})"),
-            (name, sign) => sign.or(name.clone()).unwrap_or_default(),
+    /// For a host that is at hand when the definition is applied, so that the user is told at once.
+    fn require_disks(&self, host: &Host) -> Result<(), Refusal> {
+        let Some(hardware) = &host.hardware else { return Ok(()) };
+        let fits_none = || {
+            let disks = listed(hardware.inventory.disks.iter().map(described));
+            format!("fits no disk of {}, which has {disks}", host.name())
+        };
+        let mut problems = Problems::default();
+        if self.disk.as_ref().is_some_and(|hints| !hints.is_empty() && hints.fitting(hardware).is_empty()) {
+            problems.invalid("disk", fits_none());
         }
+        for (index, name) in self.keep_disks.iter().flatten().enumerate() {
+            if hardware.disk_called(name).is_none() && !host.settings.skip_formatting.contains(name) {
+                problems.invalid(&format!("keep_disks[{index}]"), fits_none());
+            }
+        }
+        problems.into_result()
     }
 }
 
 impl ClusterState {
-    pub(super) fn expect_hosts(&mut self, given: &[DefinedHost], problems: &mut Problems, context: &mut Context<'_>) {
-        let (mut expected, mut taken) = (Vec::<ExpectedHost>::new(), BTreeMap::<HostKey, usize>::new());
+    pub(super) fn expect_hosts(
+        &mut self,
+        given: &[DefinedHost],
+        formats: Formats,
+        problems: &mut Problems,
+        context: &mut Context<'_>,
+    ) {
+        let mut expected = Vec::new();
         for (index, given) in given.iter().enumerate() {
             let at = format!("hosts[{index}]");
-            let entry = ExpectedHost::read(given, &at, problems);
-            for (field, earlier) in [
-                ("mac", expected.iter().position(|it| it.mac.is_some() && it.mac == entry.mac)),
-                ("serial", expected.iter().position(|it| it.serial.is_some() && it.serial == entry.serial)),
-                ("name", expected.iter().position(|it| it.name.is_some() && it.name == entry.name)),
-            ] {
-                if let Some(earlier) = earlier {
-                    problems.invalid(&format!("{at}.{field}"), format!("is the same as that of hosts[{earlier}]"));
-                }
+            if self.cluster().is_kubernetes() {
+                refuse_what_kubernetes_lacks(given, &at, problems);
             }
-            if entry.disk.is_some() && self.cluster().is_kubernetes() {
-                problems.invalid(&format!("{at}.disk"), "is only for OpenShift: a Kubernetes node keeps its disks");
-            }
-            let found: Vec<HostKey> = self.hosts.hosts().filter(|host| entry.is(host)).map(|host| host.key).collect();
+            expected.push(ExpectedHost::read(given, &at, formats, problems));
+        }
+        self.refuse_repeats(&expected, problems);
+        let roster = Roster::new(&expected, self.hosts.hosts().filter(|host| host.hardware.is_some()));
+        let found: Vec<Vec<HostKey>> =
+            roster.entries.iter().map(|(_, hosts)| hosts.iter().map(|host| host.key).collect()).collect();
+        let mut taken = BTreeMap::<HostKey, usize>::new();
+        for (index, (entry, found)) in expected.iter().zip(found).enumerate() {
+            let at = format!("hosts[{index}]");
             let outcome = match found[..] {
                 _ if problems.concern(&at) && !found.is_empty() => Ok(()),
-                [] => self.try_on_blank_host(&entry, context),
+                [] => self.try_on_blank_host(entry, context),
                 [key] => match taken.insert(key, index) {
                     Some(earlier) => Err(Refusal::invalid("", format!("is the same machine as hosts[{earlier}]"))),
-                    None => self.give(&entry, key, true, context),
+                    None => self.give_to_known_host(entry, key, context),
                 },
                 _ => Err(Refusal::invalid("", format!("fits {} of the cluster's hosts: give its mac", found.len()))),
             };
             if let Err(refusal) = outcome {
-                let [role, name, labels] = ["role", "name", "labels"].map(|field| format!("{at}.{field}"));
-                let fields = [("host_role", &*role), ("host_name", &name), ("node_labels", &labels), ("", &at)];
+                let moved = [
+                    ("host_role", "role"),
+                    ("host_name", "name"),
+                    ("node_labels", "labels"),
+                    ("machine_config_pool_name", "machine_config_pool"),
+                    ("args", "installer_args"),
+                ];
+                let moved = moved.map(|(field, key)| (field, format!("{at}.{key}")));
+                let fields =
+                    Vec::from_iter(moved.iter().map(|(field, key)| (*field, key.as_str())).chain([("", &*at)]));
                 relocate(refusal, &fields, problems);
             }
-            expected.push(entry);
+        }
+        for (key, member) in &mut self.hosts.0 {
+            let listing = if taken.contains_key(key) { Listing::Given } else { Listing::Pending };
+            if member.host.listing != listing {
+                member.edit(context.now).listing = listing;
+            }
         }
         self.edit(context.now).settings.expected_hosts = expected;
+    }
+
+    /// Two entries may share a name only where two hosts have been given it already.
+    fn refuse_repeats(&self, expected: &[ExpectedHost], problems: &mut Problems) {
+        let mut first_with = BTreeMap::<(&str, String), usize>::new();
+        for (index, entry) in expected.iter().enumerate() {
+            let macs = entry.macs().map(|mac| ("mac", mac.to_string()));
+            let others = [("serial", &entry.serial), ("name", &entry.name), ("id", &entry.id.map(|id| id.to_string()))];
+            let others = others.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?.to_lowercase())));
+            for (key, value) in macs.chain(others) {
+                let earlier = *first_with.entry((key, value.clone())).or_insert(index);
+                let namesakes = self.hosts.hosts().filter(|host| host.settings.name.as_ref() == Some(&value));
+                if earlier != index && !(key == "name" && namesakes.count() > 1) {
+                    problems
+                        .invalid(&format!("hosts[{index}].{key}"), format!("is the same as that of hosts[{earlier}]"));
+                }
+            }
+        }
     }
 
     fn try_on_blank_host(&self, entry: &ExpectedHost, context: &Context<'_>) -> Result<(), Refusal> {
@@ -212,101 +288,69 @@ impl ClusterState {
         let key = HostKey { id: Default::default(), infra_env: Default::default() };
         let arrival = Arrival { key, agent_version: String::new(), agent_key: None };
         let mut member = Member::arrive(&arrival, Some(self.id()), &mut scratch);
-        member.update(&entry.update_for(&member.host), Some(self.cluster()), Problems::default(), &mut scratch)
+        entry.give(&mut member, self.cluster(), &mut scratch)
     }
 
-    /// When no disk fits the hints, that is refused if `strict`; else the host is left with none, and a check says so.
-    /// Likewise links that do not fit stay, and stop the install.
-    fn give(
+    fn give_to_known_host(
         &mut self,
         entry: &ExpectedHost,
         key: HostKey,
-        strict: bool,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let host = self.hosts.get(key)?.host.clone();
-        let mut update = entry.update_for(&host);
-        // An install settles the roles that were left open.
-        if update.host_role == Some(Role::AutoAssign) && self.cluster().install.started_at.is_some() {
-            update.host_role = None;
-        }
-        if let (Some(hints), Some(hardware)) = (&entry.disk, &host.hardware) {
-            let disk = match hints.pick(hardware) {
-                _ if *hints == DiskHints::default() => None,
-                Some(disk) => Some(disk.id.clone()),
-                None if strict => return Err(Refusal::invalid("disk", format!("fits no disk of {}", host.name()))),
-                None => Some(crate::json_text(&hints.defined())),
-            };
-            if disk != host.settings.disk {
-                let member = self.hosts.get_mut(key)?;
-                member.require_editable()?;
-                member.edit(context.now).settings.disk = disk;
-            }
-        }
-        update.node_labels = update.node_labels.filter(|_| entry.labels.as_ref() != Some(&host.settings.labels));
-        if update.host_role.is_some() || update.host_name.is_some() || update.node_labels.is_some() {
-            self.update_host(key, &update, Problems::default(), context)?;
-        }
-        if let Some(placement) = entry.placement.as_ref().filter(|_| self.formation().is_some()) {
-            let placed = self.place_host(key, &placement.request(), Problems::default(), context);
-            if placed.is_err() && !strict && self.cluster().is_before_install() {
-                self.hosts.get_mut(key)?.edit(context.now).settings.placement = placement.clone();
-            }
-            placed?;
-        }
-        Ok(())
+        entry.require_disks(&self.hosts.get(key)?.host)?;
+        self.give_settings(entry, key, context)?;
+        // Its disks have been judged already, so the plan can show which one the hints mean.
+        let mut member = self.hosts.get(key)?.clone();
+        member.resolve_disk_hints(Some(self.cluster()), context);
+        self.hosts.0.insert(key, member);
+        self.give_links(entry, key, context)
     }
 
-    /// A host has sent its first inventory.
+    fn give_settings(&mut self, entry: &ExpectedHost, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
+        let mut member = self.hosts.get(key)?.clone();
+        let role = member.host.role;
+        let outcome = entry.give(&mut member, self.cluster(), context);
+        let has_new_role = member.host.role != role;
+        self.hosts.0.insert(key, member);
+        if has_new_role {
+            self.cast(key, context)?;
+        }
+        outcome
+    }
+
+    fn give_links(&mut self, entry: &ExpectedHost, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
+        match &entry.placement {
+            Some(placement) if self.formation().is_some() => {
+                self.place_host(key, &placement.request(), Problems::default(), context).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives a host its entry's settings, the first time that it fits one. Later changes to the host are left alone.
     pub(in crate::cluster) fn recognise(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
         let host = self.hosts.get(key)?.host.clone();
-        let entry = self.cluster().settings.expected_hosts.iter().find(|entry| entry.is(&host));
         // A machine that asks to join gets its role and links from its approval.
-        let entry = entry.filter(|_| host.join.is_none()).cloned();
-        if let Some(Err(refusal)) = entry.map(|entry| self.give(&entry, key, false, context)) {
+        if host.listing != Listing::Pending || host.hardware.is_none() || host.join.is_some() {
+            return Ok(());
+        }
+        let roster = Roster::new(&self.cluster().settings.expected_hosts, [&*host]);
+        let fitting: Vec<_> = roster.hosts.into_iter().flat_map(|(_, entries)| entries).cloned().collect();
+        // With several, the cluster's check names them.
+        let [entry] = &fitting[..] else { return Ok(()) };
+        let given = self.give_settings(entry, key, context);
+        let placed = self.give_links(entry, key, context);
+        let is_before_install = self.cluster().is_before_install();
+        let edited = self.hosts.get_mut(key)?.edit(context.now);
+        edited.listing = given.clone().map_or_else(|why| Listing::Refused(why.to_string()), |()| Listing::Given);
+        // Links that do not fit stay with the host, and stop the install.
+        if placed.is_err() && is_before_install {
+            edited.settings.placement = entry.placement.clone().unwrap_or_default();
+        }
+        if let Err(refusal) = given.and(placed) {
             let message = format!("cannot have the settings that the cluster's definition gives it: {refusal}");
             context.host_event(&host, "host_definition_refused", Severity::Warning, message);
         }
         Ok(())
-    }
-
-    fn absent_hosts(&self) -> impl Iterator<Item = &ExpectedHost> {
-        self.cluster().settings.expected_hosts.iter().filter(|entry| !self.hosts.hosts().any(|host| entry.is(host)))
-    }
-
-    /// The hosts that the definition lists, and that have not been discovered.
-    pub fn awaited_hosts(&self) -> Vec<String> {
-        self.absent_hosts().map(ExpectedHost::label).collect()
-    }
-
-    /// The discovered hosts as they are now, by name, and then the awaited ones.
-    pub(super) fn defined_hosts(&self) -> Vec<DefinedHost> {
-        let mut present: Vec<&Host> =
-            self.hosts.hosts().filter(|host| host.hardware.is_some() && is_admitted(host)).collect();
-        present.sort_by_key(|host| host.name());
-        let present = present.into_iter().map(|host| DefinedHost {
-            mac: host.macs.first().copied().map(String::from),
-            serial: None,
-            name: Some(host.name().into_owned()).filter(|name| crate::value::host_name(name).is_ok()),
-            role: defined_role(host.role),
-            disk: host.settings.disk.clone().map(|id| {
-                // Hints that fitted no disk are kept as they were given.
-                serde_json::from_str(&id).unwrap_or(DefinedDisk { name: Some(id), ..Default::default() })
-            }),
-            labels: set(host.settings.labels.clone()),
-            links: defined_placement(&host.settings.placement).0,
-            mgmt: defined_placement(&host.settings.placement).1,
-        });
-        let absent = self.absent_hosts().map(|entry| DefinedHost {
-            mac: entry.mac.map(String::from),
-            serial: entry.serial.clone(),
-            name: entry.name.clone(),
-            role: entry.role.and_then(defined_role),
-            disk: entry.disk.as_ref().map(DiskHints::defined),
-            labels: entry.labels.clone(),
-            links: entry.placement.as_ref().and_then(|it| defined_placement(it).0),
-            mgmt: entry.placement.as_ref().and_then(|it| defined_placement(it).1),
-        });
-        present.chain(absent).collect()
     }
 }

@@ -5,9 +5,12 @@
 
 mod difference;
 mod export;
+mod export_hosts;
 mod formation;
 mod hosts;
+mod image;
 mod request;
+mod roster;
 
 use std::collections::BTreeMap;
 
@@ -15,16 +18,15 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 pub use export::export;
 use formwork_api::{
     ClusterId,
-    definition::{Change, Definition},
+    definition::{Change, DefinedIgnoredChecks, Definition},
     installer::{
-        cluster::{ClusterCreate, ClusterUpdate},
+        cluster::{ClusterCreate, ClusterUpdate, IgnoredValidations},
         file::ManifestCreate,
-        infra_env::InfraEnvCreate,
     },
     vocabulary::{Architecture, ClusterStatus, HostStatus, Severity},
 };
 pub use hosts::ExpectedHost;
-use request::{CLUSTER_FIELDS, IMAGE_FIELDS, relocate};
+use request::{CLUSTER_FIELDS, relocate};
 use serde_json::Value;
 
 use super::{Cluster, ClusterState, Distribution, manifest::Manifest};
@@ -34,6 +36,9 @@ use crate::{
     infra_env::{FormatCheck, InfraEnv, InfraEnvState, Origin},
     value::{Version, listed, pasted},
 };
+
+/// The name of the blank cluster that stands in for one that was refused.
+const REFUSED: &str = "refused";
 
 /// What the user's manifests hold.
 pub type Contents = BTreeMap<Manifest, Vec<u8>>;
@@ -46,6 +51,7 @@ pub type OverridesCheck = fn(&str) -> Result<Value, Vec<(String, String)>>;
 pub struct Formats {
     pub infra_env: FormatCheck,
     pub overrides: OverridesCheck,
+    pub host_ignition: fn(&str) -> Result<(), String>,
 }
 
 /// A cluster with all that its definition speaks of.
@@ -84,8 +90,13 @@ pub fn plan(
         }
     };
     let old_infra_env = current.and_then(|it| it.infra_env);
+    let skips_infra_env = definition.infra_env == Some(false);
+    if skips_infra_env && definition.image.is_some() {
+        problems.invalid("image", "is the infra-env's, and infra_env is false: remove one of them");
+    }
     let infra_env = match old_infra_env.cloned() {
-        Some(mut old) => old.redefine(definition, state.cluster(), formats, context).map(|()| old),
+        old if skips_infra_env => Ok(old),
+        Some(mut old) => old.redefine(definition, state.cluster(), formats, context).map(|()| Some(old)),
         None => {
             let origin = Origin {
                 id: Default::default(),
@@ -93,10 +104,10 @@ pub fn plan(
                 signing_key: Default::default(),
                 cluster: Some(state.cluster()),
             };
-            InfraEnvState::define(origin, definition, formats, context)
+            InfraEnvState::define(origin, definition, formats, context).map(Some)
         }
     };
-    let infra_env = infra_env.map_err(|refusal| relocate(refusal, &[], &mut problems)).ok();
+    let infra_env = infra_env.map_err(|refusal| relocate(refusal, &[], &mut problems)).ok().flatten();
     problems.into_result()?;
 
     let manifest_of = |file: &str| state.user_manifests().find(|manifest| manifest.file() == file).cloned();
@@ -119,7 +130,7 @@ pub fn plan(
     };
     let alters_infra_env = match (old_infra_env.map(InfraEnvState::infra_env), &infra_env) {
         (Some(old), Some(new)) => *old != InfraEnv { updated_at: old.updated_at, ..new.infra_env().clone() },
-        _ => true,
+        _ => !skips_infra_env,
     };
     if alters_infra_env && changes.is_empty() && !state.cluster().is_kubernetes() {
         changes.push(Change { field: "image".into(), from: None, to: Some("the cluster's settings".into()) });
@@ -216,7 +227,7 @@ impl ClusterState {
         let mut state = Self::create(id, owner, request, Problems::default(), context).unwrap_or_else(|refusal| {
             relocate(refusal, CLUSTER_FIELDS, problems);
             let mut blank = Cluster::blank(id, owner, version.parse().unwrap_or_default(), context);
-            blank.name = "refused".into();
+            blank.name = REFUSED.into();
             Self::new(blank)
         });
         state.change_rest(definition, &Contents::new(), formats, problems, context);
@@ -277,6 +288,31 @@ impl ClusterState {
         self.change_rest(definition, manifests, formats, problems, context);
     }
 
+    fn ignore_defined_checks(
+        &mut self,
+        given: &DefinedIgnoredChecks,
+        problems: &mut Problems,
+        context: &mut Context<'_>,
+    ) {
+        let settings = &self.cluster().settings;
+        let [own_hosts, own_cluster] =
+            [&settings.ignored_host_checks, &settings.ignored_cluster_checks].map(crate::json_text);
+        let request = IgnoredValidations {
+            host: given.hosts.as_ref().map_or_else(|| own_hosts.clone(), crate::json_text),
+            cluster: given.cluster.as_ref().map_or_else(|| own_cluster.clone(), crate::json_text),
+        };
+        if request.host == own_hosts && request.cluster == own_cluster {
+            return;
+        }
+        if let Err(refusal) = self.ignore_checks(&request, context) {
+            let fields = [
+                ("host-validation-ids", "cluster.ignored_checks.hosts"),
+                ("cluster-validation-ids", "cluster.ignored_checks.cluster"),
+            ];
+            relocate(refusal, &fields, problems);
+        }
+    }
+
     /// All that the installer API sets by requests other than the cluster's own.
     fn change_rest(
         &mut self,
@@ -298,6 +334,18 @@ impl ClusterState {
                 }
             },
         }
+        if definition.cluster.install_config.is_some()
+            && self.cluster().name != REFUSED
+            && let Err(fault) = self.cluster().require_use_for_overridden_disk()
+        {
+            problems.invalid(&format!("{OVERRIDES}.bootstrapInPlace.installationDisk"), fault);
+        }
+        if let Some(count) = definition.cluster.host_count {
+            self.edit(context.now).settings.host_count = count;
+        }
+        if let Some(ignored) = &definition.cluster.ignored_checks {
+            self.ignore_defined_checks(ignored, problems, context);
+        }
         if let Some(formation) = &definition.formation {
             self.form(formation, problems, context);
         }
@@ -308,7 +356,7 @@ impl ClusterState {
                 let key = if host.links.is_some() { "links" } else { "mgmt" };
                 problems.invalid(&format!("hosts[{index}].{key}"), "needs the cluster to have a formation");
             }
-            self.expect_hosts(hosts, problems, context);
+            self.expect_hosts(hosts, formats, problems, context);
         }
         let Some(wanted) = &definition.manifests else { return };
         let place = |index: usize| (wanted[index].folder.unwrap_or_default(), pasted(&wanted[index].name));
@@ -328,41 +376,5 @@ impl ClusterState {
                 relocate(refusal, &fields, problems);
             }
         }
-    }
-}
-
-/// The refusal, with its problems at the definition's fields.
-fn of_image(refusal: Refusal) -> Refusal {
-    let mut problems = Problems::default();
-    relocate(refusal, IMAGE_FIELDS, &mut problems);
-    Refusal::Invalid(problems)
-}
-
-impl InfraEnvState {
-    /// The infra-env of the cluster that `origin` names.
-    pub fn define(
-        origin: Origin<'_>,
-        definition: &Definition,
-        formats: Formats,
-        context: &mut Context<'_>,
-    ) -> Result<Self, Refusal> {
-        let cluster = origin.cluster.ok_or_else(|| Refusal::invalid("cluster", "is required"))?;
-        let mut settings = request::image(definition, cluster);
-        let own = cluster.settings.pull_secret.as_ref().map(|secret| secret.expose().to_owned());
-        settings.pull_secret = settings.pull_secret.or(own);
-        let name = cluster.name.clone();
-        let request = InfraEnvCreate { name, cluster_id: Some(cluster.id), cpu_architecture: None, settings };
-        Self::create(origin, request, formats.infra_env, Problems::default(), context).map_err(of_image)
-    }
-
-    pub fn redefine(
-        &mut self,
-        definition: &Definition,
-        cluster: &Cluster,
-        formats: Formats,
-        context: &mut Context<'_>,
-    ) -> Result<(), Refusal> {
-        let request = request::image(definition, cluster);
-        self.update(&request, Some(cluster), formats.infra_env, Problems::default(), context).map_err(of_image)
     }
 }

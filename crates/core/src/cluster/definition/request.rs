@@ -1,14 +1,13 @@
 //! A definition as the installer API's requests, and their problems back at the definition's fields.
 
 use formwork_api::{
-    definition::{DefinedCluster, DefinedStaticNetwork, Definition},
-    installer::{
-        cluster::{ClusterNetwork, ClusterSettings, DiskEncryption, LoadBalancer, Network, Vip},
-        infra_env::{InfraEnvSettings, KernelArgument, KernelOperation, MacInterface, Proxy, StaticNetwork},
+    definition::DefinedCluster,
+    installer::cluster::{
+        ClusterNetwork, ClusterSettings, DiskEncryption, IgnitionEndpoint, LoadBalancer, Network, Vip,
     },
 };
 
-use crate::{Problem, Problems, Refusal, cluster::Cluster, json_text};
+use crate::{Problem, Problems, Refusal, json_text};
 
 /// A request's field, and the definition's that it came from.
 type Fields<'a> = &'a [(&'a str, &'a str)];
@@ -21,6 +20,7 @@ pub const CLUSTER_FIELDS: Fields<'static> = &[
     ("control_plane_count", "cluster.control_planes"),
     ("api_vips", "cluster.vips.api"),
     ("ingress_vips", "cluster.vips.ingress"),
+    ("vip_dhcp_allocation", "cluster.vips.from_dhcp"),
     ("cluster_networks", "cluster.pod_networks"),
     ("load_balancer.type", "cluster.load_balancer"),
     ("schedulable_masters", "cluster.schedulable_control_planes"),
@@ -31,23 +31,6 @@ pub const CLUSTER_FIELDS: Fields<'static> = &[
     ("additional_ntp_source", "cluster.additional_ntp_sources"),
     ("olm_operators", "cluster.operators"),
     ("", "cluster"),
-];
-
-pub const IMAGE_FIELDS: Fields<'static> = &[
-    ("openshift_version", "cluster.version"),
-    ("cpu_architecture", "cluster.architecture"),
-    ("pull_secret", "cluster.pull_secret"),
-    ("ssh_authorized_key", "cluster.ssh_keys"),
-    ("proxy.http_proxy", "cluster.proxy.http"),
-    ("proxy.https_proxy", "cluster.proxy.https"),
-    ("proxy.no_proxy", "cluster.proxy.no_proxy"),
-    ("additional_ntp_sources", "cluster.additional_ntp_sources"),
-    ("ntp_sources", "cluster.ntp_sources"),
-    ("image_type", "image.type"),
-    ("additional_trust_bundle", "image.trust_bundle"),
-    ("ignition_config_override", "image.ignition"),
-    ("static_network_config", "image.static_networks"),
-    ("", "image"),
 ];
 
 /// Adds a refusal's problems, each under the first of `fields` that it is in; the empty one takes all that are left.
@@ -74,11 +57,11 @@ pub fn relocate(refusal: Refusal, fields: Fields<'_>, problems: &mut Problems) {
     }
 }
 
-fn each<T, U>(list: &Option<Vec<T>>, make: impl Fn(&T) -> U) -> Option<Vec<U>> {
+pub fn each<T, U>(list: &Option<Vec<T>>, make: impl Fn(&T) -> U) -> Option<Vec<U>> {
     list.as_ref().map(|list| list.iter().map(make).collect())
 }
 
-fn joined(list: &Option<Vec<String>>, gap: &str) -> Option<String> {
+pub fn joined(list: &Option<Vec<String>>, gap: &str) -> Option<String> {
     list.as_ref().map(|list| list.join(gap))
 }
 
@@ -104,6 +87,9 @@ pub fn settings(wanted: &DefinedCluster) -> ClusterSettings {
         machine_networks: each(&wanted.machine_networks, network),
         api_vips: each(&vips.api, vip),
         ingress_vips: each(&vips.ingress, vip),
+        vip_dhcp_allocation: vips.from_dhcp,
+        ignition_endpoint: (wanted.ignition_endpoint.clone())
+            .map(|it| IgnitionEndpoint { url: it.url, ca_certificate: it.ca_certificate }),
         no_proxy: joined(&proxy.no_proxy, ","),
         http_proxy: proxy.http,
         https_proxy: proxy.https,
@@ -120,39 +106,5 @@ pub fn settings(wanted: &DefinedCluster) -> ClusterSettings {
         }),
         tags: joined(&wanted.tags, ","),
         ..ClusterSettings::default()
-    }
-}
-
-/// OpenShift's discovery image also gets the cluster's pull secret, keys, proxy and time sources.
-pub fn image(definition: &Definition, cluster: &Cluster) -> InfraEnvSettings {
-    let image = definition.image.clone().unwrap_or_default();
-    let shared = if cluster.is_kubernetes() { ClusterSettings::default() } else { settings(&definition.cluster) };
-    let static_network = |network: &DefinedStaticNetwork| StaticNetwork {
-        network_yaml: network.nmstate.clone(),
-        mac_interface_map: each(&network.interfaces, |nic| MacInterface {
-            mac_address: nic.mac.clone(),
-            logical_nic_name: nic.name.clone(),
-        })
-        .unwrap_or_default(),
-    };
-    InfraEnvSettings {
-        pull_secret: shared.pull_secret,
-        ssh_authorized_key: shared.ssh_public_key,
-        proxy: Some(Proxy {
-            http_proxy: shared.http_proxy,
-            https_proxy: shared.https_proxy,
-            no_proxy: shared.no_proxy,
-        }),
-        additional_ntp_sources: shared.additional_ntp_source,
-        ntp_sources: shared.ntp_sources,
-        static_network_config: each(&image.static_networks, static_network),
-        image_type: image.kind,
-        kernel_arguments: each(&image.kernel_arguments, |value| KernelArgument {
-            operation: KernelOperation::Append,
-            value: value.clone(),
-        }),
-        ignition_config_override: image.ignition,
-        additional_trust_bundle: image.trust_bundle,
-        ..InfraEnvSettings::default()
     }
 }

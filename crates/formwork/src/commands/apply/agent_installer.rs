@@ -4,8 +4,9 @@
 //! checks by name.
 
 use super::{
-    sources::{Draft, Remarks},
-    tree::{Content, Node, boolean},
+    installer_hosts,
+    sources::Remarks,
+    tree::{Node, boolean},
 };
 
 const MOVED: &[(&str, &str)] = &[
@@ -20,26 +21,15 @@ const MOVED: &[(&str, &str)] = &[
     ("sshKey", "cluster.ssh_keys"),
 ];
 
-const DISK_HINTS: &[(&str, &str)] = &[
-    ("deviceName", "name"),
-    ("serialNumber", "serial"),
-    ("wwn", "wwn"),
-    ("hctl", "hctl"),
-    ("model", "model"),
-    ("vendor", "vendor"),
-    ("minSizeGigabytes", "min_size_gb"),
-    ("rotational", "rotational"),
-];
-
 /// A map of `from`'s values under other keys. Any further key of `from` is refused.
 pub fn renamed(mut from: Node, keys: &[(&str, &str)], remarks: &mut Remarks) -> Node {
     let mut to = from.with_map([]);
-    keys.iter().for_each(|(old, new)| to.put(new, from.take(old)));
+    keys.iter().for_each(|(old, new)| remarks.put_once(&mut to, new, from.take(old)));
     remarks.refuse_rest(&from, &Vec::from_iter(keys.iter().map(|(old, _)| *old)));
     to
 }
 
-pub fn convert(mut config: Node, agent_config: Option<Node>, remarks: &mut Remarks) -> Draft {
+pub fn convert(mut config: Node, agent_config: Option<Node>, remarks: &mut Remarks) -> Node {
     let mut root = config.with_map([("cluster", Some(config.with_map([])))]);
     MOVED.iter().for_each(|(from, to)| root.put(to, config.take(from)));
     for noise in ["apiVersion", "metadata.namespace", "metadata.creationTimestamp"] {
@@ -55,8 +45,10 @@ pub fn convert(mut config: Node, agent_config: Option<Node>, remarks: &mut Remar
         let note = "reaches the installed cluster; hosts in discovery use the server's own mirrors";
         remarks.notes.push(mirrors.place.remark(note));
     }
-    let least_hosts = pools(&mut config, &mut root, remarks);
-    let mut hosts = platform(&mut config, &mut root, remarks);
+    let host_count = pools(&mut config, &mut root, remarks);
+    root.put("cluster.host_count", Some(root.with_text(host_count.to_string())));
+    let platform_hosts = platform(&mut config, &mut root, remarks);
+    let mut agent_hosts = None;
     root.put("cluster.install_config", Some(config));
 
     if let Some(mut agent) = agent_config {
@@ -67,15 +59,11 @@ pub fn convert(mut config: Node, agent_config: Option<Node>, remarks: &mut Remar
         remarks.pass_over(&mut agent, &["rendezvousIP", "bootArtifactsBaseURL"], why);
         root.put("cluster.additional_ntp_sources", agent.take("additionalNTPSources"));
         root.put("image.type", agent.take("minimalISO").map(|it| image_type(&it)));
-        hosts = agent.take("hosts").filter(|list| !list.items().is_empty()).or(hosts);
+        agent_hosts = agent.take("hosts");
         remarks.refuse_rest(&agent, &["hosts", "additionalNTPSources", "minimalISO", "rendezvousIP"]);
     }
-    if let Some(hosts) = hosts {
-        let mut networks = Vec::new();
-        root.put("hosts", Some(hosts.map_items(|it| host(it, &mut networks, remarks))));
-        root.put("image.static_networks", Some(hosts.with(Content::List(networks))));
-    }
-    Draft { root, least_hosts }
+    installer_hosts::convert([agent_hosts, platform_hosts], &mut root, remarks);
+    root
 }
 
 pub fn image_type(minimal: &Node) -> Node {
@@ -151,37 +139,4 @@ fn platform(config: &mut Node, root: &mut Node, remarks: &mut Remarks) -> Option
         config.put("platform", Some(platforms.with_map([(kind, Some(settings))])));
     }
     hosts
-}
-
-/// An entry of either file's `hosts`. Its static network goes to `networks`.
-fn host(mut given: Node, networks: &mut Vec<Node>, remarks: &mut Remarks) -> Node {
-    let nic = |it| renamed(it, &[("name", "name"), ("macAddress", "mac")], remarks);
-    let mut interfaces = given.take("interfaces").map(|it| it.map_items(nic));
-    let first_mac = interfaces.iter().flat_map(Node::items).find_map(|nic| nic.get("mac").cloned());
-    let mac = given.take("bootMACAddress").or(first_mac);
-    if let Some(nmstate) = given.take("networkConfig") {
-        interfaces = interfaces.or_else(|| Some(nics_of(&nmstate, mac.as_ref())));
-        networks.push(nmstate.with_map([("nmstate", Some(nmstate.clone())), ("interfaces", interfaces)]));
-    }
-    remarks.pass_over(
-        &mut given,
-        &["bmc", "bootMode", "hardwareProfile"],
-        "boot each host from the discovery image yourself",
-    );
-    let disk = given.take("rootDeviceHints").map(|hints| renamed(hints, DISK_HINTS, remarks));
-    let name = given.take("hostname").or_else(|| given.take("name"));
-    let role = given.take("role").filter(|role| role.text() != Some(""));
-    remarks.refuse_rest(&given, &["hostname", "role", "interfaces", "rootDeviceHints", "networkConfig"]);
-    given.with_map([("mac", mac), ("name", name), ("role", role), ("disk", disk)])
-}
-
-/// The Ethernet interfaces of an nmstate document that give their MAC. If there is only one, `boot_mac` will do.
-pub fn nics_of(nmstate: &Node, boot_mac: Option<&Node>) -> Node {
-    let is_ethernet = |nic: &Node| nic.get("type").is_none_or(|kind| kind.text() == Some("ethernet"));
-    let nics: Vec<Node> = nmstate.get("interfaces").into_iter().flat_map(Node::items).filter(is_ethernet).collect();
-    let named = nics.iter().filter_map(|nic| {
-        let mac = nic.get("mac-address").or(boot_mac.filter(|_| nics.len() == 1))?;
-        Some(nic.with_map([("name", nic.get("name").cloned()), ("mac", Some(mac.clone()))]))
-    });
-    nmstate.with(Content::List(named.collect()))
 }

@@ -1,8 +1,9 @@
 //! An aicli parameter file as a `cluster.yaml`.
 
 use super::{
-    agent_installer::{image_type, nics_of, renamed},
-    sources::{Draft, Remarks},
+    agent_installer::{image_type, renamed},
+    installer_hosts::nics_of,
+    sources::Remarks,
     tree::{Content, Node, boolean},
     typed::path_in,
 };
@@ -63,6 +64,7 @@ const OTHERS: &[&str] = &[
     "public_key",
     "cluster_networks",
     "sno",
+    "sno_disk",
     "minimal",
     "proxy",
     "http_proxy",
@@ -90,7 +92,7 @@ fn is_on(switch: Option<Node>, remarks: &mut Remarks) -> Option<Node> {
     value?.then_some(switch)
 }
 
-pub fn convert(mut given: Node, remarks: &mut Remarks) -> Draft {
+pub fn convert(mut given: Node, remarks: &mut Remarks) -> Node {
     let mut root = given.with_map([("cluster", Some(given.with_map([])))]);
     MOVED.iter().for_each(|(from, to)| root.put(to, given.take(from)));
     for (from, key, to) in UNWRAPPED {
@@ -128,16 +130,7 @@ pub fn convert(mut given: Node, remarks: &mut Remarks) -> Draft {
     }
     root.put("manifests", manifests.first().map(|first| first.with(Content::List(manifests.clone()))));
 
-    let hosts = given.take("hosts");
-    let no_ha = given.take("high_availability_mode").filter(|mode| mode.text() == Some("None"));
-    let single = is_on(given.take("sno"), remarks).or(no_ha).or(hosts.clone().filter(|list| list.items().len() == 1));
-    if let Some(single) = single {
-        root.put("cluster.control_planes", Some(single.with_text("1")));
-        remarks.pass_over(&mut root, &["cluster.vips"], "a single node holds no VIPs");
-    }
-    let least_hosts =
-        remarks.count(given.take("hosts_number").as_ref()).max(hosts.iter().flat_map(Node::items).count());
-    root.put("hosts", hosts.map(|list| list_hosts(&list, remarks)));
+    hosts(&mut given, &mut root, remarks);
     let booting = ["bmc_user", "bmc_password", "iso_url", "download_iso_path", "download_iso_cmd"];
     remarks.pass_over(&mut given, &booting, BOOTING);
     if let Some(dhcp) = is_on(given.take("vip_dhcp_allocation"), remarks) {
@@ -145,7 +138,7 @@ pub fn convert(mut given: Node, remarks: &mut Remarks) -> Draft {
     }
     let known = MOVED.iter().map(|it| it.0).chain(UNWRAPPED.iter().map(|it| it.0)).chain(OTHERS.iter().copied());
     remarks.refuse_rest(&given, &Vec::from_iter(known));
-    Draft { root, least_hosts }
+    root
 }
 
 /// aicli uses one proxy for both schemes, and takes it without `http://`.
@@ -187,28 +180,89 @@ fn image(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
     root.put("image.static_networks", given.take("static_network_config").map(|list| list.map_items(network)));
 }
 
-/// A host that only has a BMC is counted, and cannot be listed.
-fn list_hosts(list: &Node, remarks: &mut Remarks) -> Node {
-    const KEYS: &[(&str, &str)] = &[
-        ("mac", "mac"),
-        ("requested_hostname", "name"),
-        ("name", "name"),
+/// The hosts, how many there are to be, and whether that makes a single node.
+fn hosts(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
+    let list = given.take("hosts");
+    let listed = list.iter().flat_map(Node::items).count();
+    let host_count = remarks.count(given.take("hosts_number").as_ref()).max(listed);
+    root.put("cluster.host_count", Some(given.with_text(host_count.to_string())));
+
+    let no_ha = given.take("high_availability_mode").filter(|mode| mode.text() == Some("None"));
+    let stated = is_on(given.take("sno"), remarks).or(no_ha);
+    let is_implied = listed == 1 && host_count == 1 && root.get("cluster.control_planes").is_none();
+    if let Some(single) = stated.or(if is_implied { list.clone() } else { None }) {
+        remarks.put_once(root, "cluster.control_planes", Some(single.with_text("1")));
+        remarks.pass_over(root, &["cluster.vips"], "a single node holds no VIPs");
+    }
+    let sno_disk = given.take("sno_disk").map(|disk| match disk.text() {
+        Some(name) if !name.is_empty() && !name.starts_with('/') => disk.with_text(format!("/dev/{name}")),
+        _ => disk,
+    });
+    remarks.put_once(root, "cluster.install_config.bootstrapInPlace.installationDisk", sno_disk);
+
+    let Some(list) = list else { return };
+    let shared = host_settings(given, remarks);
+    let mut hosts = Vec::new();
+    for mut given in list.items() {
+        remarks.pass_over(&mut given, BMC, BOOTING);
+        let mut host = host_settings(&mut given, remarks);
+        let signs = [("mac", "mac"), ("id", "id"), ("name", "name"), ("requested_hostname", "name")];
+        for (key, value) in renamed(given, &signs, remarks).fields().iter().chain(shared.fields()) {
+            if host.get(key).is_none() {
+                host.put(key, Some(value.clone()));
+            }
+        }
+        // A host that only has a BMC is counted, and cannot be listed.
+        if !host.fields().is_empty() {
+            hosts.push(host);
+        }
+    }
+    root.put("hosts", Some(list.with(Content::List(hosts))));
+}
+
+/// Takes the keys that a host may have, and that at the top of the file hold for every listed host.
+fn host_settings(given: &mut Node, remarks: &mut Remarks) -> Node {
+    let mut host = given.with_map([]);
+    let moved = [
         ("role", "role"),
         ("disk", "disk"),
         ("installation_disk_path", "disk"),
-        ("labels", "labels"),
+        ("skip_disks", "keep_disks"),
+        ("mcp", "machine_config_pool"),
     ];
-    let label = |item: Node| match item.text().map(|text| text.split_once('=').unwrap_or((text, ""))) {
-        Some((key, value)) => vec![(key.to_owned(), item.with_text(value))],
-        None => item.fields().to_vec(),
+    moved.iter().for_each(|(from, to)| remarks.put_once(&mut host, to, given.take(from)));
+    host.put("ignition", given.take("ignition_file").as_ref().map(file));
+    let arguments = given.take("extra_args").map(|line| match line.text() {
+        Some(text) => {
+            let flag_and_value = |word| match word {
+                flag if str::starts_with(flag, "--") => Vec::from_iter(str::splitn(flag, 2, '=')),
+                value => vec![value],
+            };
+            let words = text.split_whitespace().flat_map(flag_and_value);
+            line.with(Content::List(words.map(|word| line.with_text(word)).collect()))
+        }
+        None => line,
+    });
+    host.put("installer_args", arguments);
+    let label = |item: Node| match (item.text(), item.get("key").and_then(Node::text)) {
+        (Some(text), _) => {
+            let (key, value) = text.split_once('=').unwrap_or((text, ""));
+            vec![(key.to_owned(), item.with_text(value))]
+        }
+        (None, Some(key)) if item.fields().len() == 2 && item.get("value").is_some() => {
+            Vec::from_iter(item.get("value").map(|value| (key.to_owned(), value.clone())))
+        }
+        (None, _) => item.fields().to_vec(),
     };
-    let host = |mut given: Node| {
-        remarks.pass_over(&mut given, BMC, BOOTING);
-        let mut host = renamed(given, KEYS, remarks);
-        let labels =
-            host.take("labels").map(|it| it.with(Content::Map(it.items().into_iter().flat_map(label).collect())));
-        host.put("labels", labels);
-        host
-    };
-    list.with(Content::List(list.items().into_iter().map(host).filter(|host| !host.fields().is_empty()).collect()))
+    for key in ["labels", "node_labels"] {
+        let labels = given.take(key).map(|it| it.with(Content::Map(it.items().into_iter().flat_map(label).collect())));
+        remarks.put_once(&mut host, "labels", labels);
+    }
+    let is_kept = |item: &Node| item.get("skip_formatting").and_then(Node::text).and_then(boolean) != Some(false);
+    let kept = given.take("disks_skip_formatting").map(|list| {
+        let items = list.items().into_iter().filter(is_kept);
+        list.with(Content::List(items.map(|item| item.get("disk_id").cloned().unwrap_or(item)).collect()))
+    });
+    remarks.put_once(&mut host, "keep_disks", kept);
+    host
 }

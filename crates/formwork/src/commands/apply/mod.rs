@@ -2,6 +2,7 @@
 
 mod agent_installer;
 mod aicli;
+mod installer_hosts;
 #[cfg(test)]
 mod properties;
 mod sources;
@@ -167,14 +168,15 @@ async fn install(client: &Client, wanted: &Wanted, applied: &Applied) -> Result<
     let id = applied.cluster_id.context("the server did not say which cluster it changed")?;
     let mut progress = Progress::new();
     let mut seen = None;
+    let least_hosts = usize::from(wanted.definition.cluster.host_count.unwrap_or(0));
     let cluster = loop {
         let cluster = progress.follow(client, id, |cluster| Some(cluster::described_hosts(cluster)) != seen).await?;
         let (count, awaited) = (cluster::described_hosts(&cluster), send(client, wanted, true).await?.awaited_hosts);
-        match wanted.least_hosts.saturating_sub(count) {
+        match least_hosts.saturating_sub(count) {
             _ if !cluster::is_before_install(&cluster) => break cluster,
             _ if !awaited.is_empty() => progress.note(&format!("waiting for {}", awaited.join(", "))),
             0 => break cluster,
-            more => progress.note(&format!("waiting for {more} more of {} hosts", wanted.least_hosts)),
+            more => progress.note(&format!("waiting for {more} more of {least_hosts} hosts")),
         }
         seen = Some(count);
     };

@@ -40,6 +40,19 @@ impl Remarks {
         );
     }
 
+    /// Sets a value that another key may have set already. If the two disagree, that is a problem.
+    pub fn put_once(&mut self, map: &mut Node, path: &str, value: Option<Node>) {
+        let Some(value) = value else { return };
+        match map.get(path) {
+            None => map.put(path, Some(value)),
+            Some(earlier) if earlier.agrees_with(&value) => {}
+            Some(Node { place: Place { file, line, path }, .. }) => {
+                let fault = format!("disagrees with {path} ({}:{line}): keep one of them", file.display());
+                self.problems.push(value.place.remark(fault));
+            }
+        }
+    }
+
     pub fn count(&mut self, node: Option<&Node>) -> usize {
         let Some(node) = node else { return 0 };
         node.text().and_then(|text| text.parse::<u16>().ok()).map(usize::from).unwrap_or_else(|| {
@@ -49,17 +62,9 @@ impl Remarks {
     }
 }
 
-/// A tree in the shape of `cluster.yaml`.
-pub struct Draft {
-    pub root: Node,
-    /// How many hosts the install is to wait for, where a file says so without listing them.
-    pub least_hosts: usize,
-}
-
 pub struct Wanted {
     pub definition: Definition,
     pub places: Places,
-    pub least_hosts: usize,
 }
 
 /// What flags say in place of the files.
@@ -84,7 +89,7 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
                     remarks.problems.push(document.place.remark(fault));
                 }
                 None if document.get("cluster").is_some_and(Node::is_map) => {
-                    drafts.push((Draft { root: document, least_hosts: 0 }, false));
+                    drafts.push((document, false));
                 }
                 None if has(&["baseDomain", "pullSecret", "controlPlane"]) => install_configs.push(document),
                 None if has(aicli::SIGNS) => drafts.push((aicli::convert(document, remarks), true)),
@@ -108,7 +113,7 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
     }
 
     let mut wanted = Vec::<Wanted>::new();
-    for (Draft { mut root, least_hosts }, is_foreign) in drafts {
+    for (mut root, is_foreign) in drafts {
         for (flag, text) in [("name", overrides.name), ("version", overrides.version)] {
             let (field, place) =
                 (format!("cluster.{flag}"), Place { line: 0, path: format!("--{flag}"), ..root.place.clone() });
@@ -126,7 +131,7 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
         if wanted.iter().any(|earlier| earlier.definition.cluster.name == definition.cluster.name) {
             remarks.problems.push(places.remark("cluster.name", "is the name of an earlier document's cluster too"));
         }
-        wanted.push(Wanted { definition, places, least_hosts });
+        wanted.push(Wanted { definition, places });
     }
     Ok(wanted)
 }

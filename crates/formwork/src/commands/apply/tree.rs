@@ -147,6 +147,25 @@ impl Node {
         }
     }
 
+    /// Whether it says the same as `other`, wherever and in whichever letter case each was written.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        match (&self.content, &other.content) {
+            (Content::Text { text: own, .. }, Content::Text { text, .. }) => {
+                own.trim().eq_ignore_ascii_case(text.trim())
+            }
+            (Content::Null, Content::Null) => true,
+            (Content::List(own), Content::List(items)) => {
+                own.len() == items.len() && own.iter().zip(items).all(|(own, item)| own.agrees_with(item))
+            }
+            (Content::Map(own), Content::Map(fields)) => {
+                let has =
+                    |(key, value): &(String, Node)| fields.iter().any(|it| it.0 == *key && it.1.agrees_with(value));
+                own.len() == fields.len() && own.iter().all(has)
+            }
+            _ => false,
+        }
+    }
+
     /// With YAML's own guess at each type, for documents that other programs read. Fractions stay text.
     pub fn guessed(&self) -> Value {
         match &self.content {

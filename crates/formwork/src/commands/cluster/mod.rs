@@ -144,7 +144,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             let id = lookup::cluster(client, which.name()).await?;
             let definition: Definition = client.get(&format!("/clusters/{id}/v1/admin/cluster/definition")).await?;
             let hint = "# To create another cluster from this, add `pull_secret: {file: PATH}` under `cluster`.\n";
-            let hint = if definition.image.is_some() { hint } else { "" };
+            let hint = if definition.cluster.version.as_deref().is_some_and(is_kubernetes) { "" } else { hint };
             let yaml = formwork_core::yaml::to_string(&definition)?;
             output.show(&definition, || format!("{hint}{}", yaml.trim_end()))
         }

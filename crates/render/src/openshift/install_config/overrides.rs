@@ -51,7 +51,9 @@ fn conform(given: &Value, schema: &Value, path: &str, problems: &mut Vec<(String
             for (name, field) in fields {
                 let at = |name: &str| format!("{path}.{name}").trim_start_matches('.').to_owned();
                 if let Some((name, schema)) = known.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)) {
-                    checked.insert(name.clone(), conform(field, schema, &at(name), problems));
+                    if checked.insert(name.clone(), conform(field, schema, &at(name), problems)).is_some() {
+                        problems.push((at(name), "is given twice, in different letter cases".into()));
+                    }
                 } else {
                     let hint = value::did_you_mean(name, known.keys().map(String::as_str));
                     problems.push((at(name), format!("is not a field that can be overridden{hint}")));
