@@ -147,6 +147,102 @@ fn an_install_starts_only_on_the_disks_that_its_review_showed() {
     assert_ne!(server.get(&cluster).expect(200)["status"], "ready");
 }
 
+/// What a browser would send of the page's form that has the field `having`, with `edits` made. An empty edit unticks a box.
+fn filled_in(page: &str, having: &str, edits: &[(&str, &str)]) -> String {
+    let attribute =
+        |tag: &str, name: &str| Some(tag.split_once(&format!(" {name}=\""))?.1.split('"').next()?.to_owned());
+    let form = page.split("<form").find(|form| form.contains(&format!("name=\"{having}\""))).unwrap();
+    let mut fields = std::collections::BTreeMap::new();
+    let mut select = String::new();
+    for (tag, text) in form.split("</form>").next().unwrap().split('<').filter_map(|part| part.split_once('>')) {
+        let name = attribute(tag, "name").unwrap_or_default();
+        let value = attribute(tag, "value").unwrap_or_default();
+        match tag.split(' ').next().unwrap() {
+            "input" if tag.contains("checkbox") => fields.extend(tag.contains(" checked").then(|| (name, "on".into()))),
+            "input" => fields.extend([(name, value)]),
+            "textarea" => fields.extend([(name, text.replace('\n', "\r\n"))]),
+            "select" => select = name,
+            "option" if tag.contains(" selected") || !fields.contains_key(&select) => {
+                fields.extend([(select.clone(), value)])
+            }
+            _ => {}
+        }
+    }
+    fields.extend(edits.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    fields.retain(|name, value| !(name.starts_with("keep ") && value.is_empty()));
+    let mut url: formwork_client::reqwest::Url = "http://form.example".parse().unwrap();
+    url.query_pairs_mut().extend_pairs(fields);
+    url.query().unwrap().into()
+}
+
+#[test]
+fn the_settings_form_changes_only_what_was_edited_and_shows_a_conflict() {
+    const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+    let server = Server::start(&[]);
+    let cluster = server.cluster(json!({"ssh_public_key": format!("{KEY} one\n{KEY} two")}));
+    let tab = Tab::signed_in(&server, &server.token);
+    let path = format!("{}/settings", page_of(&cluster));
+    let save = |page: &str, edits: &[(&str, &str)]| tab.post(&path, &filled_in(page, "cluster.domain", edits));
+    assert_eq!(save(&tab.get(&path).text(), &[("cluster.domain", "example.org")]).status, 303);
+    assert_eq!(server.get("/v2/infra-envs").expect(200), json!([]));
+
+    let own =
+        json!({"ssh_authorized_key": format!("{KEY} image"), "proxy": {"http_proxy": "http://image.example.com"}});
+    let infra_env = server.infra_env(&cluster, own);
+    let image = server.get(&infra_env).expect(200);
+    let stale = tab.get(&path).text();
+    let colleague = json!({"base_dns_domain": "example.net", "ssh_public_key": format!("{KEY} three")});
+    server.patch(&cluster, colleague).expect(201);
+    let vips = [("cluster.vips.api", "192.0.2.200"), ("cluster.vips.ingress", "192.0.2.201")];
+    assert_eq!(save(&stale, &vips).status, 303);
+    let now = server.get(&cluster).expect(200);
+    assert_eq!([&now["api_vips"][0]["ip"], &now["base_dns_domain"]], ["192.0.2.200", "example.net"]);
+    assert!(now["ssh_public_key"].as_str().unwrap().ends_with("three"));
+
+    let proxy = "http://cluster.example.com";
+    let refused = save(&stale, &[("cluster.domain", "typed.example"), ("cluster.proxy.http", proxy)]);
+    assert!(refused.status == 422 && refused.text().contains("is now &quot;example.net&quot;"), "{}", refused.text());
+    assert_eq!(server.get(&cluster).expect(200)["updated_at"], now["updated_at"]);
+    assert_eq!(save(&refused.text(), &[]).status, 303);
+    let now = server.get(&cluster).expect(200);
+    assert_eq!(
+        [&now["base_dns_domain"], &now["http_proxy"], &now["api_vips"][0]["ip"]],
+        ["typed.example", proxy, "192.0.2.200"]
+    );
+    for field in ["ssh_authorized_key", "proxy"] {
+        assert_eq!(server.get(&infra_env).expect(200)[field], image[field]);
+    }
+}
+
+#[test]
+fn a_stale_host_form_undoes_nothing() {
+    let server = Server::start(&[]);
+    let cluster = server.cluster(json!({}));
+    let infra_env = server.infra_env(&cluster, json!({}));
+    let mut machine = Machine::boot(&server, &infra_env, 1);
+    machine.inventory["disks"] = disks();
+    machine.round();
+    let tab = Tab::signed_in(&server, &server.token);
+    let path = format!("{}/hosts/{}/{}", page_of(&cluster), id(&infra_env), id(&machine.path));
+    let save = |page: &str, edits: &[(&str, &str)]| tab.post(&path, &filled_in(page, "host_name", edits));
+    let host = |fields: [&str; 3]| fields.map(|field| server.get(&machine.path).expect(200)[field].clone());
+    let watched = ["requested_hostname", "role", "skip_formatting_disks"];
+    let keep = "keep /dev/disk/by-id/wwn-sdb";
+
+    let stale = tab.get(&path).text();
+    assert_eq!(save(&stale, &[("host_name", "renamed"), (keep, "on")]).status, 303);
+    assert_eq!(save(&stale, &[("host_role", "worker")]).status, 303);
+    assert_eq!(host(watched), ["renamed", "worker", "/dev/disk/by-id/wwn-sdb"]);
+
+    let refused = save(&stale, &[("host_name", "mine")]);
+    assert!(refused.status == 422 && refused.text().contains("is now &quot;renamed&quot;"));
+    assert_eq!(host(watched)[0], "renamed");
+    assert_eq!(save(&refused.text(), &[]).status, 303);
+    assert_eq!(host(watched), ["mine", "worker", "/dev/disk/by-id/wwn-sdb"]);
+    assert_eq!(save(&tab.get(&path).text(), &[(keep, "")]).status, 303);
+    assert!(host(watched)[2].as_str().is_none_or(str::is_empty));
+}
+
 #[test]
 fn the_fleet_is_paged_and_searched() {
     let server = Server::start(&[]);

@@ -1,6 +1,9 @@
 //! Forms: reading one that was sent, and drawing its fields with what was typed and what the API said of it.
+//!
+//! A form that edits something sends, beside each field, the value that the field was drawn with. So the server can
+//! tell what the user edited from what somebody else has changed since, and keeps nothing between requests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::{
     body::Bytes,
@@ -17,7 +20,18 @@ use crate::error::{Error, Result};
 #[derive(Default)]
 pub struct Form {
     values: BTreeMap<String, String>,
+    /// What is stored for each field, if the form edits something that exists.
+    stored: Option<BTreeMap<String, String>>,
     errors: Vec<FieldError>,
+}
+
+/// Before a field's name, it names the value that the field was drawn with.
+const WAS: &str = "was:";
+
+/// Browsers change the line ends of what they send back, and drop those of a single line.
+fn same_text(one: &str, other: &str) -> bool {
+    let without_line_ends = |text: &str| text.trim().replace(['\r', '\n'], "");
+    without_line_ends(one) == without_line_ends(other)
 }
 
 impl<S: Send + Sync> FromRequest<S> for Form {
@@ -30,7 +44,7 @@ impl<S: Send + Sync> FromRequest<S> for Form {
             }
             _ => Bytes::copy_from_slice(request.uri().query().unwrap_or_default().as_bytes()),
         };
-        Ok(Self { values: url::form_urlencoded::parse(&bytes).into_owned().collect(), errors: Vec::new() })
+        Ok(Self { values: url::form_urlencoded::parse(&bytes).into_owned().collect(), ..Self::default() })
     }
 }
 
@@ -47,6 +61,63 @@ pub struct Field<'a> {
 }
 
 impl Form {
+    /// A form that edits these values.
+    pub fn editing<N: Into<String>>(stored: impl IntoIterator<Item = (N, String)>) -> Self {
+        let values: BTreeMap<String, String> = stored.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        Self { stored: Some(values.clone()), values, errors: Vec::new() }
+    }
+
+    /// Takes the fields that the user edited in `sent`. Where one has also changed since it was drawn, the form is
+    /// refused, and keeps what was typed; sending it again then replaces the other change.
+    pub fn with_edits(mut self, sent: &Self) -> Self {
+        let names: BTreeSet<&str> = sent.values.keys().map(|name| name.strip_prefix(WAS).unwrap_or(name)).collect();
+        for name in names {
+            // A box that is not ticked is not sent.
+            let typed = sent.get(name);
+            if same_text(typed, sent.drawn_with(name).unwrap_or(self.get(name))) {
+                continue;
+            }
+            if self.has_changed_since(sent, name) && !same_text(typed, self.get(name)) {
+                let now = Some(self.get(name))
+                    .filter(|now| !now.is_empty())
+                    .map_or("empty".into(), |now| format!("\"{now}\""));
+                self.conflict(
+                    name,
+                    format!("was changed while you were editing, and is now {now}: save again to replace that"),
+                );
+            }
+            self.set(name, typed);
+        }
+        self
+    }
+
+    fn drawn_with(&self, name: &str) -> Option<&str> {
+        self.sent(&format!("{WAS}{name}"))
+    }
+
+    fn stored(&self, name: &str) -> &str {
+        self.stored.as_ref().and_then(|stored| stored.get(name)).map_or("", String::as_str)
+    }
+
+    /// Whether a field's stored value is no longer the one that `sent` was drawn with.
+    pub fn has_changed_since(&self, sent: &Self, name: &str) -> bool {
+        sent.drawn_with(name).is_some_and(|was| !same_text(was, self.stored(name)))
+    }
+
+    pub fn conflict(&mut self, name: &str, message: String) {
+        self.errors.push(FieldError { field: name.into(), message });
+    }
+
+    /// A field's value, if it is not the stored one. A form for something new has nothing stored.
+    pub fn edited(&self, name: &str) -> Option<&str> {
+        self.sent(name).filter(|typed| !same_text(typed, self.stored(name)))
+    }
+
+    /// The names of the edited fields.
+    pub fn edited_names(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str).filter(|name| self.edited(name).is_some())
+    }
+
     pub fn get(&self, name: &str) -> &str {
         self.sent(name).unwrap_or_default()
     }
@@ -108,6 +179,20 @@ impl Form {
         }
     }
 
+    fn as_drawn(&self, name: &str) -> Markup {
+        html! { @if self.stored.is_some() { input type="hidden" name={ (WAS) (name) } value=(self.stored(name)) autocomplete="off"; } }
+    }
+
+    pub fn checkbox(&self, name: &str, label: &str) -> Markup {
+        html! {
+            label.check {
+                input type="checkbox" name=(name) checked[!self.get(name).is_empty()] autocomplete="off";
+                (label)
+                (self.as_drawn(name))
+            }
+        }
+    }
+
     fn around(
         &self,
         Field { name, label, hint }: Field<'_>,
@@ -118,6 +203,7 @@ impl Form {
             .field {
                 label for=(name) { (label) }
                 (control(notes.clone(), faults.first().map(|_| "true")))
+                (self.as_drawn(name))
                 div id=(notes) {
                     @for fault in &faults { p.error { (sentence(fault)) } }
                     @if !hint.is_empty() { p.hint { (hint) } }
@@ -146,7 +232,7 @@ impl Form {
 
     pub fn select(&self, field: Field<'_>, options: Markup) -> Markup {
         self.around(field, |notes, invalid| {
-            html! { select id=(field.name) name=(field.name) aria-describedby=(notes) aria-invalid=[invalid] { (options) } }
+            html! { select id=(field.name) name=(field.name) autocomplete="off" aria-describedby=(notes) aria-invalid=[invalid] { (options) } }
         })
     }
 
@@ -156,7 +242,11 @@ impl Form {
         name: &str,
         choices: impl IntoIterator<Item = (V, L)>,
     ) -> Markup {
+        let choices = Vec::from_iter(choices);
+        // A browser would send the first choice in place of a value that is not offered, as if the user had picked it.
+        let is_missing = self.stored.is_some() && !choices.iter().any(|(value, _)| value.as_ref() == self.get(name));
         html! {
+            @if is_missing { option value=(self.get(name)) selected { (self.get(name)) } }
             @for (value, label) in choices {
                 option value=(value.as_ref()) selected[self.get(name) == value.as_ref()] { (label.as_ref()) }
             }

@@ -26,6 +26,8 @@ const ROLE: Field = Field { name: "host_role", label: "Role", hint: "" };
 const DISK: Field =
     Field { name: "disks_selected_config", label: "Install disk", hint: "All that is on it is erased." };
 const LABELS: Field = Field { name: "node_labels", label: "Node labels", hint: "KEY=VALUE, with commas between them." };
+/// With a disk's id after it, the name of the box that keeps the disk.
+const KEEP: &str = "keep ";
 /// Some storage hosts have a thousand.
 pub const MOST_DISKS: usize = 64;
 
@@ -123,24 +125,22 @@ async fn list(view: View, query: Form) -> Result<Response> {
 }
 
 fn held(host: &Host) -> Form {
-    let mut form = Form::default();
-    form.set(NAME.name, host.name());
-    form.set(ROLE.name, host.role.as_str());
-    form.set(DISK.name, host.install_disk.clone().unwrap_or_default());
-    form.set(LABELS.name, parts::joined(host.settings.labels.iter().map(|(key, value)| format!("{key}={value}"))));
-    host.settings.skip_formatting.iter().for_each(|id| form.set(&keep_field(id), "on"));
-    form
-}
-
-fn keep_field(disk: &str) -> String {
-    format!("keep {disk}")
+    let fields = [
+        (NAME, host.name().into_owned()),
+        (ROLE, host.role.to_string()),
+        (DISK, host.install_disk.clone().unwrap_or_default()),
+        (LABELS, parts::joined(host.settings.labels.iter().map(|(key, value)| format!("{key}={value}")))),
+    ];
+    let kept = host.settings.skip_formatting.iter().map(|id| (format!("{KEEP}{id}"), "on".to_owned()));
+    Form::editing(fields.into_iter().map(|(field, value)| (field.name.to_owned(), value)).chain(kept))
 }
 
 /// The disks that are erased unless the user says to keep them, and those that the user has.
-fn keepable(host: &Host) -> Vec<&str> {
+fn keepable<'a>(host: &'a Host, form: &'a Form) -> Vec<&'a str> {
     let erased =
         host.disks_to_format().map(|disk| disk.id.as_str()).filter(|id| host.install_disk.as_deref() != Some(id));
     let mut ids: Vec<&str> = erased.chain(host.settings.skip_formatting.iter().map(String::as_str)).collect();
+    ids.extend(form.edited_names().filter_map(|name| name.strip_prefix(KEEP)));
     ids.sort_unstable();
     ids.dedup();
     ids
@@ -160,11 +160,8 @@ fn settings(view: &View, host: &Host, form: &Form) -> Markup {
             (form.select(ROLE, form.options(ROLE.name, roles.map(|role| (role.as_str(), parts::role(role))))))
             @if is_openshift {
                 (form.select(DISK, form.options(DISK.name, disks)))
-                @for id in keepable(host) {
-                    label.check {
-                        input type="checkbox" name=(keep_field(id)) checked[form.sent(&keep_field(id)).is_some()];
-                        "Keep the bootable disk " (label_of(id))
-                    }
+                @for id in keepable(host, form) {
+                    (form.checkbox(&format!("{KEEP}{id}"), &format!("Keep the bootable disk {}", label_of(id))))
                 }
             }
             (form.input(LABELS, ""))
@@ -271,22 +268,23 @@ fn show(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
     Ok(view.show_form(Tab::Hosts, &form, content))
 }
 
-async fn change(view: View, HostPath(key): HostPath, mut form: Form) -> Result<Response> {
-    let (host, is_openshift) = (&view.state.hosts.get(key)?.host, !view.cluster().is_kubernetes());
-    // Sending back a name or a disk that was chosen for the user would pin it.
-    let before = held(host);
-    let changed = |field: Field| form.sent(field.name).filter(|value| *value != before.get(field.name));
+async fn change(view: View, HostPath(key): HostPath, sent: Form) -> Result<Response> {
+    let mut form = held(&view.state.hosts.get(key)?.host).with_edits(&sent);
+    if form.is_refused() {
+        return show(&view, key, Some(form));
+    }
     let labels = form.list(LABELS.name).into_iter().map(|label| {
         let (key, value) = label.split_once('=').unwrap_or((label, ""));
         json!({"key": key, "value": value})
     });
-    let keep = |id: &str| json!({"disk_id": id, "skip_formatting": form.sent(&keep_field(id)).is_some()});
+    let keep =
+        |name: &str| Some(json!({"disk_id": name.strip_prefix(KEEP)?, "skip_formatting": !form.get(name).is_empty()}));
     let update = json!({
-        "host_name": changed(NAME),
-        "host_role": changed(ROLE),
-        "node_labels": changed(LABELS).map(|_| labels.collect::<Value>()),
-        "disks_selected_config": changed(DISK).map(|id| json!([{"id": id, "role": "install"}])),
-        "disks_skip_formatting": is_openshift.then(|| keepable(host).into_iter().map(keep).collect::<Value>()),
+        "host_name": form.edited(NAME.name),
+        "host_role": form.edited(ROLE.name),
+        "node_labels": form.edited(LABELS.name).map(|_| labels.collect::<Value>()),
+        "disks_selected_config": form.edited(DISK.name).map(|id| json!([{"id": id, "role": "install"}])),
+        "disks_skip_formatting": form.edited_names().filter_map(keep).collect::<Value>(),
     });
     match view.visit.call(Method::PATCH, &format!("/v2{}", in_api(key)), update).await {
         Ok(_) => Ok(view.redirect("")),

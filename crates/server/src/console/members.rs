@@ -166,11 +166,13 @@ fn wipe_field(disk: &str) -> String {
 }
 
 fn proposal(join: &Join) -> Form {
-    let (mut form, proposal) = (Form::default(), join.proposal.clone().unwrap_or_default());
-    form.set(ROLE.name, proposal.role.map_or("", MemberRole::as_str));
-    form.set(ADDRESS.name, proposal.placement.mgmt.and_then(|mgmt| mgmt.address).unwrap_or_default());
-    proposed(join).into_iter().for_each(|(_, name, link)| form.set(&name, link.interface.clone().unwrap_or_default()));
-    form
+    let proposal = join.proposal.clone().unwrap_or_default();
+    let fields = [
+        (ROLE.name.to_owned(), proposal.role.map_or("", MemberRole::as_str).to_owned()),
+        (ADDRESS.name.to_owned(), proposal.placement.mgmt.and_then(|mgmt| mgmt.address).unwrap_or_default()),
+    ];
+    let links = proposed(join).into_iter().map(|(_, name, link)| (name, link.interface.clone().unwrap_or_default()));
+    Form::editing(fields.into_iter().chain(links))
 }
 
 fn approval(view: &View, key: HostKey, join: &Join, form: &Form) -> Markup {
@@ -243,11 +245,22 @@ fn review(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> 
     Ok(view.show_form(Tab::Members, &form, content))
 }
 
-async fn approve(view: View, HostPath(key): HostPath, mut form: Form) -> Result<Response> {
+async fn approve(view: View, HostPath(key): HostPath, sent: Form) -> Result<Response> {
     let join = join_of(&view, key)?;
-    let (before, mut links) = (proposal(&join), Vec::<Link>::new());
+    let mut form = proposal(&join).with_edits(&sent);
+    // An approval is of the role and the links that the user saw.
+    for name in proposed(&join).into_iter().map(|(_, name, _)| name).chain([ROLE.name.to_owned()]) {
+        if form.has_changed_since(&sent, &name) && form.get(&name) != sent.get(&name) {
+            let message = format!("the proposal changed to {} while you were reading: check it again", form.get(&name));
+            form.conflict(&name, message);
+        }
+    }
+    if form.is_refused() {
+        return review(&view, key, Some(form));
+    }
+    let mut links = Vec::<Link>::new();
     for (purpose, name, link) in proposed(&join) {
-        let interface = form.sent(&name).map(String::from).or(link.interface.clone());
+        let interface = form.edited(&name).map(String::from).or(link.interface.clone());
         match links.iter_mut().find(|earlier| earlier.interface == interface) {
             Some(earlier) => earlier.purposes.push(purpose),
             None => {
@@ -259,9 +272,9 @@ async fn approve(view: View, HostPath(key): HostPath, mut form: Form) -> Result<
     let disks = join.inventory.iter().flat_map(|it| &it.disks).map(|disk| (&disk.id, form.get(&wipe_field(&disk.id))));
     let disks = disks.filter(|(_, typed)| !typed.is_empty()).map(|(id, confirm)| json!({"id": id, "confirm": confirm}));
     // A proposed address is left to the API, which gives another if a second approval has just taken it.
-    let address = form.sent(ADDRESS.name).filter(|typed| !typed.is_empty() && *typed != before.get(ADDRESS.name));
+    let address = form.edited(ADDRESS.name).filter(|typed| !typed.is_empty());
     let approval = json!({
-        "role": form.sent(ROLE.name),
+        "role": form.sent(ROLE.name).filter(|role| !role.is_empty()),
         "links": links,
         "mgmt": address.map(|address| json!({"address": address})),
         "disks": disks.collect::<Value>(),

@@ -110,7 +110,7 @@ pub async fn add_hosts(view: &View) -> Result<Markup> {
         }
         None => html! {
             p { "This cluster has no infra-env for its hosts to register with." }
-            form method="post" action=(view.to("/settings")) { button { "Create one" } }
+            form method="post" action=(view.to("/settings")) { button name=(super::settings::CREATE_INFRA_ENV) value="yes" { "Create one" } }
         },
         Some(id) if view.cluster().is_kubernetes() => {
             let enrolment: Enrolment = view.visit.get(&format!("/v1/admin/infra-envs/{id}/enrolment")).await?;

@@ -22,7 +22,7 @@ use super::{
     parts,
     visit::Visit,
 };
-use crate::{error::Result, http::Route};
+use crate::{admin::definitions::first_infra_env, error::Result, http::Route};
 
 const fn field(name: &'static str, label: &'static str, hint: &'static str) -> Field<'static> {
     Field { name, label, hint }
@@ -47,6 +47,9 @@ const DIRECT: Field =
 const FIELDS: &[Field] =
     &[NAME, VERSION, DOMAIN, COUNT, API, INGRESS, SECRET, KEYS, MACHINES, PODS, SERVICES, HTTP, HTTPS, DIRECT];
 
+/// The name of the button that makes a cluster its infra-env.
+pub const CREATE_INFRA_ENV: &str = "create_infra_env";
+
 pub fn routes() -> Vec<Route> {
     let settings = format!("{CLUSTER}/settings");
     vec![
@@ -68,31 +71,30 @@ struct Shape {
     vips: bool,
 }
 
-/// The fields that were sent and that apply, as a definition. What is malformed is left for the API to name.
+/// The fields that were edited and that apply, as a definition. What is malformed is left for the API to name.
 fn definition(form: &Form, Shape { openshift, vips }: Shape) -> Value {
-    let text = |field: Field| form.sent(field.name).map(Value::from);
-    let list = |field: Field| form.sent(field.name).map(|_| json!(form.list(field.name)));
-    let filled = |field: Field| !form.get(field.name).is_empty();
+    let text = |field: Field| form.edited(field.name).map(Value::from);
+    let list = |field: Field| form.edited(field.name).map(|_| json!(form.list(field.name)));
     let number = |text: &str| text.parse::<i64>().map_or_else(|_| text.into(), Value::from);
     let pods = form.list(PODS.name).into_iter().map(|item| match item.split_once('@') {
         Some((cidr, prefix)) => json!({"cidr": cidr, "host_prefix": number(prefix)}),
         None => json!({"cidr": item}),
     });
     let (version, architecture) = form.get(VERSION.name).split_once(' ').unzip();
-    let keys = form.sent(KEYS.name).map(|keys| keys.lines().collect::<Vec<_>>());
+    let keys = form.edited(KEYS.name).map(|keys| keys.lines().collect::<Vec<_>>());
     json!({"cluster": {
-        "name": text(NAME),
+        "name": form.get(NAME.name),
         "version": version,
         "architecture": architecture,
         "domain": text(DOMAIN),
-        "control_planes": form.sent(COUNT.name).map(number),
+        "control_planes": form.edited(COUNT.name).map(number),
         "vips": vips.then(|| json!({"api": list(API), "ingress": list(INGRESS)})),
         "machine_networks": list(MACHINES),
-        "pod_networks": filled(PODS).then(|| pods.collect::<Value>()),
-        "service_networks": list(SERVICES).filter(|_| filled(SERVICES)),
+        "pod_networks": form.edited(PODS.name).map(|_| pods.collect::<Value>()),
+        "service_networks": list(SERVICES),
         "proxy": {"http": text(HTTP), "https": text(HTTPS), "no_proxy": list(DIRECT)},
-        "pull_secret": text(SECRET).filter(|_| openshift && filled(SECRET)),
-        "ssh_keys": keys.filter(|_| openshift),
+        "pull_secret": if openshift { text(SECRET) } else { None },
+        "ssh_keys": if openshift { keys } else { None },
     }})
 }
 
@@ -201,12 +203,12 @@ pub fn held(view: &View) -> Form {
         }
     }
     let definition = json!(export(Current { state: &view.state, infra_env: None, manifests: &Contents::new() }));
-    let mut form = Form::default();
-    for Field { name, .. } in FIELDS {
+    // A proxy's address may hold a password, and a conflict would show it.
+    let is_shown = |field: &&Field| !field.name.starts_with("cluster.proxy") || view.may(Action::GetCredentials);
+    Form::editing(FIELDS.iter().filter(is_shown).map(|Field { name, .. }| {
         let value = name.split('.').fold(&definition, |value, key| &value[key]);
-        form.set(name, typed(value, if *name == KEYS.name { "\n" } else { ", " }));
-    }
-    form
+        (*name, typed(value, if *name == KEYS.name { "\n" } else { ", " }))
+    }))
 }
 
 pub fn show(view: &View, form: &Form) -> Response {
@@ -243,9 +245,30 @@ pub fn show(view: &View, form: &Form) -> Response {
     view.show_form(Tab::Settings, form, content)
 }
 
-async fn change(view: View, mut form: Form) -> Result<Response> {
-    form.set(NAME.name, &view.cluster().name);
-    match view.visit.call(Method::PUT, &view.admin("definition"), definition(&form, shape_of(&view))).await {
+/// Adds what becomes of the infra-env. It follows an edit of what it shares with the cluster, keeps the keys and the
+/// proxy that are its own, and is made only by the button for that.
+fn with_infra_env(mut definition: Value, view: &View, form: &Form) -> Value {
+    let is_shared = [SECRET, KEYS, HTTP, HTTPS, DIRECT].iter().any(|field| form.edited(field.name).is_some());
+    match first_infra_env(&view.visit.app, view.state.id()) {
+        Some(infra_env) if is_shared => {
+            let current = Current { state: &view.state, infra_env: Some(&infra_env), manifests: &Contents::new() };
+            if let Some(own) = export(current).image {
+                definition["image"] = json!({"ssh_keys": own.ssh_keys, "proxy": own.proxy});
+            }
+        }
+        None if form.sent(CREATE_INFRA_ENV).is_some() => {}
+        _ => definition["infra_env"] = false.into(),
+    }
+    definition
+}
+
+async fn change(view: View, sent: Form) -> Result<Response> {
+    let mut form = held(&view).with_edits(&sent);
+    if form.is_refused() {
+        return Ok(show(&view, &form));
+    }
+    let definition = with_infra_env(definition(&form, shape_of(&view)), &view, &form);
+    match view.visit.call(Method::PUT, &view.admin("definition"), definition).await {
         Ok(_) => Ok(view.redirect("")),
         Err(refused) => form.refuse(refused).map(|()| show(&view, &form)),
     }
