@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt, path::Path, rc::Rc};
 
-use formwork_core::yaml::events::{Event, Parser, ScalarStyle};
+use formwork_core::yaml::{self, Event, ScalarStyle};
 use serde_json::Value;
 
 /// Aliases can make a short file stand for an enormous one.
@@ -195,12 +195,11 @@ struct Reader<'a> {
 /// The documents of a file, without the empty ones.
 pub fn documents(file: &Path, text: &str) -> Result<Vec<Node>, Remark> {
     let file: Rc<Path> = file.into();
-    let events: Result<Vec<_>, _> = Parser::new_from_str(text).collect();
-    let events = events.map_err(|error| {
+    let at_line = |line| Place { file: file.clone(), line, path: String::new() };
+    let events = yaml::events(text).map_err(|error| at_line(error.line).remark(error.to_string()))?;
+    let events = events.collect::<Result<Vec<_>, _>>().map_err(|error| {
         let line = error.marker().line();
-        let hint = formwork_core::yaml::hint(text, line);
-        Place { file: file.clone(), line, path: String::new() }
-            .remark(format!("this is not YAML: {}{hint}", error.info()))
+        at_line(line).remark(format!("this is not YAML: {}{}", error.info(), yaml::hint(text, line)))
     })?;
     let is_structure =
         |event: &Event<'_>| event.is_node() || matches!(event, Event::SequenceEnd { .. } | Event::MappingEnd { .. });
