@@ -44,7 +44,7 @@ impl Facts {
                 ..Finding::default()
             });
         }
-        Self { operators, findings }
+        Self { operators, findings, ..Self::default() }
     }
 }
 

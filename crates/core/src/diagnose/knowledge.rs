@@ -8,6 +8,9 @@ use serde::Deserialize;
 pub static KNOWLEDGE: LazyLock<Knowledge> =
     LazyLock::new(|| toml::from_str(include_str!("knowledge.toml")).expect("a test reads the built-in table"));
 
+/// The bytes of the longest name in DNS or Kubernetes.
+pub const LONGEST_NAME: usize = 253;
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Knowledge {
@@ -23,6 +26,8 @@ pub struct Operator {
     /// While it is unavailable, every later operator may fail for that reason.
     pub foundation: bool,
     pub effects: Vec<String>,
+    /// Where its Services are, besides `openshift-NAME` and `openshift-NAME-operator`.
+    pub namespaces: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -30,6 +35,8 @@ pub struct Operator {
 pub struct Pattern {
     pub id: String,
     pub matches: Vec<Expression>,
+    /// Lines that match one of these are not searched.
+    pub unless: Vec<Expression>,
     pub symptom: bool,
     /// Whether this means nothing in an operator that is starting for the first time.
     pub normal_at_first: bool,
@@ -73,9 +80,16 @@ impl Expression {
         self.0.capture_names().flatten()
     }
 
+    pub fn is_match(&self, line: &str) -> bool {
+        self.0.is_match(line)
+    }
+
     pub fn find(&self, line: &str) -> impl Iterator<Item = (Range<usize>, Subject)> {
         self.0.captures_iter(line).filter_map(|found| {
-            let named = self.names().filter_map(|name| Some((name.to_owned(), found.name(name)?.as_str().to_owned())));
+            let named = self.names().filter_map(|name| {
+                let value = found.name(name)?.as_str();
+                Some((name.to_owned(), value[..value.floor_char_boundary(LONGEST_NAME)].to_owned()))
+            });
             Some((found.get(0)?.range(), named.collect()))
         })
     }
@@ -84,6 +98,13 @@ impl Expression {
 impl Knowledge {
     pub fn operator(&self, name: &str) -> Option<&Operator> {
         self.operators.iter().find(|operator| operator.name == name)
+    }
+
+    /// The operator that runs the Services of a namespace.
+    pub fn owner(&self, namespace: &str) -> Option<&Operator> {
+        let listed = self.operators.iter().find(|operator| operator.namespaces.iter().any(|it| it == namespace));
+        let short = namespace.strip_suffix("-operator").unwrap_or(namespace);
+        listed.or_else(|| self.operator(short)).or_else(|| self.operator(short.strip_prefix("openshift-")?))
     }
 
     /// How far an operator is from the bottom. Unknown ones are on top.

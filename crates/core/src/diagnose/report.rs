@@ -1,11 +1,15 @@
 //! Putting a cause into words.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    hash::Hash,
+};
 
 use formwork_api::operator::Cause;
 
 use super::{
-    Facts, Group,
+    Facts,
+    groups::Group,
     knowledge::{KNOWLEDGE, fill},
     symptom::Quote,
 };
@@ -23,19 +27,15 @@ fn listed(names: &[&str]) -> String {
     }
 }
 
-fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
+fn distinct<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
 }
 
 /// One line for each quotation, naming every operator that says the same.
 fn evidence<'a>(quotes: impl IntoIterator<Item = (&'a str, Option<Quote<'a>>)>) -> Vec<String> {
     let mut lines: Vec<(Vec<&str>, String, &str, String)> = Vec::new();
+    let mut line_of = HashMap::new();
     for (name, quote) in quotes {
         let (state, since, text) = match &quote {
             Some(quote @ Quote { condition, .. }) => {
@@ -43,7 +43,8 @@ fn evidence<'a>(quotes: impl IntoIterator<Item = (&'a str, Option<Quote<'a>>)>) 
             }
             None => ("no conditions".to_owned(), "", String::new()),
         };
-        match lines.iter_mut().find(|line| line.1 == state && line.3 == text) {
+        let index = *line_of.entry((state.clone(), text.clone())).or_insert(lines.len());
+        match lines.get_mut(index) {
             Some((names, _, first, _)) => {
                 names.push(name);
                 *first = since.min(first);
@@ -58,15 +59,15 @@ fn evidence<'a>(quotes: impl IntoIterator<Item = (&'a str, Option<Quote<'a>>)>) 
     lines.into_iter().map(line).collect()
 }
 
-/// The versions that the cluster's own operators are at, if it is between two.
-fn update(facts: &Facts) -> Option<Vec<&str>> {
+/// The versions that the cluster's own operators are at. There are several during an update.
+pub(super) fn own_versions(facts: &Facts) -> Vec<&str> {
     let own = facts.operators.iter().filter(|(name, _)| KNOWLEDGE.operator(name).is_some());
     let numbered = |version: &&str| version.starts_with(|c: char| c.is_ascii_digit());
     let versions: BTreeSet<&str> = own.filter_map(|(_, status)| status.version().filter(numbered)).collect();
-    (versions.len() > 1).then(|| versions.into_iter().collect())
+    versions.into_iter().collect()
 }
 
-pub(super) fn cause(group: &Group, facts: &Facts) -> Cause {
+pub(super) fn cause(group: &Group, facts: &Facts, versions: &[&str]) -> Cause {
     let pattern = group.pattern;
     let witnesses = distinct(group.witnesses.iter().map(|(patient, _)| patient.name));
     let mut quotes: Vec<_> = group.members().map(|(patient, clue)| (patient.name, clue.quote.clone())).collect();
@@ -93,12 +94,29 @@ pub(super) fn cause(group: &Group, facts: &Facts) -> Cause {
     }
     let found = group.finding.map(|finding| finding.evidence.clone());
     let mut evidence = [found.unwrap_or_default(), evidence(quotes)].concat();
-    if let Some(versions) = update(facts).filter(|_| !witnesses.is_empty()) {
+    if versions.len() > 1 && !witnesses.is_empty() {
         summary.push_str(" (in the middle of an update)");
-        evidence.push(format!("operators are at versions {}", listed(&versions)));
+        evidence.push(format!("operators are at versions {}", listed(versions)));
     }
-    let operators = distinct(group.members().map(|(patient, _)| patient.name.to_owned()));
-    Cause { summary, advice, operators, evidence }
+    let operators = distinct(group.members().map(|(patient, _)| patient.name));
+    let cut_short: Vec<&str> = operators.iter().copied().filter(|name| facts.cut_short.contains(*name)).collect();
+    if !cut_short.is_empty() {
+        let names = listed(&cut_short);
+        evidence.push(format!(
+            "the table cuts short the messages of {names}: `oc get clusteroperators -o yaml` has them whole"
+        ));
+    }
+    Cause { summary, advice, operators: operators.into_iter().map(str::to_owned).collect(), evidence }
+}
+
+/// What could not be read may be the one unhealthy operator, so it is a cause like any other.
+pub(super) fn unread(facts: &Facts) -> Option<Cause> {
+    (!facts.unread.is_empty()).then(|| Cause {
+        summary: "Part of the input cannot be read, and may hold an unhealthy operator".to_owned(),
+        advice: "Give the output of `oc get clusteroperators -o yaml` whole and unchanged.".to_owned(),
+        operators: Vec::new(),
+        evidence: facts.unread.iter().take(NAMED).cloned().collect(),
+    })
 }
 
 /// The first thing to know about operators that are stale: everything else said of them may be out of date.

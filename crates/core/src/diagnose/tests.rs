@@ -22,7 +22,7 @@ struct Expected {
     operators: Vec<String>,
 }
 
-fn status(lines: &[impl AsRef<str>]) -> OperatorStatus {
+pub(super) fn status(lines: &[impl AsRef<str>]) -> OperatorStatus {
     let healthy = ["Available=True 00:00 AsExpected ", "Degraded=False 00:00 AsExpected "];
     let mut status = OperatorStatus::default();
     for line in lines.iter().map(AsRef::as_ref).chain(healthy).filter(|_| !lines.is_empty()) {
@@ -48,7 +48,7 @@ fn fixtures() -> Vec<(String, Facts, Vec<Expected>)> {
         for (index, fixture) in fixtures.into_iter().enumerate() {
             let operators = fixture.operators.into_iter().map(|(name, lines)| (name, status(&lines))).collect();
             let name = format!("{}, document {}", path.display(), index + 1);
-            all.push((name, Facts { operators, findings: Vec::new() }, fixture.causes));
+            all.push((name, Facts { operators, ..Facts::default() }, fixture.causes));
         }
     }
     all
@@ -77,7 +77,7 @@ fn fixtures_come_down_to_their_causes() {
 fn every_pattern_and_detail_has_a_fixture() {
     let mut seen = Vec::new();
     for (_, facts, _) in fixtures() {
-        for patient in facts.operators.iter().filter_map(|(name, status)| Patient::examine(name, status)) {
+        for patient in Patient::all(&facts) {
             seen.push(&patient.pattern.summary);
             seen.extend(patient.clues[0].detail(patient.pattern).map(|(detail, ..)| &detail.summary));
         }
@@ -137,73 +137,7 @@ fn a_silent_host_explains_the_operators_that_name_it_or_its_address() {
     let operators = operators.into_iter().map(|(name, line)| (name.to_owned(), status(&[line]))).collect();
     let node = vec!["node-1".into(), "192.0.2.1".into()];
     let findings = vec![Finding { summary: "node-1 is silent".into(), node, ..Finding::default() }];
-    let causes = diagnose(&Facts { operators, findings }).causes;
+    let causes = diagnose(&Facts { operators, findings, ..Facts::default() }).causes;
     assert_eq!(causes[0].summary, "node-1 is silent");
     assert_eq!(causes.iter().map(|cause| cause.operators.join(" ")).collect::<Vec<_>>(), ["nodes etcd", "insights"]);
-}
-
-fn read(bytes: impl AsRef<[u8]>) -> Result<Facts, String> {
-    let mut dump = Dump::default();
-    dump.read(bytes.as_ref()).and_then(|()| dump.finish()).map_err(|error| error.to_string())
-}
-
-#[test]
-fn every_form_of_a_dump_reads_the_same() {
-    let status = status(&["Degraded=True 10:00 Odd naïve"]);
-    let object = |name| json!({"kind": "ClusterOperator", "metadata": {"name": name}, "status": status});
-    let bare = |name| json!({"metadata": {"name": name}, "status": status});
-    let (a, b, other) = (object("a"), object("b"), json!({"kind": "ClusterVersion", "metadata": {"name": "version"}}));
-    let yaml = |value: &serde_json::Value| crate::yaml::to_string(value).unwrap();
-    let list = yaml(&json!({"kind": "List", "items": [a, other, b]}));
-    let forms: [Vec<u8>; 9] = [
-        format!("```yaml\n{list}```\n").into(),
-        list.clone().into(),
-        format!("\u{feff}{}", list.replace('\n', "\r\n")).into(),
-        format!("\u{feff}{list}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        list.replace("\"True\"", "true").replace("'True'", "true").into(),
-        format!("---\n{}---\n{}---\n", yaml(&a), yaml(&b)).into(),
-        json!({"kind": "ClusterOperatorList", "items": [bare("a"), bare("b")]}).to_string().into(),
-        format!("{a:#}\n{b:#}\n").into(),
-        json!([a, b]).to_string().into(),
-    ];
-    for form in forms {
-        let expected = ["a", "b"].map(|name| (name.to_owned(), status.clone()));
-        assert_eq!(read(&form).unwrap().operators, expected.into(), "{}", String::from_utf8_lossy(&form));
-    }
-}
-
-#[test]
-fn a_dump_that_cannot_be_read_says_why_and_is_never_healthy() {
-    let twice = "{kind: ClusterOperator, metadata: {name: dns, uid: a}}\n---\n\
-                 {kind: ClusterOperator, metadata: {name: dns, uid: b}}";
-    for (text, why) in [
-        ("", "holds no ClusterOperator"),
-        ("kind: List\nitems: []", "holds no ClusterOperator"),
-        ("NAME  VERSION  AVAILABLE  PROGRESSING\ndns  4.18.1  True  False", "the table that `oc get` prints"),
-        ("{\"kind\": ", "not YAML or JSON"),
-        ("kind: ClusterOperator", "has no metadata.name"),
-        ("kind: ClusterOperator\nmetadata: {name: dns}\nstatus: {conditions: [{reason: X}]}", "no type or status"),
-        ("kind: ClusterOperator\nmetadata: {name: dns}\nstatus: {conditions: fine}", "must be a list"),
-        ("kind: clusteroperator\nstatus: {conditions: [{type: Degraded, status: true}]}", "must be ClusterOperator"),
-        (twice, "mixes clusters"),
-    ] {
-        let error = read(text).unwrap_err();
-        assert!(error.contains(why), "{text:?}: {error}");
-    }
-}
-
-#[test]
-fn a_node_in_a_dump_is_a_finding_unless_it_is_ready_or_cordoned() {
-    let node = |name, ready, cordoned| {
-        let conditions = json!([{"type": "Ready", "status": ready, "reason": "NodeStatusUnknown"}]);
-        json!({"kind": "Node", "metadata": {"name": name}, "spec": {"unschedulable": cordoned},
-               "status": {"conditions": conditions}})
-    };
-    let status = status(&["Degraded=True 10:00 Few 1 of 2 requested instances are unavailable"]);
-    let operator = json!({"kind": "ClusterOperator", "metadata": {"name": "console"}, "status": status});
-    let dump =
-        json!([node("w-0", "True", false), node("w-1", "Unknown", false), node("w-2", "Unknown", true), operator]);
-    let [cause] = &diagnose(&read(dump.to_string()).unwrap()).causes[..] else { panic!() };
-    assert_eq!(cause.summary, "Node w-1 is not ready: its kubelet has stopped reporting");
-    assert_eq!(cause.operators, ["console"]);
 }

@@ -26,7 +26,7 @@ use crate::{
   oc get clusteroperators -o yaml | formwork diagnose -
   formwork diagnose must-gather.local.1234/")]
 pub struct Args {
-    /// Output of `oc get clusteroperators -o yaml` or `-o json`, a must-gather directory, or - for standard input
+    /// Output of `oc get clusteroperators` or `oc describe`, the installer's log, a must-gather directory, or - for standard input
     #[arg(value_name = "FILE", conflicts_with_all = ["cluster", "kubeconfig"])]
     files: Vec<PathBuf>,
     /// A cluster of the Formwork server, by name or id [default: the only cluster]

@@ -8,7 +8,7 @@ use formwork_core::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::task::spawn_blocking;
+use tokio::{sync::Semaphore, task::spawn_blocking};
 
 use super::PREFIX;
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 };
 
 const DUMP_LIMIT: usize = 16 * MIB;
+/// Dumps are diagnosed one at a time, since each may take several times its size in memory, and a whole core.
+static TURN: Semaphore = Semaphore::const_new(1);
 
 pub fn routes() -> Vec<Route> {
     let path = |end: &str| format!("{PREFIX}/v1/admin/cluster/{end}");
@@ -25,7 +27,7 @@ pub fn routes() -> Vec<Route> {
         Route::get(path("diagnosis"), "diagnoseCluster", "Why a cluster is unhealthy", of_cluster)
             .action(Action::DescribeOperators)
             .reply::<Diagnosis>(200),
-        Route::post("/v1/admin/diagnosis", "diagnoseDump", "The same for `oc get co -o yaml` or `-o json`", of_dump)
+        Route::post("/v1/admin/diagnosis", "diagnoseDump", "The same for saved or pasted output", of_dump)
             .action(Action::DescribeCatalog)
             .upload("application/yaml", DUMP_LIMIT)
             .reply::<Diagnosis>(200),
@@ -45,7 +47,10 @@ async fn of_dump(body: Body) -> Result<Json<Diagnosis>> {
     let unread = format!("the body was cut short, or is larger than {} MiB", DUMP_LIMIT / MIB);
     let bytes =
         axum::body::to_bytes(body, DUMP_LIMIT).await.map_err(|_| Error::Http(StatusCode::BAD_REQUEST, unread))?;
+    let turn = TURN.acquire().await.map_err(anyhow::Error::from)?;
     let work = move || {
+        // The work holds the turn, because it goes on when the client hangs up.
+        let _turn = turn;
         let mut dump = Dump::default();
         dump.read(&bytes).and_then(|()| dump.finish()).map(|facts| Json(diagnose(&facts)))
     };
