@@ -6,8 +6,8 @@
 use std::collections::HashMap;
 
 use serde::{Serialize, de::DeserializeOwned};
+use serde_saphyr::granit_parser::{self, Parser, ScanError, Span, StrInput};
 pub use serde_saphyr::granit_parser::{Event, ScalarStyle};
-use serde_saphyr::granit_parser::{Parser, ScanError, Span};
 
 /// The most bytes that a reader may have to copy for anchors and aliases.
 const MOST_COPIED: usize = 16 << 20;
@@ -47,6 +47,11 @@ pub fn hint(text: &str, line: usize) -> String {
     })
 }
 
+/// Comments are not wanted, and the parser would refuse a long run of them if it had to keep them.
+fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
+    Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false })
+}
+
 /// A list or map whose end has not been reached.
 struct Collection {
     anchor: usize,
@@ -66,7 +71,7 @@ fn check_size(text: &str) -> Result<(), TooLarge> {
     let mut anchored: HashMap<usize, usize> = HashMap::new();
     let mut size = 0;
     let mut copied = 0;
-    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+    for (event, span) in parser(text).map_while(Result::ok) {
         let path = open.last().map_or(0, |parent| parent.path + parent.key);
         let (anchor, size_before, length) = match &event {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
@@ -116,11 +121,11 @@ fn check_aliases(text: &str) -> Result<(), TooLarge> {
 /// The parser's events, for a reader that needs each value as it was typed, with its line.
 pub fn events(text: &str) -> Result<impl Iterator<Item = Result<(Event<'_>, Span), ScanError>>, TooLarge> {
     check_size(text)?;
-    Ok(Parser::new_from_str(text))
+    Ok(parser(text))
 }
 
 fn options() -> serde_saphyr::Options {
-    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false }
+    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, emit_comments: false }
 }
 
 /// Reads a text that holds one document.
@@ -161,6 +166,7 @@ mod tests {
         for text in [
             format!("a: &a {long}\nb: &b {}\nc: {}", list("*a", 20), list("*b", 20)),
             format!("k0: &k0 []\n{tower}"),
+            format!("\u{feff}# saved on Windows\na: &a {long}\nb: {}", list("*a", 200)),
             format!("a: &a {long}\n*a : {}", list("0", 1000)),
             format!("a: &a {{k: {long}}}\nb: &b {}\nc: {}", list("{<<: *a}", 20), list("*b", 20)),
             format!("a: &a {long}\nb: {}\n---\n", list("*a", 60)).repeat(4),
@@ -173,6 +179,13 @@ mod tests {
             ];
             assert!(errors.iter().all(|error| error.as_ref().is_some_and(|it| it.contains("too large"))), "{errors:?}");
         }
+    }
+
+    #[test]
+    fn any_number_of_lines_may_be_commented_out() {
+        let text = format!("hosts:\n{}domain: example.com", "# - name: old\n".repeat(500));
+        assert_eq!(from_str::<Value>(&text).unwrap()["domain"], "example.com");
+        assert!(events(&text).unwrap().all(|event| event.is_ok()));
     }
 
     #[test]
