@@ -5,13 +5,14 @@ use std::{cell::Cell, collections::HashSet, fmt};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::{Dump, DumpError, MOST_UNREAD, at_most};
+use super::{Dump, DumpError, MOST_UNREAD, at_most, object::clip};
 use crate::yaml;
 
 /// The values that are kept of one JSON document. The YAML reader has a like limit of its own.
 const MOST_KEPT: usize = 200_000;
 /// The values of all YAML in one text. Aliases could otherwise make each of many short documents a long job.
 const MOST_YAML_VALUES: usize = 2_000_000;
+const LINE_BEGINNING: usize = 200;
 /// The keys with which an object of Kubernetes can begin.
 const FIRST_KEYS: [&str; 6] = ["apiVersion", "kind", "items", "metadata", "spec", "status"];
 /// The other keys that a diagnosis reads, at any depth.
@@ -43,15 +44,24 @@ impl Documents {
     /// If YAML or JSON begins on the first line of `text`, which is line `number` of the whole, reads it and gives its
     /// length.
     pub fn read(&mut self, text: &str, number: usize, dump: &mut Dump) -> Result<Option<usize>, DumpError> {
-        let line = text.lines().next().unwrap_or_default().trim();
-        let is_json = begins_json(line);
-        if is_json && let Some(length) = read_json(text, dump)? {
-            return Ok(Some(length));
-        }
-        if !is_json && !begins_yaml(line) {
+        // Many documents may share one line, so no more of it is searched than tells what it begins with.
+        let line = clip(text, LINE_BEGINNING).lines().next().unwrap_or_default().trim();
+        let mut json_length = 0;
+        if begins_json(line) {
+            let kept = Cell::new(0);
+            let parsed = parse_json(text, &kept);
+            at_most(kept.get(), MOST_KEPT, "values of operators and nodes")?;
+            match parsed {
+                Ok(value) => return dump.add(&value).map(|()| Some(length_of_json(text))),
+                Err(error) => {
+                    json_length = text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum()
+                }
+            }
+        } else if !begins_yaml(line) {
             return Ok(None);
         }
-        let block = &text[..yaml_length(text)];
+        // What is not JSON may be YAML in its flow style. The lines that were sound as JSON are not tried again.
+        let block = &text[..yaml_length(text).max(json_length)];
         match yaml::documents::<Value>(block) {
             Ok(documents) => {
                 self.yaml_values += documents.iter().map(count_values).sum::<usize>();
@@ -83,7 +93,7 @@ fn syntax_error(block: &str, number: usize) -> DumpError {
     };
     let error = error.unwrap_or_default();
     let counted = if number > 1 { format!(" (counting line {number} as the first)") } else { String::new() };
-    DumpError::Syntax(format!("{}{counted}", super::object::clip(&error, 400)))
+    DumpError::Syntax(format!("{}{counted}", clip(&error, 400)))
 }
 
 /// A prompt such as `[admin@jump ~]$` begins with a bracket too.
@@ -146,16 +156,11 @@ fn count_values(value: &Value) -> usize {
     }
 }
 
-/// Reads the JSON value that `text` begins with, and gives its length. `None` if it is not JSON.
-fn read_json(text: &str, dump: &mut Dump) -> Result<Option<usize>, DumpError> {
-    let kept = Cell::new(0);
-    let parsed = parse_json(text, &kept);
-    at_most(kept.get(), MOST_KEPT, "values of operators and nodes")?;
-    let Ok(value) = parsed else { return Ok(None) };
-    dump.add(&value)?;
+/// The bytes of the sound JSON value that `text` begins with.
+fn length_of_json(text: &str) -> usize {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     stream.next();
-    Ok(Some(stream.byte_offset()))
+    stream.byte_offset()
 }
 
 fn parse_json(text: &str, kept: &Cell<usize>) -> serde_json::Result<Value> {

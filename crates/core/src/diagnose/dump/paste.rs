@@ -68,7 +68,7 @@ pub fn read(text: &str, dump: &mut Dump) -> Result<Option<DumpError>, DumpError>
     let mut table = Table::default();
     let first_position = dump.position;
     let mut rest = text;
-    while let Some(line) = rest.split_inclusive('\n').next() {
+    while !rest.is_empty() {
         let number = dump.position - first_position + 1;
         let document = if describe.is_in_message() { None } else { documents.read(rest, number, dump)? };
         if let Some(length) = document {
@@ -76,6 +76,7 @@ pub fn read(text: &str, dump: &mut Dump) -> Result<Option<DumpError>, DumpError>
             rest = &rest[length..];
             continue;
         }
+        let line = rest.split_inclusive('\n').next().unwrap_or(rest);
         rest = &rest[line.len()..];
         let is_read = line.trim().is_empty()
             || describe.read(line.trim(), rest, dump)?
