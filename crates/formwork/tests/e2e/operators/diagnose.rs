@@ -50,6 +50,19 @@ fn every_source_gives_the_same_answer() {
 }
 
 #[test]
+fn a_pasted_table_is_read_from_a_file_and_a_request_and_too_many_values_are_refused() {
+    let server = Server::start(&[]);
+    let pasted = "> $ oc get co\r\n> NAME VERSION AVAILABLE PROGRESSING DEGRADED SINCE MESSAGE\r\n\
+                  > console 4.18.3 False False False 3h lookup console.apps.demo.example.com: no such host\r\n";
+    fs::write(server.dir.path().join("mail.txt"), pasted).unwrap();
+    let found = verdict(&server, "mail.txt", 1);
+    assert_eq!(found["causes"][0]["summary"], "Names under *.apps.demo.example.com do not resolve");
+    let post = |body: String| send(server.request("POST", "/v1/admin/diagnosis").body(body));
+    assert_eq!(post(pasted.to_owned()).expect(200), found);
+    assert!(post(format!("[{}0]", "{},".repeat(300_000))).expect(400).to_string().contains("too large"));
+}
+
+#[test]
 fn input_without_operators_is_an_error() {
     let server = Server::start(&[]);
     fs::create_dir(server.dir.path().join("empty")).unwrap();
