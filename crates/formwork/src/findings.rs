@@ -6,6 +6,7 @@ use formwork_api::{
     installer::{Validation, Validations, cluster::Cluster, host::Host},
     vocabulary::{CheckStatus, HostStatus},
 };
+use formwork_core::value::one_line;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -31,7 +32,7 @@ impl fmt::Display for Finding {
             Verdict::Advice => "advice",
             Verdict::Passed => "passed",
         };
-        write!(f, "{verdict:<7}  {}: {}", self.id, self.message)
+        write!(f, "{verdict:<7}  {}: {}", self.id, one_line(&self.message))
     }
 }
 

@@ -14,6 +14,7 @@ use formwork_api::{
     vocabulary::{ClusterStatus, HostStatus, OperatorState},
 };
 use formwork_client::{Client, Error};
+use formwork_core::value::one_line;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tokio::time::sleep;
 
@@ -42,9 +43,10 @@ impl Progress {
         Self { started: Instant::now(), terminal: capable.then(MultiProgress::new), rows: BTreeMap::new(), last: None }
     }
 
-    /// Says one line, which stays.
+    /// Says one line, which stays. Further lines of the text are set in, so that none passes for a note of its own.
     pub fn note(&self, text: &str) {
-        let line = format!("[{:>5.1}s] {}", self.started.elapsed().as_secs_f32(), printable(text));
+        let text = printable(text).replace('\n', "\n        ");
+        let line = format!("[{:>5.1}s] {text}", self.started.elapsed().as_secs_f32());
         match &self.terminal {
             Some(bars) => bars.suspend(|| eprintln!("{line}")),
             None => eprintln!("{line}"),
@@ -61,7 +63,7 @@ impl Progress {
         if !matches!(cluster.status, ClusterStatus::Installed | ClusterStatus::AddingHosts) {
             let preparation = &cluster.last_installation_preparation.reason;
             let why = if cluster.status == ClusterStatus::Error { "" } else { preparation };
-            bail!("{} was not installed: {}\n{why}", cluster.name, account(&cluster));
+            bail!("{} was not installed: {}\n  {}", cluster.name, account(&cluster), why.replace('\n', "\n  "));
         }
         Ok(cluster)
     }
@@ -125,7 +127,8 @@ impl Progress {
     }
 
     fn row(&mut self, key: Option<HostId>, name: &str, percent: u8, activity: &str) {
-        let (name, activity) = (printable(name), printable(activity).replace('\n', " "));
+        let name = one_line(name).into_owned();
+        let activity = one_line(activity).into_owned();
         let (bar, shown) = self.rows.entry(key).or_insert_with(|| {
             let style = ProgressStyle::with_template("{prefix:16!.bold} {bar:20.cyan/dim} {pos:>3}%  {wide_msg}");
             let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("━╸─");
@@ -158,7 +161,7 @@ pub fn is_installing(status: ClusterStatus) -> bool {
 
 /// The cluster's state, and all that stands in its way.
 pub fn account(cluster: &Cluster) -> String {
-    let state = format!("it is {} ({})", cluster.status, cluster.status_info);
+    let state = format!("it is {} ({})", cluster.status, one_line(&cluster.status_info));
     printable(&[vec![state], findings::of_cluster(cluster, Verdict::Waiting)].concat().join("\n  "))
 }
 

@@ -37,6 +37,12 @@ pub struct Token {
     pub expires_at: Option<Timestamp>,
 }
 
+impl Token {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires_at.is_some_and(|expiry| expiry <= now)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
     /// By the digest of the secret, which itself is not kept.

@@ -200,7 +200,11 @@ impl Host {
     pub fn name(&self) -> Cow<'_, str> {
         let own =
             || self.hardware.as_ref().map(|hardware| &hardware.inventory.hostname).filter(|name| !name.is_empty());
-        self.settings.name.as_ref().or_else(own).map_or_else(|| self.key.id.to_string().into(), Into::into)
+        self.settings
+            .name
+            .as_ref()
+            .or_else(own)
+            .map_or_else(|| self.key.id.to_string().into(), |name| crate::value::one_line(name))
     }
 
     /// The role that the user gave, else the suggested one, else auto-assign.

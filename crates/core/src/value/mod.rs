@@ -9,7 +9,7 @@ mod ssh;
 mod time_source;
 mod version;
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use base64::{
     Engine, alphabet,
@@ -76,6 +76,33 @@ pub fn base64_bytes(text: &str) -> Option<Vec<u8>> {
         other => other,
     });
     LENIENT.decode(standard.collect::<Vec<u8>>()).ok()
+}
+
+/// Text from outside, made safe to stand inside a line: it can neither begin another, nor steer a terminal, nor turn
+/// the direction of what follows it.
+pub fn one_line(text: &str) -> Cow<'_, str> {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_unsafe) {
+        return text.into();
+    }
+    let safe = |c: char| match c {
+        _ if !is_unsafe(c) => c,
+        _ if c.is_whitespace() => ' ',
+        _ => char::REPLACEMENT_CHARACTER,
+    };
+    text.chars().map(safe).collect::<String>().into()
+}
+
+/// The text with the login taken out of every URL in it.
+pub fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let authority = part.split(|c: char| c.is_whitespace() || "/\"".contains(c)).next().unwrap_or_default();
+        kept += "://";
+        kept += &part[authority.rfind('@').map_or(0, |at| at + 1)..];
+    }
+    kept
 }
 
 /// A user's value for a message: quoted, escaped and cut short.

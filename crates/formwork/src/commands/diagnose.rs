@@ -140,7 +140,7 @@ fn words(diagnosis: &Diagnosis) -> String {
         lines.push(format!("   What to do: {}", cause.advice));
         lines.push("   Evidence:".to_owned());
         lines.extend(cause.evidence.iter().map(|evidence| format!("     {evidence}")));
-        lines.join("\n")
+        lines.iter().map(|line| formwork_core::value::one_line(line)).collect::<Vec<_>>().join("\n")
     };
     let heading = match diagnosis.causes.len() {
         0 => "Healthy: nothing to report.".to_owned(),

@@ -13,7 +13,7 @@ use formwork_api::{
     vocabulary::Role,
 };
 use formwork_client::Method;
-use formwork_core::value::{Mac, did_you_mean};
+use formwork_core::value::{Mac, did_you_mean, one_line};
 
 use crate::{
     commands::cluster,
@@ -248,7 +248,7 @@ fn details(host: &Host, all_checks: bool) -> String {
         [disk.name.clone(), disk.drive_type.clone(), gibibytes(disk.size_bytes), disk.id.clone(), fate.into()]
     };
     sections([
-        format!("{} is {}: {}", host.requested_hostname, host.status, host.status_info),
+        format!("{} is {}: {}", host.requested_hostname, host.status, one_line(&host.status_info)),
         shown.map(ToString::to_string).collect::<Vec<_>>().join("\n"),
         facts([
             ("Id", host.id.to_string()),

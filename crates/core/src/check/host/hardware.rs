@@ -172,8 +172,12 @@ pub(super) fn can_encrypt(subject: &Subject<'_>) -> Verdict {
             let report =
                 host.reports.tang.as_ref().ok_or(Outcome::pending("Waiting for the host to try the tang servers."))?;
             Outcome::require(report.is_success, || {
-                let servers =
-                    listed(host.encryption(encryption).iter().flat_map(|(_, servers)| servers).map(|it| &it.url));
+                let servers = listed(
+                    host.encryption(encryption)
+                        .iter()
+                        .flat_map(|(_, servers)| servers)
+                        .map(|it| crate::value::without_logins(&it.url)),
+                );
                 format!(
                     "The host could not get a signed answer from each of the tang servers {servers}. Check their URLs and the way there."
                 )

@@ -69,7 +69,8 @@ pub(super) fn ignition(subject: &Subject<'_>) -> Verdict {
     Ok(Outcome::require(report.is_success, || {
         format!(
             "The host could not fetch {}: {}. Check that the name resolves there, or set api_vip_dns_name or ignition_endpoint.",
-            report.url, report.download_error
+            crate::value::without_logins(&report.url),
+            crate::value::without_logins(&report.download_error)
         )
     }))
 }

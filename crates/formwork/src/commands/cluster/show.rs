@@ -7,6 +7,7 @@ use formwork_api::{
     },
     vocabulary::ClusterStatus,
 };
+use formwork_core::value::one_line;
 
 use crate::{
     commands::host,
@@ -32,7 +33,7 @@ pub fn erasures(cluster: &Cluster) -> Vec<String> {
             |id: &str| id == host.installation_disk_id || host.skip_formatting_disks.split(',').any(|it| it == id);
         let bootable = host.disks_to_be_formatted.split(',').filter(|id| !id.is_empty() && !kept(id));
         let disks: Vec<&str> = [host.installation_disk_id.as_str()].into_iter().chain(bootable).collect();
-        format!("The install erases {} on {}.", disks.join(", "), host.requested_hostname)
+        format!("The install erases {} on {}.", one_line(&disks.join(", ")), host.requested_hostname)
     };
     let erases = cluster.status == ClusterStatus::Ready && !super::is_kubernetes(&cluster.openshift_version);
     cluster.hosts.iter().filter(|_| erases).map(line).collect()
@@ -61,7 +62,7 @@ pub fn details(cluster: &Cluster) -> String {
     let operators =
         table(["OPERATOR", "STATUS", "VERSION", "MESSAGE"], cluster.monitored_operators.iter().map(operator));
     sections([
-        format!("{} is {}: {}", cluster.name, cluster.status, cluster.status_info),
+        format!("{} is {}: {}", cluster.name, cluster.status, one_line(&cluster.status_info)),
         findings::of_cluster(cluster, Verdict::Advice).join("\n"),
         settings,
         host::listing(cluster),

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use formwork_api::formation::{Approval, DiskToWipe, Join, JoinState, JoinToken, JoinTokenRequest, MemberRole};
 use formwork_client::Method;
+use formwork_core::value::one_line;
 
 use super::{Api, Common, PlacementFlags, joined, links_text};
 use crate::{
@@ -145,12 +146,13 @@ async fn until_joined(api: Api<'_>, join: &Join) -> Result<Join> {
     let end = api
         .until(&format!("joins/{}", join.id), |now: Join| {
             if !now.info.is_empty() && std::mem::replace(&mut said, now.info.clone()) != now.info {
-                progress.note(&format!("{}: {}", now.name, now.info));
+                progress.note(&format!("{}: {}", now.name, one_line(&now.info)));
             }
             (!matches!(now.state, JoinState::Queued | JoinState::Joining)).then_some(now)
         })
         .await?;
     let Join { name, state, info, .. } = &end;
+    let info = one_line(info);
     ensure!(*state != JoinState::Failed, "{name} did not join: {info}\nUndo it with `formwork member remove {name}`.");
     ensure!(*state == JoinState::Joined, "{name} did not join: it is {state}");
     Ok(end)
@@ -180,7 +182,7 @@ fn details(join: &Join) -> String {
             ("Proposed links", links_text(&proposal.placement.links)),
             ("Addresses", addresses(join)),
         ]),
-        joined(join.errors.iter().map(|error| format!("REFUSED  {}", error.message)), "\n"),
+        joined(join.errors.iter().map(|error| format!("REFUSED  {}", one_line(&error.message))), "\n"),
         table(["INTERFACE", "MAC", "CARRIER", "MTU", "ADDRESSES"], nics),
         table(["DISK", "SIZE", "MODEL", "TO WIPE IT, --wipe"], disks),
     ])

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use formwork_api::formation::{Finding, Formation, Member, MtuRequest, Network, Purpose, Topology};
 use formwork_client::Method;
+use formwork_core::value::one_line;
 
 use super::{Api, Common, joined};
 use crate::output::{facts, sections, table};
@@ -44,7 +45,7 @@ pub fn run(Args { action, common }: Args) -> Result<ExitCode> {
             }
             Action::Findings => {
                 let findings: Vec<Finding> = api.get("findings").await?;
-                let line = |it: &Finding| format!("{:<7}  {}: {}", it.severity, it.code, it.message);
+                let line = |it: &Finding| format!("{:<7}  {}: {}", it.severity, it.code, one_line(&it.message));
                 output.show(&findings, || {
                     if findings.is_empty() {
                         "Nothing is amiss.".into()
