@@ -2,10 +2,22 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use formwork_core::value::{Secret, saved_text};
-pub use formwork_store::backup::Contents;
-use formwork_store::{Error, Location, Store, backup};
+use anyhow::{Context, Result, anyhow, ensure};
+use formwork_api::ClusterId;
+use formwork_core::{
+    access::Token,
+    cluster::ClusterState,
+    infra_env::InfraEnvState,
+    server::ServerState,
+    value::{Secret, saved_text},
+};
+pub use formwork_store::backup::{Checksum, Contents};
+use formwork_store::{
+    Error, Loaded, Location, Owner, Store,
+    backup::{self, Backup},
+};
+use jiff::Timestamp;
+use serde::Serialize;
 
 use crate::{
     Storage,
@@ -22,11 +34,65 @@ pub async fn back_up(storage: &Storage, file: &Path) -> Result<Contents> {
     Ok(backup::back_up(&location, file).await?)
 }
 
-pub async fn restore(file: &Path, key_file: Option<&Path>, storage: &Storage) -> Result<Contents> {
-    let needed = match backup::inspect(file) {
-        Err(Error::Damaged(_)) => bail!("it is damaged, or is no backup of Formwork's"),
-        contents => contents?.key_id,
-    };
+pub struct Restored {
+    pub contents: Contents,
+    pub checksum: Checksum,
+    pub valid: ValidTokens,
+}
+
+/// The tokens that work on the restored server, even those that were revoked after the backup was made.
+#[derive(Default)]
+pub struct ValidTokens {
+    pub api: Vec<Token>,
+    pub join: Vec<ValidJoinToken>,
+}
+
+#[derive(Serialize)]
+pub struct ValidJoinToken {
+    pub id: String,
+    pub cluster_id: ClusterId,
+    pub cluster: String,
+    pub expires_at: Timestamp,
+}
+
+impl ValidTokens {
+    /// Reads every owner as a server would, so that a backup which lacks one of its records is refused here.
+    fn add(&mut self, Loaded { owner, records, .. }: Loaded, now: Timestamp) -> Result<()> {
+        match owner {
+            Owner::Server => {
+                let state = ServerState::restore(&records)?;
+                self.api.extend(state.access.tokens().filter(|token| !token.has_expired(now)).cloned());
+                self.api.sort_by(|one, other| one.name.cmp(&other.name));
+            }
+            Owner::Cluster(cluster_id) => {
+                let state = ClusterState::restore(records, None)?;
+                if state.cluster().deleted_at.is_some() {
+                    return Ok(());
+                }
+                for token in state.join_tokens(now).map(|token| token.view()) {
+                    let cluster = state.cluster().name.clone();
+                    self.join.push(ValidJoinToken { id: token.id, cluster_id, cluster, expires_at: token.expires_at });
+                }
+            }
+            Owner::InfraEnv(_) => drop(InfraEnvState::restore(records, None)?),
+        }
+        Ok(())
+    }
+}
+
+fn as_damaged(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Error::Damaged(part)) => {
+            anyhow!("it is damaged or cut short, or is no backup of Formwork's ({part} fails its check): use another")
+        }
+        _ => error,
+    }
+}
+
+/// Nothing is written, and no directory is made, until the whole backup has been checked.
+pub async fn restore(file: &Path, key_file: Option<&Path>, storage: &Storage) -> Result<Restored> {
+    let backup = Backup::open(file).map_err(|error| as_damaged(error.into()))?;
+    let needed = &backup.contents.key_id;
     let location = storage.location()?;
     let read = |path: &Path| {
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -37,8 +103,10 @@ pub async fn restore(file: &Path, key_file: Option<&Path>, storage: &Storage) ->
     let text = of_file.clone().or(of_variable).or(DataDir::at(&storage.data_dir).stored_key()?);
     let text = text.with_context(|| format!("it needs the key {needed}: pass --key-file, or set {KEY_VARIABLE}"))?;
     let key = parse_key("the key", &text)?;
+    let mut valid = ValidTokens::default();
+    let verified = backup.verify(&key, |loaded| valid.add(loaded, Timestamp::now())).map_err(as_damaged)?;
     let data_dir = matches!(location, Location::Directory(_)).then(|| DataDir::open(&storage.data_dir)).transpose()?;
-    let contents = backup::restore(file, &location, &key).await?;
+    verified.restore(&location).await?;
     data_dir.zip(of_file).map_or(Ok(()), |(dir, text)| dir.keep_key(&text))?;
-    Ok(contents)
+    Ok(Restored { contents: backup.contents, checksum: backup.checksum, valid })
 }

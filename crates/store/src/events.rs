@@ -1,6 +1,6 @@
 //! Events: stored with the change that they tell of, and found by filter.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use formwork_api::{
     ClusterId, HostId, InfraEnvId, RequestId,
@@ -33,11 +33,15 @@ pub struct EventQuery {
     pub cluster_level: bool,
     pub categories: Vec<EventCategory>,
     pub severities: Vec<Severity>,
-    /// Part of the message, in any letter case.
+    /// Part of the message, in any letter case: [`EventQuery::LONGEST_SEARCH`] characters at most.
     pub containing: Option<String>,
     pub newest_first: bool,
     pub offset: u32,
     pub limit: u32,
+}
+
+impl EventQuery {
+    pub const LONGEST_SEARCH: usize = 1000;
 }
 
 /// Whose events a caller may see. An event that names a cluster is that cluster's alone.
@@ -48,12 +52,16 @@ pub struct Within {
     pub server: bool,
 }
 
+/// The events that a query found at one moment. They are read a few at a time, with [`crate::Store::next_events`].
 #[derive(Debug, Default)]
-pub struct EventPage {
-    pub events: Vec<StoredEvent>,
+pub struct FoundEvents {
+    unread: VecDeque<Key>,
     /// How many events of each severity meet the other conditions, on any page.
     pub counts: BTreeMap<Severity, u64>,
 }
+
+/// An event's `seq` and time. SQLite may give the `seq` of a deleted event to a new one, which the time tells apart.
+pub(crate) type Key = (i64, i64);
 
 /// An event as both databases hold it.
 pub(crate) struct Row {
@@ -93,7 +101,7 @@ fn word<T: std::str::FromStr>(text: &str) -> Result<T, Error> {
 }
 
 impl Row {
-    fn read(self) -> Result<StoredEvent, Error> {
+    pub fn read(self) -> Result<StoredEvent, Error> {
         let [cluster, infra_env, host, request] = self.ids.map(|id| Uuid::from_slice(&id?).ok());
         let [actor, name, severity, category, message, props] = self.texts;
         let event = Event {
@@ -111,26 +119,45 @@ impl Row {
     }
 }
 
-impl EventPage {
-    pub(crate) fn of(counts: Vec<(String, i64)>, rows: Vec<Row>) -> Result<Self, Error> {
+impl FoundEvents {
+    pub(crate) fn of(counts: Vec<(String, i64)>, unread: VecDeque<Key>) -> Result<Self, Error> {
         let counts = counts.iter().map(|(severity, count)| Ok((word(severity)?, count.unsigned_abs())));
-        let events = rows.into_iter().map(Row::read).collect::<Result<_, _>>()?;
-        Ok(Self { events, counts: counts.collect::<Result<_, Error>>()? })
+        Ok(Self { unread, counts: counts.collect::<Result<_, Error>>()? })
     }
+
+    /// A posted event may have 64 KiB, so a batch has 2 MiB at most.
+    pub(crate) fn next_batch(&mut self) -> Vec<Key> {
+        const BATCH: usize = 32;
+        self.unread.drain(..self.unread.len().min(BATCH)).collect()
+    }
+}
+
+pub(crate) fn select(keys: &[Key]) -> String {
+    format!("SELECT {COLUMNS}, seq FROM events WHERE {}", among("seq", keys.iter().map(|(seq, _)| seq.to_string())))
+}
+
+/// The events that `keys` name, in that order, without those that have been deleted.
+pub(crate) fn in_order(keys: &[Key], rows: Vec<(i64, Row)>) -> Result<Vec<StoredEvent>, Error> {
+    let mut rows: HashMap<Key, Row> = rows.into_iter().map(|(seq, row)| ((seq, row.time_micros), row)).collect();
+    keys.iter().filter_map(|key| rows.remove(key)).map(Row::read).collect()
 }
 
 /// Where the two databases' SQL differs.
 pub(crate) struct Dialect {
     pub id: fn(Uuid) -> String,
-    /// The function that finds one text in another.
-    pub position: &'static str,
+    /// The operator that matches a text with a pattern.
+    pub matches: &'static str,
+    /// What a pattern begins and ends with, to match anywhere in a text.
+    pub anything: &'static str,
+    /// The pattern for a character that has no other letter case.
+    pub literal: fn(char) -> String,
 }
 
-/// The two statements that answer a query. Ids and fixed words are written into them; the user's text is their `$1`.
+/// The two statements that answer a query. Ids and fixed words are written into them; the pattern is their `$1`.
 pub(crate) struct Search {
     pub count: String,
     pub page: String,
-    pub text: String,
+    pub pattern: String,
 }
 
 fn among(column: &str, values: impl IntoIterator<Item = String>) -> String {
@@ -166,11 +193,11 @@ impl Dialect {
     }
 
     pub fn search(&self, query: &EventQuery) -> Search {
-        let (id, position) = (self.id, self.position);
+        let id = self.id;
         let hosts = |hosts: &[HostId]| among("host", hosts.iter().map(|it| id(it.0)));
         let mut all = vec![
             among("category", query.categories.iter().map(|it| format!("'{it}'"))),
-            format!("($1 = '' OR {position}(lower(message), lower($1)) > 0)"),
+            format!("($1 = '' OR message {} $1)", self.matches),
         ];
         all.extend(query.cluster.map(|it| format!("cluster = {}", id(it.0))));
         all.extend(query.infra_env.map(|it| format!("infra_env = {}", id(it.0))));
@@ -191,9 +218,23 @@ impl Dialect {
         }
         let (order, EventQuery { limit, offset, .. }) = (if query.newest_first { "DESC" } else { "ASC" }, query);
         let page = format!(
-            "SELECT {COLUMNS} FROM events WHERE {} ORDER BY time_micros {order}, seq {order} LIMIT {limit} OFFSET {offset}",
+            "SELECT seq, time_micros FROM events WHERE {} ORDER BY time_micros {order}, seq {order} LIMIT {limit} OFFSET {offset}",
             all.join(" AND ")
         );
-        Search { count, page, text: storable(query.containing.as_deref().unwrap_or_default()) }
+        Search { count, page, pattern: query.containing.as_deref().map(|text| self.pattern(text)).unwrap_or_default() }
+    }
+
+    /// Names each letter in all its cases, since SQLite, and PostgreSQL in some locales, know only those of ASCII.
+    fn pattern(&self, text: &str) -> String {
+        let mut pattern = self.anything.to_owned();
+        for character in storable(text).chars() {
+            let cases = [character.to_lowercase().to_string(), character.to_uppercase().to_string()];
+            let others: String = cases.into_iter().filter(|case| case.chars().count() == 1).collect();
+            match others.chars().all(|other| other == character) {
+                true => pattern += &(self.literal)(character),
+                false => pattern += &format!("[{character}{others}]"),
+            }
+        }
+        pattern + self.anything
     }
 }

@@ -16,7 +16,7 @@ mod sqlite;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-pub use events::{EventPage, EventQuery, StoredEvent, Within};
+pub use events::{EventQuery, FoundEvents, StoredEvent, Within};
 use formwork_api::{ClusterId, InfraEnvId};
 use formwork_core::{FileChange, RecordChange};
 use jiff::Timestamp;
@@ -119,6 +119,15 @@ pub struct Loaded {
     pub records: BTreeMap<String, Vec<u8>>,
 }
 
+impl Loaded {
+    fn opened(mut self, key: &SecretKey) -> Result<Self, Error> {
+        for (name, body) in &mut self.records {
+            key.open(self.owner, seal::Kind::Record, name, body)?;
+        }
+        Ok(self)
+    }
+}
+
 #[derive(Clone)]
 pub enum Location {
     /// SQLite, in this directory.
@@ -196,12 +205,7 @@ impl Store {
 
     /// Hands every owner to `take`, one at a time, so that no more than one is in memory as bytes.
     pub async fn load<E: From<Error>>(&self, mut take: impl FnMut(Loaded) -> Result<(), E>) -> Result<Position, E> {
-        let open = |mut loaded: Loaded| {
-            for (name, body) in &mut loaded.records {
-                self.key.open(loaded.owner, seal::Kind::Record, name, body)?;
-            }
-            take(loaded)
-        };
+        let open = |loaded: Loaded| take(loaded.opened(&self.key)?);
         match &self.backend {
             Backend::Sqlite(sqlite) => sqlite.load(open).map(|()| Position::default()),
             Backend::Postgres(postgres) => postgres.load(open).await,
@@ -253,10 +257,23 @@ impl Store {
         Ok(body)
     }
 
-    pub async fn events(&self, query: EventQuery) -> Result<EventPage, Error> {
+    pub async fn find_events(&self, query: &EventQuery) -> Result<FoundEvents, Error> {
         match &self.backend {
-            Backend::Sqlite(sqlite) => sqlite.events(&query).await,
-            Backend::Postgres(postgres) => postgres.events(&query).await,
+            Backend::Sqlite(sqlite) => sqlite.find_events(query).await,
+            Backend::Postgres(postgres) => postgres.find_events(query).await,
         }
+    }
+
+    /// The next few of the events that were found; nothing when all have been read.
+    pub async fn next_events(&self, found: &mut FoundEvents) -> Result<Option<Vec<StoredEvent>>, Error> {
+        let keys = found.next_batch();
+        if keys.is_empty() {
+            return Ok(None);
+        }
+        let rows = match &self.backend {
+            Backend::Sqlite(sqlite) => sqlite.event_rows(events::select(&keys)).await?,
+            Backend::Postgres(postgres) => postgres.event_rows(events::select(&keys)).await?,
+        };
+        events::in_order(&keys, rows).map(Some)
     }
 }

@@ -4,7 +4,7 @@
 #[path = "../../../tests/support/postgres.rs"]
 mod server;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use formwork_api::{
     ClusterId, HostId, InfraEnvId,
@@ -13,7 +13,7 @@ use formwork_api::{
 use formwork_core::{Event, FileChange};
 use formwork_store::{
     Change, Commit, Error, EventQuery, Location, Owner, SecretKey, Store, StoredEvent, Within,
-    backup::{back_up, restore},
+    backup::{Backup, Checksum, Contents, back_up},
 };
 use rusqlite::Connection;
 use server::Postgres;
@@ -86,7 +86,10 @@ on_both!(
     a_body_that_was_moved_to_another_row_does_not_open,
     newer_data_or_another_key_is_refused,
     events_are_found_by_every_filter_and_trimmed,
+    a_search_ignores_letter_case_in_any_script_and_has_no_wildcards,
+    found_events_are_read_in_order_and_never_become_anothers,
     a_backup_restores_whole_on_either_back_end_and_only_where_nothing_is,
+    a_backup_with_any_flipped_bit_or_cut_is_refused,
 );
 
 fn write(owner: Owner, revision: u64, name: &str, text: &str) -> Change {
@@ -118,8 +121,19 @@ async fn contents(store: &Store) -> Result<Vec<(Owner, u64, Records)>, Error> {
 }
 
 async fn messages(store: &Store, query: EventQuery) -> Vec<String> {
-    let page = store.events(EventQuery { categories: vec![EventCategory::User], limit: 10, ..query }).await.unwrap();
-    page.events.into_iter().map(|it| it.event.message).collect()
+    let query = EventQuery { categories: vec![EventCategory::User], limit: 100, ..query };
+    let mut found = store.find_events(&query).await.unwrap();
+    let mut messages = Vec::new();
+    while let Some(events) = store.next_events(&mut found).await.unwrap() {
+        messages.extend(events.into_iter().map(|it| it.event.message));
+    }
+    messages
+}
+
+async fn restore(file: &Path, to: &Location, key: &SecretKey) -> Result<Contents, Error> {
+    let backup = Backup::open(file)?;
+    backup.verify(key, |_| Ok::<_, Error>(()))?.restore(to).await?;
+    Ok(backup.contents)
 }
 
 async fn event_count(store: &Store) -> usize {
@@ -238,6 +252,109 @@ async fn a_backup_restores_whole_on_either_back_end_and_only_where_nothing_is(pl
     let target = place();
     assert!(matches!(restore(&file, &target.location(), &key("A")).await, Err(Error::Damaged(_))));
     assert_eq!(contents(&target.open().await).await.unwrap(), []);
+}
+
+async fn a_search_ignores_letter_case_in_any_script_and_has_no_wildcards(place: fn() -> Place) {
+    let place = place();
+    let store = place.open().await;
+    let all = ["Ünï ДИСК", "a*b?[c]^\\.(d)", "axbxc", "Straße\nzwei"];
+    store.commit(Commit { events: all.map(event).into(), ..Commit::default() }).await.unwrap();
+    for (text, expected) in [("üNÏ диск", 0), ("A*B?[C]^\\.(", 1), ("]", 1), (".", 1), ("XBX", 2), ("aße\nZ", 3)]
+    {
+        let query = EventQuery { containing: Some(text.into()), ..EventQuery::default() };
+        assert_eq!(messages(&store, query).await, [all[expected]], "{text}");
+    }
+    let longest = EventQuery { containing: Some("ü".repeat(EventQuery::LONGEST_SEARCH)), ..EventQuery::default() };
+    assert!(messages(&store, longest).await.is_empty());
+}
+
+async fn found_events_are_read_in_order_and_never_become_anothers(place: fn() -> Place) {
+    let place = place();
+    let store = place.open().await;
+    let at = |second: i64| {
+        let mut stored = event(&second.to_string());
+        stored.event.time = jiff::Timestamp::from_second(second).unwrap();
+        stored
+    };
+    store.commit(Commit { events: (0..70).rev().map(at).collect(), ..Commit::default() }).await.unwrap();
+    let in_order: Vec<String> = (0..70).map(|second| second.to_string()).collect();
+    assert_eq!(messages(&store, EventQuery::default()).await, in_order);
+
+    let query = EventQuery { categories: vec![EventCategory::User], limit: 10, ..EventQuery::default() };
+    let mut found = store.find_events(&query).await.unwrap();
+    store.commit(commit(vec![Change { purge: true, ..write(A, 0, "", "") }])).await.unwrap();
+    store.commit(Commit { events: (100..170).map(at).collect(), ..Commit::default() }).await.unwrap();
+    assert_eq!(store.next_events(&mut found).await.unwrap(), Some(Vec::new()));
+}
+
+/// The bytes of a backup with one cluster, which has a record, a file and an event.
+async fn small_backup(source: Place, file: &Path) -> Vec<u8> {
+    source.open().await.commit(commit(vec![write(A, 0, "a", "text")])).await.unwrap();
+    back_up(&source.location(), file).await.unwrap();
+    std::fs::read(file).unwrap()
+}
+
+async fn a_backup_with_any_flipped_bit_or_cut_is_refused(place: fn() -> Place) {
+    let dir = TempDir::new().unwrap();
+    let file = dir.path().join("backup");
+    let good = small_backup(place(), &file).await;
+    assert_eq!(Backup::open(&file).unwrap().checksum, Checksum::Matches);
+    let is_refused = |bytes: &[u8]| {
+        std::fs::write(&file, bytes).unwrap();
+        matches!(Backup::open(&file), Err(Error::Damaged(_)))
+    };
+    let end = good.len();
+    // Every byte of the header and of the checksum, and some of each page.
+    for at in (0..100).chain((100..end).step_by(509)).chain(end - 40..end) {
+        let mut flipped = good.clone();
+        flipped[at] ^= 1 << (at % 8);
+        assert!(is_refused(&flipped), "a bit of byte {at}");
+        assert!(is_refused(&good[..at]), "cut to {at} bytes");
+    }
+    assert!(is_refused(&[&good[..], b"\n"].concat()));
+}
+
+#[tokio::test]
+async fn a_backup_without_a_checksum_restores_unless_its_content_shows_damage() {
+    let dir = TempDir::new().unwrap();
+    let file = dir.path().join("backup");
+    // As the first release wrote it: the bare database, with no application id.
+    let mut good = small_backup(Place::sqlite(), &file).await;
+    good.truncate(good.len() - 32);
+    good[68..72].fill(0);
+    let restores = async || restore(&file, &Place::sqlite().location(), &key("A")).await.is_ok();
+    std::fs::write(&file, &good).unwrap();
+    assert_eq!(Backup::open(&file).unwrap().checksum, Checksum::Absent);
+    assert!(restores().await);
+
+    for cut in [1, 100, 4096] {
+        std::fs::write(&file, &good[..good.len() - cut]).unwrap();
+        assert!(!restores().await, "cut by {cut}");
+    }
+    // The id stands in `owners`, in each other table, and in their indexes.
+    for part in [&ID.0.as_bytes()[..], b"time_micros", b"infouser"] {
+        let places: Vec<usize> = (0..good.len()).filter(|&at| good[at..].starts_with(part)).collect();
+        assert!(!places.is_empty());
+        for at in places {
+            let mut flipped = good.clone();
+            flipped[at + part.len() - 1] ^= 4;
+            std::fs::write(&file, flipped).unwrap();
+            assert!(!restores().await, "a bit near byte {at}");
+        }
+    }
+    for damage in [
+        "UPDATE files SET body = x'00'",
+        "DELETE FROM records",
+        "UPDATE owners SET revision = 0",
+        "UPDATE events SET host = x'01'",
+        "UPDATE events SET cluster = zeroblob(16)",
+        "UPDATE events SET cluster = NULL, infra_env = zeroblob(16)",
+        "UPDATE events SET message = CAST(x'ff' AS TEXT)",
+    ] {
+        std::fs::write(&file, &good).unwrap();
+        Connection::open(&file).unwrap().execute_batch(damage).unwrap();
+        assert!(!restores().await, "{damage}");
+    }
 }
 
 #[tokio::test]

@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use formwork_server::backup::{self, Contents};
-use serde_json::json;
+use formwork_core::access::{ADMIN, Token};
+use formwork_server::backup::{self, Checksum, Contents, Restored, ValidJoinToken, ValidTokens};
+use serde_json::{Value, json};
 
 use super::serve::Storage;
-use crate::{connection::block_on, output::Output};
+use crate::{
+    connection::block_on,
+    output::{Output, sections, table},
+};
 
 /// Write one moment of the server's data to a file, while it runs or not
 ///
@@ -24,6 +28,8 @@ pub struct BackupArgs {
 }
 
 /// Put a backup into an empty data directory or PostgreSQL database
+///
+/// It lists the tokens that work again, with how to revoke each.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork restore formwork-monday.db --key-file secret.key
@@ -39,18 +45,21 @@ pub struct RestoreArgs {
     output: Output,
 }
 
-fn report(output: Output, contents: &Contents, text: impl FnOnce(String) -> String) -> Result<()> {
-    let Contents { format, key_id, clusters, infra_envs } = contents;
-    let value = json!({"format": format, "key_id": key_id, "clusters": clusters, "infra_envs": infra_envs});
-    let counted = |count: &usize, noun: &str| format!("{count} {noun}{}", if *count == 1 { "" } else { "s" });
-    output.show(&value, || text(format!("{} and {}", counted(clusters, "cluster"), counted(infra_envs, "infra-env"))))
+fn as_json(Contents { format, key_id, clusters, infra_envs }: &Contents) -> Value {
+    json!({"format": format, "key_id": key_id, "clusters": clusters, "infra_envs": infra_envs})
+}
+
+fn as_text(contents: &Contents) -> String {
+    let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    format!("{} and {}", counted(contents.clusters, "cluster"), counted(contents.infra_envs, "infra-env"))
 }
 
 pub fn backup(BackupArgs { file, storage, output }: BackupArgs) -> Result<()> {
     let name = file.display();
     ensure!(!file.exists(), "{name} exists, and a backup never replaces a file: choose another name");
     let contents = block_on(backup::back_up(&storage.into(), &file)).context("cannot back up")?;
-    report(output, &contents, |held| {
+    output.show(&as_json(&contents), || {
+        let held = as_text(&contents);
         let key = &contents.key_id;
         format!(
             "Wrote {held} to {name}.\nRestoring it needs the key {key}: the server's secret.key or FORMWORK_SECRET_KEY."
@@ -59,9 +68,43 @@ pub fn backup(BackupArgs { file, storage, output }: BackupArgs) -> Result<()> {
 }
 
 pub fn restore(RestoreArgs { file, key_file, storage, output }: RestoreArgs) -> Result<()> {
+    const UNCHECKED: &str = "This backup is from a release that wrote no checksum. Its records and files are proven \
+                             whole, but the wording of its events cannot be.";
+    const INFRA_ENVS: &str = "The tokens and image URLs of each infra-env are as they were, too. To revoke them, call\n\
+                              POST /v2/infra-envs/ID/regenerate-signing-key.";
     let restored = block_on(backup::restore(&file, key_file.as_deref(), &storage.into()));
-    let contents = restored.with_context(|| format!("cannot restore {}", file.display()))?;
-    report(output, &contents, |held| {
-        format!("Restored {held}. Start `formwork serve`, and check `formwork release list`.")
+    let Restored { contents, checksum, valid } =
+        restored.with_context(|| format!("cannot restore {}", file.display()))?;
+    let mut value = as_json(&contents);
+    value["has_checksum"] = json!(checksum == Checksum::Matches);
+    value["tokens"] = json!(valid.api);
+    value["join_tokens"] = json!(valid.join);
+    output.show(&value, || {
+        sections([
+            format!("Restored {}. Start `formwork serve`, and check `formwork release list`.", as_text(&contents)),
+            if checksum == Checksum::Absent { UNCHECKED.into() } else { String::new() },
+            token_listing(&valid),
+            if contents.infra_envs > 0 { INFRA_ENVS.into() } else { String::new() },
+        ])
     })
+}
+
+fn token_listing(valid: &ValidTokens) -> String {
+    if valid.api.is_empty() && valid.join.is_empty() {
+        return String::new();
+    }
+    let api = |Token { name, policies, expires_at, .. }: &Token| {
+        let verb = if name == ADMIN { "rotate" } else { "revoke" };
+        let expiry = expires_at.map_or("never".into(), |time| format!("{time:.0}"));
+        [name.clone(), format!("API: {}", policies.join(",")), expiry, format!("formwork token {verb} {name}")]
+    };
+    let join = |ValidJoinToken { id, cluster_id, cluster, expires_at }: &ValidJoinToken| {
+        let command = format!("formwork joins token revoke {id} --cluster {cluster_id}");
+        [id.clone(), format!("joining {cluster}"), format!("{expires_at:.0}"), command]
+    };
+    let rows = valid.api.iter().map(api).chain(valid.join.iter().map(join));
+    format!(
+        "These tokens work again, with the secrets that they had then, even if they were revoked or rotated since:\n{}",
+        table(["TOKEN", "FOR", "EXPIRES", "TO END IT"], rows)
+    )
 }

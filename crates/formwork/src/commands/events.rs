@@ -11,6 +11,9 @@ use crate::{
     output::{Output, table},
 };
 
+/// The most events that the server gives in one reply.
+const PAGE: usize = 5000;
+
 /// Show what has happened to a cluster and its hosts, oldest first
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  formwork events prod --severity warning")]
@@ -31,7 +34,17 @@ pub fn run(args: Args) -> Result<()> {
         let id = lookup::cluster(client, args.cluster.name()).await?;
         let severities: Vec<&str> = Severity::ALL.iter().filter(|s| **s >= args.severity).map(|s| s.as_str()).collect();
         let query = [("cluster_id", id.to_string()), ("severities", severities.join(","))];
-        let events: Vec<Value> = client.read(client.request(Method::GET, "/v2/events").query(&query)).await?;
+        let mut events: Vec<Value> = Vec::new();
+        loop {
+            let window = [("offset", events.len()), ("limit", PAGE)];
+            let request = client.request(Method::GET, "/v2/events").query(&query).query(&window);
+            let page: Vec<Value> = client.read(request).await?;
+            let is_last = page.len() < PAGE;
+            events.extend(page);
+            if is_last {
+                break;
+            }
+        }
         let row = |event: &Value| {
             ["event_time", "severity", "actor", "message"]
                 .map(|field| event[field].as_str().unwrap_or_default().to_owned())

@@ -1,7 +1,5 @@
 //! Applying and exporting a cluster's definition; `formwork_api::definition` lists the routes.
 
-use std::sync::Arc;
-
 use axum::{Json, extract::State, http::StatusCode};
 use formwork_api::{
     ClusterId, InfraEnvId,
@@ -26,6 +24,7 @@ use uuid::Uuid;
 use crate::{
     App,
     auth::{self, Caller},
+    engine::Creation,
     error::{Error, Result},
     http::{ChosenCluster, Draft, MIB, Query, Route},
 };
@@ -102,22 +101,23 @@ fn plan(
             problems.invalid("cluster.name", format!("must be {}: a definition renames no cluster", own.name));
         }
         // The installer API allows two clusters of one name, but then no definition could say which it means.
-        None if app.engine.clusters(false).iter().any(|it| it.cluster().name == name) => {
-            return Err(Error::conflict(format!("there is a cluster named {name} already")));
-        }
+        None if app.engine.cluster_named(name).is_some() => return Err(name_taken(name)),
         _ => {}
     }
-    let plan =
+    let mut plan =
         definition::plan(definition, current, FORMATS, problems, &mut app.engine.context(&app.engine.catalog()))?;
     if plan.alters_infra_env && current.is_some_and(|it| it.infra_env.is_some()) {
         caller.require(Action::UpdateInfraEnv, resource)?;
     }
+    // What a definition would replace is a part of the export, which needs this action.
+    if !caller.may(Action::GetCredentials, resource) {
+        plan.changes.iter_mut().filter_map(|change| change.from.as_mut()).for_each(|old| *old = "(hidden)".into());
+    }
     Ok(plan)
 }
 
-/// The infra-env that a cluster's definition speaks of, and that its hosts are enrolled with.
-pub fn first_infra_env(app: &App, id: ClusterId) -> Option<Arc<InfraEnvState>> {
-    app.engine.infra_envs().into_iter().find(|state| state.infra_env().cluster == Some(id))
+pub fn name_taken(name: &str) -> Error {
+    Error::conflict(format!("there is a cluster named {name} already"))
 }
 
 async fn manifests(app: &App, state: &ClusterState) -> Result<Contents> {
@@ -132,7 +132,27 @@ async fn add_infra_env(app: &App, caller: &Caller, state: &ClusterState, definit
     let (id, signing_key) = (InfraEnvId(Uuid::new_v4()), auth::random_secret()?);
     let origin = Origin { id, owner: &caller.actor.name, signing_key, cluster: Some(state.cluster()) };
     let define = |context: &mut Context<'_>| InfraEnvState::define(origin, definition, FORMATS, context);
-    app.engine.create(&caller.actor, define).await.map(drop)
+    match app.engine.create_unless(&caller.actor, |engine| engine.first_infra_env(state.id()), define).await? {
+        Creation::Created(_) => Ok(()),
+        // Another request has made it meanwhile.
+        Creation::Exists(other) => {
+            caller.require(Action::UpdateInfraEnv, Resource::Cluster(state.cluster()))?;
+            change_infra_env(app, caller, state, other.id(), definition).await
+        }
+    }
+}
+
+async fn change_infra_env(
+    app: &App,
+    caller: &Caller,
+    state: &ClusterState,
+    id: InfraEnvId,
+    definition: &Definition,
+) -> Result<()> {
+    let changed = app.engine.change_infra_env(&caller.actor, id, |infra_env, _, context| {
+        infra_env.redefine(definition, state.cluster(), FORMATS, context)
+    });
+    changed.await.map(drop)
 }
 
 async fn create(
@@ -147,7 +167,11 @@ async fn create(
     }
     let (id, owner) = (ClusterId(Uuid::new_v4()), &caller.actor.name);
     let define = |context: &mut Context<'_>| ClusterState::define(id, owner, &definition, FORMATS, context);
-    let state = app.engine.create(&caller.actor, define).await?;
+    let name = pasted(&definition.cluster.name);
+    let state = match app.engine.create_unless(&caller.actor, |engine| engine.cluster_named(name), define).await? {
+        Creation::Created(state) => state,
+        Creation::Exists(_) => return Err(name_taken(name)),
+    };
     // Should the server stop here, applying the definition again makes the infra-env.
     if plan.alters_infra_env {
         add_infra_env(&app, &caller, &state, &definition).await?;
@@ -162,7 +186,8 @@ async fn apply(
     Query(mode): Query<Mode>,
     Draft(definition, problems): Draft<Definition>,
 ) -> Result<Json<Applied>> {
-    let (id, infra_env, manifests) = (state.id(), first_infra_env(&app, state.id()), manifests(&app, &state).await?);
+    let (id, infra_env, manifests) =
+        (state.id(), app.engine.first_infra_env(state.id()), manifests(&app, &state).await?);
     let current = Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests };
     let plan = plan((&app, &caller), &definition, Some(current), problems)?;
     if plan.alters_cluster && !mode.dry_run {
@@ -174,12 +199,7 @@ async fn apply(
     match infra_env {
         _ if mode.dry_run || !plan.alters_infra_env => {}
         None => add_infra_env(&app, &caller, &state, &definition).await?,
-        Some(old) => {
-            let changed = app.engine.change_infra_env(&caller.actor, old.id(), |infra_env, _, context| {
-                infra_env.redefine(&definition, state.cluster(), FORMATS, context)
-            });
-            changed.await?;
-        }
+        Some(old) => change_infra_env(&app, &caller, &state, old.id(), &definition).await?,
     }
     Ok(Json(report(plan, &definition, Some(id), false)))
 }
@@ -192,6 +212,6 @@ async fn export(
     for action in [Action::DescribeManifests, Action::DescribeMembers] {
         caller.require(action, Resource::Cluster(state.cluster()))?;
     }
-    let (infra_env, manifests) = (first_infra_env(&app, state.id()), manifests(&app, &state).await?);
+    let (infra_env, manifests) = (app.engine.first_infra_env(state.id()), manifests(&app, &state).await?);
     Ok(Json(definition::export(Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests })))
 }

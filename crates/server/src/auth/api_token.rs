@@ -32,10 +32,14 @@ pub fn digest_of(secret: &str) -> String {
 pub fn verify(app: &App, text: &str) -> Option<Result<Arc<Rights>>> {
     let server = app.engine.server();
     let token = server.access.token_with(&digest_of(text))?;
-    Some(match token.expires_at.is_some_and(|expiry| expiry <= Timestamp::now()) {
+    Some(match token.has_expired(Timestamp::now()) {
         true => Err(Error::Unauthenticated("the token has expired: ask an administrator for a new one")),
         false => Ok(Arc::new(server.access.rights(token))),
     })
+}
+
+pub fn expiry_of(app: &App, text: &str) -> Option<Timestamp> {
+    app.engine.server().access.token_with(&digest_of(text))?.expires_at
 }
 
 pub fn rotate(state: &mut ServerState, name: &str, secret: &Secret, context: &mut Context<'_>) -> Result<(), Refusal> {

@@ -63,6 +63,13 @@ pub fn with_infra_env<T>(app: &App, infra_env: &InfraEnv, then: impl FnOnce(Reso
     }
 }
 
+pub fn with_infra_env_id<T>(app: &App, id: InfraEnvId, then: impl FnOnce(Resource<'_>) -> T) -> T {
+    match app.engine.infra_env(id) {
+        Ok(state) => with_infra_env(app, state.infra_env(), then),
+        Err(_) => then(Resource::InfraEnvWithId(id)),
+    }
+}
+
 /// A host counts as whatever holds it.
 pub fn resource_of(host: &HostView) -> Resource<'_> {
     host.cluster.as_ref().map_or(Resource::InfraEnv(host.infra_env.infra_env()), |it| Resource::Cluster(it.cluster()))

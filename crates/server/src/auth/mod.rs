@@ -13,13 +13,14 @@ use std::sync::{Arc, LazyLock};
 
 use axum::http::{Method, header::AUTHORIZATION, request::Parts};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
-pub use caller::{Caller, Principal, resource_of, with_cluster, with_infra_env};
-use formwork_api::{ClusterId, HostId, InfraEnvId, RequestId};
+pub use caller::{Caller, Principal, resource_of, with_cluster, with_infra_env, with_infra_env_id};
+use formwork_api::{ClusterId, HostId, InfraEnvId, RequestId, node::KEY_HEADER};
 use formwork_core::{
     access::Rights,
     host::{AgentKey, HostKey},
-    value::Secret,
+    value::{Secret, base64_bytes},
 };
+use jiff::Timestamp;
 pub use signature::{claims_a_key, signer};
 use token::Audience;
 
@@ -54,6 +55,32 @@ pub fn random_secret() -> anyhow::Result<Secret> {
     ))
 }
 
+/// The tokens that a request shows. They are kept, so that they can be checked again for as long as it is open.
+#[derive(Clone)]
+pub struct Shown {
+    tokens: Vec<String>,
+    /// What a link must have been made for. Only a request that reads has one.
+    link_target: Option<String>,
+}
+
+impl Shown {
+    pub fn of(parts: &Parts) -> Self {
+        let reads = matches!(parts.method, Method::GET | Method::HEAD);
+        Self { tokens: tokens(parts), link_target: reads.then(|| token::link_target(&parts.uri).to_owned()) }
+    }
+
+    /// The first time after `checked_at` at which one of them expires.
+    pub fn next_expiry(&self, app: &App, ids: &PathIds, checked_at: Timestamp) -> Option<Timestamp> {
+        let expiry_of = |text: &String| api_token::expiry_of(app, text).or_else(|| token::expiry_of(app, text));
+        self.tokens.iter().chain(&ids.token).filter_map(expiry_of).filter(|expiry| *expiry > checked_at).min()
+    }
+}
+
+/// The key that a request says that it is signed with. Only its whole body can prove that.
+pub fn claimed_key(parts: &Parts) -> Option<AgentKey> {
+    base64_bytes(parts.headers.get(KEY_HEADER)?.to_str().ok()?)?.try_into().ok().map(AgentKey)
+}
+
 /// Every token that a request carries, wherever one of the API's clients puts it.
 fn tokens(parts: &Parts) -> Vec<String> {
     let names = [AUTHORIZATION.as_str(), "x-secret-key", "image-token", "watcher-authorization"];
@@ -82,42 +109,45 @@ pub fn hosts_reach(app: &App, infra_env: InfraEnvId, cluster: ClusterId) -> bool
     has_hosts.unwrap_or(named)
 }
 
-fn joiner(app: &App, parts: &Parts, ids: &PathIds) -> Result<Principal> {
+fn joiner(app: &App, shown: &Shown, ids: &PathIds) -> Result<Principal> {
     let state = || app.engine.cluster(app.engine.infra_env(ids.infra_env?).ok()?.infra_env().cluster?).ok();
-    let (secret, gone) =
-        (tokens(parts).into_iter().next().unwrap_or_default(), "this server has no cluster for that join token");
-    let token = state().ok_or(gone).and_then(|state| state.check_join_token(&secret, jiff::Timestamp::now()));
+    let secret = shown.tokens.first().map_or("", String::as_str);
+    let gone = "this server has no cluster for that join token";
+    let token = state().ok_or(gone).and_then(|state| state.check_join_token(secret, Timestamp::now()));
     token.map(Principal::Joiner).map_err(Error::Unauthenticated)
 }
 
 /// What the request's tokens make it on this route. Needs no body, so a stranger's is never read.
-pub fn by_token(app: &App, access: Access, parts: &Parts, ids: &PathIds) -> Result<Principal> {
+pub fn by_token(app: &App, access: Access, shown: &Shown, ids: &PathIds) -> Result<Principal> {
     static EVERYONE: LazyLock<Arc<Rights>> = LazyLock::new(|| Arc::new(Rights::admin()));
     match (access, app.settings.auth) {
-        (Access::Public, _) => return Ok(Principal::Anyone),
-        (Access::Joiner, _) => return joiner(app, parts, ids),
+        // The handler decides what a token in the path reaches.
+        (Access::Public, _) => {
+            ids.token.iter().try_for_each(|text| token::verify(app, text).map(drop))?;
+            return Ok(Principal::Anyone);
+        }
+        (Access::Joiner, _) => return joiner(app, shown, ids),
         (_, Auth::None) => return Ok(Principal::User(EVERYONE.clone())),
         (_, Auth::Token) => {}
     }
     let mut refusal = Error::Unauthenticated(
         "send a token in the Authorization header; the admin token is in the server's data directory",
     );
-    for text in tokens(parts) {
-        if let Some(rights) = api_token::verify(app, &text) {
+    for text in &shown.tokens {
+        if let Some(rights) = api_token::verify(app, text) {
             return rights.map(Principal::User);
         }
         let within = |id: InfraEnvId| {
             ids.infra_env.is_none_or(|own| own == id) && ids.cluster.is_none_or(|it| hosts_reach(app, id, it))
         };
-        let reads = matches!(parts.method, Method::GET | Method::HEAD);
-        refusal = match token::verify(app, &text) {
+        refusal = match token::verify(app, text) {
             Ok(Audience::Hosts(id)) if matches!(access, Access::Hosts | Access::Boot | Access::Agent) && within(id) => {
                 return Ok(Principal::Hosts(id));
             }
             Ok(Audience::Boot(id)) if access == Access::Boot && ids.infra_env == Some(id) => {
                 return Ok(Principal::Link);
             }
-            Ok(Audience::Link(target)) if reads && target == token::link_target(&parts.uri) => {
+            Ok(Audience::Link(target)) if shown.link_target.as_ref() == Some(&target) => {
                 return Ok(Principal::Link);
             }
             Ok(_) => {

@@ -85,23 +85,27 @@ pub fn link_target(uri: &Uri) -> &str {
     whole.rsplit_once('&').filter(|(_, last)| last.starts_with(LINK_PARAMETER)).map_or("", |(target, _)| target)
 }
 
-pub fn verify(app: &App, token: &str) -> Result<Audience> {
-    let genuine = || {
-        let (signed, signature) = token.rsplit_once('.')?;
-        let claims: Claims =
-            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.strip_prefix(HEADER)?.strip_prefix('.')?).ok()?)
-                .ok()?;
-        let (key, audience) = match (claims.aud.as_str(), claims.infra_env_id) {
-            ("link", None) => (app.link_key.clone(), Audience::Link(claims.sub)),
-            ("hosts", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Hosts(id)),
-            ("boot", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Boot(id)),
-            _ => return None,
-        };
-        hmac::verify(&key, signed.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?)
-            .ok()
-            .map(|()| (audience, claims.exp))
+/// What a token is for and when it expires, if it is signed with a key that the server still has.
+fn genuine(app: &App, token: &str) -> Option<(Audience, Option<i64>)> {
+    let (signed, signature) = token.rsplit_once('.')?;
+    let claims: Claims =
+        serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.strip_prefix(HEADER)?.strip_prefix('.')?).ok()?).ok()?;
+    let (key, audience) = match (claims.aud.as_str(), claims.infra_env_id) {
+        ("link", None) => (app.link_key.clone(), Audience::Link(claims.sub)),
+        ("hosts", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Hosts(id)),
+        ("boot", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Boot(id)),
+        _ => return None,
     };
-    match genuine() {
+    hmac::verify(&key, signed.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
+    Some((audience, claims.exp))
+}
+
+pub fn expiry_of(app: &App, token: &str) -> Option<Timestamp> {
+    Timestamp::from_second(genuine(app, token)?.1?).ok()
+}
+
+pub fn verify(app: &App, token: &str) -> Result<Audience> {
+    match genuine(app, token) {
         None => Err(Error::Unauthenticated("the token is not one of this server's, or has been revoked")),
         Some((_, Some(expiry))) if expiry <= Timestamp::now().as_second() => {
             Err(Error::Unauthenticated("the token has expired: ask for a new link"))

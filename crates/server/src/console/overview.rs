@@ -15,7 +15,7 @@ use super::{
     cluster::{Tab, View},
     hosts, members, operators, parts, timeline,
 };
-use crate::{admin::definitions::first_infra_env, error::Result, http::Route};
+use crate::{error::Result, http::Route};
 
 pub fn routes() -> Vec<Route> {
     vec![Route::get(CLUSTER, "consoleOverview", "A cluster", overview).action(Action::DescribeCluster)]
@@ -104,7 +104,7 @@ pub async fn program(view: &View) -> Result<Option<Program>> {
 }
 
 pub async fn add_hosts(view: &View) -> Result<Markup> {
-    let content = match first_infra_env(&view.visit.app, view.state.id()).map(|it| it.id()) {
+    let content = match view.visit.app.engine.first_infra_env(view.state.id()).map(|it| it.id()) {
         _ if !view.may(Action::GetCredentials) => {
             html! { p { "Adding hosts takes a token that is allowed " code { (Action::GetCredentials) } "." } }
         }

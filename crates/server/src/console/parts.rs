@@ -181,7 +181,7 @@ pub struct Paging {
 
 impl Paging {
     pub fn new(typed: &str, size: usize) -> Self {
-        Self { number: typed.parse::<u16>().map_or(1, |number| number.max(1).into()), size }
+        Self { number: typed.parse::<u32>().map_or(1, |number| number.max(1) as usize), size }
     }
 
     pub fn skipped(&self) -> usize {

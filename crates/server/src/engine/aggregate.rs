@@ -6,7 +6,8 @@ use std::{
 };
 
 use formwork_core::{
-    Changes, Context, DamagedRecord, cluster::ClusterState, infra_env::InfraEnvState, server::ServerState,
+    Changes, Context, DamagedRecord, cluster::ClusterState, host::Members, infra_env::InfraEnvState,
+    server::ServerState,
 };
 use formwork_store::Owner;
 use jiff::Timestamp;
@@ -24,7 +25,7 @@ pub trait Aggregate: Clone + Send + Sync + 'static {
     /// Lists or, with no cell, unlists it.
     fn list(&self, engine: &Engine, cell: Option<Arc<Cell<Self>>>);
     /// Tells the rest of the engine about a new state.
-    fn announce(&self, _before: Option<&Self>, _engine: &Engine) {}
+    fn announce(&self, before: Option<&Self>, engine: &Engine);
 }
 
 /// A replica can learn of its own new state from the store before it has listed it; the first cell stays.
@@ -35,6 +36,13 @@ fn set<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, key: K, value: Optio
         }
         None => drop(map.remove(&key)),
     }
+}
+
+/// Whether a host has gone, or is now known by another key.
+fn lost_a_host(before: &Members, now: &Members) -> bool {
+    let mut remaining = now.hosts();
+    // Both are in the order of their keys.
+    !before.hosts().all(|old| remaining.any(|host| host.key == old.key && host.agent_key == old.agent_key))
 }
 
 impl Aggregate for ClusterState {
@@ -77,6 +85,16 @@ impl Aggregate for ClusterState {
                 bound.entry(key.infra_env).or_default().insert(key.id, self.id());
             }
         }
+        let may_narrow_access = |before: &Self| {
+            let [old, new] = [before, self].map(Self::cluster);
+            old.name != new.name
+                || old.policy != new.policy
+                || old.deleted_at != new.deleted_at
+                || lost_a_host(&before.hosts, &self.hosts)
+        };
+        if before.is_some_and(may_narrow_access) {
+            engine.access_changes.send_replace(());
+        }
         for job in Job::asked_by(self).filter(|job| !before.is_some_and(|before| job.is_asked_by(before))) {
             // The queue closes only when the server stops, and its next start finds the job again.
             let _ = engine.jobs.send((self.id(), job));
@@ -106,7 +124,20 @@ impl Aggregate for InfraEnvState {
     }
 
     fn list(&self, engine: &Engine, cell: Option<Arc<Cell<Self>>>) {
+        let is_purged = cell.is_none();
         set(&mut engine.infra_envs.write(), self.id(), cell);
+        if is_purged {
+            engine.access_changes.send_replace(());
+        }
+    }
+
+    fn announce(&self, before: Option<&Self>, engine: &Engine) {
+        let may_narrow_access = |before: &Self| {
+            before.infra_env().signing_key != self.infra_env().signing_key || lost_a_host(&before.hosts, &self.hosts)
+        };
+        if before.is_some_and(may_narrow_access) {
+            engine.access_changes.send_replace(());
+        }
     }
 }
 
@@ -137,5 +168,6 @@ impl Aggregate for ServerState {
 
     fn announce(&self, _: Option<&Self>, engine: &Engine) {
         engine.set_catalog(None);
+        engine.access_changes.send_replace(());
     }
 }

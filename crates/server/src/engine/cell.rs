@@ -82,7 +82,7 @@ impl<T: Aggregate> Cell<T> {
         let mut slot = self.slot.clone().lock_owned().await;
         self.refresh(engine, &mut slot).await?;
         let state = T::clone(&self.state());
-        Ok((!slot.purged).then(|| Held { state, cell: self, slot, lease, purge: false, flush: false }))
+        Ok((!slot.purged).then(|| Held { state, cell: self, slot, lease, purge: false, fence: false, flush: false }))
     }
 
     /// Reads it from the store, unless it has come as far as `revision`; 0 is its purge.
@@ -119,6 +119,8 @@ pub struct Held<T> {
     pub state: T,
     /// Set to remove it for good.
     pub purge: bool,
+    /// Set to have the commit name and raise its revision, even if nothing of it changes.
+    pub fence: bool,
     flush: bool,
     cell: Arc<Cell<T>>,
     slot: OwnedMutexGuard<Slot>,
@@ -133,7 +135,7 @@ impl<T: Aggregate> Held<T> {
     pub async fn new(state: T, shared: bool) -> Self {
         let cell = Cell::new(state.clone(), 0, shared);
         let slot = cell.slot.clone().lock_owned().await;
-        Self { state, cell, slot, lease: Lease::default(), purge: false, flush: false }
+        Self { state, cell, slot, lease: Lease::default(), purge: false, fence: false, flush: false }
     }
 
     /// The timers have woken it.
@@ -144,14 +146,14 @@ impl<T: Aggregate> Held<T> {
     /// Settles the state, and returns it with what to store, if anything, and the step that follows the commit.
     pub fn finish(mut self, shared: bool, context: &mut Context<'_>) -> (Arc<T>, Option<Change>, Publish) {
         self.state.settle(context);
-        let Self { state, purge, flush, cell, mut slot, lease } = self;
+        let Self { state, purge, fence, flush, cell, mut slot, lease } = self;
         let (state, now) = (Arc::new(state), context.now);
         let before = (slot.revision > 0).then(|| cell.state());
         let Changes { records, heartbeats, findings } = state.changes_since(before.as_deref());
         let files: Vec<FileChange> = std::mem::take(&mut context.files);
         let changed = !records.is_empty() || !files.is_empty() || purge;
         // Any replica may judge a host silent, so none may keep a heartbeat to itself.
-        let writes = changed || (flush && !slot.heartbeats.is_empty()) || (shared && !heartbeats.is_empty());
+        let writes = changed || fence || (flush && !slot.heartbeats.is_empty()) || (shared && !heartbeats.is_empty());
         let (change, unstored) = if writes {
             // In this order, a host's deletion outranks its last heartbeat.
             let records = slot.heartbeats.clone().into_iter().chain(heartbeats).chain(records).collect();

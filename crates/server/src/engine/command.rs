@@ -91,6 +91,16 @@ impl Batch {
     }
 }
 
+/// The outcome of [`Engine::create_unless`].
+pub enum Creation<T> {
+    Created(Arc<T>),
+    Exists(Arc<T>),
+}
+
+fn server_purged() -> Error {
+    anyhow::anyhow!("the server's own state was purged").into()
+}
+
 fn just_deleted(id: InfraEnvId) -> Error {
     Error::not_found(format!("infra-env {id} has just been deleted"))
 }
@@ -182,13 +192,41 @@ impl Engine {
         Ok(state)
     }
 
+    /// Adds a cluster or an infra-env, unless `find` shows that one stands in its place.
+    ///
+    /// All such commands hold the server's own state, and their commits name its revision. So `find` sees what every
+    /// earlier one has added, on any replica, and the store refuses a commit that was overtaken.
+    pub async fn create_unless<T: Aggregate, E: Into<Error>>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        find: impl FnOnce(&Self) -> Option<Arc<T>>,
+        make: impl FnOnce(&mut Context<'_>) -> Result<T, E>,
+    ) -> Result<Creation<T>> {
+        let cell = self.server_cell();
+        let lease = cell.lease(self).await?;
+        self.catch_up().await?;
+        let mut server = cell.hold_with(lease, self).await?.ok_or_else(server_purged)?;
+        if let Some(existing) = find(self) {
+            return Ok(Creation::Exists(existing));
+        }
+        server.fence = true;
+        let catalog = self.catalog();
+        let mut context = self.context(&catalog);
+        let mut batch = self.batch();
+        let held = Held::new(make(&mut context).map_err(Into::into)?, batch.shared).await;
+        // The new state goes first, so that it is listed before the server's is unlocked.
+        let state = batch.add(held, &mut context);
+        batch.add(server, &mut context);
+        self.commit(batch, actor, context).await?;
+        Ok(Creation::Created(state))
+    }
+
     pub async fn change_server<R, E: Into<Error>>(
         self: &Arc<Self>,
         actor: &Actor,
         decide: impl FnOnce(&mut ServerState, &mut Context<'_>) -> Result<R, E>,
     ) -> Result<(Arc<ServerState>, R)> {
-        let held =
-            self.server_cell().hold(self).await?.ok_or_else(|| anyhow::anyhow!("the server's own state was purged"))?;
+        let held = self.server_cell().hold(self).await?.ok_or_else(server_purged)?;
         self.run(actor, held, |held, context| decide(&mut held.state, context).map_err(Into::into)).await
     }
 

@@ -17,7 +17,7 @@ use std::{
 
 use cell::Cell;
 pub use cell::Published;
-pub use command::{Actor, HostScope, HostView};
+pub use command::{Actor, Creation, HostScope, HostView};
 use formwork_api::{ClusterId, HostId, InfraEnvId};
 use formwork_core::{
     Config, Context,
@@ -65,6 +65,7 @@ pub struct Engine {
     infra_envs: RwLock<HashMap<InfraEnvId, Arc<Cell<InfraEnvState>>>>,
     /// The cluster of each host that has one.
     bound: RwLock<HashMap<InfraEnvId, BTreeMap<HostId, ClusterId>>>,
+    access_changes: watch::Sender<()>,
     timers: timers::Timers,
     jobs: mpsc::UnboundedSender<(ClusterId, Job)>,
     follower: replica::Follower,
@@ -91,6 +92,7 @@ impl Engine {
             clusters: RwLock::default(),
             infra_envs: RwLock::default(),
             bound: RwLock::default(),
+            access_changes: watch::Sender::new(()),
             timers: timers::Timers::default(),
             jobs,
             follower: replica::Follower::at(Position::default()),
@@ -158,6 +160,10 @@ impl Engine {
         self.published_clusters(deleted_too).into_iter().map(|it| it.state).collect()
     }
 
+    pub fn cluster_named(&self, name: &str) -> Option<Arc<ClusterState>> {
+        self.clusters(false).into_iter().find(|state| state.cluster().name == name)
+    }
+
     pub fn published_clusters(&self, deleted_too: bool) -> Vec<Published<ClusterState>> {
         let mut all: Vec<_> = self.clusters.read().values().map(|cell| cell.published()).collect();
         all.retain(|it| deleted_too || it.state.cluster().deleted_at.is_none());
@@ -176,6 +182,11 @@ impl Engine {
         all
     }
 
+    /// The infra-env that a cluster's definition speaks of, and that its hosts are enrolled with.
+    pub fn first_infra_env(&self, id: ClusterId) -> Option<Arc<InfraEnvState>> {
+        self.infra_envs().into_iter().find(|state| state.infra_env().cluster == Some(id))
+    }
+
     /// The change feed of one cluster. It wakes for everything but heartbeats, deletion included.
     pub fn watch_cluster(&self, id: ClusterId) -> Result<watch::Receiver<Published<ClusterState>>> {
         Ok(self.cluster_cell(id)?.subscribe())
@@ -183,6 +194,11 @@ impl Engine {
 
     pub fn watch_infra_env(&self, id: InfraEnvId) -> Result<watch::Receiver<Published<InfraEnvState>>> {
         Ok(self.infra_env_cell(id)?.subscribe())
+    }
+
+    /// Wakes after each change that can take access away: to a token, a policy, a cluster's name, or a key.
+    pub fn watch_access(&self) -> watch::Receiver<()> {
+        self.access_changes.subscribe()
     }
 
     /// One of a cluster's stored files; `formwork_core::file` has their names.

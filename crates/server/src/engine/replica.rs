@@ -75,7 +75,12 @@ impl Engine {
                 Owner::InfraEnv(id) => self.reach::<InfraEnvState>(owner, revision, self.infra_env_cell(id).ok()).await,
             }
         };
-        futures_util::stream::iter(changed).map(Ok).try_for_each_concurrent(AT_ONCE, read).await?;
+        // Tokens come first, so that no watch is sent a change that was made after its token was revoked.
+        let (server, others): (Vec<_>, Vec<_>) = changed.into_iter().partition(|(owner, _)| *owner == Owner::Server);
+        for change in server {
+            read(change).await?;
+        }
+        futures_util::stream::iter(others).map(Ok).try_for_each_concurrent(AT_ONCE, read).await?;
         Ok(position)
     }
 

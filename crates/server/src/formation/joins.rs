@@ -30,6 +30,7 @@ use super::{Id, after_trial, path};
 use crate::{
     App,
     auth::{self, Access, Caller, Principal},
+    engine::Creation,
     error::{Error, Result},
     http::{Body, ChosenCluster, Draft, HostPath, MIB, Route},
 };
@@ -95,17 +96,17 @@ impl<T: JsonSchema + DeserializeOwned + Default + 'static> FromRequest<App> for 
 /// The infra-env that joiners register with: the cluster's first, which is made if its hosts all came from pools.
 async fn infra_env_for(app: &App, caller: &Caller, state: &ClusterState) -> Result<InfraEnvId> {
     let cluster = state.cluster();
-    if let Some(own) = app.engine.infra_envs().iter().find(|it| it.infra_env().cluster == Some(cluster.id)) {
-        return Ok(own.id());
-    }
     let (id, signing_key) = (InfraEnvId(uuid::Uuid::new_v4()), auth::random_secret()?);
     let origin = Origin { id, owner: &caller.actor.name, signing_key, cluster: Some(cluster) };
     let (name, cpu_architecture) = (cluster.name.clone(), Some(cluster.architecture));
     let request = InfraEnvCreate { name, cluster_id: Some(cluster.id), cpu_architecture, settings: Default::default() };
-    let made = app.engine.create(&caller.actor, |context| {
-        InfraEnvState::create(origin, request, |_, _| {}, Problems::default(), context)
-    });
-    made.await.map(|_| id)
+    let made = app.engine.create_unless(
+        &caller.actor,
+        |engine| engine.first_infra_env(cluster.id),
+        |context| InfraEnvState::create(origin, request, |_, _| {}, Problems::default(), context),
+    );
+    let (Creation::Created(infra_env) | Creation::Exists(infra_env)) = made.await?;
+    Ok(infra_env.id())
 }
 
 async fn create_token(

@@ -19,14 +19,16 @@ use crate::{
     error::{Error, Result},
 };
 
-/// The ids that a route's path names, by the parameters `cluster_id`, `infra_env_id`, `host_id` and `cluster`.
-#[derive(Clone, Debug, Default)]
+/// The ids that a route's path names, by the parameters `cluster_id`, `infra_env_id`, `host_id`, `cluster` and `token`.
+#[derive(Clone, Default)]
 pub struct PathIds {
     pub cluster: Option<ClusterId>,
     pub infra_env: Option<InfraEnvId>,
     pub host: Option<HostId>,
     /// A cluster's id or name.
     pub(super) chosen: Option<String>,
+    /// An image's token, where its URL has no other place for one.
+    pub token: Option<String>,
 }
 
 impl PathIds {
@@ -44,6 +46,7 @@ impl PathIds {
                 "infra_env_id" => ids.infra_env = id(name, text, &mut problems),
                 "host_id" => ids.host = id(name, text, &mut problems),
                 "cluster" => ids.chosen = Some(text.to_owned()),
+                "token" => ids.token = Some(text.to_owned()),
                 _ => {}
             }
         }

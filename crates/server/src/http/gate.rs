@@ -6,17 +6,25 @@ use axum::{
     Router,
     body::{Body, Bytes, HttpBody},
     extract::{DefaultBodyLimit, Request},
-    http::{Method, StatusCode, Uri, header::CONTENT_LENGTH},
+    http::{Method, StatusCode, Uri, header::CONTENT_LENGTH, request::Parts},
     middleware::{Next, from_fn},
     response::Response,
 };
-use formwork_core::access::{Action, Resource};
+use formwork_core::access::Action;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
+use jiff::Timestamp;
 
-use super::{PathIds, Route, choice::Choice, choose_cluster, route::CLUSTER_PREFIX};
+use super::{
+    PathIds, Route,
+    choice::Choice,
+    choose_cluster,
+    grant::Grant,
+    route::CLUSTER_PREFIX,
+    throttle::{Room, SMALL_BODY},
+};
 use crate::{
     App,
-    auth::{self, Access, Caller},
+    auth::{self, Access, Caller, Principal, Shown},
     error::{Dialect, Error, Result},
     operators,
     system::HEALTH,
@@ -41,6 +49,8 @@ pub fn router(app: &App, routes: Vec<Route>) -> Router {
     let mut router = Router::new();
     for route in routes {
         let Route { operation, access, action, dialect, limit, streams, .. } = route;
+        // Anyone may call a public route, so its body gets none of the room that large ones share.
+        let limit = if access == Access::Public { limit.min(SMALL_BODY) } else { limit };
         let (chooses, app) = (route.path.starts_with(CLUSTER_PREFIX), app.clone());
         let gate = Gate { operation, access, action, chooses, dialect, limit, streams };
         let guard = from_fn(move |request: Request, next: Next| gate.pass(app.clone(), request, next));
@@ -63,10 +73,7 @@ pub fn router(app: &App, routes: Vec<Route>) -> Router {
 impl Gate {
     async fn pass(self, app: App, request: Request, next: Next) -> Response {
         let started = Instant::now();
-        let response = match self.admit(&app, request).await {
-            Ok((request, _held)) => next.run(request).await,
-            Err(error) => error.render(self.dialect),
-        };
+        let response = self.answer(&app, request, next).await.unwrap_or_else(|error| error.render(self.dialect));
         let response = response.extensions().get::<Error>().map(|error| error.render(self.dialect)).unwrap_or(response);
         app.metrics.note_request(self.operation, response.status(), started.elapsed());
         // Not the URL, which may hold a token.
@@ -74,14 +81,24 @@ impl Gate {
         response
     }
 
-    /// Also returns its share of the throttle, to hold until it is answered.
-    async fn admit(self, app: &App, request: Request) -> Result<(Request, impl Send)> {
+    async fn answer(self, app: &App, request: Request, next: Next) -> Result<Response> {
         let (mut parts, body) = request.into_parts();
         let ids = PathIds::read(&mut parts).await?;
         if self.operation != HEALTH {
             app.engine.catch_up().await?;
         }
-        let by_token = auth::by_token(app, self.access, &parts, &ids);
+        let mut grant = Grant {
+            app: app.clone(),
+            access: self.access,
+            action: self.action,
+            shown: Shown::of(&parts),
+            ids: ids.clone(),
+            agent_key: None,
+            chosen: None,
+            changes: app.engine.watch_access(),
+            checked_at: Timestamp::now(),
+        };
+        let mut by_token = auth::by_token(app, self.access, &grant.shown, &ids);
         let may_sign =
             matches!(self.access, Access::Agent | Access::Node | Access::Joiner) && auth::claims_a_key(&parts);
         if let (Err(refusal), false) = (&by_token, may_sign) {
@@ -92,56 +109,72 @@ impl Gate {
         if announced.is_some_and(|length| length > self.limit) {
             return Err(self.too_large());
         }
-        let (body, agent_key, room) = if self.streams {
+        let size = body.size_hint().exact().map_or(self.limit, |size| size as usize);
+        let (body, agent_key, _room) = if self.streams {
             (body, None, None)
         } else {
-            let size = body.size_hint().exact().map_or(self.limit, |size| size as usize);
-            let room = app.throttle.room_for(size).await?;
+            let room = self.room_for(app, size, &grant, &parts).await?;
             let bytes = self.read(body).await?;
+            // A body may take a minute, in which its token can be revoked or expire.
+            if size > 0 {
+                by_token = auth::by_token(app, self.access, &grant.shown, &ids);
+            }
             let key = if may_sign { auth::signer(&parts, &bytes)? } else { None };
             (Body::from(bytes), key, room)
         };
         let mut caller = auth::admit(app, self.access, by_token, agent_key, &ids)?;
+        grant.agent_key = agent_key;
         let as_host = ids.host_key().filter(|_| matches!(self.access, Access::Agent | Access::Node));
-        let call = as_host.map(|key| app.throttle.call_of(key)).transpose()?;
-        let named = ids.chosen.as_deref();
-        let choice =
-            self.chooses.then(|| Choice { named: named.is_some(), found: choose_cluster(app, &caller, named) });
-        if caller.rights().is_some() {
-            self.authorize(app, &caller, &ids, choice.as_ref())?;
-            caller.actor.operation = Some(self.operation).filter(|_| self.action != Some(Action::ReportAsHost));
-        }
-        if let Some(choice) = choice {
+        let _call = as_host.map(|key| app.throttle.call_of(key)).transpose()?;
+        if let Some(choice) = self.choose(&mut grant, &caller) {
             parts.extensions.insert(choice);
         }
-        parts.extensions.insert(caller);
+        grant.authorize(&caller)?;
+        if caller.rights().is_some() && self.action != Some(Action::ReportAsHost) {
+            caller.actor.operation = Some(self.operation);
+        }
+        parts.extensions.insert(caller.clone());
         parts.extensions.insert(ids);
-        Ok((Request::from_parts(parts, body), (room, call)))
+        // A change is answered even if it ends its own token, as a rotation does.
+        if !matches!(parts.method, Method::GET | Method::HEAD) {
+            let body = if self.streams { grant.guard(body, None, None) } else { body };
+            return Ok(next.run(Request::from_parts(parts, body)).await);
+        }
+        let response = tokio::select! {
+            biased;
+            response = next.run(Request::from_parts(parts, body)) => response,
+            refusal = grant.lapsed(None) => return Err(refusal),
+        };
+        if !response.status().is_success() {
+            return Ok(response);
+        }
+        grant.confirm()?;
+        Ok(grant.guard_reply(&caller, response))
     }
 
-    /// Whether an API token is allowed the route's action on what the path names.
-    fn authorize(self, app: &App, caller: &Caller, ids: &PathIds, choice: Option<&Choice>) -> Result<()> {
-        let action = self.action.ok_or_else(|| Error::forbidden("no API token may call this route"))?;
-        let require = |resource: Resource<'_>| caller.require(action, resource);
-        if caller.rights().is_some_and(|rights| rights.is_admin()) {
-            Ok(())
-        } else if action.is_server_wide() {
-            require(Resource::Server)
-        } else if let Some(Choice { found: Ok(state), .. }) = choice {
-            require(Resource::Cluster(state.cluster()))
-        } else if let Some(id) = ids.cluster {
-            auth::with_cluster(app, id, require)
-        } else if let Some(host) = ids.host_key().and_then(|key| app.engine.host(key).ok()) {
-            require(auth::resource_of(&host))
-        } else if let Some(id) = ids.infra_env {
-            match app.engine.infra_env(id) {
-                Ok(state) => auth::with_infra_env(app, state.infra_env(), require),
-                Err(_) => require(Resource::InfraEnvWithId(id)),
-            }
-        } else if caller.might(app, action) {
-            Ok(())
-        } else {
-            Err(caller.denied(action, None))
+    /// Finds the cluster that the route means, if it is one that chooses, and has `grant` be for that.
+    fn choose(self, grant: &mut Grant, caller: &Caller) -> Option<Choice> {
+        if !self.chooses {
+            return None;
+        }
+        let named = grant.ids.chosen.as_deref();
+        let choice = Choice { named: named.is_some(), found: choose_cluster(&grant.app, caller, named) };
+        grant.chosen = choice.found.as_ref().ok().map(|state| state.id());
+        Some(choice)
+    }
+
+    /// Gives room for a large body only to a caller who would be let in if its signature proved right.
+    async fn room_for<'a>(self, app: &'a App, size: usize, grant: &Grant, parts: &Parts) -> Result<Option<Room<'a>>> {
+        if size <= SMALL_BODY {
+            return Ok(None);
+        }
+        let mut claim = Grant { agent_key: auth::claimed_key(parts), ..grant.clone() };
+        let caller = claim.identify()?;
+        self.choose(&mut claim, &caller);
+        claim.authorize(&caller)?;
+        match caller.principal {
+            Principal::Host(host) => app.throttle.room_for_unproven(host, size).await.map(Some),
+            _ => app.throttle.room_for(size).await.map(Some),
         }
     }
 

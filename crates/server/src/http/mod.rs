@@ -3,6 +3,7 @@
 mod choice;
 mod extract;
 mod gate;
+mod grant;
 mod listen;
 pub mod openapi;
 mod reply;
@@ -13,7 +14,8 @@ mod throttle;
 pub use choice::{ChosenCluster, choose_cluster};
 pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};
 pub use gate::router;
+pub use grant::Farewell;
 pub use listen::listen;
-pub use reply::{attachment, json, json_around, json_list};
+pub use reply::{attachment, json, json_around, json_list, json_stream};
 pub use route::{INSTALLER_PREFIX, MIB, Route};
 pub use throttle::{Throttle, busy};

@@ -1,15 +1,24 @@
 //! Replies.
 
 use axum::{
+    body::Bytes,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
 use formwork_core::json_text;
+use futures_util::Stream;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
+use crate::error::Result;
+
 pub fn json(status: StatusCode, body: &impl Serialize) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], json_text(body)).into_response()
+}
+
+/// JSON that is made piece by piece. A failure breaks the connection, so that no client takes a part for the whole.
+pub fn json_stream(pieces: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], axum::body::Body::from_stream(pieces)).into_response()
 }
 
 /// A JSON list whose items `write` renders only as the client takes them, so that a long one is never in memory whole
@@ -38,10 +47,9 @@ pub fn json_around<T: Send + 'static>(
             0 => piece.extend(tail.as_bytes()),
             _ => next = Some(Vec::with_capacity(PIECE + PIECE / 4)),
         }
-        Some(Ok::<_, std::convert::Infallible>(piece))
+        Some(Ok(piece.into()))
     });
-    ([(header::CONTENT_TYPE, "application/json")], axum::body::Body::from_stream(futures_util::stream::iter(pieces)))
-        .into_response()
+    json_stream(futures_util::stream::iter(pieces))
 }
 
 /// A file to save as `name`. A name that a header cannot hold as it is goes percent-encoded beside a plain form.

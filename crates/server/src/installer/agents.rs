@@ -8,7 +8,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use formwork_api::{
-    agent::{Registration, StepReply, Steps},
+    agent::{Registration, StepReply, StepType, Steps},
     installer::host::{HostProgress, Registered, RunnerCommand},
 };
 use formwork_core::{
@@ -18,6 +18,7 @@ use formwork_core::{
         Arrival, HostKey,
         steps::{self, Situation},
     },
+    value::without_logins,
 };
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -27,7 +28,7 @@ use serde_json::json;
 use super::hosts::{HOST, HOSTS, show};
 use crate::{
     App,
-    auth::{Access, Caller, Principal},
+    auth::{Access, Caller, Principal, resource_of},
     engine::{HostScope, HostView},
     error::{Error, Result},
     http::{Body, HostPath, InfraEnvPath, MIB, Query, Route},
@@ -70,7 +71,10 @@ async fn register(
         return Err(Error::Unauthenticated("a new host needs its infra-env's token"));
     }
     app.engine.infra_env(infra_env)?.require_registration()?;
-    let known_key = app.engine.host(key).ok().and_then(|view| view.member.host.agent_key);
+    let known = app.engine.host(key).ok();
+    // The path names only the infra-env, and a cluster may hold the host that the body names.
+    known.iter().try_for_each(|view| caller.require(Action::ReportAsHost, resource_of(view)))?;
+    let known_key = known.and_then(|view| view.member.host.agent_key);
     if let Some(offered) = caller.agent_key.filter(|&shown| known_key.is_some_and(|known| known != shown)) {
         // The registration is refused next, but the key must be on record for an administrator to approve.
         let offer = app.engine.change_host(&caller.actor, key, |mut scope, context| {
@@ -113,15 +117,34 @@ struct Poll {
     after: Option<String>,
 }
 
-fn steps_of(app: &App, view: &HostView) -> Steps {
+fn steps_of(app: &App, caller: &Caller, view: &HostView) -> Result<Steps> {
     let (infra_env, state) = (view.infra_env.infra_env(), view.cluster.as_deref());
-    steps::steps(Situation {
+    let steps = steps::steps(Situation {
         member: &view.member,
         infra_env,
         state,
         config: &app.engine.config,
         now: Timestamp::now(),
-    })
+    });
+    // These carry proxy logins, installer arguments, and the token for a cluster's Ignition.
+    if steps.instructions.iter().any(|step| matches!(step.step_type, StepType::Install | StepType::ApiConnectivity)) {
+        caller.require(Action::GetCredentials, resource_of(view))?;
+    }
+    Ok(steps)
+}
+
+/// An installer that fails repeats its command line, and its words go into the host's status and events.
+fn without_secrets(app: &App, key: HostKey, text: &str) -> String {
+    let mut text = without_logins(text);
+    let Ok(view) = app.engine.host(key) else { return text };
+    let settings = &view.member.host.settings;
+    let arguments = settings.installer_args.iter().chain(&view.infra_env.infra_env().kernel_arguments);
+    for argument in arguments.flat_map(|argument| argument.split_whitespace()) {
+        if let Some((name, _)) = argument.split_once('=') {
+            text = text.replace(&without_logins(argument), &format!("{name}=(hidden)"));
+        }
+    }
+    text
 }
 
 async fn poll(
@@ -136,14 +159,14 @@ async fn poll(
     });
     let (started, mut view) = (tokio::time::Instant::now(), checked_in.await?);
     if poll.after.is_none() {
-        return Ok(Json(steps_of(&app, &view)));
+        return Ok(Json(steps_of(&app, &caller, &view)?));
     }
     let mut of_pool = app.engine.watch_infra_env(key.infra_env)?;
     let mut of_cluster = view.cluster.as_ref().map(|state| app.engine.watch_cluster(state.id())).transpose()?;
     loop {
         // Read again after subscribing, so that no change falls between the two.
         view = app.engine.host(key)?;
-        let steps = steps_of(&app, &view);
+        let steps = steps_of(&app, &caller, &view)?;
         if steps.cursor != poll.after {
             return Ok(Json(steps));
         }
@@ -161,8 +184,12 @@ async fn reply(
     State(app): State<App>,
     caller: Caller,
     HostPath(key): HostPath,
-    Body(reply): Body<StepReply>,
+    Body(mut reply): Body<StepReply>,
 ) -> Result<StatusCode> {
+    if reply.exit_code != 0 && reply.step_type == Some(StepType::Install) {
+        reply.error = without_secrets(&app, key, &reply.error);
+        reply.output = without_secrets(&app, key, &reply.output);
+    }
     let taken = as_host(&app, &caller, key, |scope, context| match scope {
         HostScope::Cluster(state) => state.take_reply(key, reply, context),
         HostScope::Pool(state) => state.take_reply(key, reply, context),
@@ -176,8 +203,9 @@ async fn progress(
     HostPath(key): HostPath,
     Body(progress): Body<HostProgress>,
 ) -> Result<()> {
+    let info = without_secrets(&app, key, &progress.progress_info);
     let taken = as_host(&app, &caller, key, |scope, context| match scope {
-        HostScope::Cluster(state) => state.take_progress(key, progress.current_stage, &progress.progress_info, context),
+        HostScope::Cluster(state) => state.take_progress(key, progress.current_stage, &info, context),
         HostScope::Pool(state) => {
             Err(Refusal::invalid("", format!("host {} is in no cluster", state.hosts.get(key)?.host.name())))
         }

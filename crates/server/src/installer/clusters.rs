@@ -23,6 +23,7 @@ use formwork_core::{
     check,
     cluster::{ClusterState, Platform},
     json_text,
+    value::pasted,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,8 +32,9 @@ use uuid::Uuid;
 use super::view::{self, Conceal};
 use crate::{
     App,
+    admin::definitions::name_taken,
     auth::{Access, Caller},
-    engine::Published,
+    engine::{Creation, Published},
     error::Result,
     http::{Body, ClusterPath, Draft, MIB, Query, Route, json, json_around, json_list},
 };
@@ -44,10 +46,12 @@ pub fn routes() -> Vec<Route> {
     vec![
         Route::post("/v2/clusters", "v2RegisterCluster", "Define a cluster", create)
             .action(Action::CreateCluster)
+            .query::<Uniqueness>()
             .body::<ClusterCreate>()
             .reply::<Cluster>(201),
         Route::post("/v2/clusters/import", "v2ImportCluster", "Take a running cluster, to add hosts to", import)
             .action(Action::CreateCluster)
+            .query::<Uniqueness>()
             .body::<ClusterImport>()
             .reply::<Cluster>(201),
         Route::post(
@@ -117,29 +121,55 @@ pub(super) fn show(app: &App, caller: &Caller, status: StatusCode, state: &Clust
     json(status, &view_for(app, caller, state, true))
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Uniqueness {
+    /// Refuse with 409 if a cluster has this name already.
+    #[serde(default)]
+    unique: bool,
+}
+
 /// Adds the cluster that `make` gives for a new id and an owner, if the caller may create one of its name.
 async fn add(
     app: &App,
     caller: &Caller,
+    unique_name: Option<&str>,
     make: impl FnOnce(ClusterId, &str, &mut Context<'_>) -> Result<ClusterState, Refusal>,
 ) -> Result<Response> {
-    let made = app.engine.create(&caller.actor, |context| {
+    let make = |context: &mut Context<'_>| {
         let state = make(ClusterId(Uuid::new_v4()), &caller.actor.name, context)?;
         caller.require(Action::CreateCluster, Resource::ClusterNamed(&state.cluster().name)).map(|()| state)
-    });
-    Ok(show(app, caller, StatusCode::CREATED, &*made.await?))
+    };
+    let Some(name) = unique_name.map(pasted) else {
+        return Ok(show(app, caller, StatusCode::CREATED, &*app.engine.create(&caller.actor, make).await?));
+    };
+    caller.require(Action::CreateCluster, Resource::ClusterNamed(name))?;
+    match app.engine.create_unless(&caller.actor, |engine| engine.cluster_named(name), make).await? {
+        Creation::Created(state) => Ok(show(app, caller, StatusCode::CREATED, &state)),
+        Creation::Exists(_) => Err(name_taken(name)),
+    }
 }
 
 async fn create(
     State(app): State<App>,
     caller: Caller,
+    Query(Uniqueness { unique }): Query<Uniqueness>,
     Draft(request, problems): Draft<ClusterCreate>,
 ) -> Result<Response> {
-    add(&app, &caller, |id, owner, context| ClusterState::create(id, owner, request, problems, context)).await
+    let name = unique.then(|| request.name.clone());
+    add(&app, &caller, name.as_deref(), |id, owner, context| {
+        ClusterState::create(id, owner, request, problems, context)
+    })
+    .await
 }
 
-async fn import(State(app): State<App>, caller: Caller, Body(request): Body<ClusterImport>) -> Result<Response> {
-    add(&app, &caller, |id, owner, context| ClusterState::import(id, owner, &request, context)).await
+async fn import(
+    State(app): State<App>,
+    caller: Caller,
+    Query(Uniqueness { unique }): Query<Uniqueness>,
+    Body(request): Body<ClusterImport>,
+) -> Result<Response> {
+    let name = unique.then_some(request.name.as_str());
+    add(&app, &caller, name, |id, owner, context| ClusterState::import(id, owner, &request, context)).await
 }
 
 async fn create_disconnected(
@@ -147,7 +177,7 @@ async fn create_disconnected(
     caller: Caller,
     Body(request): Body<DisconnectedClusterCreate>,
 ) -> Result<Response> {
-    add(&app, &caller, |id, owner, context| ClusterState::create_disconnected(id, owner, &request, context)).await
+    add(&app, &caller, None, |id, owner, context| ClusterState::create_disconnected(id, owner, &request, context)).await
 }
 
 /// Whether the request asks for deleted clusters too.

@@ -1,6 +1,6 @@
 //! Finding and posting events.
 
-use axum::{Json, extract::State, http::StatusCode, response::IntoResponse};
+use axum::{body::Bytes, extract::State, http::StatusCode, response::IntoResponse};
 use formwork_api::{
     ClusterId, HostId, InfraEnvId,
     installer::{Time, event::Event},
@@ -11,22 +11,24 @@ use formwork_core::{
     Refusal,
     access::{Action, Resource},
     host::HostKey,
+    json_text,
     value::last_words,
 };
-use formwork_store::{EventQuery, StoredEvent, Within};
+use formwork_store::{EventQuery, FoundEvents, StoredEvent, Within};
+use futures_util::{Stream, StreamExt, stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
     App,
     auth::{self, Access, Caller, Principal},
-    engine::Actor,
+    engine::{Actor, HostView},
     error::{Error, Result},
-    http::{Body, MIB, Query, Route},
+    http::{Body, MIB, Query, Route, json_stream},
 };
 
 /// The most events in one reply, and the number when none is asked for.
-pub(super) const LARGEST_PAGE: u32 = 5000;
+const LARGEST_PAGE: u32 = 5000;
 
 pub fn routes() -> Vec<Route> {
     vec![
@@ -70,7 +72,7 @@ struct Filter {
     offset: Option<i64>,
 }
 
-pub(super) fn show(StoredEvent { event, request, actor }: StoredEvent) -> Event {
+fn show(StoredEvent { event, request, actor }: StoredEvent) -> Event {
     Event {
         severity: event.severity,
         message: event.message,
@@ -84,6 +86,21 @@ pub(super) fn show(StoredEvent { event, request, actor }: StoredEvent) -> Event 
         actor,
         props: event.props,
     }
+}
+
+/// A JSON list of the events, in pieces that are read from the store as they are taken.
+pub(super) fn as_json(app: App, found: FoundEvents) -> impl Stream<Item = Result<Bytes>> + Send + 'static {
+    let items = stream::try_unfold((app, found, ""), async |(app, mut found, mut separator)| {
+        let Some(events) = app.engine.store.next_events(&mut found).await? else { return Ok(None) };
+        let mut piece = String::new();
+        for event in events {
+            piece += separator;
+            piece += &json_text(&show(event));
+            separator = ",";
+        }
+        Ok(Some((piece.into(), (app, found, separator))))
+    });
+    stream::iter([Ok("[".into())]).chain(items).chain(stream::iter([Ok("]".into())]))
 }
 
 /// The hosts that the filter's cluster or infra-env has now.
@@ -117,6 +134,9 @@ async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filte
     let count = |number: Option<i64>| {
         number.filter(|number| *number >= 0).map(|number| u32::try_from(number).unwrap_or(u32::MAX))
     };
+    if filter.message.as_ref().is_some_and(|text| text.chars().count() > EventQuery::LONGEST_SEARCH) {
+        return Err(Error::invalid("message", format!("may have {} characters at most", EventQuery::LONGEST_SEARCH)));
+    }
     let query = EventQuery {
         within: visible(&app, &caller, &filter)?,
         cluster: filter.cluster_id,
@@ -131,8 +151,8 @@ async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filte
         offset: count(filter.offset).unwrap_or(0),
         limit: count(filter.limit).map_or(LARGEST_PAGE, |limit| limit.min(LARGEST_PAGE)),
     };
-    let page = app.engine.store.events(query).await?;
-    let of = |severity: Severity| page.counts.get(&severity).copied().unwrap_or(0);
+    let found = app.engine.store.find_events(&query).await?;
+    let of = |severity: Severity| found.counts.get(&severity).copied().unwrap_or(0);
     let total: u64 = Severity::ALL
         .iter()
         .filter(|it| filter.severities.is_empty() || filter.severities.contains(it))
@@ -145,21 +165,49 @@ async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filte
         ("Severity-Count-Error", of(Severity::Error)),
         ("Severity-Count-Critical", of(Severity::Critical)),
     ];
-    Ok((headers, Json(page.events.into_iter().map(show).collect::<Vec<_>>())))
+    Ok((headers, json_stream(as_json(app, found))))
+}
+
+/// Each id of an event puts it into a list that others read, so the caller must reach everything that it names.
+fn require_reach(app: &App, caller: &Caller, posted: &Event) -> Result<()> {
+    const REPORT: Action = Action::ReportAsHost;
+    let host_in = |infra_env| app.engine.host(HostKey { id: posted.host_id?, infra_env }).ok();
+    let named_host = posted.infra_env_id.and_then(host_in);
+    // Without its infra-env, an id stands for every host that has it.
+    let hosts: Vec<HostView> = match (&named_host, posted.host_id) {
+        (Some(host), _) => vec![host.clone()],
+        (None, Some(_)) => app.engine.infra_envs().iter().filter_map(|state| host_in(state.id())).collect(),
+        (None, None) => Vec::new(),
+    };
+    if let Principal::Hosts(own) = caller.principal {
+        let is_own = |view: &HostView| view.member.host.key.infra_env == own && !view.member.host.runs_own_agent();
+        let reaches = (posted.cluster_id.is_some() || posted.infra_env_id.is_some())
+            && posted.cluster_id.is_none_or(|id| auth::hosts_reach(app, own, id))
+            && posted.infra_env_id.is_none_or(|id| id == own)
+            && (hosts.is_empty() || hosts.iter().any(is_own));
+        return match reaches {
+            true => Ok(()),
+            false => Err(Error::forbidden("this token reaches only its own infra-env, hosts and cluster")),
+        };
+    }
+    let require = |resource: Resource<'_>| caller.require(REPORT, resource);
+    if let Some(id) = posted.cluster_id {
+        auth::with_cluster(app, id, require)?;
+    }
+    if !hosts.is_empty() && !hosts.iter().any(|host| caller.may(REPORT, auth::resource_of(host))) {
+        return Err(caller.denied(REPORT, None));
+    }
+    // An event of a cluster's host names the infra-env that the host came from, whoever may use that.
+    let is_of_the_cluster =
+        named_host.is_some_and(|view| view.cluster.is_some_and(|state| Some(state.id()) == posted.cluster_id));
+    match posted.infra_env_id {
+        Some(id) if !is_of_the_cluster => auth::with_infra_env_id(app, id, require),
+        _ => Ok(()),
+    }
 }
 
 async fn post(State(app): State<App>, caller: Caller, Body(posted): Body<Event>) -> Result<StatusCode> {
-    if let Principal::Hosts(own) = caller.principal
-        && !posted.cluster_id.map_or(posted.infra_env_id == Some(own), |id| auth::hosts_reach(&app, own, id))
-    {
-        return Err(Error::forbidden("this token reaches only its own infra-env and cluster"));
-    }
-    let require = |resource: Resource<'_>| caller.require(Action::ReportAsHost, resource);
-    match (posted.cluster_id, posted.infra_env_id) {
-        (Some(id), _) => auth::with_cluster(&app, id, require)?,
-        (None, Some(id)) => auth::with_infra_env(&app, app.engine.infra_env(id)?.infra_env(), require)?,
-        (None, None) => {}
-    }
+    require_reach(&app, &caller, &posted)?;
     let event = formwork_core::Event {
         name: last_words(&posted.name).into(),
         severity: posted.severity,

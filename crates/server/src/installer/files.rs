@@ -7,14 +7,18 @@ use formwork_api::{
     vocabulary::OperatorState,
     words,
 };
-use formwork_core::{access::Action, cluster::ClusterState, file};
+use formwork_core::{
+    access::{Action, Resource},
+    cluster::ClusterState,
+    file,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::logs::LogsType;
 use crate::{
     App,
-    auth::{Access, token},
+    auth::{Access, Caller, token},
     error::{Error, Result},
     http::{ClusterPath, INSTALLER_PREFIX, Query, Route, attachment},
 };
@@ -186,6 +190,7 @@ struct Linked {
 
 async fn link_to_file(
     State(app): State<App>,
+    caller: Caller,
     ClusterPath(id): ClusterPath,
     Query(wanted): Query<Linked>,
 ) -> Result<Json<PresignedUrl>> {
@@ -196,6 +201,7 @@ async fn link_to_file(
             Ok(link(&app, id, "downloads/files", &[("file_name", name.to_string())]))
         }
         ("logs", _) => {
+            caller.require(Action::GetLogs, Resource::Cluster(state.cluster()))?;
             let kind =
                 wanted.logs_type.unwrap_or(if wanted.host_id.is_some() { LogsType::Host } else { LogsType::All });
             let query: Vec<_> = [("logs_type", kind.to_string())]

@@ -22,7 +22,7 @@ use serde::Deserialize;
 use super::view::{self, Conceal, Detail};
 use crate::{
     App,
-    auth::{Access, Caller, resource_of},
+    auth::{Access, Caller, resource_of, with_cluster},
     engine::{HostScope, HostView},
     error::{Error, Result},
     http::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, Query, Route},
@@ -170,8 +170,8 @@ async fn bind(
     if let Some(state) = app.engine.host(key)?.cluster {
         return Err(Error::conflict(format!("the host is in cluster {} already", state.cluster().name)));
     }
-    let state = app.engine.cluster(cluster_id).map_err(|error| Error::invalid("cluster_id", error.to_string()))?;
-    caller.require(Action::UpdateHost, Resource::Cluster(state.cluster()))?;
+    with_cluster(&app, cluster_id, |cluster| caller.require(Action::UpdateHost, cluster))?;
+    app.engine.cluster(cluster_id).map_err(|error| Error::invalid("cluster_id", error.to_string()))?;
     let scope = (cluster_id, BTreeSet::from([key.infra_env]));
     app.engine
         .change_together(&caller.actor, scope, |state, pools, context| {

@@ -6,6 +6,7 @@ use formwork_api::{
     installer::infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
 };
 use formwork_core::{
+    Context,
     access::{Action, Resource},
     cluster::{ClusterState, Distribution},
     infra_env::{FormatCheck, InfraEnvState, Origin},
@@ -19,7 +20,8 @@ use super::view::{self, Conceal};
 use crate::{
     App,
     auth::{self, Access, Caller},
-    error::Result,
+    engine::Creation,
+    error::{Error, Result},
     http::{Draft, InfraEnvPath, Query, Route},
 };
 
@@ -30,6 +32,7 @@ pub fn routes() -> Vec<Route> {
     vec![
         Route::post("/v2/infra-envs", "RegisterInfraEnv", "Create an infra-env", create)
             .action(Action::CreateInfraEnv)
+            .query::<Uniqueness>()
             .body::<InfraEnvCreate>()
             .reply::<InfraEnv>(201),
         Route::get("/v2/infra-envs", "ListInfraEnvs", "List infra-envs", list)
@@ -66,9 +69,17 @@ fn show(app: &App, caller: &Caller, state: &InfraEnvState) -> InfraEnv {
     auth::with_infra_env(app, env, |resource| view.shown_to(caller, resource))
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Uniqueness {
+    /// Refuse with 409 if the cluster has an infra-env already.
+    #[serde(default)]
+    unique: bool,
+}
+
 async fn create(
     State(app): State<App>,
     caller: Caller,
+    Query(Uniqueness { unique }): Query<Uniqueness>,
     Draft(request, mut problems): Draft<InfraEnvCreate>,
 ) -> Result<(StatusCode, Json<InfraEnv>)> {
     let require = |resource: Resource<'_>| caller.require(Action::CreateInfraEnv, resource);
@@ -82,10 +93,15 @@ async fn create(
     let (id, signing_key) = (InfraEnvId(Uuid::new_v4()), auth::random_secret()?);
     let origin =
         Origin { id, owner: &caller.actor.name, signing_key, cluster: cluster.as_deref().map(ClusterState::cluster) };
-    let state = app
-        .engine
-        .create(&caller.actor, |context| InfraEnvState::create(origin, request, FORMATS, problems, context))
-        .await?;
+    let only_one_of = if unique { request.cluster_id } else { None };
+    let make = |context: &mut Context<'_>| InfraEnvState::create(origin, request, FORMATS, problems, context);
+    let state = match only_one_of {
+        None => app.engine.create(&caller.actor, make).await?,
+        Some(id) => match app.engine.create_unless(&caller.actor, |engine| engine.first_infra_env(id), make).await? {
+            Creation::Created(state) => state,
+            Creation::Exists(_) => return Err(Error::conflict(format!("cluster {id} has an infra-env already"))),
+        },
+    };
     Ok((StatusCode::CREATED, Json(show(&app, &caller, &state))))
 }
 

@@ -11,7 +11,7 @@ use axum::{
 use formwork_api::{ClusterId, HostId, InfraEnvId, installer::LogsProgress, vocabulary::EventCategory, words};
 use formwork_core::{
     Refusal,
-    access::Action,
+    access::{Action, Resource},
     cluster::ClusterState,
     file,
     host::{Host, HostKey},
@@ -27,7 +27,7 @@ use super::{
     events,
     hosts::HOST,
     log_room::{LARGEST_LOG, Room},
-    view,
+    view::{self, Conceal},
 };
 use crate::{
     App,
@@ -172,7 +172,7 @@ struct Wanted {
 
 /// One file of an archive.
 enum Entry {
-    Text(String),
+    Text(Vec<Bytes>),
     Stored(String),
     /// A stored file inside a tar of its own, under this name.
     Wrapped(String, String),
@@ -223,6 +223,7 @@ async fn stored(app: &App, state: &ClusterState, name: &str, whose: &str) -> Res
 
 async fn download(
     State(app): State<App>,
+    caller: Caller,
     ClusterPath(id): ClusterPath,
     Query(wanted): Query<Wanted>,
 ) -> Result<Response> {
@@ -239,33 +240,37 @@ async fn download(
             let blocks = tar_of_one(&format!("{stem}.tar.gz"), content).map_err(anyhow::Error::from)?;
             Ok(attachment(&format!("{stem}.tar"), Stream::from_stream(stream::iter(blocks).map(io::Result::Ok))))
         }
-        LogsType::All => everything(app, state).await,
+        LogsType::All => everything(app, &caller, state).await,
     }
 }
 
 /// Streams the archive, with one stored file in memory at a time.
-async fn everything(app: App, state: Arc<ClusterState>) -> Result<Response> {
+async fn everything(app: App, caller: &Caller, state: Arc<ClusterState>) -> Result<Response> {
     let (cluster, id) = (state.cluster(), state.id());
     let query = EventQuery {
         cluster: Some(id),
         categories: vec![EventCategory::User],
-        limit: 10 * events::LARGEST_PAGE,
+        limit: u32::MAX,
         ..EventQuery::default()
     };
-    let events: Vec<_> = app.engine.store.events(query).await?.events.into_iter().map(events::show).collect();
-    // People attach this archive to bug reports, and a proxy's URL may hold a password.
+    let events = events::as_json(app.clone(), app.engine.store.find_events(&query).await?);
+    let events: Vec<Bytes> = events.try_collect().await?;
+    // People attach this archive to bug reports, so the record is without secrets whoever asks.
     let mut described = view::cluster(&state, true, &app.engine.config);
-    for proxy in [&mut described.http_proxy, &mut described.https_proxy] {
-        *proxy = url::Url::parse(proxy).map(|url| url.origin().ascii_serialization()).unwrap_or_default();
-    }
+    described.conceal();
     let mut entries = vec![
-        ("cluster_metadata.json".to_owned(), Entry::Text(json_text(&serde_json::json!({"cluster": described})))),
-        ("cluster_events.json".to_owned(), Entry::Text(json_text(&events))),
+        (
+            "cluster_metadata.json".to_owned(),
+            Entry::Text(vec![json_text(&serde_json::json!({"cluster": described})).into()]),
+        ),
+        ("cluster_events.json".to_owned(), Entry::Text(events)),
         ("controller_logs.tar.gz".to_owned(), Entry::Stored(file::CONTROLLER_LOGS.into())),
     ];
-    entries.extend(
-        cluster.manifests.iter().map(|it| (format!("manifests/{}/{}", it.folder, it.name), Entry::Stored(it.file()))),
-    );
+    if caller.may(Action::GetCredentials, Resource::Cluster(cluster)) {
+        for manifest in &cluster.manifests {
+            entries.push((format!("manifests/{}/{}", manifest.folder, manifest.name), Entry::Stored(manifest.file())));
+        }
+    }
     entries.extend(state.hosts.hosts().map(|host| {
         let stem = stem(&state, host);
         (format!("{stem}.tar"), Entry::Wrapped(file::host_logs(host.key), format!("{stem}.tar.gz")))
@@ -275,7 +280,7 @@ async fn everything(app: App, state: Arc<ClusterState>) -> Result<Response> {
         async move {
             let read = async |file: &str| read(&app, id, file).await.map_err(io::Error::other);
             let content = match entry {
-                Entry::Text(text) => Some(vec![text.into()]),
+                Entry::Text(text) => Some(text),
                 Entry::Stored(file) => read(&file).await?.map(|content| vec![content]),
                 Entry::Wrapped(file, inner) => {
                     read(&file).await?.map(|content| tar_of_one(&inner, content)).transpose()?

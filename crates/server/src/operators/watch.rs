@@ -12,7 +12,7 @@ use formwork_core::{
     operator::kube::{Encoding, Failure, Form, Query, Watch},
 };
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{
     sync::watch::Receiver,
     time::{Instant, sleep_until},
@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Refused, warn};
-use crate::{App, engine::Published};
+use crate::{App, engine::Published, http::Farewell};
 
 /// Short enough that a proxy which closes idle connections after a minute leaves the watch alone.
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
@@ -53,6 +53,10 @@ pub(super) fn stream(app: &App, state: &ClusterState, query: &Query, form: Form)
     });
     let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-cache")];
     let mut response = (headers, Body::from_stream(lines)).into_response();
+    response.extensions_mut().insert(Farewell(|refusal| {
+        let failure = Failure::Http { code: refusal.status().as_u16(), message: refusal.to_string() };
+        format!("{}\n", json!({"type": "ERROR", "object": failure.status()})).into()
+    }));
     warn(&mut response, &state.operators.warnings());
     Ok(response)
 }

@@ -26,11 +26,12 @@ use tokio_postgres::types::Type;
 pub use url::DatabaseUrl;
 
 use crate::{
-    Commit, Error, EventPage, EventQuery, Loaded, Owner, Position, SecretKey,
+    Commit, Error, EventQuery, FoundEvents, Loaded, Owner, Position, SecretKey,
     events::{Dialect, Row},
 };
 
-const DIALECT: Dialect = Dialect { id: |id| format!("decode('{}', 'hex')", id.simple()), position: "strpos" };
+const DIALECT: Dialect =
+    Dialect { id: |id| format!("decode('{}', 'hex')", id.simple()), matches: "~", anything: "", literal };
 const NEWS_TIME: Duration = Duration::from_secs(10);
 const RECORDS_TIME: Duration = Duration::from_secs(60);
 const FILE_TIME: Duration = Duration::from_secs(600);
@@ -45,6 +46,10 @@ pub struct Postgres {
     /// Whether the database has lost commits that this replica saw. Its count may catch up, so this stays.
     rewound: AtomicBool,
     pub leases: Leases,
+}
+
+fn literal(character: char) -> String {
+    if character.is_ascii_punctuation() { format!("\\{character}") } else { character.into() }
 }
 
 pub fn name(bytes: Vec<u8>) -> Result<String, Error> {
@@ -148,11 +153,19 @@ impl Postgres {
             .transpose()?)
     }
 
-    pub async fn events(&self, query: &EventQuery) -> Result<EventPage, Error> {
-        let (search, session) = (DIALECT.search(query), self.bulk.session().await?);
-        let counts = session.client.query_typed(&search.count, &[(&search.text, Type::TEXT)]).await?;
-        let page = session.client.query_typed(&search.page, &[(&search.text, Type::TEXT)]).await?;
+    pub async fn find_events(&self, query: &EventQuery) -> Result<FoundEvents, Error> {
+        let search = DIALECT.search(query);
+        let session = self.bulk.session().await?;
+        let counts = session.client.query_typed(&search.count, &[(&search.pattern, Type::TEXT)]).await?;
+        let keys = session.client.query_typed(&search.page, &[(&search.pattern, Type::TEXT)]).await?;
         let counts = counts.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<_, Error>>()?;
-        EventPage::of(counts, page.iter().map(read_event).collect::<Result<_, _>>()?)
+        let keys = keys.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<_, Error>>()?;
+        FoundEvents::of(counts, keys)
+    }
+
+    /// Runs a statement of [`crate::events::select`].
+    pub async fn event_rows(&self, statement: String) -> Result<Vec<(i64, Row)>, Error> {
+        let rows = self.bulk.session().await?.client.query_typed(&statement, &[]).await?;
+        rows.iter().map(|row| Ok((row.try_get("seq")?, read_event(row)?))).collect()
     }
 }

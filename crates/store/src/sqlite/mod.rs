@@ -9,11 +9,15 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, ToSql, params_from_iter};
 
 use crate::{
-    Commit, Error, EventPage, EventQuery, Loaded, Owner, SecretKey, Store,
+    Commit, Error, EventQuery, FoundEvents, Loaded, Owner, SecretKey, Store,
     events::{Dialect, Row},
 };
 
-const DIALECT: Dialect = Dialect { id: |id| format!("x'{}'", id.simple()), position: "instr" };
+const DIALECT: Dialect = Dialect { id: |id| format!("x'{}'", id.simple()), matches: "GLOB", anything: "*", literal };
+
+fn literal(character: char) -> String {
+    if "*?[".contains(character) { format!("[{character}]") } else { character.into() }
+}
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
@@ -53,13 +57,8 @@ impl Sqlite {
         self.writer.write(commit).await
     }
 
-    pub fn load<E: From<Error>>(&self, mut take: impl FnMut(Loaded) -> Result<(), E>) -> Result<(), E> {
-        let reader = self.reader.lock();
-        for (key, revision) in owners(&reader).map_err(Error::from)? {
-            let records = records(&reader, &key).map_err(Error::from)?;
-            take(Loaded { owner: Owner::from_key(&key)?, revision: revision.unsigned_abs(), records })?;
-        }
-        Ok(())
+    pub fn load<E: From<Error>>(&self, take: impl FnMut(Loaded) -> Result<(), E>) -> Result<(), E> {
+        load(&self.reader.lock(), take)
     }
 
     pub async fn file(&self, owner: Owner, name: &str) -> Result<Option<Vec<u8>>, Error> {
@@ -71,12 +70,24 @@ impl Sqlite {
         .await
     }
 
-    pub async fn events(&self, query: &EventQuery) -> Result<EventPage, Error> {
+    pub async fn find_events(&self, query: &EventQuery) -> Result<FoundEvents, Error> {
         let search = DIALECT.search(query);
         self.read(move |connection| {
-            let (mut count, mut page) = (connection.prepare(&search.count)?, connection.prepare(&search.page)?);
-            let counts = count.query_map([&search.text], |row| row.try_into())?.collect::<Result<_, _>>()?;
-            EventPage::of(counts, page.query_map([&search.text], read_event)?.collect::<Result<_, _>>()?)
+            let mut count = connection.prepare(&search.count)?;
+            let counts = count.query_map([&search.pattern], |row| row.try_into())?.collect::<Result<_, _>>()?;
+            let mut page = connection.prepare(&search.page)?;
+            let keys = page.query_map([&search.pattern], |row| row.try_into())?.collect::<Result<_, _>>()?;
+            FoundEvents::of(counts, keys)
+        })
+        .await
+    }
+
+    /// Runs a statement of [`crate::events::select`].
+    pub async fn event_rows(&self, statement: String) -> Result<Vec<(i64, Row)>, Error> {
+        self.read(move |connection| {
+            let mut select = connection.prepare(&statement)?;
+            let rows = select.query_map([], |row| Ok((row.get("seq")?, read_event(row)?)))?;
+            Ok(rows.collect::<Result<_, _>>()?)
         })
         .await
     }
@@ -90,6 +101,14 @@ impl Sqlite {
             .await
             .map_err(|error| Error::Failed(error.to_string()))?
     }
+}
+
+pub fn load<E: From<Error>>(connection: &Connection, mut take: impl FnMut(Loaded) -> Result<(), E>) -> Result<(), E> {
+    for (key, revision) in owners(connection).map_err(Error::from)? {
+        let records = records(connection, &key).map_err(Error::from)?;
+        take(Loaded { owner: Owner::from_key(&key)?, revision: revision.unsigned_abs(), records })?;
+    }
+    Ok(())
 }
 
 pub fn owners(connection: &Connection) -> rusqlite::Result<Vec<(Vec<u8>, i64)>> {

@@ -39,6 +39,17 @@ pub fn identify(connection: &Connection) -> Result<Option<(u32, String)>, Error>
     }
 }
 
+/// Whether its tables and indexes are exactly those that `format` has.
+pub fn has_the_tables_of(connection: &Connection, format: u32) -> Result<bool, Error> {
+    let definitions = |connection: &Connection| -> rusqlite::Result<Vec<(String, Option<String>)>> {
+        let mut select = connection.prepare("SELECT name, sql FROM sqlite_schema ORDER BY name")?;
+        select.query_map([], |row| row.try_into())?.collect()
+    };
+    let model = Connection::open_in_memory()?;
+    MIGRATIONS.iter().take(format as usize).try_for_each(|migration| model.execute_batch(migration))?;
+    Ok(definitions(connection)? == definitions(&model)?)
+}
+
 pub fn migrate(connection: &mut Connection, from: u32, key_id: &str) -> Result<(), Error> {
     if from < FORMAT {
         let transaction = connection.transaction()?;

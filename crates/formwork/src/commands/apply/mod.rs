@@ -128,13 +128,18 @@ async fn send(client: &Client, Wanted { definition, .. }: &Wanted, dry_run: bool
     let call = async |method, path: &str| {
         client.read(client.request(method, &format!("{path}?dry_run={dry_run}")).json(definition)).await
     };
-    if let Ok(name) = cluster_name(&definition.cluster.name) {
-        match call(Method::PUT, &format!("/clusters/{name}/v1/admin/cluster/definition")).await {
-            Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => {}
-            outcome => return outcome,
-        }
+    let create = async || call(Method::POST, "/v1/admin/clusters").await;
+    let Ok(name) = cluster_name(&definition.cluster.name) else { return create().await };
+    let change = async || call(Method::PUT, &format!("/clusters/{name}/v1/admin/cluster/definition")).await;
+    match change().await {
+        Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => {}
+        outcome => return outcome,
     }
-    call(Method::POST, "/v1/admin/clusters").await
+    match create().await {
+        // Another `apply` has just created it.
+        Err(error) if error.status() == Some(StatusCode::CONFLICT) => change().await,
+        outcome => outcome,
+    }
 }
 
 fn account(all: &[Applied], args: &Args) -> String {
@@ -158,7 +163,7 @@ fn account(all: &[Applied], args: &Args) -> String {
         if !args.dry_run && (*created || !awaited_hosts.is_empty()) {
             lines.push(format!("Add hosts with `formwork cluster enrol {name}`."));
         }
-        lines.join("\n")
+        lines.iter().map(|line| formwork_core::value::one_line(line)).collect::<Vec<_>>().join("\n")
     };
     all.iter().map(one).collect::<Vec<_>>().join("\n\n")
 }

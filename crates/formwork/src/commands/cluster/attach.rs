@@ -60,7 +60,7 @@ pub async fn run(client: &Client, args: Args) -> Result<(String, Attachment)> {
     let openshift_cluster_id = OpenShiftId(uuid::Uuid::new_v4());
     let import =
         ClusterImport { name: name.clone(), api_vip_dnsname: server, openshift_version: None, openshift_cluster_id };
-    let cluster: Cluster = client.post("/v2/clusters/import", &import).await?;
+    let cluster: Cluster = client.post("/v2/clusters/import?unique=true", &import).await?;
     let record = format!("/v2/clusters/{}", cluster.id);
     let rest = async {
         // An import takes its name from the API's address if it can.

@@ -4,7 +4,7 @@ mod attach;
 pub mod settings;
 mod show;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use formwork_api::{
     ClusterId,
     admin::{Enrolment, Program},
@@ -17,7 +17,7 @@ use formwork_api::{
     release::Release,
     vocabulary::{Architecture, ClusterStatus},
 };
-use formwork_client::{Client, Method, paste};
+use formwork_client::{Client, Method, StatusCode, paste};
 use settings::Settings;
 use show::erasures;
 
@@ -237,9 +237,6 @@ async fn create(
     settings: &Settings,
 ) -> Result<Cluster> {
     let (request, manifests) = (settings.request()?, settings.manifests()?);
-    // The API allows two clusters of one name, but then no command could take that name.
-    let taken = client.get::<Vec<Cluster>>("/v2/clusters").await?.iter().any(|cluster| cluster.name == name);
-    ensure!(!taken, "there is a cluster named {name} already: change it with `formwork cluster set {name}`");
     let (openshift_version, cpu_architecture) = match version {
         Some(version) => (version, architecture),
         None => {
@@ -250,7 +247,13 @@ async fn create(
         }
     };
     let request = ClusterCreate { name, openshift_version, cpu_architecture, settings: request, ..Default::default() };
-    let cluster: Cluster = client.post("/v2/clusters", &request).await.map_err(settings::by_flag)?;
+    // The API allows two clusters of one name, but then no command could take that name.
+    let cluster: Cluster = match client.post("/v2/clusters?unique=true", &request).await {
+        Err(error) if error.status() == Some(StatusCode::CONFLICT) => {
+            bail!("{error}: change it with `formwork cluster set {}`", request.name)
+        }
+        outcome => outcome.map_err(settings::by_flag)?,
+    };
     let rest = async {
         settings::put_manifests(client, cluster.id, manifests).await?;
         create_infra_env(client, &cluster, &request.settings).await
@@ -275,7 +278,13 @@ async fn create_infra_env(client: &Client, cluster: &Cluster, given: &ClusterSet
     let cpu_architecture = Some(cluster.cpu_architecture).filter(|found| *found != Architecture::Multi);
     let request =
         InfraEnvCreate { name: cluster.name.clone(), cluster_id: Some(cluster.id), cpu_architecture, settings };
-    Ok(client.post("/v2/infra-envs", &request).await?)
+    match client.post("/v2/infra-envs?unique=true", &request).await {
+        // Another command has just made it.
+        Err(error) if error.status() == Some(StatusCode::CONFLICT) => {
+            infra_envs(client, cluster.id).await?.into_iter().next().ok_or(error.into())
+        }
+        outcome => Ok(outcome?),
+    }
 }
 
 /// How agents join a cluster's first infra-env, which is made if there is none.

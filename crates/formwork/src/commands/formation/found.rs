@@ -202,7 +202,7 @@ async fn define(client: &Client, file: &NodeFile, args: &Args, local: &Local, pr
     let (name, openshift_version) = (file.name.clone(), release.version);
     let request =
         ClusterCreate { name, openshift_version, cpu_architecture: Some(native), settings, ..Default::default() };
-    Ok(client.post("/v2/clusters", &request).await?)
+    Ok(client.post("/v2/clusters?unique=true", &request).await?)
 }
 
 async fn send_links(api: Api<'_>, file: &NodeFile, local: &Local) -> Result<()> {

@@ -119,7 +119,7 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
     progress.note(&format!("the server has Kubernetes {}", release.version));
     let cluster = match client.get::<Vec<Cluster>>("/v2/clusters").await?.into_iter().find(|found| found.name == NAME) {
         Some(cluster) => cluster,
-        None => client.post("/v2/clusters", &definition(lab.family(), args, &release)).await?,
+        None => client.post("/v2/clusters?unique=true", &definition(lab.family(), args, &release)).await?,
     };
     let version = &cluster.openshift_version;
     let as_asked = args.version.as_ref().is_none_or(|wanted| wanted.matches(version));

@@ -1,7 +1,14 @@
 //! Takes out of a view what may hold a secret, for a caller who may not read credentials.
 
-use formwork_api::installer::{cluster::Cluster, host::Host, infra_env::InfraEnv};
-use formwork_core::access::{Action, Resource};
+use formwork_api::{
+    agent::inventory::Inventory,
+    installer::{Escaped, cluster::Cluster, host::Host, infra_env::InfraEnv},
+};
+use formwork_core::{
+    access::{Action, Resource},
+    json_text,
+    value::without_logins,
+};
 
 use crate::auth::Caller;
 
@@ -28,6 +35,7 @@ impl Conceal for Cluster {
         let endpoint = self.ignition_endpoint.as_mut().and_then(|endpoint| endpoint.url.as_mut());
         [&mut self.http_proxy, &mut self.https_proxy].into_iter().chain(endpoint).for_each(drop_login);
         self.install_config_overrides.clear();
+        self.disk_encryption.tang_servers = self.disk_encryption.tang_servers.as_deref().map(without_logins);
         self.hosts.iter_mut().for_each(Host::conceal);
     }
 }
@@ -35,7 +43,22 @@ impl Conceal for Cluster {
 impl Conceal for Host {
     fn conceal(&mut self) {
         self.ignition_config_overrides.clear();
+        self.installer_args.clear();
+        self.fencing_credentials.clear();
+        self.api_vip_connectivity = without_logins(&self.api_vip_connectivity);
+        self.tang_connectivity = without_logins(&self.tang_connectivity);
+        self.inventory = self.inventory.take().and_then(without_command_line);
     }
+}
+
+/// The kernel's command line holds the infra-env's kernel arguments.
+fn without_command_line(shown: Escaped) -> Option<Escaped> {
+    if !shown.json().contains("command_line") {
+        return Some(shown);
+    }
+    let mut inventory: Inventory = serde_json::from_str(&shown.text().ok()?).ok()?;
+    inventory.boot.iter_mut().for_each(|boot| boot.command_line.clear());
+    Escaped::new(&json_text(&inventory)).ok()
 }
 
 impl Conceal for InfraEnv {

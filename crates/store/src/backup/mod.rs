@@ -1,13 +1,23 @@
-//! Backups. One is a SQLite database, whichever back end it came from, with every body still encrypted.
+//! Backups. One is a SQLite database, whichever back end it came from, with every body still encrypted and a
+//! checksum at its end.
 
-use std::{fs::File, path::Path, pin::pin, sync::Arc};
+mod checksum;
+mod consistency;
 
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
+};
+
+pub use checksum::Checksum;
 use futures_util::TryStreamExt;
 use rusqlite::Connection;
 use tempfile::NamedTempFile;
 
 use crate::{
-    DatabaseUrl, Error, FORMAT, Location, Owner, SecretKey, Store,
+    DatabaseUrl, Error, FORMAT, Loaded, Location, Owner, SecretKey, Store,
     draft::{about, draft_of, finish},
     events::COLUMNS,
     postgres::{self, NOTHING, link::Session},
@@ -42,7 +52,7 @@ fn contents(connection: &Connection) -> Result<Contents, Error> {
     Ok(Contents { format, key_id, clusters, infra_envs })
 }
 
-pub fn inspect(file: &Path) -> Result<Contents, Error> {
+fn inspect(file: &Path) -> Result<Contents, Error> {
     File::open(file).map_err(about(file))?;
     contents(&schema::open_reader(file)?)
 }
@@ -61,6 +71,7 @@ pub async fn back_up(from: &Location, to: &Path) -> Result<Contents, Error> {
         Location::Postgres(url) => from_postgres(url, Connection::open(draft.path())?).await?,
     }
     let contents = inspect(draft.path())?;
+    checksum::append(draft.path())?;
     finish(draft, to).map(|()| contents)
 }
 
@@ -96,46 +107,69 @@ async fn from_postgres(url: &DatabaseUrl, mut copy: Connection) -> Result<(), Er
     Ok(copy.commit()?)
 }
 
-/// Puts a backup into a place that holds no data, whole or not at all, once every byte of it has been checked.
-pub async fn restore(from: &Path, to: &Location, key: &SecretKey) -> Result<Contents, Error> {
-    let found = inspect(from)?;
-    require_usable(found.format, &found.key_id, Some(key))?;
-    match to {
-        Location::Directory(dir) => {
-            let (_lock, path) = (sqlite::lock(dir)?, dir.join(Store::FILE));
-            // A log that another database left would be replayed into this one.
-            if path.exists() || path.with_extension("db-wal").exists() {
-                return Err(Error::NotEmpty(dir.display().to_string()));
-            }
-            let draft = draft_of(&path)?;
-            checked_copy(from, &draft, &found, key)?;
-            finish(draft, &path)?;
-        }
-        Location::Postgres(url) => {
-            let draft = draft_of(&std::env::temp_dir().join(Store::FILE))?;
-            into_postgres(&checked_copy(from, &draft, &found, key)?, url, key).await?;
-        }
-    }
-    Ok(found)
+/// A backup whose checksum, or else whose length, is right.
+pub struct Backup {
+    path: PathBuf,
+    pub contents: Contents,
+    pub checksum: Checksum,
 }
 
-/// In this version's format.
-fn checked_copy(from: &Path, draft: &NamedTempFile, found: &Contents, key: &SecretKey) -> Result<Connection, Error> {
-    snapshot(from, draft)?;
-    let mut copy = Connection::open(draft.path())?;
-    if copy.pragma_query_value(None, "integrity_check", |row| row.get::<_, String>(0))? != "ok" {
-        return Err(Error::Damaged("the backup".into()));
+/// One that has passed every check that its key allows.
+pub struct Verified<'a> {
+    backup: &'a Backup,
+    key: &'a SecretKey,
+}
+
+impl Backup {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let checksum = checksum::verify(path)?;
+        Ok(Self { path: path.into(), contents: inspect(path)?, checksum })
     }
-    schema::migrate(&mut copy, found.format, key.id())?;
-    for (table, kind) in TABLES {
-        for row in
-            copy.prepare(&format!("SELECT owner, name, body FROM {table}"))?.query_map([], |row| row.try_into())?
-        {
-            let (owner, name, mut body): (Vec<u8>, String, Vec<u8>) = row?;
-            key.open(Owner::from_key(&owner)?, kind, &name, &mut body)?;
+
+    /// Checks all of it, and then hands every owner to `take`. Nothing is written.
+    pub fn verify<'a, E: From<Error>>(
+        &'a self,
+        key: &'a SecretKey,
+        mut take: impl FnMut(Loaded) -> Result<(), E>,
+    ) -> Result<Verified<'a>, E> {
+        require_usable(self.contents.format, &self.contents.key_id, Some(key))?;
+        let connection = schema::open_reader(&self.path)?;
+        consistency::check(&connection, self.contents.format, key)?;
+        sqlite::load(&connection, |loaded| take(loaded.opened(key)?))?;
+        Ok(Verified { backup: self, key })
+    }
+}
+
+impl Verified<'_> {
+    /// Puts it into a place that holds no data, whole or not at all.
+    pub async fn restore(&self, to: &Location) -> Result<(), Error> {
+        match to {
+            Location::Directory(dir) => {
+                let _lock = sqlite::lock(dir)?;
+                let path = dir.join(Store::FILE);
+                // A log that another database left would be replayed into this one.
+                if path.exists() || path.with_extension("db-wal").exists() {
+                    return Err(Error::NotEmpty(dir.display().to_string()));
+                }
+                let draft = draft_of(&path)?;
+                self.copy_to(&draft)?;
+                finish(draft, &path)
+            }
+            Location::Postgres(url) => {
+                let draft = draft_of(&std::env::temp_dir().join(Store::FILE))?;
+                into_postgres(&self.copy_to(&draft)?, url, self.key).await
+            }
         }
     }
-    Ok(copy)
+
+    /// The copy is in this version's format.
+    fn copy_to(&self, draft: &NamedTempFile) -> Result<Connection, Error> {
+        snapshot(&self.backup.path, draft)?;
+        let mut copy = Connection::open(draft.path())?;
+        checksum::unmark(&copy)?;
+        schema::migrate(&mut copy, self.backup.contents.format, self.key.id())?;
+        Ok(copy)
+    }
 }
 
 async fn into_postgres(copy: &Connection, url: &DatabaseUrl, key: &SecretKey) -> Result<(), Error> {
