@@ -13,7 +13,7 @@ use crate::{
     server::{FORMWORK, Reply, Server, block_on, eventually, id, send},
 };
 
-const HOST: &str = "00000000-0000-4000-8000-000000000001";
+pub const HOST: &str = "00000000-0000-4000-8000-000000000001";
 
 /// Each operation of the served documents: its id, method, a path to call it at, and its description.
 pub fn operations(server: &Server, [cluster, infra_env]: [&str; 2]) -> Vec<(String, String, String, Value)> {
@@ -81,10 +81,10 @@ fn a_hosts_token_does_a_hosts_work_only_and_can_be_revoked() {
     machine.call("GET", &cluster, Value::Null).expect(401);
 }
 
-struct Agent<'a>(&'a Server, Ed25519KeyPair);
+pub struct Agent<'a>(pub &'a Server, pub Ed25519KeyPair);
 
 impl Agent<'_> {
-    fn call(&self, method: &str, path: &str, token: &str, body: Value) -> Reply {
+    pub fn call(&self, method: &str, path: &str, token: &str, body: Value) -> Reply {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let signature = self.1.sign(&signed_text(method, path, body.as_bytes()));
         let request = self.0.anonymous(method, path).header(KEY_HEADER, STANDARD.encode(self.1.public_key()));

@@ -11,13 +11,13 @@ use crate::{
 };
 
 /// A browser with a cookie. It follows no redirect.
-struct Tab {
+pub struct Tab {
     url: String,
     cookie: String,
 }
 
 impl Tab {
-    fn signed_in(server: &Server, token: &str) -> Self {
+    pub fn signed_in(server: &Server, token: &str) -> Self {
         let stranger = Self { url: server.url.clone(), cookie: String::new() };
         let reply = stranger.post("/console/sign-in", &format!("token={token}&next=//elsewhere.example"));
         let cookie = reply.headers["set-cookie"].to_str().unwrap();
@@ -33,7 +33,7 @@ impl Tab {
         send(request.header("Cookie", &self.cookie).body(body.to_owned()))
     }
 
-    fn get(&self, path: &str) -> Reply {
+    pub fn get(&self, path: &str) -> Reply {
         self.call("GET", path, &[], "")
     }
 
@@ -42,7 +42,7 @@ impl Tab {
     }
 }
 
-fn page_of(cluster: &str) -> String {
+pub fn page_of(cluster: &str) -> String {
     format!("/console/clusters/{}", id(cluster))
 }
 

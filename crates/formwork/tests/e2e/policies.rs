@@ -11,23 +11,23 @@ use crate::{
 
 const TOKENS: &str = "/v1/admin/iam/tokens";
 
-struct User<'a>(&'a Server, String);
+pub struct User<'a>(pub &'a Server, pub String);
 
 impl<'a> User<'a> {
-    fn new(server: &'a Server, request: Value) -> Self {
+    pub fn new(server: &'a Server, request: Value) -> Self {
         Self(server, server.post(TOKENS, request).expect(201)["token"].as_str().unwrap().into())
     }
 
-    fn allowed(server: &'a Server, name: &str, statements: Value) -> Self {
+    pub fn allowed(server: &'a Server, name: &str, statements: Value) -> Self {
         server.put(&format!("/v1/admin/iam/policies/{name}"), json!({"statements": statements})).expect(200);
         Self::new(server, json!({"name": name, "policies": [name]}))
     }
 
-    fn call(&self, method: &str, path: &str, body: Value) -> Reply {
+    pub fn call(&self, method: &str, path: &str, body: Value) -> Reply {
         send(self.0.anonymous(method, path).bearer_auth(&self.1).json(&body))
     }
 
-    fn get(&self, path: &str) -> Reply {
+    pub fn get(&self, path: &str) -> Reply {
         self.call("GET", path, Value::Null)
     }
 

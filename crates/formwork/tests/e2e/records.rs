@@ -2,11 +2,15 @@
 
 use std::io::Read;
 
+use formwork_api::vocabulary::Severity;
+use formwork_store::{Commit, StoredEvent};
 use serde_json::{Value, json};
 
 use crate::{
+    cli::says,
+    console::{Tab, page_of},
     machine::Machine,
-    server::{Server, id, send},
+    server::{KEY, Server, id, send},
 };
 
 fn column(list: &Value, field: &str) -> Vec<Value> {
@@ -50,7 +54,7 @@ fn events_are_filtered_counted_and_paged() {
 }
 
 /// The names and contents of a tar's files.
-fn unpack(archive: &[u8]) -> Vec<(String, Vec<u8>)> {
+pub fn unpack(archive: &[u8]) -> Vec<(String, Vec<u8>)> {
     let read = |entry: std::io::Result<tar::Entry<&[u8]>>| {
         let (mut entry, mut content) = (entry.unwrap(), Vec::new());
         entry.read_to_end(&mut content).unwrap();
@@ -151,4 +155,44 @@ fn deleted_clusters_are_purged_and_idle_ones_deleted_only_when_asked() {
     server.get(&idle).expect(200);
     server.restart_with(&[("DELETED_INACTIVE_AFTER", "1ms")]);
     crate::server::eventually("the idle cluster is deleted", || (server.get(&idle).status == 404).then_some(()));
+}
+
+#[test]
+fn no_event_is_left_out_of_the_command_the_archive_or_the_console() {
+    const COUNT: usize = 50_100;
+    let mut server = Server::start(&[("FORMWORK_SECRET_KEY", KEY)]);
+    let cluster = server.cluster(json!({}));
+    let earlier = server.get(&format!("/v2/events?cluster_id={}", id(&cluster))).expect(200).as_array().unwrap().len();
+    let event = |number: usize| {
+        let event = formwork_core::Event {
+            name: "note".into(),
+            severity: if number % 10 == 0 || number == COUNT - 1 { Severity::Warning } else { Severity::Info },
+            category: Default::default(),
+            message: format!("note {number}"),
+            time: jiff::Timestamp::MAX - jiff::SignedDuration::from_hours(48),
+            cluster: id(&cluster).parse().ok(),
+            infra_env: None,
+            host: None,
+            props: String::new(),
+        };
+        StoredEvent { event, actor: "admin".into(), request: None }
+    };
+    server.with_store(async |store| {
+        store.commit(Commit { events: (0..COUNT).map(event).collect(), ..Commit::default() }).await.unwrap();
+    });
+    let newest = format!("note {}", COUNT - 1);
+
+    let printed = says(&server, "events --severity warning");
+    let numbers: Vec<&str> = printed.lines().filter_map(|line| line.split_once("note ")).map(|it| it.1).collect();
+    assert_eq!(numbers, (0..COUNT).step_by(10).chain([COUNT - 1]).map(|it| it.to_string()).collect::<Vec<_>>());
+
+    let archived: Vec<Value> =
+        serde_json::from_slice(&unpack(&server.get(&format!("{cluster}/logs")).bytes)[1].1).unwrap();
+    assert_eq!(archived.len(), earlier + COUNT);
+    assert_eq!(archived.last().unwrap()["message"], newest);
+
+    let tab = Tab::signed_in(&server, &server.token);
+    let page = |number: usize| tab.get(&format!("{}/events?page={number}", page_of(&cluster))).text();
+    assert!(page(1).contains(&newest));
+    assert!(page((earlier + COUNT).div_ceil(100)).contains("Cluster demo was created"));
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use formwork_client::{Client, Method, RequestBuilder, reqwest::header::HeaderMap};
+use formwork_store::{Location, SecretKey, Store};
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
@@ -156,6 +157,16 @@ impl Server {
         self.kill();
         let address = self.url.split_once("://").unwrap().1.to_owned();
         self.run(&address);
+    }
+
+    /// Stops a server that has [`KEY`], hands its SQLite store to `change`, and starts it again.
+    pub fn with_store(&mut self, change: impl AsyncFnOnce(&Store)) {
+        self.kill();
+        block_on(async {
+            let key = SecretKey::parse(KEY).unwrap();
+            change(&Store::open(&Location::Directory(self.data_dir()), key).await.unwrap()).await;
+        });
+        self.restart();
     }
 
     /// Restarts it with these variables too.
