@@ -97,6 +97,7 @@ impl Gate {
             chosen: None,
             changes: app.engine.watch_access(),
             checked_at: Timestamp::now(),
+            has_waited: false,
         };
         let mut by_token = auth::by_token(app, self.access, &grant.shown, &ids);
         let may_sign =

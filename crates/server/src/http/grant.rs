@@ -38,6 +38,7 @@ pub(super) struct Grant {
     /// Subscribed before the first check, so that no change falls between the two.
     pub changes: watch::Receiver<()>,
     pub checked_at: Timestamp,
+    pub has_waited: bool,
 }
 
 impl Grant {
@@ -81,13 +82,15 @@ impl Grant {
         also.map_or(Ok(()), |action| self.require(&caller, action))
     }
 
-    /// Checks it again, if anything that bears on access has changed since the last check.
+    /// Checks it again before a reply goes out. A change wakes a long poll a moment before `changes` tells of it, so a
+    /// request that has waited is always checked.
     pub fn confirm(&self) -> Result<()> {
-        if self.changes.has_changed().unwrap_or(true) { self.check(None) } else { Ok(()) }
+        if self.has_waited || self.changes.has_changed().unwrap_or(true) { self.check(None) } else { Ok(()) }
     }
 
     /// Returns when the caller may no longer call the route, or do the action `also`, with the reason.
     pub async fn lapsed(&mut self, also: Option<Action>) -> Error {
+        self.has_waited = true;
         loop {
             let expiry = self.shown.next_expiry(&self.app, &self.ids, self.checked_at);
             let expired = async {
