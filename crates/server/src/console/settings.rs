@@ -22,7 +22,7 @@ use super::{
     parts,
     visit::Visit,
 };
-use crate::{admin::definitions::first_infra_env, error::Result, http::Route};
+use crate::{error::Result, http::Route};
 
 const fn field(name: &'static str, label: &'static str, hint: &'static str) -> Field<'static> {
     Field { name, label, hint }
@@ -249,7 +249,7 @@ pub fn show(view: &View, form: &Form) -> Response {
 /// proxy that are its own, and is made only by the button for that.
 fn with_infra_env(mut definition: Value, view: &View, form: &Form) -> Value {
     let is_shared = [SECRET, KEYS, HTTP, HTTPS, DIRECT].iter().any(|field| form.edited(field.name).is_some());
-    match first_infra_env(&view.visit.app, view.state.id()) {
+    match view.visit.app.engine.first_infra_env(view.state.id()) {
         Some(infra_env) if is_shared => {
             let current = Current { state: &view.state, infra_env: Some(&infra_env), manifests: &Contents::new() };
             if let Some(own) = export(current).image {
