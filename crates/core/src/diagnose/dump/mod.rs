@@ -24,6 +24,8 @@ use crate::operator::{AVAILABLE, DEGRADED};
 /// Operators and nodes together. A cluster has about 35 operators, and at most 5,000 nodes.
 const MOST_OBJECTS: usize = 10_000;
 const MOST_CONDITIONS: usize = 100_000;
+/// Every pattern is tried on each byte. All of a real cluster's operators together cannot say this much.
+const MOST_MESSAGE_BYTES: usize = 2 << 20;
 /// Each takes time to find and to word.
 const MOST_UNREAD: usize = 1000;
 
@@ -154,6 +156,9 @@ impl Dump {
         if self.operators.is_empty() {
             return Err(self.unread.into_iter().next().unwrap_or(DumpError::NoOperators));
         }
+        let unhealthy = self.operators.values().map(|sighting| &sighting.status).filter(|status| !is_healthy(status));
+        let said = unhealthy.flat_map(|status| &status.conditions).map(|it| it.message.len() + it.reason.len()).sum();
+        at_most(said, MOST_MESSAGE_BYTES, "bytes in the messages of unhealthy operators")?;
         let mut facts = Facts {
             findings: self.nodes.into_values().flatten().collect(),
             unread: self.unread.iter().map(DumpError::to_string).collect(),

@@ -259,7 +259,8 @@ fn a_text_that_is_cut_off_anywhere_is_read_without_a_panic_and_keeps_what_it_has
 #[test]
 fn input_past_a_limit_is_refused_and_what_no_diagnosis_reads_does_not_count() {
     let rows: String = (0..=MOST_OBJECTS).map(|n| format!("op{n} 4.18.3 True False False 1h\n")).collect();
-    for text in [format!("[{}0]", "{},".repeat(200_000)), rows, "type: Degraded\n".repeat(MOST_UNREAD + 1)] {
+    let long: String = (0..200).map(|n| format!("op{n} 4.18.3 True False True 1h {}\n", "x".repeat(16_000))).collect();
+    for text in [format!("[{}0]", "{},".repeat(200_000)), rows, long, "type: Degraded\n".repeat(MOST_UNREAD + 1)] {
         assert!(read(&text).unwrap_err().contains("too large"), "{}", &text[..30]);
     }
     let node = format!(r#"{{"kind": "Node", "metadata": {{"name": "w"}}, "images": [{}0]}}"#, "0,".repeat(300_000));
