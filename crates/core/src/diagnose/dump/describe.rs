@@ -85,6 +85,8 @@ impl Describe {
             (_, "Extension" | "Related Objects") => self.begin(Section::Other),
             (_, "InternalIP") => self.address = value.to_owned(),
             (Section::Head, "Kind") if self.kind.is_empty() => self.kind = value.to_owned(),
+            // The managed fields name the types of the conditions, and are no stray part of one.
+            (Section::Head, "k" | "f") => {}
             (Section::Head, "Roles") => self.kind = NODE.to_owned(),
             (Section::Head, "Unschedulable") => self.is_cordoned = value == "true",
             // The object's own comes after its owners'.
