@@ -13,7 +13,7 @@ cluster:
   additional_ntp_sources: [ntp.example.com]
   operators: [lso]
   install_config:
-    fips: true
+    capabilities: {baselineCapabilitySet: v4.18}
 
 image:
   type: minimal-iso

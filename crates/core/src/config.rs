@@ -36,6 +36,8 @@ pub struct Config {
     /// The host with this MAC becomes the bootstrap master.
     pub bootstrap_mac: Option<crate::value::Mac>,
     pub ipv6: bool,
+    /// Whether `openshift-install` will make a FIPS cluster on this server.
+    pub fips: bool,
     pub disk_encryption: bool,
     pub arbiter_clusters: bool,
     pub fencing_clusters: bool,
@@ -111,6 +113,7 @@ impl Default for Config {
             disabled_steps: BTreeSet::new(),
             bootstrap_mac: None,
             ipv6: true,
+            fips: false,
             disk_encryption: true,
             arbiter_clusters: true,
             fencing_clusters: false,

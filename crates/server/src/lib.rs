@@ -30,6 +30,7 @@ use std::{sync::Arc, time::Duration};
 
 pub use admin::definitions::check_definition;
 use anyhow::Context as _;
+pub use formwork_render::openshift::install_config::overridable_fields;
 use formwork_store::Store;
 pub use http::schema;
 pub use settings::{Auth, Options, Storage, Tls};

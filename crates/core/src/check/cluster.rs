@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 
 use super::{Check, Finding, Gate, Outcome, StoredFinding, Waivers, olm};
 use crate::{
-    Config,
+    Config, Problem,
     catalog::olm::Chosen,
-    cluster::{Cluster, ClusterState},
+    cluster::{Cluster, ClusterState, installable::OVERRIDES},
     deadline::spoken,
     host::Host,
     network::{
@@ -52,6 +52,7 @@ static TABLE: &[Row] = table! {
     "hosts-match-definition", "hosts-data", Ready, hosts_as_defined, "The hosts are those that the definition lists.";
     "ingress-vips-defined", "network", Input, |it| vips_defined(it, VipType::Ingress), "The ingress VIPs are set, or not needed.";
     "ingress-vips-valid", "network", Ready, |it| vips_valid(it, VipType::Ingress), "The ingress VIPs are usable, or not needed.";
+    "install-config-valid", "configuration", Ready, install_config, "The installer will take the cluster's settings.";
     "machine-cidr-defined", "network", Input, machine_network_known, "The machine network is known, or not needed.";
     "machine-cidr-equals-to-calculated-cidr", "network", Ready, machine_network_matches, "The machine network is the hosts' own.";
     "network-prefix-valid", "network", Ready, pod_blocks, "The cluster network has a block for every node.";
@@ -194,6 +195,10 @@ fn machine_network_matches(it: &Subject<'_>) -> Outcome {
     let all = || it.state.hosts.hosts().flat_map(|host| host.hardware.iter().flat_map(|it| it.addresses()));
     let fault = |(index, vip): (usize, &std::net::IpAddr)| match it.networks.machine.get(index) {
         Some(network) if all().any(|(_, own)| own.trunc() == *network) => None,
+        Some(network) if all().any(|(_, own)| network.contains(&own.addr())) => Some(format!(
+            "The machine network {network} must have the prefix length of the hosts' own network; they are in [{}]",
+            it.host_networks()
+        )),
         Some(network) => {
             Some(format!("No host is in the machine network {network}; they are in [{}]", it.host_networks()))
         }
@@ -230,16 +235,21 @@ fn pod_blocks(it: &Subject<'_>) -> Outcome {
     if it.networks.pods.is_empty() {
         return Outcome::pending(NO_NETWORKS);
     }
-    let hosts = it.state.hosts.len() as u128;
-    let needed = if hosts == 1 { 1 } else { hosts.max(4) };
-    let own_blocks = !matches!(it.networks.plugin, None | Some(NetworkType::OvnKubernetes | NetworkType::OpenShiftSdn));
-    let pods = it.networks.pods.iter().map(|&pods| match own_blocks && !it.cluster.is_kubernetes() {
+    Outcome::of_faults(pod_block_faults(it.cluster, it.state.hosts.len()), "Change cluster_networks.")
+}
+
+/// Why the pod networks have no block of a useful size for each of this many hosts.
+pub(crate) fn pod_block_faults(cluster: &Cluster, hosts: usize) -> Vec<String> {
+    let networks = &cluster.settings.networks;
+    let needed = if hosts == 1 { 1 } else { hosts.max(4) as u128 };
+    let own_blocks = !matches!(networks.plugin, None | Some(NetworkType::OvnKubernetes | NetworkType::OpenShiftSdn));
+    let pods = networks.pods.iter().map(|&pods| match own_blocks && !cluster.is_kubernetes() {
         // Other plugins cut their own blocks; assume the smallest usual ones.
         true => crate::network::PodNetwork { host_prefix: if pods.cidr.addr().is_ipv4() { 25 } else { 64 }, ..pods },
         false => pods,
     });
     let mut faults: Vec<String> = pods.clone().filter_map(|pods| pods.cramped()).collect();
-    for family in it.networks.families() {
+    for family in networks.families() {
         let own = pods.clone().filter(|pods| crate::network::Family::of_net(&pods.cidr) == family);
         let blocks = own.clone().map(|pods| pods.node_capacity()).fold(0, u128::saturating_add);
         if blocks < needed {
@@ -249,7 +259,7 @@ fn pod_blocks(it: &Subject<'_>) -> Outcome {
             ));
         }
     }
-    Outcome::of_faults(faults, "Change cluster_networks.")
+    faults
 }
 
 fn plugin_valid(it: &Subject<'_>) -> Outcome {
@@ -312,6 +322,23 @@ fn hosts_ready(it: &Subject<'_>) -> Outcome {
         unready.map(|host| format!("Host {} is {}", host.name(), host.status)),
         "Mend what each host's checks say, or remove the host.",
     )
+}
+
+fn install_config(it: &Subject<'_>) -> Outcome {
+    let problems = it.cluster.installer_problems();
+    let in_words = |problem: &Problem| match problem.field.strip_prefix(OVERRIDES) {
+        Some(path) => format!("The install config's {}: {}", path.trim_start_matches('.'), problem.message),
+        None => format!("OpenShift would not install, as {}", problem.message),
+    };
+    let mut faults: Vec<String> = problems.iter().map(in_words).collect();
+    faults.extend(it.state.overruled_roles());
+    if it.cluster.needs_fips_server() && !it.config.fips {
+        faults.push("The install config's fips needs Formwork's server to run on a machine in FIPS mode".into());
+    }
+    if faults.is_empty() {
+        return Outcome::Hidden;
+    }
+    Outcome::of_faults(faults, "Change the cluster's settings or its install-config overrides.")
 }
 
 fn hosts_as_defined(it: &Subject<'_>) -> Outcome {

@@ -61,6 +61,7 @@ impl Cluster {
             install: Default::default(),
             logs: Default::default(),
             manifests: Default::default(),
+            moved_ovn_subnets: Default::default(),
             policy: Default::default(),
         }
     }

@@ -9,7 +9,7 @@ use formwork_api::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ClusterState;
+use super::{ClusterState, installable::ovn};
 use crate::{
     Context, FileChange, Problems, Refusal, file,
     value::{base64_bytes, pasted, quoted},
@@ -69,7 +69,8 @@ fn check_name(field: &str, name: &str) -> Result<Format, Refusal> {
     Ok(format)
 }
 
-fn check_content(bytes: Vec<u8>, format: Format, kubernetes: bool) -> Result<Vec<u8>, String> {
+/// Gives the content in UTF-8, and the subnets of OVN's that it moves.
+fn check_content(bytes: Vec<u8>, format: Format, kubernetes: bool) -> Result<(Vec<u8>, Vec<ovn::Subnet>), String> {
     if bytes.len() > LARGEST_MANIFEST {
         return Err(format!("is {} bytes long; the most is {LARGEST_MANIFEST}", bytes.len()));
     }
@@ -80,6 +81,7 @@ fn check_content(bytes: Vec<u8>, format: Format, kubernetes: bool) -> Result<Vec
             yaml::documents(&text).map_err(|error| format!("is not valid YAML: {error}"))?
         }
     };
+    let moved = documents.iter().flat_map(ovn::moved_by).collect();
     for (index, document) in documents.into_iter().filter(|document| !document.is_null()).enumerate() {
         let is_object = ["apiVersion", "kind"].iter().all(|key| document[key].is_string());
         match format {
@@ -94,7 +96,7 @@ fn check_content(bytes: Vec<u8>, format: Format, kubernetes: bool) -> Result<Vec
             _ => {}
         }
     }
-    Ok(text.into_bytes())
+    Ok((text.into_bytes(), moved))
 }
 
 impl ClusterState {
@@ -140,7 +142,9 @@ impl ClusterState {
         self.require_editable("its manifests")?;
         let manifest = self.manifest(folder, name)?.clone();
         context.files.push(FileChange::Delete { name: manifest.file() });
-        self.edit(context.now).manifests.remove(&manifest);
+        let cluster = self.edit(context.now);
+        cluster.manifests.remove(&manifest);
+        cluster.moved_ovn_subnets.remove(&manifest.name);
         Ok(())
     }
 
@@ -165,8 +169,12 @@ impl ClusterState {
             problems.invalid("", format!("a cluster has at most {MOST_MANIFESTS} manifests"));
         }
         problems.into_result()?;
-        context.put_file(manifest.file(), content.unwrap_or_default());
-        self.edit(context.now).manifests.insert(manifest.clone());
+        let (content, moved) = content.unwrap_or_default();
+        context.put_file(manifest.file(), content);
+        let cluster = self.edit(context.now);
+        cluster.manifests.insert(manifest.clone());
+        cluster.moved_ovn_subnets.insert(manifest.name.clone(), moved);
+        cluster.moved_ovn_subnets.retain(|_, subnets| !subnets.is_empty());
         Ok(manifest)
     }
 }

@@ -9,6 +9,7 @@ mod detect;
 mod finalize;
 mod hosts;
 mod install;
+pub mod installable;
 mod kubernetes;
 mod machine;
 pub mod manifest;
@@ -18,7 +19,7 @@ mod state;
 mod update;
 pub mod usage;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use finalize::{Monitored, Progress, percent};
 use formwork_api::{
@@ -80,6 +81,9 @@ pub struct Cluster {
     pub install: Install,
     pub logs: Logs,
     pub manifests: BTreeSet<manifest::Manifest>,
+    /// By the name of the user's manifest that moves them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub moved_ovn_subnets: BTreeMap<String, Vec<installable::ovn::Subnet>>,
     /// What it allows or denies to tokens, beside their own policies.
     #[serde(default, skip_serializing_if = "Policy::is_empty")]
     pub policy: Policy,

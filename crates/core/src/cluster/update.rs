@@ -40,6 +40,7 @@ impl ClusterState {
     pub fn override_install_config(&mut self, overrides: String, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_editable("its install config")?;
         self.edit(context.now).settings.install_config_overrides = overrides;
+        self.cluster().override_problems().into_result()?;
         let has_use = self.cluster().require_use_for_overridden_disk();
         has_use.map_err(|fault| Refusal::invalid("bootstrapInPlace.installationDisk", fault))?;
         let message = "The install-config overrides were changed.";

@@ -120,6 +120,12 @@ impl Networks {
         }
     }
 
+    /// The pod and service networks, which exist only inside the cluster, each with that word.
+    pub fn inner(&self) -> impl Iterator<Item = (&'static str, IpNet)> {
+        let pods = self.pods.iter().map(|pods| ("pod", pods.cidr));
+        pods.chain(self.services.iter().map(|&cidr| ("service", cidr)))
+    }
+
     /// Each pair of networks that share addresses, in words.
     pub fn overlaps(&self) -> Vec<String> {
         let pods = self.pods.iter().map(|pods| ("cluster", pods.cidr));

@@ -52,16 +52,8 @@ pub fn pasted(text: &str) -> &str {
 
 /// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
 pub fn saved_text(bytes: Vec<u8>) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok().filter(|_| odd.is_empty())
-    };
-    match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        _ => String::from_utf8(bytes).ok(),
-    }
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    (!has_errors).then(|| text.into_owned())
 }
 
 /// Reads base64 in either alphabet, padded or not, wrapped or not.

@@ -15,6 +15,9 @@ pub struct PullSecret(Secret);
 impl PullSecret {
     /// `needed` are the images that the secret must have an entry for.
     pub fn parse(text: &str, needed: &[&str]) -> Result<Self, String> {
+        if pasted(text).is_empty() {
+            return Err(format!("is empty: {SHAPE}"));
+        }
         let mut document: Value = serde_json::from_str(pasted(text))
             .map_err(|error| format!("is not JSON (line {}, column {}): {SHAPE}", error.line(), error.column()))?;
         let auths = document.get_mut("auths").and_then(Value::as_object_mut).filter(|auths| !auths.is_empty());

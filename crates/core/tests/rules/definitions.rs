@@ -327,14 +327,28 @@ fn essence(rack: &Rack, infra_env: Option<&InfraEnvState>) -> Value {
     })
 }
 
+/// A cluster, its infra-env and its hosts. Kubernetes has few of the settings.
+fn settings() -> impl Strategy<Value = (Value, Option<Value>, Vec<Value>)> {
+    let cluster =
+        some_of(json!([with_vips(json!({})), {"http_proxy": "http://proxy.example.com"}, {"network_type": "None"}]));
+    let host = some_of(json!([
+        {"inventory": {"hostname": "twin"}},
+        {"rename": true},
+        {"update": {"host_role": "worker", "node_labels": [{"key": "rack", "value": "r1"}]}},
+    ]));
+    let kubernetes = cluster.prop_map(|fields| over(fields, json!({"openshift_version": "1.34"})));
+    prop_oneof![
+        3 => (cluster_settings(), infra_env_settings(), prop::collection::vec(host_settings(), 0..5)),
+        1 => (kubernetes, prop::option::of(Just(json!({}))), prop::collection::vec(host, 0..5)),
+    ]
+}
+
 proptest! {
-    #![proptest_config(seeded(64))]
+    #![proptest_config(seeded(96))]
 
     #[test]
     fn an_export_changes_nothing_in_its_cluster_and_makes_the_same_one_again(
-        cluster in cluster_settings(),
-        image in infra_env_settings(),
-        hosts in prop::collection::vec(host_settings(), 0..5),
+        (cluster, image, hosts) in settings(),
         ignores_checks: bool,
     ) {
         let mut original = made_through_the_api(cluster, &hosts);

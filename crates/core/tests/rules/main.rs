@@ -6,6 +6,7 @@ mod checks;
 mod definitions;
 mod disks;
 mod formation;
+mod installable;
 mod kubernetes;
 mod lifecycle;
 mod properties;

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::{
-    cli::{refuses, says, shows},
+    cli::{formwork, refuses, says, shows},
     machine::Machine,
     server::{PULL_SECRET, Server},
 };
@@ -94,4 +94,146 @@ fn two_choices_of_disk_or_role_that_disagree_are_refused() {
         given(&server, &text);
         refuses(&server, APPLY, 1, because);
     }
+}
+
+const VIPS: &str = "apiVIPs: [192.0.2.100], ingressVIPs: [192.0.2.101]";
+
+/// An agent config without its `kind`, with a host for each of these interfaces of nmstate's.
+fn static_hosts(interfaces: &[&str]) -> String {
+    let host = |(index, interface): (usize, &&str)| {
+        format!(
+            "- {{interfaces: [{{name: eno1, macAddress: '02:00:00:00:00:0{index}'}}], networkConfig: {{interfaces: [{interface}]}}}}\n"
+        )
+    };
+    format!("---\napiVersion: v1beta1\nhosts:\n{}", interfaces.iter().enumerate().map(host).collect::<String>())
+}
+
+fn with_address(address: &str) -> String {
+    format!(
+        "{{name: eno1, type: ethernet, state: up, ipv4: {{enabled: true, address: [{{ip: {address}, prefix-length: 24}}]}}}}"
+    )
+}
+
+#[test]
+fn older_and_rarer_keys_have_their_effect_or_a_note() {
+    let server = Server::start(&[]);
+    let older = "networking: {machineCIDR: 192.0.2.0/24, serviceCIDR: 172.31.0.0/16, type: OVNKubernetes, \
+                 clusterNetworks: [{cidr: 10.132.0.0/14, hostSubnetLength: 8}]}";
+    let ntp = format!(
+        "platform: {{baremetal: {{{VIPS}, additionalNTPServers: [a.example]}}}}\n---\nadditionalNTPSources: [b.example]"
+    );
+    let tang = r#"disk_encryption: {enable_on: all, mode: tang, tang_servers: '[{"url": "http://tang.example", "thumbprint": "x"}]'}"#;
+    for (text, shown) in [
+        (
+            install_config(3, older),
+            &["machine_networks: 192.0.2.0/24", "172.31.0.0/16", "10.132.0.0/14; host_prefix: 24"][..],
+        ),
+        (
+            install_config(3, "Platform: {BareMetal: {apiVips: [192.0.2.100], ingressVIP: 192.0.2.101}}"),
+            &["vips.api: 192.0.2.100"],
+        ),
+        (
+            install_config(3, &format!("platform: {{baremetal: {{{VIPS}, apiVIP: 192.0.2.100, libvirtURI: x}}}}")),
+            &["libvirtURI: is not used"],
+        ),
+        (
+            install_config(3, "compute: [{replicas: 2, platform: {vsphere: {cpus: 4}}}]\nplatform: {vsphere: {}}"),
+            &["vsphere: is not used", "host_count: 5", "user_managed_networking: true"],
+        ),
+        (install_config(3, &ntp), &["a.example, b.example"]),
+        (install_config(1, &static_hosts(&[&with_address("192.0.2.11")])), &["image.static_networks"]),
+        (aicli("hosts_number: 3\nhosts: [{name: a}]"), &["control_planes: 3"]),
+        (
+            aicli(
+                "api_vips: [192.0.2.100]\napi_vip: '2001:db8::1'\ningress_vips: [192.0.2.101]\ningress_ip: '2001:db8::2'",
+            ),
+            &["192.0.2.100, 2001:db8::1"],
+        ),
+        (aicli("tpm: true\ntpm_workers: true"), &["roles: workers"]),
+        (aicli(tang), &["http://tang.example"]),
+        (
+            aicli("additional_ntp_source: a.example\nadditional_ntp_sources: b.example"),
+            &["cluster.additional_ntp_sources: a.example", "image.additional_ntp_sources: b.example"],
+        ),
+    ] {
+        given(&server, &text);
+        let (status, said, noted) = formwork(&server, &format!("{APPLY} --dry-run"));
+        assert!(
+            status == 0 && shown.iter().all(|words| said.contains(words) || noted.contains(words)),
+            "{text}{said}{noted}"
+        );
+    }
+}
+
+#[test]
+fn what_would_be_dropped_or_fail_later_is_refused_by_name() {
+    let server = Server::start(&[]);
+    let platform = format!("platform: {{baremetal: {{{VIPS}}}}}");
+    let addressed = |addresses: [&str; 2]| {
+        install_config(
+            3,
+            &format!("{platform}\n{}", static_hosts(&[&with_address(addresses[0]), &with_address(addresses[1])])),
+        )
+    };
+    let roles = |role: &str| {
+        let host = |n: u8| format!("{{hostname: n{n}, role: {role}}}");
+        install_config(
+            3,
+            &format!(
+                "compute: [{{replicas: 1}}]\n---\nkind: AgentConfig\nhosts: [{}]",
+                [1, 2, 3, 4].map(host).join(", ")
+            ),
+        )
+    };
+    let vlan = "{name: enp129s0f1np1.300, type: vlan, state: up, vlan: {base-iface: enp129s0f1np1, id: 300}}";
+    for (text, because) in [
+        (install_config(3, "compute: [{replicas: 1, architecture: ppc64le}]"), "compute[0].architecture: is ppc64le"),
+        (install_config(3, "compute: [{name: worker}, {name: infra}]"), "compute[1]: is a second pool"),
+        (install_config(1, "compute: [{replicas: 2}]"), "compute[0].replicas: a single node installs alone"),
+        (
+            install_config(3, &format!("platform: {{baremetal: {{{VIPS}, ingressVIP: 192.0.2.7}}}}")),
+            "ingressVIP: is not among",
+        ),
+        (install_config(3, "networking: {clusterNetworkMTU: 1300}"), "only on AWS"),
+        (
+            install_config(3, "operatorPublishingStrategy: {ingress: Internal}"),
+            "operatorPublishingStrategy: is not a key",
+        ),
+        (install_config(3, "sshkey: a\nsshKey: b"), "given twice"),
+        (install_config(3, "networking: {serviceNetwork: [10.128.0.0/16]}"), "overlaps the service network"),
+        (
+            install_config(3, "networking: {clusterNetwork: [{cidr: 10.128.0.0/23, hostPrefix: 23}]}"),
+            "has room for 1 nodes",
+        ),
+        (install_config(3, "networking: {machineNetwork: [{cidr: 100.88.1.0/24}]}"), "OVN's transit subnet"),
+        (install_config(3, "capabilities: {baselineCapabilitySet: None}"), "capabilities: lacks Ingress"),
+        (addressed(["192.0.2.11", "192.0.2.11"]), "hosts[1].networkConfig: 192.0.2.11 is another host's"),
+        (addressed(["192.0.2.11", "192.0.2.101"]), "192.0.2.101 is one of the cluster's VIPs"),
+        (install_config(1, &static_hosts(&[vlan])), "15 characters"),
+        (roles("master"), "4 hosts have the control plane's role"),
+        (roles("worker"), "replicas: is 1, and 4 hosts have the role worker"),
+        (aicli("domain: example.org"), "domain: disagrees with base_dns_domain"),
+        (aicli("sno: true\ncontrol_plane_count: 3"), "sno: disagrees"),
+        (aicli("sno: true\nhigh_availability_mode: Full"), "high_availability_mode: disagrees"),
+        (aicli("minimal: true\nimage_type: full-iso"), "minimal: disagrees"),
+        ("machine_networks: [192.0.2.0/24]".into(), "pull_secret: is required"),
+        (install_config(1, "").replace(PULL_SECRET, ""), "pullSecret: is empty"),
+    ] {
+        given(&server, &text);
+        refuses(&server, &format!("{APPLY} --dry-run"), 1, because);
+    }
+}
+
+#[test]
+fn a_host_that_is_bound_from_a_pool_gets_its_entry_too() {
+    let server = Server::start(&[]);
+    given(&server, &aicli("hosts: [{mac: '02:00:00:00:00:01', name: bound, disk: sdz}]"));
+    let cluster = shows(&server, APPLY)[0]["cluster_id"].clone();
+    let pool = server.infra_env("", json!({}));
+    let waiting = Machine::boot(&server, &pool, 1);
+    waiting.round();
+    server.post(&format!("{}/actions/bind", waiting.path), json!({"cluster_id": cluster})).expect(200);
+    Machine::boot(&server, &pool, 1).round();
+    let host = server.get(&waiting.path).expect(200);
+    assert!(host["requested_hostname"] == "bound" && host["installation_disk_path"].is_null(), "{host}");
 }

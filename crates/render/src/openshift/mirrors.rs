@@ -13,6 +13,7 @@ pub struct Mirrors {
     pub certificates: String,
     /// Whether hosts take images without signatures, which mirrors often lack.
     pub accept_unsigned: bool,
+    /// Those that an install config can name: it has no wildcards, and its mirrors serve digests.
     pub sources: Vec<MirroredSource>,
 }
 
@@ -28,6 +29,8 @@ pub struct MirroredSource {
 struct Entry {
     prefix: String,
     location: String,
+    #[serde(rename = "pull-from-mirror")]
+    pull_from_mirror: String,
     registry: Vec<Entry>,
     mirror: Vec<Entry>,
 }
@@ -36,13 +39,18 @@ impl Mirrors {
     /// Nothing, if the file names no mirror.
     pub fn parse(registries_conf: &str) -> Result<Option<Self>, Error> {
         let file: Entry = toml::from_str(registries_conf).map_err(|error| Error(error.message().into()))?;
-        let sources: Vec<_> = (file.registry.into_iter().filter(|registry| !registry.mirror.is_empty()))
-            .map(|Entry { prefix, location, mirror, .. }| MirroredSource {
-                source: if prefix.is_empty() { location } else { prefix },
-                mirrors: mirror.into_iter().map(|mirror| mirror.location).collect(),
-            })
-            .collect();
-        Ok((!sources.is_empty()).then(|| Self { registries_conf: registries_conf.into(), sources, ..Self::default() }))
+        let has_mirrors = file.registry.iter().any(|registry| !registry.mirror.is_empty());
+        let mut sources = Vec::new();
+        for Entry { prefix, location, mirror, .. } in file.registry {
+            let source = if prefix.is_empty() { location } else { prefix };
+            let by_digest =
+                mirror.into_iter().filter(|it| it.pull_from_mirror != "tag-only" && !it.location.is_empty());
+            let mirrors: Vec<String> = by_digest.map(|mirror| mirror.location).collect();
+            if !source.is_empty() && !source.contains('*') && !mirrors.is_empty() {
+                sources.push(MirroredSource { source, mirrors });
+            }
+        }
+        Ok(has_mirrors.then(|| Self { registries_conf: registries_conf.into(), sources, ..Self::default() }))
     }
 
     /// The file that `oc` takes with `--idms-file`.

@@ -51,8 +51,7 @@ fn is_predictable(name: &str) -> bool {
 }
 
 fn generate(host: &HostNetwork) -> Result<Network, String> {
-    let text = host.yaml.trim_start_matches('\u{feff}');
-    let document = yaml::from_str(text).map_err(|error| format!("is not valid YAML: {error}"))?;
+    let document = yaml::from_str(&host.yaml).map_err(|error| format!("is not valid YAML: {error}"))?;
     let mut network = formwork_nmstate::generate(&document).map_err(|error| error.to_string())?;
     let hostname = network.hostname.as_deref().map(value::dns_name).transpose();
     network.hostname = hostname.map_err(|why| format!("hostname: {why}"))?;

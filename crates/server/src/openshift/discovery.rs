@@ -209,6 +209,10 @@ async fn unconfigured_ignition(app: &App, env: &InfraEnv) -> Result<Vec<u8>> {
     {
         return Ok(config.into());
     }
+    if !env.static_networks.is_empty() && !programs::is_on_path("nmstatectl") {
+        let remedy = "install nmstate on the server, or remove static_network_config";
+        return Err(Error::conflict(format!("a disconnected image with static networks needs nmstatectl: {remedy}")));
+    }
     let pull_secret = env.pull_secret.as_ref().map_or("{}", |secret| secret.expose());
     let generate = async {
         let source = Source { image: &release.url, version: &release.version, pull_secret };

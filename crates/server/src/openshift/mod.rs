@@ -79,3 +79,7 @@ fn host_file(host: HostKey) -> String {
 fn short_hash(text: &str) -> String {
     hex::encode(&digest::digest(&digest::SHA256, text.as_bytes()).as_ref()[..8])
 }
+
+pub fn is_in_fips_mode() -> bool {
+    std::fs::read("/proc/sys/crypto/fips_enabled").is_ok_and(|flag| flag.starts_with(b"1"))
+}

@@ -7,7 +7,9 @@ use serde_json::Value;
 use tokio::process::Command;
 
 const LAST_LINES: usize = 8;
-const LONGEST_LINE: usize = 500;
+/// Of a longer line, this many characters are kept from its start and from its end. The installer's reason comes last.
+const LINE_START: usize = 300;
+const LINE_END: usize = 1500;
 /// A shorter text is too likely to be an ordinary word as well.
 const SHORTEST_SECRET: usize = 4;
 /// Extracting an installer downloads about a gigabyte.
@@ -53,7 +55,13 @@ impl Secrets {
             .iter()
             .fold(String::from_utf8_lossy(output).into_owned(), |text, secret| text.replace(secret, "(secret)"));
         let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let shown = |line: &&str| line.chars().filter(|c| !c.is_control()).take(LONGEST_LINE).collect::<String>();
+        let shown = |line: &&str| {
+            let mut line: Vec<char> = line.chars().filter(|c| !c.is_control()).collect();
+            if line.len() > LINE_START + LINE_END {
+                line.splice(LINE_START..line.len() - LINE_END, " ... ".chars());
+            }
+            String::from_iter(line)
+        };
         lines[lines.len().saturating_sub(LAST_LINES)..].iter().map(shown).collect::<Vec<_>>().join("\n")
     }
 }
@@ -67,6 +75,10 @@ pub fn command(program: impl AsRef<Path>) -> Command {
     }
     command.stdin(Stdio::null()).kill_on_drop(true);
     command
+}
+
+pub fn is_on_path(name: &str) -> bool {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(name).is_file())
 }
 
 /// The program's standard output. `title` names it in an error.
@@ -89,6 +101,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_long_line_keeps_its_start_and_its_reason() {
+        let shown =
+            Secrets::default().last_lines(format!("failed to fetch: {}: the reason", "é".repeat(5000)).as_bytes());
+        assert!(shown.starts_with("failed to fetch") && shown.ends_with("the reason") && shown.chars().count() < 1900);
+    }
 
     #[test]
     fn only_the_last_lines_are_shown_and_no_secret_is() {

@@ -103,8 +103,7 @@ impl Releases {
                 .map_err(|error| format!("FORMWORK_OPENSHIFT_INSTALL: {}: {error}", path.display()));
         }
         // Before 4.16 only this build knew bare metal, and it is still the one that runs in FIPS mode.
-        let is_fips = fs::read("/proc/sys/crypto/fips_enabled").is_ok_and(|flag| flag.starts_with(b"1"));
-        let name = if source.version.at_least(4, 16) && !is_fips {
+        let name = if source.version.at_least(4, 16) && !super::is_in_fips_mode() {
             "openshift-install"
         } else {
             "openshift-baremetal-install"

@@ -27,8 +27,8 @@ pub struct Settings {
 }
 
 fn read(path: &str) -> Result<String, String> {
-    let text = fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
-    Ok(text.trim_start_matches('\u{feff}').into())
+    let bytes = fs::read(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+    formwork_core::value::saved_text(bytes).ok_or_else(|| format!("{path} is not text: save it as UTF-8"))
 }
 
 fn read_certificates(path: &str) -> Result<String, String> {

@@ -181,6 +181,7 @@ static TABLE: &[Row] = table! {
         "apps-domain-name-resolved-correctly", Ready, OPENSHIFT, dns::apps, "The apps names resolve, or need not.";
         "dns-wildcard-not-configured", Ready, OPENSHIFT, dns::no_wildcard, "No wildcard covers the cluster's domain.";
         "non-overlapping-subnets", Ready, BOTH, network::subnets_apart, "Its NICs are in separate subnets.";
+        "host-networks-reachable", None, BOTH, network::outside_inner_networks, "The cluster's networks hide none of its own.";
         "time-synced-between-host-and-service", Ready, BOTH, network::clock, "Its clock agrees with the server's.";
         "no-ip-collisions-in-network", Ready, BOTH, peers::no_collisions, "No other machine answers for its addresses.";
         "no-iscsi-nic-belongs-to-machine-cidr", Ready, OPENSHIFT, network::iscsi_apart, "iSCSI has a network of its own.";

@@ -96,6 +96,22 @@ pub(super) fn default_route(subject: &Subject<'_>) -> Verdict {
     }))
 }
 
+/// An overlap with the machine network has a check of the cluster's.
+pub(super) fn outside_inner_networks(subject: &Subject<'_>) -> Verdict {
+    let networks = &subject.cluster()?.settings.networks;
+    only_if(subject.host.is_before_install() && !subject.host.day2)?;
+    let addresses = subject.host.hardware.iter().flat_map(|hardware| hardware.addresses());
+    let others = addresses.filter(|(_, own)| !networks.machine.iter().any(|it| it.contains(&own.addr())));
+    let hidden = others.filter_map(|(nic, own)| {
+        let (kind, network) = networks.inner().find(|(_, network)| overlap(network, &own))?;
+        Some(format!("The network {} on {} overlaps the {kind} network {network}", own.trunc(), nic.name))
+    });
+    match Outcome::of_faults(hidden, "The node and its pods may not reach it: give the cluster other networks.") {
+        Outcome::Fail(text) => Ok(Outcome::Advice(text)),
+        _ => Err(Outcome::Hidden),
+    }
+}
+
 pub(super) fn subnets_apart(subject: &Subject<'_>) -> Verdict {
     let families = subject.cluster()?.settings.networks.families();
     let used = |address: &ipnet::IpNet| families.is_empty() || families.contains(&Family::of_net(address));

@@ -67,37 +67,41 @@ impl ClusterState {
     }
 
     pub(super) fn defined_formation(&self) -> Option<DefinedFormation> {
-        let view = self.formation().map(|_| self.formation_view())?;
-        let network = |purpose: Purpose| {
-            let found = view.networks.iter().find(|network| network.purpose == purpose)?.clone();
-            let wire::Network { cidr, secondary_cidr, gateway, vlan, mtu, .. } = found;
-            Some(DefinedNetwork { cidr, secondary_cidr, gateway, vlan, mtu })
-        };
-        let vips = |wire::Vips { api, ingress, console, dns, registry, provider_gw }| DefinedFormationVips {
-            api,
-            ingress,
-            console,
-            dns,
-            registry,
-            provider_gw,
-        };
-        let (storage, overlay) = (network(Purpose::Storage), network(Purpose::Overlay));
-        Some(DefinedFormation {
-            networks: DefinedNetworks { mgmt: network(Purpose::Mgmt)?, storage, overlay },
-            planned_size: view.planned_control_plane_size,
-            vips: view.vips.map(vips),
-            secondary_vips: view.secondary_vips.map(vips),
-            provider: set(DefinedProvider {
-                topology: view.provider_topology,
-                vlan: view.provider_vlan,
-                upstream_interface: view.provider_upstream_interface,
-                upstream_purpose: view.provider_upstream_purpose,
-            }),
-            floating_ranges: set(view.floating_ranges),
-            transit_cidr: view.transit_cidr,
-            provider_gateway_ip: view.provider_gateway_ip,
-        })
+        self.formation().and_then(|_| defined_formation(self.formation_view()))
     }
+}
+
+/// The formation API's document in a definition's terms. Nothing, if it has no management network.
+pub fn defined_formation(view: wire::Formation) -> Option<DefinedFormation> {
+    let network = |purpose: Purpose| {
+        let found = view.networks.iter().find(|network| network.purpose == purpose)?.clone();
+        let wire::Network { cidr, secondary_cidr, gateway, vlan, mtu, .. } = found;
+        Some(DefinedNetwork { cidr, secondary_cidr, gateway, vlan, mtu })
+    };
+    let vips = |wire::Vips { api, ingress, console, dns, registry, provider_gw }| DefinedFormationVips {
+        api,
+        ingress,
+        console,
+        dns,
+        registry,
+        provider_gw,
+    };
+    let (storage, overlay) = (network(Purpose::Storage), network(Purpose::Overlay));
+    Some(DefinedFormation {
+        networks: DefinedNetworks { mgmt: network(Purpose::Mgmt)?, storage, overlay },
+        planned_size: view.planned_control_plane_size,
+        vips: view.vips.map(vips),
+        secondary_vips: view.secondary_vips.map(vips),
+        provider: set(DefinedProvider {
+            topology: view.provider_topology,
+            vlan: view.provider_vlan,
+            upstream_interface: view.provider_upstream_interface,
+            upstream_purpose: view.provider_upstream_purpose,
+        }),
+        floating_ranges: set(view.floating_ranges),
+        transit_cidr: view.transit_cidr,
+        provider_gateway_ip: view.provider_gateway_ip,
+    })
 }
 
 pub(super) fn placement(links: &[DefinedLink], mgmt: &DefinedMgmt, at: &str, problems: &mut Problems) -> Placement {

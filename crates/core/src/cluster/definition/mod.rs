@@ -11,11 +11,13 @@ mod hosts;
 mod image;
 mod request;
 mod roster;
+mod soundness;
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 pub use export::export;
+pub use formation::defined_formation;
 use formwork_api::{
     ClusterId,
     definition::{Change, DefinedIgnoredChecks, Definition},
@@ -29,7 +31,7 @@ pub use hosts::ExpectedHost;
 use request::{CLUSTER_FIELDS, relocate};
 use serde_json::Value;
 
-use super::{Cluster, ClusterState, Distribution, manifest::Manifest};
+use super::{Cluster, ClusterState, Distribution, installable::OVERRIDES, manifest::Manifest};
 use crate::{
     Context, FileChange, Problems, Refusal,
     catalog::{Catalog, OsImage, ReleaseImage},
@@ -38,7 +40,7 @@ use crate::{
 };
 
 /// The name of the blank cluster that stands in for one that was refused.
-const REFUSED: &str = "refused";
+const REFUSED: &str = "(refused)";
 
 /// What the user's manifests hold.
 pub type Contents = BTreeMap<Manifest, Vec<u8>>;
@@ -108,6 +110,11 @@ pub fn plan(
         }
     };
     let infra_env = infra_env.map_err(|refusal| relocate(refusal, &[], &mut problems)).ok().flatten();
+    if state.cluster().name == REFUSED {
+        relocate(Refusal::Invalid(state.cluster().override_problems()), &[("", OVERRIDES)], &mut problems);
+    } else {
+        soundness::check(definition, current, &state, &mut problems);
+    }
     problems.into_result()?;
 
     let manifest_of = |file: &str| state.user_manifests().find(|manifest| manifest.file() == file).cloned();
@@ -322,7 +329,6 @@ impl ClusterState {
         problems: &mut Problems,
         context: &mut Context<'_>,
     ) {
-        const OVERRIDES: &str = "cluster.install_config";
         match &definition.cluster.install_config {
             None => {}
             Some(given) if given.is_empty() => self.edit(context.now).settings.install_config_overrides.clear(),

@@ -1,16 +1,15 @@
 //! An aicli parameter file as a `cluster.yaml`.
 
 use super::{
-    agent_installer::{image_type, renamed},
+    agent_installer::{append, image_type, renamed},
     installer_hosts::nics_of,
     sources::Remarks,
-    tree::{Content, Node, boolean},
+    tree::{self, Content, Node, boolean},
     typed::path_in,
 };
 
-/// A file with any of these keys is aicli's.
-pub const SIGNS: &[&str] =
-    &["openshift_version", "base_dns_domain", "domain", "pull_secret", "sno", "api_vip", "api_vips", "api_ip"];
+/// Keys of aicli's that other kinds of file have too.
+const COMMON: &[&str] = &["name", "cluster", "hosts", "manifests", "platform", "proxy", "tags", "fips"];
 
 const MOVED: &[(&str, &str)] = &[
     ("name", "cluster.name"),
@@ -27,10 +26,9 @@ const MOVED: &[(&str, &str)] = &[
     ("load_balancer.type", "cluster.load_balancer"),
     ("schedulable_masters", "cluster.schedulable_control_planes"),
     ("hyperthreading", "cluster.hyperthreading"),
-    ("ssh_authorized_key", "cluster.ssh_keys"),
     ("ssh_public_key", "cluster.ssh_keys"),
     ("additional_ntp_source", "cluster.additional_ntp_sources"),
-    ("additional_ntp_sources", "cluster.additional_ntp_sources"),
+    ("ntp_sources", "cluster.ntp_sources"),
     ("olm_operators", "cluster.operators"),
     ("tags", "cluster.tags"),
     ("installconfig", "cluster.install_config"),
@@ -46,14 +44,14 @@ const MOVED: &[(&str, &str)] = &[
     ("ignition_config_override", "image.ignition"),
 ];
 
-/// Lists whose items are text, or a map with this one key.
+/// Lists whose items are text, or a map with this one key. A later key adds to the list of an earlier one.
 const UNWRAPPED: &[(&str, &str, &str)] = &[
-    ("api_ip", "ip", "cluster.vips.api"),
-    ("api_vip", "ip", "cluster.vips.api"),
     ("api_vips", "ip", "cluster.vips.api"),
-    ("ingress_ip", "ip", "cluster.vips.ingress"),
-    ("ingress_vip", "ip", "cluster.vips.ingress"),
+    ("api_vip", "ip", "cluster.vips.api"),
+    ("api_ip", "ip", "cluster.vips.api"),
     ("ingress_vips", "ip", "cluster.vips.ingress"),
+    ("ingress_vip", "ip", "cluster.vips.ingress"),
+    ("ingress_ip", "ip", "cluster.vips.ingress"),
     ("machine_networks", "cidr", "cluster.machine_networks"),
     ("service_networks", "cidr", "cluster.service_networks"),
 ];
@@ -70,6 +68,11 @@ const OTHERS: &[&str] = &[
     "http_proxy",
     "https_proxy",
     "tpm",
+    "tang_servers",
+    "ssh_authorized_key",
+    "additional_ntp_sources",
+    "discovery_ignition_file",
+    "high_availability_mode",
     "kernel_arguments",
     "static_network_config",
     "manifests",
@@ -78,8 +81,19 @@ const OTHERS: &[&str] = &[
     "hosts_number",
 ];
 
+const MODE: &str = "high_availability_mode";
 const BOOTING: &str = "boot each host from the discovery image yourself";
-const BMC: &[&str] = &["bmc_url", "bmc_user", "bmc_password", "bmc_model", "bmc_reset", "url", "user", "password"];
+const BMC: &[&str] =
+    &["bmc_url", "bmc_user", "bmc_password", "bmc_model", "bmc_reset", "reset", "url", "user", "password"];
+
+fn known_keys() -> impl Iterator<Item = &'static str> {
+    MOVED.iter().map(|it| it.0).chain(UNWRAPPED.iter().map(|it| it.0)).chain(OTHERS.iter().copied())
+}
+
+/// Whether it has a key that only aicli's files have.
+pub fn recognises(document: &Node) -> bool {
+    known_keys().any(|key| !COMMON.contains(&key) && document.get(key).is_some())
+}
 
 fn file(path: &Node) -> Node {
     path.with_map([("file", Some(path.clone()))])
@@ -94,10 +108,10 @@ fn is_on(switch: Option<Node>, remarks: &mut Remarks) -> Option<Node> {
 
 pub fn convert(mut given: Node, remarks: &mut Remarks) -> Node {
     let mut root = given.with_map([("cluster", Some(given.with_map([])))]);
-    MOVED.iter().for_each(|(from, to)| root.put(to, given.take(from)));
+    MOVED.iter().for_each(|(from, to)| remarks.put_once(&mut root, to, given.take(from)));
     for (from, key, to) in UNWRAPPED {
         let unwrap = |item: Node| item.get(key).cloned().unwrap_or(item);
-        root.put(to, given.take(from).map(|list| list.map_items(unwrap)));
+        append(&mut root, to, given.take(from).map(|list| list.map_items(unwrap)));
     }
     let keys = [("cidr", "cidr"), ("host_prefix", "host_prefix"), ("hostPrefix", "host_prefix")];
     let pod_network = |item: Node| if item.is_map() { renamed(item, &keys, remarks) } else { item };
@@ -107,14 +121,27 @@ pub fn convert(mut given: Node, remarks: &mut Remarks) -> Node {
     let is_path = |secret: &Node| secret.text().is_some_and(|text| !text.contains('{'));
     let secret = given.take("pull_secret").or(usual);
     root.put("cluster.pull_secret", secret.map(|it| if is_path(&it) { file(&it) } else { it }));
+    if root.get("cluster.ssh_keys").is_some() {
+        remarks.pass_over(&mut given, &["public_key"], "ssh_public_key is given");
+    }
     root.put("cluster.ssh_keys", given.take("public_key").as_ref().map(file));
+    // These are the infra-env's, and stand for the cluster's where the file gives it none.
+    for (from, key) in [("ssh_authorized_key", "ssh_keys"), ("additional_ntp_sources", "additional_ntp_sources")] {
+        let section = if root.get(&format!("cluster.{key}")).is_some() { "image" } else { "cluster" };
+        root.put(&format!("{section}.{key}"), given.take(from));
+    }
+    if let Some(image) =
+        root.get("cluster.release_image").filter(|it| !it.text().is_some_and(|it| it.starts_with("quay.io")))
+    {
+        remarks
+            .notes
+            .push(image.place.remark("aicli would add mirrors for its registry, and Formwork uses the server's own"));
+    }
     if root.get("cluster.ssh_keys").is_none() {
         remarks.notes.push(given.place.remark("no SSH key is given, and none is taken from ~/.ssh: add public_key"));
     }
-    if let Some(tpm) = is_on(given.take("tpm"), remarks) {
-        root.put("cluster.disk_encryption.roles", Some(tpm.with_text("all")));
-    }
-    proxy(&mut given, &mut root);
+    encryption(&mut given, &mut root, remarks);
+    proxy(&mut given, &mut root, remarks);
     image(&mut given, &mut root, remarks);
     let mut manifests = Vec::new();
     for (key, folder) in [("manifests", "manifests"), ("openshift_manifests", "openshift")] {
@@ -131,22 +158,58 @@ pub fn convert(mut given: Node, remarks: &mut Remarks) -> Node {
     root.put("manifests", manifests.first().map(|first| first.with(Content::List(manifests.clone()))));
 
     hosts(&mut given, &mut root, remarks);
-    let booting = ["bmc_user", "bmc_password", "iso_url", "download_iso_path", "download_iso_cmd"];
+    let booting =
+        ["bmc_user", "bmc_password", "bmc_model", "bmc_reset", "iso_url", "download_iso_path", "download_iso_cmd"];
     remarks.pass_over(&mut given, &booting, BOOTING);
-    if let Some(dhcp) = is_on(given.take("vip_dhcp_allocation"), remarks) {
-        remarks.problems.push(dhcp.place.remark("cannot be applied from a file: give api_vips and ingress_vips"));
-    }
-    let known = MOVED.iter().map(|it| it.0).chain(UNWRAPPED.iter().map(|it| it.0)).chain(OTHERS.iter().copied());
-    remarks.refuse_rest(&given, &Vec::from_iter(known));
+    root.put("cluster.vips.from_dhcp", is_on(given.take("vip_dhcp_allocation"), remarks));
+    remarks.refuse_rest(&given, &Vec::from_iter(known_keys()));
     root
 }
 
+fn encryption(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
+    let tpm = is_on(given.take("tpm"), remarks).map(|it| it.with_text("tpmv2"));
+    let servers = given.take("tang_servers");
+    let tang = servers.as_ref().map(|it| it.with_text("tang"));
+    let only = [("tpm_ctlplanes", "masters"), ("tpm_workers", "workers")];
+    let only = only.map(|(key, roles)| is_on(given.take(key), remarks).map(|it| it.with_text(roles)));
+    let roles = match only {
+        [Some(only), None] | [None, Some(only)] => Some(only),
+        [both, _] => both.map(|it| it.with_text("all")),
+    };
+    match tpm.as_ref().or(tang.as_ref()) {
+        Some(mode) => {
+            let is_stated = root.get("cluster.disk_encryption.roles").is_some_and(|it| it.text() != Some("none"));
+            let usual = (!is_stated).then(|| mode.with_text("all"));
+            remarks.put_once(root, "cluster.disk_encryption.roles", roles.or(usual));
+        }
+        None => remarks.problems.extend(roles.map(|it| it.place.remark("needs tpm or tang_servers"))),
+    }
+    for mode in [tpm, tang] {
+        remarks.put_once(root, "cluster.disk_encryption.mode", mode);
+    }
+    // The API takes the list as JSON in a string.
+    let parsed = |list: Node| {
+        let inner = list.text().and_then(|text| tree::documents(&list.place.file, text).ok()?.pop());
+        inner.map_or_else(|| list.clone(), |inner| list.with(inner.content))
+    };
+    for list in [servers, given.take("disk_encryption.tang_servers")] {
+        remarks.put_once(root, "cluster.disk_encryption.tang_servers", list.map(parsed));
+    }
+}
+
 /// aicli uses one proxy for both schemes, and takes it without `http://`.
-fn proxy(given: &mut Node, root: &mut Node) {
+fn proxy(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
     let both = given.get("proxy").filter(|it| !it.is_map()).is_some().then(|| given.take("proxy")).flatten();
-    let mut first = |keys: [&str; 3]| keys.map(|key| given.take(key)).into_iter().flatten().next();
+    let mut first = |keys: [&str; 3]| {
+        let mut found = given.with_map([]);
+        keys.iter().for_each(|key| remarks.put_once(&mut found, "url", given.take(key)));
+        found.take("url")
+    };
     let http = first(["http_proxy", "proxy.http_proxy", "proxy.httpProxy"]);
     let https = first(["https_proxy", "proxy.https_proxy", "proxy.httpsProxy"]);
+    if let (Some(unused), Some(_), Some(_)) = (&both, &http, &https) {
+        remarks.notes.push(unused.place.remark("is not used: http_proxy and https_proxy are given"));
+    }
     for (key, own, other) in [("cluster.proxy.http", &http, &https), ("cluster.proxy.https", &https, &http)] {
         let url = [own, &both, other].into_iter().flatten().next().map(|url| match url.text() {
             Some(text) if !text.is_empty() && !text.contains("://") => url.with_text(format!("http://{text}")),
@@ -157,8 +220,8 @@ fn proxy(given: &mut Node, root: &mut Node) {
 }
 
 fn image(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
-    root.put("image.type", given.take("minimal").as_ref().map(image_type));
-    root.put("image.ignition", given.take("discovery_ignition_file").as_ref().map(file));
+    remarks.put_once(root, "image.type", given.take("minimal").as_ref().map(image_type));
+    remarks.put_once(root, "image.ignition", given.take("discovery_ignition_file").as_ref().map(file));
     let arguments = given.take("kernel_arguments").map(|list| match list.text() {
         Some(text) => list.with(Content::List(text.split_whitespace().map(|word| list.with_text(word)).collect())),
         None => list.map_items(|item| {
@@ -173,7 +236,11 @@ fn image(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
         }
         let nic = |it| renamed(it, &[("logical_nic_name", "name"), ("mac_address", "mac")], remarks);
         let named = entry.take("mac_interface_map").map(|list| list.map_items(nic));
-        let nmstate = entry.take("network_yaml").unwrap_or_else(|| entry.clone());
+        let wrapped = entry.take("network_yaml");
+        if wrapped.is_some() {
+            remarks.refuse_rest(&entry, &["mac_interface_map"]);
+        }
+        let nmstate = wrapped.unwrap_or_else(|| entry.clone());
         let interfaces = named.unwrap_or_else(|| nics_of(&nmstate, None));
         entry.with_map([("nmstate", Some(nmstate)), ("interfaces", Some(interfaces))])
     };
@@ -187,9 +254,23 @@ fn hosts(given: &mut Node, root: &mut Node, remarks: &mut Remarks) {
     let host_count = remarks.count(given.take("hosts_number").as_ref()).max(listed);
     root.put("cluster.host_count", Some(given.with_text(host_count.to_string())));
 
-    let no_ha = given.take("high_availability_mode").filter(|mode| mode.text() == Some("None"));
-    let stated = is_on(given.take("sno"), remarks).or(no_ha);
-    let is_implied = listed == 1 && host_count == 1 && root.get("cluster.control_planes").is_none();
+    // aicli reads a mode that is left empty as None.
+    let empty_mode = given.fields().iter().find(|(key, _)| key == MODE).map(|(_, it)| it.with_text("None"));
+    let mode = given.take(MODE).or(empty_mode).and_then(|mode| match mode.text() {
+        Some("None") => Some(mode.with_text("true")),
+        Some("Full") => Some(mode.with_text("false")),
+        _ => {
+            remarks.problems.push(mode.place.remark("must be Full or None"));
+            None
+        }
+    });
+    let sno =
+        given.take("sno").map(|it| it.text().and_then(boolean).map_or(it.clone(), |on| it.with_text(on.to_string())));
+    let mut says = given.with_map([("sno", sno)]);
+    remarks.put_once(&mut says, "sno", mode);
+    let is_stated = says.get("sno").is_some() || root.get("cluster.control_planes").is_some();
+    let stated = is_on(says.take("sno"), remarks);
+    let is_implied = listed == 1 && host_count == 1 && !is_stated;
     if let Some(single) = stated.or(if is_implied { list.clone() } else { None }) {
         remarks.put_once(root, "cluster.control_planes", Some(single.with_text("1")));
         remarks.pass_over(root, &["cluster.vips"], "a single node holds no VIPs");

@@ -2,6 +2,7 @@
 
 mod agent_installer;
 mod aicli;
+mod install_keys;
 mod installer_hosts;
 #[cfg(test)]
 mod properties;

@@ -82,8 +82,11 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
         ensure!(!documents.as_ref().is_ok_and(Vec::is_empty), "{} is empty", name.display());
         for document in documents.map_err(|problem| remarks.problems.push(problem)).unwrap_or_default() {
             let has = |keys: &[&str]| keys.iter().any(|key| document.get(key).is_some());
+            let has_in_any_case = |keys: &[&str]| {
+                document.fields().iter().any(|(own, _)| keys.iter().any(|key| key.eq_ignore_ascii_case(own)))
+            };
             match document.get("kind").and_then(Node::text) {
-                Some("AgentConfig") => agent_configs.push(document),
+                Some(kind) if kind.eq_ignore_ascii_case("AgentConfig") => agent_configs.push(document),
                 None if has(&["cluster.networks.mgmt", "cluster.planned_size"]) && !has(&["formation", "hosts"]) => {
                     let fault = "this is a node.yaml: on the first machine, give it to `formwork found -f`";
                     remarks.problems.push(document.place.remark(fault));
@@ -91,8 +94,12 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
                 None if document.get("cluster").is_some_and(Node::is_map) => {
                     drafts.push((document, false));
                 }
-                None if has(&["baseDomain", "pullSecret", "controlPlane"]) => install_configs.push(document),
-                None if has(aicli::SIGNS) => drafts.push((aicli::convert(document, remarks), true)),
+                None if has_in_any_case(&["baseDomain", "pullSecret", "controlPlane"]) => {
+                    install_configs.push(document)
+                }
+                None if has_in_any_case(agent_installer::AGENT_SIGNS) => agent_configs.push(document),
+                None if has(&["apiVersion"]) && has(&["hosts"]) => agent_configs.push(document),
+                None if aicli::recognises(&document) => drafts.push((aicli::convert(document, remarks), true)),
                 _ => remarks.problems.push(document.place.remark(
                     "this is not a cluster.yaml (which has `cluster:` with `name:` below it), an install-config.yaml, \
                      an agent-config.yaml or an aicli parameter file",

@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use formwork_agent::{DEFAULT_STATE_DIR, Local};
 use formwork_api::{
+    definition::{DefinedCluster, Definition},
     formation::{Formation, Placement},
     installer::cluster::{Cluster, ClusterCreate, ClusterSettings, Network},
     node::spec::{VipKind, zone},
@@ -19,7 +20,9 @@ use formwork_api::{
 };
 use formwork_bundle::source::{self, Wanted};
 use formwork_client::{Client, Method, local};
-use formwork_core::{formation::file::NodeFile, host::hardware::Hardware};
+use formwork_core::{
+    Refusal, cluster::definition::defined_formation, formation::file::NodeFile, host::hardware::Hardware,
+};
 use serde_json::json;
 
 use super::{
@@ -63,9 +66,29 @@ pub struct Args {
 }
 
 fn read(path: &Path) -> Result<NodeFile> {
-    NodeFile::read(&read_text(path)?, &Hardware::new(formwork_agent::describe()?)).map_err(|problems| {
-        anyhow!("{} cannot be used:\n  {}", path.display(), problems.to_string().replace('\n', "\n  "))
-    })
+    NodeFile::read(&read_text(path)?, &Hardware::new(formwork_agent::describe()?))
+        .map_err(|refusal| unusable(path, &refusal))
+}
+
+/// Refuses what a new server would.
+fn check_cluster(file: &NodeFile, path: &Path) -> Result<()> {
+    if let Some(version) = &file.version {
+        version.parse::<Wanted>().map_err(|error| anyhow!("cluster.version: {error}"))?;
+    }
+    let cluster = DefinedCluster {
+        name: file.name.clone(),
+        domain: Some(file.domain.clone()),
+        control_planes: Some(1),
+        machine_networks: Some(file.machine_networks.iter().map(ToString::to_string).collect()),
+        ..DefinedCluster::default()
+    };
+    let formation = file.formation.clone().and_then(defined_formation);
+    let checked = formwork_server::check_definition(&Definition { cluster, formation, ..Definition::default() });
+    checked.map(drop).map_err(|refusal| unusable(path, &refusal))
+}
+
+fn unusable(path: &Path, refusal: &Refusal) -> anyhow::Error {
+    anyhow!("{} cannot be used:\n  {}", path.display(), refusal.to_string().replace('\n', "\n  "))
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -75,13 +98,17 @@ pub fn run(args: Args) -> Result<()> {
     }
     let (name, address) = (&file.name, file.address);
     let answer = |formation: Option<&Formation>| json!({"name": name, "address": address, "formation": formation});
+    let data_dir = std::path::absolute(args.data_dir.clone().unwrap_or_else(local::default_data_dir))?;
     if args.dry_run {
+        // A server that is there already may have the cluster, with other pod and service networks.
+        if local::find(&data_dir).is_none() {
+            check_cluster(&file, &args.file)?;
+        }
         return args.output.show(&answer(file.formation.as_ref()), || {
             format!("{} would make this machine the founder of {name}, at {address}.", args.file.display())
         });
     }
     let (local, mut progress) = (Local::open(&args.state_dir)?, Progress::new());
-    let data_dir = std::path::absolute(args.data_dir.clone().unwrap_or_else(local::default_data_dir))?;
     ensure!(
         !local.is_node() || local::find(&data_dir).is_some(),
         "this machine is a node of a cluster that it did not found: remove it there, or run `formwork agent reset`"
@@ -225,4 +252,35 @@ async fn install(api: Api<'_>, file: &NodeFile, local: &Local, progress: &mut Pr
     let ready = progress.follow_within(PATIENCE, client, id, |cluster| !cluster::is_unready(cluster)).await?;
     cluster::start_install(client, ready).await?;
     progress.until_installed(client, id).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn checked(text: &str, address: &str) -> Result<()> {
+        let nic = |name: &str| json!({"name": name, "type": "physical", "mtu": 1500, "has_carrier": true});
+        let mut interfaces = json!(["eth0", "eth1", "eth2"].map(nic));
+        interfaces[0]["ipv4_addresses"] = json!([address]);
+        let hardware = Hardware::new(serde_json::from_value(json!({"interfaces": interfaces})).unwrap());
+        check_cluster(&NodeFile::read(text, &hardware).unwrap(), Path::new("node.yaml"))
+    }
+
+    #[test]
+    fn a_dry_run_refuses_networks_that_overlap_the_clusters_own() {
+        let formed = include_str!("../../../tests/lab/formation/node.yaml");
+        let single = "cluster: {name: edge, domain: example.com, version: '1.34'}";
+        let dual = formed.replace("gateway: 192.0.2.1}", "gateway: 192.0.2.1, secondary_cidr: '2001:db8::/64'}");
+        let dual = dual
+            .replace("  networks:", "  secondary_vips: {api: '2001:db8::f1', ingress: '2001:db8::f2'}\n  networks:");
+        let dual = dual.replace("192.0.2.11}", "192.0.2.11, secondary_address: '2001:db8::11'}");
+        for text in [formed, single, &dual] {
+            checked(text, "192.0.2.11/24").unwrap();
+        }
+        let in_pods = checked(single, "10.128.0.11/24").unwrap_err().to_string();
+        assert!(in_pods.contains("overlaps the machine network 10.128.0.0/24"), "{in_pods}");
+        let in_services =
+            checked(&formed.replace("198.51.100.0", "172.30.1.0"), "192.0.2.11/24").unwrap_err().to_string();
+        assert!(in_services.contains("172.30.0.0/16"), "{in_services}");
+    }
 }

@@ -122,9 +122,9 @@ fn a_programs_failure_reaches_the_user_without_its_secrets() {
     let server = Server::start(&[("RELEASE_IMAGES", &releases.to_string())]);
     let unreachable = server.cluster(json!({"control_plane_count": 1, "openshift_version": "4.20.1"}));
     let refused = single_node(&server);
-    server.patch(&format!("{refused}/install-config"), json!(r#"{"cpuPartitioningMode": "Some"}"#)).expect(201);
+    server.patch(&format!("{refused}/install-config"), json!(r#"{"featureSet": "LatencySensitive"}"#)).expect(201);
     for (cluster, words) in
-        [(&unreachable, "lookup quay.io: no such host"), (&refused, "cpuPartitioningMode: Unsupported value")]
+        [(&unreachable, "lookup quay.io: no such host"), (&refused, "featureSet: Unsupported value")]
     {
         ready(&server, cluster, 1);
         install(&server, cluster);
@@ -161,6 +161,44 @@ fn an_air_gap_uses_the_given_installer_and_the_mirrors() {
     assert!(calls.contains("--idms-file=") && !calls.contains("extract"), "{calls}");
     let config = server.get(&format!("{cluster}/downloads/files?file_name=install-config.yaml")).expect(200);
     assert_eq!(config["imageDigestSources"], json!([{"source": "quay.io", "mirrors": ["mirror.example.com"]}]));
+}
+
+#[test]
+fn the_manuals_example_override_installs_beside_the_servers_mirrors() {
+    let folder = TempDir::new().unwrap();
+    let conf = folder.path().join("registries.conf").display().to_string();
+    let registries = "[[registry]]\nprefix = '*.example.org'\nmirror = [{location = 'mirror.example.com'}]\n\
+        [[registry]]\nlocation = 'docker.io'\nmirror = [{location = 'tags.example.com', pull-from-mirror = 'tag-only'}]\n\
+        [[registry]]\nlocation = 'quay.io'\nmirror = [{location = 'mirror.example.com'}]\n";
+    fs::write(&conf, registries).unwrap();
+    let server = Server::start(&[("FORMWORK_REGISTRIES_CONF", &conf)]);
+    let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openshift.md")).unwrap();
+    let example: String =
+        serde_json::from_str(manual.split("```json").nth(1).unwrap().split("```").next().unwrap()).unwrap();
+    let mut overrides: serde_json::Value = serde_json::from_str(&example).unwrap();
+    let own = json!({"source": "registry.example.org/a", "mirrors": ["own.example.com:5000/a"]});
+    overrides["imageContentSources"] = json!([own]);
+    let cluster = server.cluster(json!({"api_vips": [{"ip": "192.0.2.100"}], "ingress_vips": [{"ip": "192.0.2.101"}]}));
+    server.patch(&format!("{cluster}/install-config"), json!(overrides.to_string())).expect(201);
+    let machines = ready(&server, &cluster, 3);
+    install(&server, &cluster);
+    work_until(&machines, &cluster, "installing");
+    let config = server.get(&format!("{cluster}/downloads/files?file_name=install-config.yaml")).expect(200);
+    assert_eq!(config["imageDigestSources"], json!([own, {"source": "quay.io", "mirrors": ["mirror.example.com"]}]));
+}
+
+#[test]
+fn a_disconnected_image_with_static_networks_names_the_program_that_the_server_lacks() {
+    let server = Server::start(&[("PATH", "/nonexistent")]);
+    let cluster =
+        server.post("/v2/clusters/disconnected", json!({"name": "far", "openshift_version": "4.20"})).expect(201);
+    let network = json!({
+        "network_yaml": "interfaces: [{name: eth0, type: ethernet, state: up}]",
+        "mac_interface_map": [{"mac_address": "02:00:00:00:00:01", "logical_nic_name": "eth0"}],
+    });
+    let infra_env = server.infra_env(cluster["id"].as_str().unwrap(), json!({"static_network_config": [network]}));
+    let refusal = server.get(&format!("{infra_env}/downloads/files?file_name=discovery.ign")).expect(409);
+    assert!(refusal["reason"].as_str().unwrap().contains("needs nmstatectl"));
 }
 
 #[test]

@@ -4,8 +4,8 @@ mod overrides;
 mod platform;
 
 use formwork_api::vocabulary::Role;
-use formwork_core::host::Host;
-pub use overrides::check_overrides;
+use formwork_core::{host::Host, value::Version};
+pub use overrides::{check_overrides, overridable_fields};
 use serde_json::{Value, json};
 
 use super::{Blueprint, Error};
@@ -57,14 +57,32 @@ pub fn render(blueprint: &Blueprint) -> Result<Value, Error> {
             json!({"httpProxy": settings.proxy.http, "httpsProxy": settings.proxy.https, "noProxy": no_proxy});
     }
     if let Some(mirrors) = &site.mirrors {
-        let field = if cluster.version.at_least(4, 14) { "imageDigestSources" } else { "imageContentSources" };
-        config[field] = json!(mirrors.sources);
+        config[mirror_fields(&cluster.version)[0]] = json!(mirrors.sources);
     }
 
     overrides::apply(&mut config, &settings.install_config_overrides)?;
+    unite_mirrors(&mut config, &cluster.version);
     config["additionalTrustBundle"] = trust_bundle(blueprint, config["additionalTrustBundle"].as_str()).into();
     drop_unset(&mut config);
     Ok(config)
+}
+
+/// The field for mirrors that a release prefers, and the other.
+fn mirror_fields(version: &Version) -> [&'static str; 2] {
+    if version.at_least(4, 14) {
+        ["imageDigestSources", "imageContentSources"]
+    } else {
+        ["imageContentSources", "imageDigestSources"]
+    }
+}
+
+/// The installer refuses a config with both fields, and an old one knows only one of them.
+fn unite_mirrors(config: &mut Value, version: &Version) {
+    let [preferred, other] = mirror_fields(version);
+    let Value::Array(mut sources) = config[other].take() else { return };
+    let rest = config[preferred].as_array().into_iter().flatten().filter(|source| !sources.contains(source));
+    sources.extend(rest.cloned().collect::<Vec<_>>());
+    config[preferred] = sources.into();
 }
 
 fn fencing(host: &Host) -> Option<Value> {

@@ -14,6 +14,11 @@ use crate::openshift::Error;
 static SCHEMA: LazyLock<Value> =
     LazyLock::new(|| yaml::from_str(include_str!("overrides.yaml")).expect("the table is valid YAML"));
 
+/// Every field that can be overridden, each with an example of its type.
+pub fn overridable_fields() -> &'static Value {
+    &SCHEMA
+}
+
 /// The overrides with each field in its proper letter case, or every problem with its path.
 pub fn check_overrides(text: &str) -> Result<Value, Vec<(String, String)>> {
     let parsed = serde_json::from_str::<Value>(value::pasted(text));

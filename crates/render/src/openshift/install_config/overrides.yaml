@@ -8,6 +8,7 @@ networking:
   clusterNetwork: [{cidr: "", hostPrefix: 0}]
   machineNetwork: [{cidr: ""}]
   serviceNetwork: [""]
+  ovnKubernetesConfig: {ipv4: {internalJoinSubnet: ""}}
 controlPlane:
   name: ""
   replicas: 0

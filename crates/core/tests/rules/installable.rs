@@ -1,0 +1,120 @@
+//! A cluster that OpenShift's installer or network operator would refuse is not ready.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use formwork_api::vocabulary::{ClusterStatus, ManifestFolder};
+use formwork_core::Refusal;
+use serde_json::{Value, json};
+
+use crate::rack::{Rack, nic, over, typed, with_vips};
+
+const ED25519: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+
+fn overriding(rack: &mut Rack, overrides: &Value) -> Result<(), Refusal> {
+    rack.run(|state, context| state.override_install_config(overrides.to_string(), context))
+}
+
+fn single_node(fields: Value) -> Rack {
+    Rack::of(1, over(json!({"control_plane_count": 1}), fields))
+}
+
+fn pods(cidr: &str, host_prefix: u8) -> Value {
+    json!({"cidr": cidr, "host_prefix": host_prefix})
+}
+
+#[test]
+fn each_rule_of_the_installers_keeps_the_cluster_from_ready() {
+    let none = json!({});
+    let only = |added: &[&str]| json!({"capabilities": {"baselineCapabilitySet": "None", "additionalEnabledCapabilities": added}});
+    let join = |cidr: &str| json!({"networking": {"ovnKubernetesConfig": {"ipv4": {"internalJoinSubnet": cidr}}}});
+    for (fields, overrides, because) in [
+        (json!({"cluster_networks": [pods("fd01::/48", 80)]}), &none, "must be /64 in IPv6"),
+        (
+            json!({"cluster_networks": [pods("10.128.0.0/14", 23), pods("10.132.0.0/14", 24)]}),
+            &none,
+            "must be that of 10.128.0.0/14",
+        ),
+        (json!({"service_networks": [{"cidr": "172.0.0.0/11"}]}), &none, "wider than /12"),
+        (json!({"service_networks": [{"cidr": "fd02::/64"}]}), &none, "wider than /108"),
+        (json!({"https_proxy": "http://me:hunter2@10.128.0.9:3128"}), &none, "10.128.0.9 is inside the pod network"),
+        (json!({}), &json!({"proxy": {"httpProxy": "http://172.30.0.9"}}), "inside the service network"),
+        (json!({"service_networks": [{"cidr": "100.64.0.0/20"}]}), &none, "OVN's join subnet 100.64.0.0/16"),
+        (json!({}), &join("192.0.0.0/16"), "machine network 192.0.2.0/24 overlaps OVN's join subnet"),
+        (json!({}), &join("100.99.0.0/24"), "too small for the 512 nodes"),
+        (json!({}), &json!({"networking": {"serviceNetwork": ["10.128.0.0/16"]}}), "overlaps the service network"),
+        (json!({"ssh_public_key": ED25519}), &json!({"fips": true}), "RSA or an ECDSA key"),
+        (json!({}), &json!({"fips": true}), "in FIPS mode"),
+        (json!({}), &json!({"controlPlane": {"replicas": 3}}), "own count of control-plane nodes, 1"),
+        (json!({}), &only(&[]), "lacks Ingress"),
+        (json!({}), &only(&["Ingress", "marketplace"]), "lacks OperatorLifecycleManager"),
+    ] {
+        let mut rack = single_node(fields);
+        overriding(&mut rack, overrides).unwrap();
+        let failures = rack.failures();
+        assert!(
+            failures.contains(because) && !failures.contains("hunter2") && rack.status() != ClusterStatus::Ready,
+            "{because}: {failures}"
+        );
+    }
+    let mut rack = Rack::of(3, with_vips(json!({})));
+    overriding(&mut rack, &only(&["Ingress"])).unwrap();
+    assert!(rack.failures().contains("lacks baremetal"));
+    overriding(&mut rack, &only(&["Ingress", "baremetal"])).unwrap();
+    assert_eq!(rack.status(), ClusterStatus::Ready);
+    let hosts = json!([{"bootMACAddress": "02:00:00:00:01:00", "role": "worker"}]);
+    overriding(&mut rack, &json!({"platform": {"baremetal": {"hosts": hosts}}})).unwrap();
+    assert!(rack.failures().contains("has the role worker, and host node-1 has master"));
+    rack.config.fips = true;
+    overriding(&mut rack, &json!({"fips": true})).unwrap();
+    assert_eq!(rack.status(), ClusterStatus::Ready);
+}
+
+#[test]
+fn an_override_that_can_never_be_right_is_refused_by_its_path() {
+    let mirror = |name: &str| json!({"imageDigestSources": [{"source": "quay.io/a", "mirrors": ["[2001:db8::1]:5000/a_b", name]}]});
+    let mut rack = single_node(json!({}));
+    for (overrides, path) in [
+        (json!({"cpuPartitioningMode": "allnodes"}), "cpuPartitioningMode"),
+        (json!({"compute": [{"hyperthreading": "Off"}]}), "compute[0].hyperthreading"),
+        (json!({"capabilities": {"baselineCapabilitySet": "v4.99"}}), "capabilities.baselineCapabilitySet"),
+        (
+            json!({"capabilities": {"baselineCapabilitySet": "None", "additionalEnabledCapabilities": ["ingress"]}}),
+            "capabilities.additionalEnabledCapabilities[0]",
+        ),
+        (json!({"featureGates": ["A=true"]}), "featureGates"),
+        (json!({"networking": {"machineNetwork": [{"cidr": "192.0.2.1/24"}]}}), "networking.machineNetwork[0].cidr"),
+        (mirror("https://mirror.example.com"), "imageDigestSources[0].mirrors[1]"),
+        (mirror("mirror.example.com/a:latest"), "imageDigestSources[0].mirrors[1]"),
+    ] {
+        let Err(Refusal::Invalid(problems)) = overriding(&mut rack, &overrides) else { panic!("{overrides}") };
+        assert_eq!(Vec::from_iter(problems.iter().map(|it| it.field.as_str())), [path]);
+    }
+}
+
+#[test]
+fn ovns_subnets_can_be_moved_by_an_override_or_a_manifest() {
+    let mut rack = single_node(json!({"cluster_networks": [pods("100.64.0.0/14", 23)]}));
+    let moved = json!({"networking": {"ovnKubernetesConfig": {"ipv4": {"internalJoinSubnet": "100.100.0.0/16"}}}});
+    overriding(&mut rack, &moved).unwrap();
+    assert_eq!(rack.status(), ClusterStatus::Ready);
+
+    let mut rack = single_node(json!({"service_networks": [{"cidr": "100.88.0.0/16"}]}));
+    let manifest = "{apiVersion: operator.openshift.io/v1, kind: Network, spec: {defaultNetwork: \
+                    {ovnKubernetesConfig: {ipv4: {internalTransitSwitchSubnet: 100.99.0.0/16}}}}}";
+    let request = typed(json!({"file_name": "network.yaml", "content": BASE64_STANDARD.encode(manifest)}));
+    rack.run(|state, context| state.put_manifest(&request, context)).unwrap();
+    assert_eq!(rack.status(), ClusterStatus::Ready);
+    rack.run(|state, context| state.delete_manifest(ManifestFolder::default(), "network.yaml", context)).unwrap();
+    assert!(rack.failures().contains("OVN's transit subnet 100.88.0.0/16"));
+}
+
+#[test]
+fn a_hosts_network_that_the_cluster_would_hide_is_named_and_so_is_a_wrong_prefix_length() {
+    let mut rack = Rack::new(json!({"control_plane_count": 1, "machine_networks": [{"cidr": "192.0.2.0/24"}]}));
+    rack.add(json!({"interfaces": [nic("eth0", &["192.0.2.11/24"]), nic("eth1", &["10.129.0.5/24"])]}));
+    rack.rounds();
+    assert!(rack.failures().contains("10.129.0.0/24 on eth1 overlaps the pod network"), "{}", rack.failures());
+    assert_eq!(rack.status(), ClusterStatus::Ready);
+
+    let rack = Rack::of(3, with_vips(json!({"machine_networks": [{"cidr": "192.0.0.0/20"}]})));
+    assert!(rack.failures().contains("prefix length of the hosts' own network"), "{}", rack.failures());
+}
