@@ -20,8 +20,25 @@ const MOST_NETWORKS: usize = 64;
 /// A CIDR, without the host bits that it may have been typed with.
 pub(crate) fn cidr(field: &str, text: &str, problems: &mut Problems) -> Option<IpNet> {
     let parsed = pasted(text).parse::<IpNet>().map(|network| network.trunc());
-    let complain = |_| problems.malformed(field, format!("{} is not a CIDR such as 192.0.2.0/24", quoted(text)));
-    parsed.map_err(complain).ok()
+    let message = || format!("{} is not a CIDR such as 192.0.2.0/24", quoted(text));
+    match parsed {
+        Ok(network) => return Some(network),
+        Err(_) if has_the_form_of_a_cidr(pasted(text)) => problems.invalid(field, message()),
+        Err(_) => problems.malformed(field, message()),
+    }
+    None
+}
+
+/// All that the API's schema asks, which lets `300.0.0.0/14` pass.
+fn has_the_form_of_a_cidr(text: &str) -> bool {
+    let Some((address, length)) = text.split_once('/') else { return false };
+    let is_octet = |part: &str| (1..=3).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_group = |part: &str| part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    match length.parse::<u8>() {
+        Ok(0..=32) if address.split('.').count() == 4 => address.split('.').all(is_octet),
+        Ok(0..=128) => address.split(':').count() > 2 && address.split(':').all(is_group),
+        _ => false,
+    }
 }
 
 fn cidrs(field: &str, networks: &[Network], problems: &mut Problems) -> Vec<IpNet> {

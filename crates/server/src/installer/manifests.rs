@@ -124,7 +124,11 @@ async fn delete(
 ) -> Result<()> {
     app.engine
         .change_cluster(&caller.actor, id, |state, context| {
-            state.delete_manifest(place.folder, &place.file_name, context)
+            match state.delete_manifest(place.folder, &place.file_name, context) {
+                // Clients delete a manifest to be sure that it is not there.
+                Err(Refusal::NotFound(_)) => Ok(()),
+                outcome => outcome,
+            }
         })
         .await
         .map(drop)
