@@ -6,7 +6,10 @@ use std::{
     sync::Arc,
 };
 
-use formwork_api::{HostId, vocabulary::HostStatus};
+use formwork_api::{
+    HostId,
+    vocabulary::{HostStatus, Role},
+};
 use ipnet::IpNet;
 use jiff::Timestamp;
 
@@ -14,7 +17,7 @@ use super::ClusterState;
 use crate::{
     Context,
     catalog::olm::Chosen,
-    check::host::Place,
+    check::host::{Place, names_no_peer},
     host::{Host, HostKey, Member},
     network::mesh::Mesh,
 };
@@ -28,6 +31,8 @@ pub(super) struct Survey {
     hosts: usize,
     /// Of what roles and the machine network are worked out from.
     hardware_digest: u64,
+    /// Of the names that users gave hosts.
+    names_digest: u64,
     /// Of which hosts can answer.
     present_digest: u64,
     /// Of who reaches whom.
@@ -91,17 +96,26 @@ impl ClusterState {
 
     /// Nothing, unless something that hosts share has changed.
     fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> Option<Stir> {
-        let [mut hardware, mut present, mut links] = [(); 3].map(|()| DefaultHasher::new());
+        let [mut hardware, mut given_names, mut present, mut links] = [(); 4].map(|()| DefaultHasher::new());
         for host in self.hosts.hosts() {
             let own = host.hardware.as_ref().map(|hardware| (hardware.shared_digest, &hardware.inventory.hostname));
-            (host.key, host.role, host.is_turned_away(), own, &host.settings.name, host.settings.fencing.is_some())
-                .hash(&mut hardware);
+            (host.key, host.role, host.is_turned_away(), own, host.settings.fencing.is_some()).hash(&mut hardware);
+            host.settings.name.hash(&mut given_names);
             is_reachable(host).hash(&mut present);
             host.reach.as_ref().map(|reach| reach.links_digest).hash(&mut links);
         }
         let (hardware_digest, present_digest, links_digest) = (hardware.finish(), present.finish(), links.finish());
         let surveyed = self.survey.hardware_digest != 0;
-        let stirred = self.edited || hardware_digest != self.survey.hardware_digest;
+        let names_digest = given_names.finish();
+        let only_names = !self.edited
+            && names_digest != self.survey.names_digest
+            && hardware_digest == self.survey.hardware_digest
+            && present_digest == self.survey.present_digest
+            && links_digest == self.survey.links_digest;
+        let stirred =
+            self.edited || hardware_digest != self.survey.hardware_digest || names_digest != self.survey.names_digest;
+        let roles_before: Vec<Role> =
+            if only_names { self.hosts.hosts().map(Host::effective_role).collect() } else { Vec::new() };
         let only_links = !stirred && present_digest == self.survey.present_digest;
         if stirred {
             self.detect_machine_networks(context);
@@ -115,15 +129,33 @@ impl ClusterState {
         let mut names = BTreeSet::new();
         let named = self.hosts.hosts().filter(|host| host.hardware.is_some() && !host.is_turned_away());
         let named = named.map(|host| host.name().to_lowercase());
-        let shared_names = named.filter(|name| !names.insert(name.clone())).collect();
-        let earlier = only_links.then_some(&self.survey.mesh);
-        let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group(), earlier);
-        let spared = earlier.map(|earlier| mesh.untouched_since(earlier)).unwrap_or_default();
+        let shared_names: BTreeSet<String> = named.filter(|name| !names.insert(name.clone())).collect();
         let only_hosts = !self.edited && operators.is_empty() && self.cluster().is_before_install();
+        // Names decide between equal hosts, so a new one can move roles, and with them every host's peers.
+        let is_a_rename = only_names && only_hosts && self.hosts.hosts().map(Host::effective_role).eq(roles_before);
+        let (mesh, spared) = if is_a_rename {
+            (self.survey.mesh.clone(), self.untouched_by_a_rename(&shared_names))
+        } else {
+            let earlier = only_links.then_some(&self.survey.mesh);
+            let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group(), earlier);
+            let spared = earlier.map(|earlier| mesh.untouched_since(earlier)).unwrap_or_default();
+            (mesh, spared)
+        };
         let hosts = self.hosts.len();
-        self.survey = Arc::new(Survey { hosts, hardware_digest, present_digest, links_digest, mesh, shared_names });
+        self.survey =
+            Arc::new(Survey { hosts, hardware_digest, names_digest, present_digest, links_digest, mesh, shared_names });
         self.edited = false;
         Some(Stir { spared, only_hosts })
+    }
+
+    fn untouched_by_a_rename(&self, shared_names: &BTreeSet<String>) -> BTreeSet<HostId> {
+        let mut untouched: BTreeSet<HostId> = self.hosts.keys().map(|key| key.id).collect();
+        for Member { host, findings, .. } in self.hosts.iter() {
+            if !names_no_peer(findings) || shared_names.contains(&host.name().to_lowercase()) {
+                untouched.remove(&host.key.id);
+            }
+        }
+        untouched
     }
 
     pub(crate) fn shares_name(&self, name: &str) -> bool {

@@ -136,7 +136,7 @@ impl Layout {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Mesh {
     /// For each segment, the largest set found in which every two hosts reach each other; empty if that is too few.
     pub groups: BTreeMap<Segment, BTreeSet<HostId>>,

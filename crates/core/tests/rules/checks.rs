@@ -252,3 +252,22 @@ fn one_hosts_timings_rewrite_only_that_host() {
         rack.state.changes_since(Some(&before)).records.into_iter().map(|(key, _)| key).collect();
     assert_eq!(written, ["host", "connectivity"].map(|kind| format!("{kind}/{}", rack.machines[1].key)));
 }
+
+#[test]
+fn after_a_rename_the_findings_are_those_of_judging_every_host_anew() {
+    let mut rack = Rack::new(with_vips(json!({})));
+    for _ in 0..5 {
+        rack.add(json!({}));
+    }
+    rack.machines[0].twist = on_path(&["mtu_report"], ".14", "mtu_successful", json!(false));
+    rack.rounds();
+    for (index, name, expected) in
+        [(3, "zebra", "zebra"), (4, "zebra", "hostname-unique"), (4, "aardvark", "zebra"), (3, "yak", "yak")]
+    {
+        rack.update_host(index, json!({"host_name": name})).unwrap();
+        let found = rack.failures();
+        assert!(found.contains(expected), "{found}");
+        rack.restart_after(0);
+        assert_eq!(found, rack.failures());
+    }
+}

@@ -227,6 +227,17 @@ pub(crate) fn still_stand(subject: &Subject<'_>, findings: &[Finding]) -> bool {
     stand
 }
 
+/// Whether no check that looks at other hosts has anything to say. Only one that has names any of them.
+pub(crate) fn names_no_peer(findings: &[Finding]) -> bool {
+    let has_passed = |finding: &Finding| {
+        matches!(
+            finding.status,
+            formwork_api::vocabulary::CheckStatus::Success | formwork_api::vocabulary::CheckStatus::Disabled
+        )
+    };
+    findings.iter().all(|finding| has_passed(finding) || !ABOUT_PEERS.contains(&finding.check.id))
+}
+
 pub(crate) fn run(subject: &Subject<'_>) -> Vec<Finding> {
     findings_of(subject, TABLE.iter())
 }
