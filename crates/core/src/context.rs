@@ -36,9 +36,21 @@ pub struct Event {
 }
 
 pub enum FileChange {
-    Put { name: String, content: Vec<u8> },
-    Delete { name: String },
-    DeleteFolder { prefix: &'static str },
+    Put {
+        name: String,
+        content: Vec<u8>,
+    },
+    Delete {
+        name: String,
+    },
+    DeleteFolder {
+        prefix: String,
+    },
+    /// Deletes a folder, but for one of the folders in it.
+    DeleteFolderExcept {
+        prefix: String,
+        kept: String,
+    },
 }
 
 /// A stored record's key within its cluster or infra-env, and its new content; nothing means that it is deleted.

@@ -6,13 +6,27 @@ use crate::host::HostKey;
 pub const GENERATED: &str = "generated/";
 /// Holds uploaded logs. A new install empties it.
 pub const LOGS: &str = "logs/";
-pub const CONTROLLER_LOGS: &str = "logs/controller";
 
 /// A generated file, such as `bootstrap.ign` or `kubeconfig`.
 pub fn generated(name: &str) -> String {
     format!("{GENERATED}{name}")
 }
 
-pub fn host_logs(host: HostKey) -> String {
-    format!("{LOGS}host/{host}")
+/// The logs of a host or, with none, of the controller, if they are stored as one file.
+pub fn logs(host: Option<HostKey>) -> String {
+    host.map_or_else(|| format!("{LOGS}controller"), |host| format!("{LOGS}host/{host}"))
+}
+
+/// Holds them if they are stored in pieces: the index, and a folder for each upload.
+pub fn log_folder(host: Option<HostKey>) -> String {
+    logs(host) + "/"
+}
+
+pub fn log_index(host: Option<HostKey>) -> String {
+    log_folder(host) + "index"
+}
+
+/// Holds the pieces of one upload, each named by its number.
+pub fn log_pieces(host: Option<HostKey>, upload: &str) -> String {
+    format!("{}{upload}/", log_folder(host))
 }

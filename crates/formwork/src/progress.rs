@@ -90,7 +90,7 @@ impl Progress {
             // The revision is read before the cluster, so that no change can fall between the two.
             let look = async {
                 let now: Revision = client.get(&format!("/clusters/{id}/v1/admin/cluster/revision{after}")).await?;
-                Ok((now.revision, client.get::<Cluster>(&format!("/v2/clusters/{id}")).await?))
+                Ok((now.revision, client.get::<Cluster>(&brief_path(id)).await?))
             };
             match look.await {
                 Ok((revision, cluster)) => {
@@ -152,6 +152,11 @@ impl Drop for Progress {
             eprintln!();
         }
     }
+}
+
+/// The path of a cluster without its hosts' reports of each other, which no text shows and which can be 100 MiB.
+pub fn brief_path(id: ClusterId) -> String {
+    format!("/v2/clusters/{id}?exclude-connectivity=true")
 }
 
 pub fn is_installing(status: ClusterStatus) -> bool {

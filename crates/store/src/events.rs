@@ -53,7 +53,7 @@ pub struct Within {
 }
 
 /// The events that a query found at one moment. They are read a few at a time, with [`crate::Store::next_events`].
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct FoundEvents {
     unread: VecDeque<Key>,
     /// How many events of each severity meet the other conditions, on any page.

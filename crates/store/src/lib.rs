@@ -107,6 +107,8 @@ pub struct Change {
 #[derive(Default)]
 pub struct Commit {
     pub changes: Vec<Change>,
+    /// Changes to files that raise no revision and need none. Their owners must exist.
+    pub pieces: Vec<(Owner, FileChange)>,
     pub events: Vec<StoredEvent>,
     /// Cuts each cluster and infra-env down to this many of the events that no API token made.
     pub keep_events: Option<u32>,
@@ -186,17 +188,26 @@ impl Store {
         result
     }
 
+    fn seal_file(&self, owner: Owner, file: &mut FileChange) -> Result<(), Error> {
+        match file {
+            FileChange::Put { name, content } => self.key.seal(owner, seal::Kind::File, name, content),
+            _ => Ok(()),
+        }
+    }
+
+    /// Stores or deletes pieces of a large file, which mean nothing until a later commit names them.
+    pub async fn change_piece(&self, owner: Owner, change: FileChange) -> Result<(), Error> {
+        self.commit(Commit { pieces: vec![(owner, change)], ..Commit::default() }).await
+    }
+
     pub async fn commit(&self, mut commit: Commit) -> Result<(), Error> {
         for Change { owner, records, files, .. } in &mut commit.changes {
             for (name, body) in records.iter_mut().filter_map(|(name, body)| Some((name, body.as_mut()?))) {
                 self.key.seal(*owner, seal::Kind::Record, name, body)?;
             }
-            for file in files {
-                if let FileChange::Put { name, content } = file {
-                    self.key.seal(*owner, seal::Kind::File, name, content)?;
-                }
-            }
+            files.iter_mut().try_for_each(|file| self.seal_file(*owner, file))?;
         }
+        commit.pieces.iter_mut().try_for_each(|(owner, file)| self.seal_file(*owner, file))?;
         self.noted(match &self.backend {
             Backend::Sqlite(sqlite) => sqlite.commit(commit).await,
             Backend::Postgres(postgres) => postgres.commit(commit).await,
@@ -255,6 +266,15 @@ impl Store {
         })?;
         body.iter_mut().try_for_each(|body| self.key.open(owner, seal::Kind::File, name, body))?;
         Ok(body)
+    }
+
+    /// In bytes, without reading it.
+    pub async fn file_size(&self, owner: Owner, name: &str) -> Result<Option<u64>, Error> {
+        let sealed = self.noted(match &self.backend {
+            Backend::Sqlite(sqlite) => sqlite.file_size(owner, name).await,
+            Backend::Postgres(postgres) => postgres.file_size(owner, name).await,
+        })?;
+        Ok(sealed.map(|size| size.unsigned_abs().saturating_sub(seal::OVERHEAD as u64)))
     }
 
     pub async fn find_events(&self, query: &EventQuery) -> Result<FoundEvents, Error> {

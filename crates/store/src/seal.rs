@@ -5,11 +5,14 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::{
-    aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
+    aead::{Aad, CHACHA20_POLY1305, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Nonce, UnboundKey},
     hmac, rand,
 };
 
 use crate::{Error, Owner};
+
+/// How much longer a body is when it is sealed.
+pub(crate) const OVERHEAD: usize = MAX_TAG_LEN + NONCE_LEN;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
@@ -61,7 +64,7 @@ impl SecretKey {
 
     pub(crate) fn seal(&self, owner: Owner, kind: Kind, name: &str, body: &mut Vec<u8>) -> Result<(), Error> {
         let nonce = random::<NONCE_LEN>()?;
-        body.reserve_exact(CHACHA20_POLY1305.tag_len() + NONCE_LEN);
+        body.reserve_exact(OVERHEAD);
         let sealed =
             self.cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), place(owner, kind, name), body);
         sealed.map_err(|_| Error::Failed(format!("{name} is too large to encrypt")))?;

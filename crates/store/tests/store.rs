@@ -84,6 +84,7 @@ on_both!(
     a_commit_on_a_stale_revision_stores_nothing_and_spares_its_neighbours,
     a_folder_or_an_owner_is_deleted_alone,
     a_body_that_was_moved_to_another_row_does_not_open,
+    pieces_are_stored_beside_any_revision_but_only_for_an_owner_that_exists,
     newer_data_or_another_key_is_refused,
     events_are_found_by_every_filter_and_trimmed,
     a_search_ignores_letter_case_in_any_script_and_has_no_wildcards,
@@ -164,7 +165,7 @@ async fn a_folder_or_an_owner_is_deleted_alone(place: fn() -> Place) {
     let store = place.open().await;
     store.commit(commit(vec![write(A, 0, "logs/a", "x"), write(B, 0, "logs/a", "x")])).await.unwrap();
     let mut change = write(A, 1, "old-logs/b", "x");
-    change.files.push(FileChange::DeleteFolder { prefix: "logs/" });
+    change.files.push(FileChange::DeleteFolder { prefix: "logs/".into() });
     store.commit(commit(vec![change])).await.unwrap();
     let has = async |owner, name| store.file(owner, name).await.unwrap().is_some();
     assert_eq!([has(A, "logs/a").await, has(A, "old-logs/b").await, has(B, "logs/a").await], [false, true, true]);
@@ -172,6 +173,47 @@ async fn a_folder_or_an_owner_is_deleted_alone(place: fn() -> Place) {
     store.commit(commit(vec![Change { purge: true, ..write(A, 2, "", "") }])).await.unwrap();
     let left = contents(&store).await.unwrap().len();
     assert_eq!((left, has(A, "old-logs/b").await, event_count(&store).await), (1, false, 0));
+}
+
+async fn pieces_are_stored_beside_any_revision_but_only_for_an_owner_that_exists(place: fn() -> Place) {
+    let place = place();
+    let store = place.open().await;
+    let piece = |name: &str| FileChange::Put { name: name.into(), content: "piece".into() };
+    assert!(matches!(store.change_piece(A, piece("log/1/0")).await, Err(Error::Conflict)));
+    store.commit(commit(vec![write(A, 0, "logbook", "x")])).await.unwrap();
+    for name in ["log/1/0", "log/2/0"] {
+        store.change_piece(A, piece(name)).await.unwrap();
+    }
+    let mut change = write(A, 1, "a", "x");
+    change.files.push(FileChange::DeleteFolderExcept { prefix: "log/".into(), kept: "log/2/".into() });
+    store.commit(commit(vec![change])).await.unwrap();
+    let size = async |name| store.file_size(A, name).await.unwrap();
+    assert_eq!([size("log/1/0").await, size("log/2/0").await, size("logbook").await], [None, Some(5), Some(1)]);
+    assert_eq!(store.file(A, "log/2/0").await.unwrap().unwrap(), b"piece");
+}
+
+#[tokio::test]
+async fn sqlite_gives_back_the_space_of_what_is_deleted_also_in_a_database_of_the_first_release() {
+    const MIB: u64 = 1 << 20;
+    for earlier_state in ["", "PRAGMA auto_vacuum = NONE; VACUUM"] {
+        let place = Place::sqlite();
+        let Location::Directory(dir) = place.location() else { unreachable!() };
+        let size = || dir.join(Store::FILE).metadata().unwrap().len();
+        let large = "x".repeat(12 * MIB as usize);
+        place.open().await.commit(commit(vec![write(A, 0, "a", &large), write(B, 0, "b", "kept")])).await.unwrap();
+        place.tamper(earlier_state);
+        assert!(size() > 24 * MIB);
+        let store = place.open().await;
+        store.commit(commit(vec![Change { purge: true, ..write(A, 1, "", "") }])).await.unwrap();
+        // The limit is only there to end a test that has failed.
+        let shrunk = async {
+            while size() > MIB {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(120), shrunk).await.unwrap();
+        assert_eq!(store.file(B, "b").await.unwrap().unwrap(), b"kept");
+    }
 }
 
 async fn a_body_that_was_moved_to_another_row_does_not_open(place: fn() -> Place) {

@@ -8,7 +8,7 @@ use formwork_api::{
 
 use super::ClusterState;
 use crate::{
-    Context, FileChange, Problems, Refusal,
+    Context, Problems, Refusal,
     check::host::Place,
     host::{Arrival, HostKey, Listing, Member},
     infra_env::InfraEnvState,
@@ -159,29 +159,10 @@ impl ClusterState {
         Ok(())
     }
 
-    /// Keeps the logs of a host or, with none, of the controller, in place of any earlier ones.
-    pub fn store_logs(
-        &mut self,
-        host: Option<HostKey>,
-        content: Vec<u8>,
-        context: &mut Context<'_>,
-    ) -> Result<(), Refusal> {
-        let Some(key) = host else {
-            self.edit(context.now).logs.uploaded(context.now);
-            context.put_file(crate::file::CONTROLLER_LOGS.into(), content);
-            return Ok(());
-        };
-        let host = self.hosts.get_mut(key)?.edit(context.now);
-        host.logs.uploaded(context.now);
-        context.host_event(host, "host_logs_uploaded", Severity::Info, "uploaded its logs.");
-        context.put_file(crate::file::host_logs(key), content);
-        Ok(())
-    }
-
     pub fn delete_host(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_unseated(key)?;
         let member = self.hosts.remove(key)?;
-        context.files.push(FileChange::Delete { name: crate::file::host_logs(key) });
+        context.files.extend(super::logs::deletion(Some(key)));
         context.host_event(&member.host, "host_deregistered", Severity::Info, "deleted.");
         Ok(())
     }

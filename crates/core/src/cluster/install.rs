@@ -69,7 +69,7 @@ impl ClusterState {
         }
         self.forget_install(context);
         self.seat_founders(context)?;
-        context.files.push(FileChange::DeleteFolder { prefix: file::LOGS });
+        context.files.push(FileChange::DeleteFolder { prefix: file::LOGS.into() });
         let install = &mut self.edit(context.now).install;
         (install.attempt, install.started_at) = (install.attempt + 1, Some(context.now));
         self.move_to(ClusterStatus::Preparing, "Preparing the install.", context);
@@ -134,7 +134,7 @@ impl ClusterState {
 
     /// Drops all that the last attempt left, but its number and its logs.
     fn forget_install(&mut self, context: &mut Context<'_>) {
-        context.files.push(FileChange::DeleteFolder { prefix: file::GENERATED });
+        context.files.push(FileChange::DeleteFolder { prefix: file::GENERATED.into() });
         self.drop_attachment(context);
         self.operators.clear(context.now);
         self.operators_heard_at = None;

@@ -11,6 +11,7 @@ mod hosts;
 mod install;
 pub mod installable;
 mod kubernetes;
+pub mod logs;
 mod machine;
 pub mod manifest;
 mod roles;

@@ -359,9 +359,14 @@ impl ClusterState {
 
     /// Every machine that has asked and is not a member yet, oldest first.
     pub fn join_views(&self) -> Vec<wire::Join> {
-        let open = self.hosts.hosts().filter(|host| host.join_state() != Some(JoinState::Joined));
-        let mut joins: Vec<wire::Join> = open.filter_map(|host| self.join_view(host)).collect();
-        joins.sort_by_key(|join| join.requested_at);
-        joins
+        self.open_joins().iter().filter_map(|host| self.join_view(host)).collect()
+    }
+
+    /// The hosts that have asked to join and are not members yet, the earliest first.
+    pub fn open_joins(&self) -> Vec<std::sync::Arc<Host>> {
+        let mut open: Vec<_> = self.hosts.iter().map(|member| member.host.clone()).collect();
+        open.retain(|host| host.join_state().is_some_and(|state| state != JoinState::Joined));
+        open.sort_by_cached_key(|host| self.join_view(host).map(|join| join.requested_at));
+        open
     }
 }

@@ -169,6 +169,9 @@ pub struct Logs {
     pub state: LogsState,
     pub started_at: Option<Timestamp>,
     pub collected_at: Option<Timestamp>,
+    /// The id of the upload whose pieces are arriving. A later upload, or whatever resets this, ends that one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upload: Option<String>,
 }
 
 /// The small answers to steps, as the agent last gave them.
@@ -198,13 +201,13 @@ pub struct DiskSpeed {
 impl Host {
     /// The name that the user gave, else the host's own, else its id.
     pub fn name(&self) -> Cow<'_, str> {
+        // An inventory's may be megabytes long, and every event of the host repeats it. No valid name is cut.
+        fn shown(name: &str) -> Cow<'_, str> {
+            crate::value::one_line(&name[..name.floor_char_boundary(255)])
+        }
         let own =
             || self.hardware.as_ref().map(|hardware| &hardware.inventory.hostname).filter(|name| !name.is_empty());
-        self.settings
-            .name
-            .as_ref()
-            .or_else(own)
-            .map_or_else(|| self.key.id.to_string().into(), |name| crate::value::one_line(name))
+        self.settings.name.as_ref().or_else(own).map_or_else(|| self.key.id.to_string().into(), |name| shown(name))
     }
 
     /// The role that the user gave, else the suggested one, else auto-assign.

@@ -105,7 +105,7 @@ fn label(text: &str) -> Result<Pair, &'static str> {
 
 pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
     connection.with(async |client| {
-        let cluster = cluster::fetch(client, cluster.as_deref()).await?;
+        let cluster = cluster::fetch_to_show(client, cluster.as_deref(), output).await?;
         match action {
             Action::List => output.show(&cluster.hosts, || listing(&cluster)),
             Action::Show { which, all_checks } => {

@@ -27,4 +27,6 @@ mod replicas;
 mod rough_use;
 mod scopes;
 mod server;
+mod sizes;
+mod statuses;
 mod uniqueness;

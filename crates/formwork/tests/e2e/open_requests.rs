@@ -22,10 +22,10 @@ const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
 const MIB: usize = 1 << 20;
 
 /// A request of which only the head has been sent.
-struct Open(BufReader<TcpStream>);
+pub struct Open(pub BufReader<TcpStream>);
 
 impl Open {
-    fn new(server: &Server, method: &str, path: &str, headers: &str) -> Self {
+    pub fn new(server: &Server, method: &str, path: &str, headers: &str) -> Self {
         let mut stream = TcpStream::connect(server.url.strip_prefix("http://").unwrap()).unwrap();
         write!(stream, "{method} {path} HTTP/1.1\r\nHost: x\r\nConnection: close\r\n{headers}\r\n\r\n").unwrap();
         Self(BufReader::new(stream))
@@ -36,7 +36,7 @@ impl Open {
         Self::new(server, method, path, &format!("{header}\r\nContent-Length: {length}\r\nExpect: 100-continue"))
     }
 
-    fn status(&mut self) -> u16 {
+    pub fn status(&mut self) -> u16 {
         let mut head = (&mut self.0).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
         let status = head.next().unwrap().split(' ').nth(1).unwrap().parse().unwrap();
         head.for_each(drop);

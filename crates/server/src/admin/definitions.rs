@@ -48,9 +48,14 @@ pub fn routes() -> Vec<Route> {
             .body::<Definition>()
             .limit(32 * MIB)
             .reply::<Applied>(200),
-        Route::get(DEFINITION, "exportDefinition", "A cluster's definition, without its pull secret", export)
-            .action(Action::GetCredentials)
-            .reply::<Definition>(200),
+        Route::get(
+            DEFINITION,
+            "exportDefinition",
+            "A cluster's definition, without its pull secret",
+            super::export::as_json,
+        )
+        .action(Action::GetCredentials)
+        .reply::<Definition>(200),
     ]
 }
 
@@ -120,10 +125,22 @@ pub fn name_taken(name: &str) -> Error {
     Error::conflict(format!("there is a cluster named {name} already"))
 }
 
-async fn manifests(app: &App, state: &ClusterState) -> Result<Contents> {
+/// The cluster's manifests, as far as `definition` can be compared with them: a cluster may have a gigabyte of them, so
+/// no more is kept than the definition itself brings.
+async fn manifests_to_compare(app: &App, state: &ClusterState, definition: &Definition) -> Result<Contents> {
+    /// No manifest is this, as it is neither YAML nor JSON.
+    const DIFFERENT: &[u8] = b"\0";
     let mut contents = Contents::new();
     for manifest in state.user_manifests() {
-        contents.insert(manifest.clone(), app.engine.file(state.id(), &manifest.file()).await?.unwrap_or_default());
+        let wanted = definition.manifests.iter().flatten().find(|it| pasted(&it.name) == manifest.name);
+        let content = match wanted {
+            Some(wanted) => {
+                let stored = app.engine.file(state.id(), &manifest.file()).await?.unwrap_or_default();
+                if stored.len() <= wanted.content.len() { stored } else { DIFFERENT.into() }
+            }
+            None => Vec::new(),
+        };
+        contents.insert(manifest.clone(), content);
     }
     Ok(contents)
 }
@@ -186,8 +203,9 @@ async fn apply(
     Query(mode): Query<Mode>,
     Draft(definition, problems): Draft<Definition>,
 ) -> Result<Json<Applied>> {
-    let (id, infra_env, manifests) =
-        (state.id(), app.engine.first_infra_env(state.id()), manifests(&app, &state).await?);
+    let id = state.id();
+    let infra_env = app.engine.first_infra_env(id);
+    let manifests = manifests_to_compare(&app, &state, &definition).await?;
     let current = Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests };
     let plan = plan((&app, &caller), &definition, Some(current), problems)?;
     if plan.alters_cluster && !mode.dry_run {
@@ -202,16 +220,4 @@ async fn apply(
         Some(old) => change_infra_env(&app, &caller, &state, old.id(), &definition).await?,
     }
     Ok(Json(report(plan, &definition, Some(id), false)))
-}
-
-async fn export(
-    State(app): State<App>,
-    caller: Caller,
-    ChosenCluster(state): ChosenCluster,
-) -> Result<Json<Definition>> {
-    for action in [Action::DescribeManifests, Action::DescribeMembers] {
-        caller.require(action, Resource::Cluster(state.cluster()))?;
-    }
-    let (infra_env, manifests) = (app.engine.first_infra_env(state.id()), manifests(&app, &state).await?);
-    Ok(Json(definition::export(Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests })))
 }

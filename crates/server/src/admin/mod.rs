@@ -1,6 +1,7 @@
 //! Formwork's own administration routes; `formwork_api::admin` lists them.
 
 pub mod definitions;
+pub mod export;
 mod policies;
 mod releases;
 mod tokens;

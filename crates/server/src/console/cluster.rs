@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use axum::{
+    body::Body,
     extract::{FromRequestParts, RawQuery},
     http::{Method, request::Parts},
     response::{IntoResponse, Redirect, Response},
 };
-use formwork_api::{ClusterId, definition::Definition, vocabulary::ClusterStatus};
+use formwork_api::{ClusterId, vocabulary::ClusterStatus};
 use formwork_core::{
     access::{Action, Resource},
     cluster::{Cluster, ClusterState},
-    yaml,
 };
 use maud::{Markup, html};
 use serde_json::Value;
@@ -19,6 +19,7 @@ use serde_json::Value;
 use super::{CLUSTER, form::Form, page::Live, parts, visit::Visit};
 use crate::{
     App,
+    admin::export::as_yaml,
     error::{Error, Result},
     http::{ClusterPath, Route, attachment},
 };
@@ -43,8 +44,8 @@ pub fn routes() -> Vec<Route> {
 }
 
 async fn export(view: View) -> Result<Response> {
-    let definition: Definition = view.visit.get(&view.admin("definition")).await?;
-    Ok(attachment("cluster.yaml", yaml::to_string(&definition).map_err(anyhow::Error::from)?))
+    let pieces = as_yaml(view.visit.app, &view.visit.caller, view.state)?;
+    Ok(attachment("cluster.yaml", Body::from_stream(pieces)))
 }
 
 pub fn path(id: ClusterId) -> String {

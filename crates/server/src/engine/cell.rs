@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
 use formwork_core::{Changes, Context, DamagedRecord, FileChange};
 use formwork_store::{Change, Lease, Loaded};
 use jiff::Timestamp;
@@ -26,7 +27,7 @@ pub struct Published<T> {
     /// Rises with each change that wakes watchers, and across restarts. Replicas agree on it: it is the revision.
     pub serial: u64,
     /// Its entry in a list, for the first reader to fill. Only a heartbeat leaves it standing.
-    pub listing: Arc<OnceLock<Box<[u8]>>>,
+    pub listing: Arc<OnceLock<Bytes>>,
 }
 
 pub struct Cell<T> {

@@ -286,6 +286,31 @@ impl Engine {
         }
     }
 
+    /// Whether `decide` would be taken and change nothing, going by the state as it was when the request came. Replicas
+    /// ask this first of what is mostly a repetition, which spares them the lease and its three statements.
+    pub fn changes_nothing(
+        &self,
+        key: HostKey,
+        decide: impl FnOnce(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal>,
+    ) -> bool {
+        let Ok(view) = self.host(key) else { return false };
+        let catalog = self.catalog();
+        let mut context = self.context(&catalog);
+        let changes = match &view.cluster {
+            Some(before) => {
+                let mut state = ClusterState::clone(before);
+                decide(HostScope::Cluster(&mut state), &mut context).map(|()| state.changes_since(Some(before)))
+            }
+            None => {
+                let mut state = InfraEnvState::clone(&view.infra_env);
+                decide(HostScope::Pool(&mut state), &mut context).map(|()| state.changes_since(Some(&view.infra_env)))
+            }
+        };
+        changes.is_ok_and(|changes| changes.records.is_empty() && changes.heartbeats.is_empty())
+            && context.events.is_empty()
+            && context.files.is_empty()
+    }
+
     /// Changes a cluster and some infra-envs in one commit, as moving hosts between them must.
     pub async fn change_together(
         self: &Arc<Self>,

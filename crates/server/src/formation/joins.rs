@@ -5,6 +5,7 @@ use axum::{
     body::Bytes,
     extract::{FromRequest, Path, Request, State},
     http::StatusCode,
+    response::Response,
 };
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use formwork_api::{
@@ -32,7 +33,7 @@ use crate::{
     auth::{self, Access, Caller, Principal},
     engine::Creation,
     error::{Error, Result},
-    http::{Body, ChosenCluster, Draft, HostPath, MIB, Route},
+    http::{Body, ChosenCluster, Draft, HostPath, MIB, Route, json_list},
 };
 
 pub fn routes() -> Vec<Route> {
@@ -171,8 +172,8 @@ fn view(state: &ClusterState, key: HostKey) -> Result<Json<Join>> {
     state.join_view(host).map(Json).ok_or_else(|| Error::not_found(format!("{} has not asked to join", host.name())))
 }
 
-async fn list(ChosenCluster(state): ChosenCluster) -> Json<Vec<Join>> {
-    Json(state.join_views())
+async fn list(ChosenCluster(state): ChosenCluster) -> Response {
+    json_list(state.open_joins().into_iter().filter_map(move |host| state.join_view(&host)))
 }
 
 async fn get(ChosenCluster(state): ChosenCluster, Path(Id { id }): Path<Id>) -> Result<Json<Join>> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use axum::{
     Router,
     body::{Body, Bytes, HttpBody},
-    extract::{DefaultBodyLimit, Request},
+    extract::{DefaultBodyLimit, OriginalUri, Request},
     http::{Method, StatusCode, Uri, header::CONTENT_LENGTH, request::Parts},
     middleware::{Next, from_fn},
     response::Response,
@@ -84,6 +84,10 @@ impl Gate {
     async fn answer(self, app: &App, request: Request, next: Next) -> Result<Response> {
         let (mut parts, body) = request.into_parts();
         let ids = PathIds::read(&mut parts).await?;
+        // Signatures and links are for the path as it was sent, not as it was tidied to be routed.
+        if let Some(OriginalUri(sent)) = parts.extensions.remove() {
+            parts.uri = sent;
+        }
         if self.operation != HEALTH {
             app.engine.catch_up().await?;
         }

@@ -3,7 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::Router;
-use hyper::server::conn::http1;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::{GracefulShutdown, Watcher},
@@ -21,6 +26,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::tidy::tidy;
 use crate::tls::Identity;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
@@ -95,5 +101,7 @@ async fn speak_http(
 ) -> anyhow::Result<()> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER);
-    Ok(watcher.watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))).await?)
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(move |request: Request<Incoming>| router.call(tidy(request)));
+    Ok(watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await?)
 }

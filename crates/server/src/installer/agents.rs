@@ -190,10 +190,19 @@ async fn reply(
         reply.error = without_secrets(&app, key, &reply.error);
         reply.output = without_secrets(&app, key, &reply.output);
     }
-    let taken = as_host(&app, &caller, key, |scope, context| match scope {
+    let take = |scope: HostScope<'_>, reply: StepReply, context: &mut Context<'_>| match scope {
         HostScope::Cluster(state) => state.take_reply(key, reply, context),
         HostScope::Pool(state) => state.take_reply(key, reply, context),
-    });
+    };
+    let is_a_repetition = app.engine.store.is_shared()
+        && app.engine.changes_nothing(key, |mut scope, context| {
+            scope.member(key)?.host.require_key(caller.agent_key)?;
+            take(scope, reply.clone(), context)
+        });
+    if is_a_repetition {
+        return Ok(StatusCode::NO_CONTENT);
+    }
+    let taken = as_host(&app, &caller, key, |scope, context| take(scope, reply, context));
     taken.await.map(|_| StatusCode::NO_CONTENT)
 }
 

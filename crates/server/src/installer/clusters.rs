@@ -1,7 +1,10 @@
 //! Creating, reading, changing and deleting clusters.
 
+use std::{iter, sync::Arc};
+
 use axum::{
     Json,
+    body::Bytes,
     extract::State,
     http::{HeaderMap, StatusCode},
     response::Response,
@@ -29,14 +32,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::view::{self, Conceal};
+use super::view::{self, Detail, Secrets};
 use crate::{
     App,
     admin::definitions::name_taken,
     auth::{Access, Caller},
     engine::{Creation, Published},
     error::Result,
-    http::{Body, ClusterPath, Draft, MIB, Query, Route, json, json_around, json_list},
+    http::{Body, ClusterPath, Draft, MIB, Query, Route, json_array, json_parts},
 };
 
 const CLUSTER: &str = "/v2/clusters/{cluster_id}";
@@ -113,12 +116,19 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-fn view_for(app: &App, caller: &Caller, state: &ClusterState, with_hosts: bool) -> Cluster {
-    view::cluster(state, with_hosts, &app.engine.config).shown_to(caller, Resource::Cluster(state.cluster()))
+fn show_with(
+    app: &App,
+    caller: &Caller,
+    status: StatusCode,
+    state: &Arc<ClusterState>,
+    hosts: Option<Detail>,
+) -> Response {
+    let secrets = Secrets::for_caller(caller, Resource::Cluster(state.cluster()));
+    json_parts(status, view::cluster_json(state.clone(), hosts, secrets, &app.engine.config))
 }
 
-pub(super) fn show(app: &App, caller: &Caller, status: StatusCode, state: &ClusterState) -> Response {
-    json(status, &view_for(app, caller, state, true))
+pub(super) fn show(app: &App, caller: &Caller, status: StatusCode, state: &Arc<ClusterState>) -> Response {
+    show_with(app, caller, status, state, Some(Detail::FULL))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -140,7 +150,7 @@ async fn add(
         caller.require(Action::CreateCluster, Resource::ClusterNamed(&state.cluster().name)).map(|()| state)
     };
     let Some(name) = unique_name.map(pasted) else {
-        return Ok(show(app, caller, StatusCode::CREATED, &*app.engine.create(&caller.actor, make).await?));
+        return Ok(show(app, caller, StatusCode::CREATED, &app.engine.create(&caller.actor, make).await?));
     };
     caller.require(Action::CreateCluster, Resource::ClusterNamed(name))?;
     match app.engine.create_unless(&caller.actor, |engine| engine.cluster_named(name), make).await? {
@@ -203,20 +213,29 @@ async fn list(State(app): State<App>, caller: Caller, headers: HeaderMap, Query(
             && filter.openshift_cluster_id.is_none_or(|id| state.cluster().install.openshift_id == Some(id))
             && filter.owner.as_ref().is_none_or(|owner| state.cluster().owner == *owner)
     };
-    let clusters = app.engine.published_clusters(wants_deleted(&headers)).into_iter().filter(wanted).collect();
-    json_list(clusters, move |Published { state, listing, .. }, out| {
-        let render = || json_text(&view_for(&app, &caller, &state, filter.with_hosts)).into_bytes();
-        match filter.with_hosts || !caller.may(Action::GetCredentials, Resource::Cluster(state.cluster())) {
-            true => out.extend(render()),
-            false => out.extend_from_slice(listing.get_or_init(|| render().into())),
-        }
-    })
+    let clusters: Vec<_> = app.engine.published_clusters(wants_deleted(&headers)).into_iter().filter(wanted).collect();
+    let render =
+        move |Published { state, listing, .. }: Published<ClusterState>| -> Box<dyn Iterator<Item = Bytes> + Send> {
+            let secrets = Secrets::for_caller(&caller, Resource::Cluster(state.cluster()));
+            let parts =
+                || view::cluster_json(state, filter.with_hosts.then_some(Detail::FULL), secrets, &app.engine.config);
+            match (filter.with_hosts, secrets) {
+                (false, Secrets::Shown) => {
+                    Box::new(iter::once(listing.get_or_init(|| parts().collect::<Vec<_>>().concat().into()).clone()))
+                }
+                _ => parts(),
+            }
+        };
+    json_parts(StatusCode::OK, json_array(clusters.into_iter().map(render)))
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Shape {
     #[serde(default, rename = "exclude-hosts")]
     exclude_hosts: bool,
+    /// Leave out each host's reports of the others, which grow with the square of the number of hosts.
+    #[serde(default, rename = "exclude-connectivity")]
+    exclude_connectivity: bool,
 }
 
 async fn get(
@@ -228,17 +247,8 @@ async fn get(
 ) -> Result<Response> {
     let state =
         if wants_deleted(&headers) { app.engine.cluster_even_if_deleted(id)? } else { app.engine.cluster(id)? };
-    let mut view = view_for(&app, &caller, &state, !shape.exclude_hosts);
-    if view.hosts.len() < 10 {
-        return Ok(json(StatusCode::OK, &view));
-    }
-    // Each host's report of the others makes a large cluster tens of megabytes.
-    let (hosts, rest) = (std::mem::take(&mut view.hosts), json_text(&view));
-    let (head, tail) =
-        rest.split_once(r#""hosts":[]"#).ok_or_else(|| anyhow::anyhow!("a cluster's view has no hosts"))?;
-    Ok(json_around([format!(r#"{head}"hosts":["#), format!("]{tail}")], hosts, |host, piece| {
-        serde_json::to_writer(piece, &host).expect("a host is plain data");
-    }))
+    let detail = Detail { inventory: true, connectivity: !shape.exclude_connectivity };
+    Ok(show_with(&app, &caller, StatusCode::OK, &state, (!shape.exclude_hosts).then_some(detail)))
 }
 
 async fn update(
@@ -301,10 +311,10 @@ async fn set_ignored(
     caller: Caller,
     ClusterPath(id): ClusterPath,
     Body(request): Body<IgnoredValidations>,
-) -> Result<Response> {
+) -> Result<(StatusCode, Json<IgnoredValidations>)> {
     let (state, ()) =
         app.engine.change_cluster(&caller.actor, id, |state, context| state.ignore_checks(&request, context)).await?;
-    Ok(json(StatusCode::CREATED, &ignored(&state)))
+    Ok((StatusCode::CREATED, Json(ignored(&state))))
 }
 
 async fn get_ui(State(app): State<App>, ClusterPath(id): ClusterPath) -> Result<Json<String>> {

@@ -6,12 +6,14 @@ use axum::{
     Json,
     extract::{Path, State},
     http::StatusCode,
+    response::Response,
 };
 use formwork_api::{
     installer::host::{Binding, Host, HostUpdate, InstallerArgs},
     vocabulary::Role,
 };
 use formwork_core::{
+    Problem, Refusal,
     access::{Action, Resource},
     cluster::ClusterState,
     host::Member,
@@ -19,13 +21,13 @@ use formwork_core::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::view::{self, Conceal, Detail};
+use super::view::{self, Conceal, Detail, Secrets};
 use crate::{
     App,
     auth::{Access, Caller, resource_of, with_cluster},
     engine::{HostScope, HostView},
     error::{Error, Result},
-    http::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, Query, Route},
+    http::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, Query, Route, json_list},
 };
 
 pub(super) const HOSTS: &str = "/v2/infra-envs/{infra_env_id}/hosts";
@@ -103,25 +105,24 @@ async fn of_cluster(
     caller: Caller,
     ClusterPath(id): ClusterPath,
     Query(filter): Query<Filter>,
-) -> Result<Json<Vec<Host>>> {
+) -> Result<Response> {
     let (state, detail) =
         (app.engine.cluster(id)?, Detail { inventory: filter.with_inventory, connectivity: filter.with_connectivity });
     let wanted = |member: &&Member| {
         filter.role.is_none_or(|role| member.host.role == role)
             && filter.status.as_ref().is_none_or(|it| member.host.status.as_str() == it)
     };
-    let views = state.hosts.iter().filter(wanted).map(|member| view::host(member, Some(state.cluster()), detail));
-    Ok(Json(views.map(|view| view.shown_to(&caller, Resource::Cluster(state.cluster()))).collect()))
+    let members: Vec<Member> = state.hosts.iter().filter(wanted).cloned().collect();
+    let secrets = Secrets::for_caller(&caller, Resource::Cluster(state.cluster()));
+    Ok(json_list(
+        members.into_iter().map(move |member| view::host(&member, Some(state.cluster()), detail).with(secrets)),
+    ))
 }
 
-async fn of_infra_env(
-    State(app): State<App>,
-    caller: Caller,
-    InfraEnvPath(id): InfraEnvPath,
-) -> Result<Json<Vec<Host>>> {
-    let hosts = app.engine.hosts_of(id)?;
-    let visible = hosts.iter().filter(|host| caller.may(Action::DescribeHosts, resource_of(host)));
-    Ok(Json(visible.map(|host| show(&caller, host)).collect()))
+async fn of_infra_env(State(app): State<App>, caller: Caller, InfraEnvPath(id): InfraEnvPath) -> Result<Response> {
+    let mut hosts = app.engine.hosts_of(id)?;
+    hosts.retain(|host| caller.may(Action::DescribeHosts, resource_of(host)));
+    Ok(json_list(hosts.into_iter().map(move |host| show(&caller, &host))))
 }
 
 async fn get(State(app): State<App>, caller: Caller, HostPath(key): HostPath) -> Result<Json<Host>> {
@@ -138,7 +139,19 @@ async fn update(
         HostScope::Cluster(state) => state.update_host(key, &request, problems, context),
         HostScope::Pool(state) => state.update_host(key, &request, problems, context),
     });
-    Ok((StatusCode::CREATED, Json(show(&caller, &changed.await??))))
+    Ok((StatusCode::CREATED, Json(show(&caller, &changed.await.map_err(disk_choice_as_conflict)??))))
+}
+
+/// Clients take 409 to mean that the chosen install disk does not fit the host's inventory.
+fn disk_choice_as_conflict(error: Error) -> Error {
+    let is_of_the_choice =
+        |problem: &Problem| problem.field.starts_with("disks_selected_config[") && !problem.malformed;
+    match error {
+        Error::Refused(Refusal::Invalid(problems)) if problems.iter().all(is_of_the_choice) => {
+            Refusal::Declined("CONFLICT", problems).into()
+        }
+        other => other,
+    }
 }
 
 async fn delete(State(app): State<App>, caller: Caller, HostPath(key): HostPath) -> Result<StatusCode> {

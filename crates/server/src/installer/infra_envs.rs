@@ -1,12 +1,12 @@
 //! Creating, reading, changing and deleting infra-envs.
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, extract::State, http::StatusCode, response::Response};
 use formwork_api::{
     ClusterId, InfraEnvId,
     installer::infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
 };
 use formwork_core::{
-    Context,
+    Context, Refusal,
     access::{Action, Resource},
     cluster::{ClusterState, Distribution},
     infra_env::{FormatCheck, InfraEnvState, Origin},
@@ -22,7 +22,7 @@ use crate::{
     auth::{self, Access, Caller},
     engine::Creation,
     error::{Error, Result},
-    http::{Draft, InfraEnvPath, Query, Route},
+    http::{Draft, InfraEnvPath, Query, Route, json_list},
 };
 
 const INFRA_ENV: &str = "/v2/infra-envs/{infra_env_id}";
@@ -80,16 +80,18 @@ async fn create(
     State(app): State<App>,
     caller: Caller,
     Query(Uniqueness { unique }): Query<Uniqueness>,
-    Draft(request, mut problems): Draft<InfraEnvCreate>,
+    Draft(request, problems): Draft<InfraEnvCreate>,
 ) -> Result<(StatusCode, Json<InfraEnv>)> {
     let require = |resource: Resource<'_>| caller.require(Action::CreateInfraEnv, resource);
     match request.cluster_id {
         Some(id) => auth::with_cluster(&app, id, require)?,
         None => require(Resource::InfraEnvNamed(pasted(&request.name)))?,
     }
-    let cluster = request
-        .cluster_id
-        .and_then(|id| problems.check("cluster_id", app.engine.cluster(id).map_err(|error| error.to_string())));
+    let cluster = match request.cluster_id.map(|id| app.engine.cluster(id)).transpose() {
+        // A request that breaks the schema is refused for that first.
+        Err(_) if !problems.is_empty() => return Err(Refusal::Invalid(problems).into()),
+        found => found?,
+    };
     let (id, signing_key) = (InfraEnvId(Uuid::new_v4()), auth::random_secret()?);
     let origin =
         Origin { id, owner: &caller.actor.name, signing_key, cluster: cluster.as_deref().map(ClusterState::cluster) };
@@ -111,12 +113,12 @@ struct Filter {
     owner: Option<String>,
 }
 
-async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filter>) -> Json<Vec<InfraEnv>> {
+async fn list(State(app): State<App>, caller: Caller, Query(filter): Query<Filter>) -> Response {
     let mut found = app.engine.infra_envs();
     found.retain(|state| filter.cluster_id.is_none_or(|id| state.infra_env().cluster == Some(id)));
     found.retain(|state| filter.owner.as_ref().is_none_or(|owner| state.infra_env().owner == *owner));
     found.retain(|state| auth::with_infra_env(&app, state.infra_env(), |it| caller.may(Action::DescribeInfraEnv, it)));
-    Json(found.iter().map(|state| show(&app, &caller, state)).collect())
+    json_list(found.into_iter().map(move |state| show(&app, &caller, &state)))
 }
 
 async fn get(State(app): State<App>, caller: Caller, InfraEnvPath(id): InfraEnvPath) -> Result<Json<InfraEnv>> {

@@ -8,7 +8,6 @@ pub mod files;
 mod hosts;
 mod infra_envs;
 mod installs;
-mod log_room;
 mod logs;
 mod manifests;
 pub mod view;

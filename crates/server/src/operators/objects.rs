@@ -11,7 +11,7 @@ use axum::{
 use formwork_core::{
     access::Action,
     cluster::ClusterState,
-    operator::kube::{API_VERSION, BODY_LIMIT, Form, Part, Query, RESOURCE, Reply, Request, Verb, Write},
+    operator::kube::{API_VERSION, BODY_LIMIT, Form, Page, Part, Query, RESOURCE, Reply, Request, Verb, Write},
 };
 use jiff::Timestamp;
 
@@ -20,7 +20,7 @@ use crate::{
     App,
     auth::Caller,
     error::Error,
-    http::{ChosenCluster, MIB, Route},
+    http::{ChosenCluster, MIB, Route, json_array, json_object, json_part, json_parts},
 };
 
 pub fn routes() -> Vec<Route> {
@@ -95,7 +95,7 @@ impl Call {
     fn list(&self) -> Result<Response, Refused> {
         match self.query.is_watch() {
             true => watch::stream(&self.app, &self.state, &self.query, self.form(false)?),
-            false => Ok(answer(self.form(true)?, self.state.operators.list(&self.query)?)),
+            false => Ok(answer_with_page(self.form(true)?, self.state.operators.list(&self.query)?)),
         }
     }
 
@@ -117,6 +117,20 @@ impl Call {
         });
         Ok(answer(form, change.await?.1?))
     }
+}
+
+/// A large page is parsed and sent one object at a time, always as plain JSON, which is YAML too.
+fn answer_with_page(form: Form, page: Page) -> Response {
+    if page.size() <= MIB {
+        return answer(form, page.into_reply());
+    }
+    let now = Timestamp::now();
+    let warnings = page.warnings.clone();
+    let [head, tail] = json_object(&form.present(page.head.clone(), now), form.list_field());
+    let entries = page.into_items().map(move |item| [json_part(&form.list_entry(item, now))]);
+    let mut response = json_parts(StatusCode::OK, [head].into_iter().chain(json_array(entries)).chain([tail]));
+    warn(&mut response, &warnings);
+    response
 }
 
 fn answer(form: Form, Reply { code, body, warnings }: Reply) -> Response {

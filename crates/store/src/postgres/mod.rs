@@ -22,7 +22,7 @@ pub use lease::Lease;
 use lease::Leases;
 use link::{Link, Session};
 use tokio::sync::{mpsc, oneshot};
-use tokio_postgres::types::Type;
+use tokio_postgres::types::{FromSqlOwned, Type};
 pub use url::DatabaseUrl;
 
 use crate::{
@@ -143,14 +143,16 @@ impl Postgres {
     }
 
     pub async fn file(&self, owner: Owner, name: &str) -> Result<Option<Vec<u8>>, Error> {
-        let sql = "SELECT body FROM files WHERE owner = $1 AND name = $2";
-        Ok(self
-            .bulk
-            .run(FILE_TIME, sql, &[&owner.key(), &name.as_bytes()])
-            .await?
-            .first()
-            .map(|row| row.try_get(0))
-            .transpose()?)
+        self.of_file("SELECT body FROM files WHERE owner = $1 AND name = $2", owner, name).await
+    }
+
+    pub async fn file_size(&self, owner: Owner, name: &str) -> Result<Option<i64>, Error> {
+        self.of_file("SELECT length(body)::bigint FROM files WHERE owner = $1 AND name = $2", owner, name).await
+    }
+
+    async fn of_file<T: FromSqlOwned>(&self, sql: &'static str, owner: Owner, name: &str) -> Result<Option<T>, Error> {
+        let rows = self.bulk.run(FILE_TIME, sql, &[&owner.key(), &name.as_bytes()]).await?;
+        Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
     }
 
     pub async fn find_events(&self, query: &EventQuery) -> Result<FoundEvents, Error> {

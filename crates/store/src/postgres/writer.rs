@@ -11,7 +11,7 @@ use super::{
     link::{Link, Session},
 };
 use crate::{
-    Change, Commit, Error, FORMAT, LARGEST_GROUP,
+    Change, Commit, Error, FORMAT, LARGEST_GROUP, Owner,
     events::{self, Row},
 };
 
@@ -49,7 +49,9 @@ async fn write(session: &Session, group: &[Request]) -> Result<Vec<Result<(), Er
     if found != FORMAT {
         return Err(Error::NewerFormat { found, known: FORMAT });
     }
-    let keys: Vec<_> = group.iter().flat_map(|(commit, _)| &commit.changes).map(|it| it.owner.key()).collect();
+    let changed = group.iter().flat_map(|(commit, _)| &commit.changes).map(|change| change.owner);
+    let with_pieces = group.iter().flat_map(|(commit, _)| &commit.pieces).map(|(owner, _)| *owner);
+    let keys: Vec<_> = changed.chain(with_pieces).map(|owner| owner.key()).collect();
     let mut revisions = HashMap::<Vec<u8>, Option<i64>>::new();
     for row in session.run("SELECT id, revision FROM owners WHERE id = ANY($1)", &[&keys]).await? {
         revisions.insert(row.try_get(0)?, row.try_get(1)?);
@@ -58,8 +60,13 @@ async fn write(session: &Session, group: &[Request]) -> Result<Vec<Result<(), Er
     for (commit, _) in group {
         let is_current =
             |it: &Change| *revisions.get(&it.owner.key()).unwrap_or(&Some(0)) == Some(it.revision.cast_signed());
-        let current = commit.changes.iter().all(is_current);
+        let exists = |owner: &Owner| revisions.get(&owner.key()).is_some_and(|revision| *revision != Some(0));
+        let current = commit.changes.iter().all(is_current) && commit.pieces.iter().all(|(owner, _)| exists(owner));
         if current {
+            // Before the changes of the group, so that a purge among them takes these too.
+            for (owner, file) in &commit.pieces {
+                change_file(session, &owner.key(), file).await?;
+            }
             revisions.extend(commit.changes.iter().map(|change| (change.owner.key(), None)));
             events.extend(commit.events.iter().map(Row::from));
             changes.extend(&commit.changes);
@@ -127,19 +134,7 @@ async fn write_records(session: &Session, changes: &[&Change], position: i64) ->
 async fn write_files(session: &Session, change: &Change) -> Result<(), Error> {
     let owner = change.owner.key();
     for file in &change.files {
-        match file {
-            FileChange::Put { name, content } => {
-                let sql = "INSERT INTO files VALUES ($1, $2, $3) ON CONFLICT (owner, name) DO UPDATE SET body = excluded.body";
-                session.run(sql, &[&owner, &name.as_bytes(), content]).await?
-            }
-            FileChange::Delete { name } => {
-                session.run("DELETE FROM files WHERE owner = $1 AND name = $2", &[&owner, &name.as_bytes()]).await?
-            }
-            FileChange::DeleteFolder { prefix } => {
-                let sql = "DELETE FROM files WHERE owner = $1 AND position($2::bytea IN name) = 1";
-                session.run(sql, &[&owner, &prefix.as_bytes()]).await?
-            }
-        };
+        change_file(session, &owner, file).await?;
     }
     if change.purge {
         session.run("DELETE FROM records WHERE owner = $1", &[&owner]).await?;
@@ -147,4 +142,28 @@ async fn write_files(session: &Session, change: &Change) -> Result<(), Error> {
         session.client.batch_execute(&DIALECT.purge(change.owner)).await?;
     }
     Ok(())
+}
+
+async fn change_file(session: &Session, owner: &[u8], file: &FileChange) -> Result<(), Error> {
+    let done = match file {
+        FileChange::Put { name, content } => {
+            let sql =
+                "INSERT INTO files VALUES ($1, $2, $3) ON CONFLICT (owner, name) DO UPDATE SET body = excluded.body";
+            session.run(sql, &[&owner, &name.as_bytes(), content]).await
+        }
+        FileChange::Delete { name } => {
+            session.run("DELETE FROM files WHERE owner = $1 AND name = $2", &[&owner, &name.as_bytes()]).await
+        }
+        FileChange::DeleteFolder { prefix } => {
+            let sql = "DELETE FROM files WHERE owner = $1 AND position($2::bytea IN name) = 1";
+            session.run(sql, &[&owner, &prefix.as_bytes()]).await
+        }
+        FileChange::DeleteFolderExcept { prefix, kept } => {
+            let sql = "
+                DELETE FROM files
+                WHERE owner = $1 AND position($2::bytea IN name) = 1 AND position($3::bytea IN name) <> 1";
+            session.run(sql, &[&owner, &prefix.as_bytes(), &kept.as_bytes()]).await
+        }
+    };
+    done.map(drop)
 }

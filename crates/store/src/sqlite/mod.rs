@@ -1,12 +1,13 @@
 //! The embedded back end: one file, one process, one writer and one reader.
 
 pub(crate) mod schema;
+mod space;
 mod writer;
 
 use std::{collections::BTreeMap, fs::File, path::Path, sync::Arc};
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, ToSql, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, ToSql, params_from_iter, types::FromSql};
 
 use crate::{
     Commit, Error, EventQuery, FoundEvents, Loaded, Owner, SecretKey, Store,
@@ -62,10 +63,22 @@ impl Sqlite {
     }
 
     pub async fn file(&self, owner: Owner, name: &str) -> Result<Option<Vec<u8>>, Error> {
+        self.of_file("SELECT body FROM files WHERE owner = ? AND name = ?", owner, name).await
+    }
+
+    pub async fn file_size(&self, owner: Owner, name: &str) -> Result<Option<i64>, Error> {
+        self.of_file("SELECT length(body) FROM files WHERE owner = ? AND name = ?", owner, name).await
+    }
+
+    async fn of_file<T: FromSql + Send + 'static>(
+        &self,
+        sql: &'static str,
+        owner: Owner,
+        name: &str,
+    ) -> Result<Option<T>, Error> {
         let name = name.to_owned();
         self.read(move |connection| {
-            let mut query = connection.prepare_cached("SELECT body FROM files WHERE owner = ? AND name = ?")?;
-            Ok(query.query_row((owner.key(), &name), |row| row.get(0)).optional()?)
+            Ok(connection.prepare_cached(sql)?.query_row((owner.key(), &name), |row| row.get(0)).optional()?)
         })
         .await
     }

@@ -51,6 +51,9 @@ pub fn has_the_tables_of(connection: &Connection, format: u32) -> Result<bool, E
 }
 
 pub fn migrate(connection: &mut Connection, from: u32, key_id: &str) -> Result<(), Error> {
+    if from == 0 {
+        connection.pragma_update(None, "auto_vacuum", super::space::INCREMENTAL)?;
+    }
     if from < FORMAT {
         let transaction = connection.transaction()?;
         MIGRATIONS[from as usize..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;

@@ -1,12 +1,15 @@
 //! Group commit: one thread takes every commit that is waiting, and syncs the disk once for them all.
 
-use std::{sync::mpsc, thread};
+use std::{
+    sync::mpsc::{self, TryRecvError},
+    thread,
+};
 
 use formwork_core::FileChange;
 use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::oneshot;
 
-use super::{DIALECT, insert_event};
+use super::{DIALECT, insert_event, space::Reclaiming};
 use crate::{Change, Commit, Error, LARGEST_GROUP, Owner, events};
 
 type Request = (Commit, oneshot::Sender<Result<(), Error>>);
@@ -20,10 +23,25 @@ impl Writer {
     pub fn start(mut connection: Connection) -> Result<Self, Error> {
         let (queue, waiting) = mpsc::channel::<Request>();
         let work = move || {
-            while let Ok(first) = waiting.recv() {
+            let mut reclaiming = Reclaiming::Done;
+            loop {
+                // Space that cannot be given back now, as on a full disk, is tried again after the next deletion.
+                reclaiming = reclaiming.step(&connection).unwrap_or(Reclaiming::Done);
+                let next = match reclaiming {
+                    Reclaiming::Done => waiting.recv().map_err(|_| TryRecvError::Disconnected),
+                    _ => waiting.try_recv(),
+                };
+                let first = match next {
+                    Ok(first) => first,
+                    Err(TryRecvError::Empty) => continue,
+                    Err(TryRecvError::Disconnected) => return,
+                };
                 let group: Vec<Request> = [first].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP)).collect();
                 let results =
                     write_group(&mut connection, &group).unwrap_or_else(|error| vec![Err(error); group.len()]);
+                if reclaiming == Reclaiming::Done && group.iter().any(|(commit, _)| frees_space(commit)) {
+                    reclaiming = Reclaiming::Begin;
+                }
                 for ((_, reply), result) in group.into_iter().zip(results) {
                     // Nobody listens if the server is stopping.
                     let _ = reply.send(result);
@@ -53,6 +71,13 @@ impl Drop for Writer {
     }
 }
 
+fn frees_space(commit: &Commit) -> bool {
+    let deletes = |file: &FileChange| !matches!(file, FileChange::Put { .. });
+    commit.keep_events.is_some()
+        || commit.changes.iter().any(|change| change.purge || change.files.iter().any(deletes))
+        || commit.pieces.iter().any(|(_, file)| deletes(file))
+}
+
 /// A conflict fails one commit. Any other error may have undone the transaction, so it fails them all.
 fn write_group(connection: &mut Connection, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -62,7 +87,11 @@ fn write_group(connection: &mut Connection, group: &[Request]) -> Result<Vec<Res
         for change in &commit.changes {
             current &= revision(&transaction, change.owner)? == change.revision;
         }
+        for (owner, _) in &commit.pieces {
+            current &= revision(&transaction, *owner)? > 0;
+        }
         if current {
+            commit.pieces.iter().try_for_each(|(owner, file)| change_file(&transaction, &owner.key(), file))?;
             commit.events.iter().try_for_each(|event| insert_event(&transaction, &event.into()))?;
             commit.changes.iter().try_for_each(|change| apply(&transaction, change))?;
             commit.keep_events.map_or(Ok(()), |kept| transaction.execute_batch(&events::trim(kept)))?;
@@ -97,14 +126,23 @@ fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {
             None => run("DELETE FROM records WHERE owner = ? AND name = ?", &[&owner, name])?,
         }
     }
-    change.files.iter().try_for_each(|file| match file {
+    change.files.iter().try_for_each(|file| change_file(connection, &owner, file))
+}
+
+fn change_file(connection: &Connection, owner: &[u8], file: &FileChange) -> rusqlite::Result<()> {
+    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values).map(drop);
+    match file {
         FileChange::Put { name, content } => run(
             "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET body = excluded.body",
             &[&owner, name, content],
         ),
         FileChange::Delete { name } => run("DELETE FROM files WHERE owner = ? AND name = ?", &[&owner, name]),
         FileChange::DeleteFolder { prefix } => {
-            run("DELETE FROM files WHERE owner = ?1 AND substr(name, 1, length(?2)) = ?2", &[&owner, prefix])
+            run("DELETE FROM files WHERE owner = ? AND instr(name, ?) = 1", &[&owner, prefix])
         }
-    })
+        FileChange::DeleteFolderExcept { prefix, kept } => run(
+            "DELETE FROM files WHERE owner = ? AND instr(name, ?) = 1 AND instr(name, ?) <> 1",
+            &[&owner, prefix, kept],
+        ),
+    }
 }

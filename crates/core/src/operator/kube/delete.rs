@@ -102,7 +102,7 @@ impl Operators {
         options: &DeleteOptions,
         now: Timestamp,
     ) -> Result<Value, Failure> {
-        let list = self.page(which)?;
+        let list = self.page(which)?.into_reply().body;
         for item in list["items"].as_array().into_iter().flatten() {
             match self.delete(item["metadata"]["name"].as_str().unwrap_or_default(), options, now) {
                 Ok(_) | Err(Failure::NotFound(_)) => {}

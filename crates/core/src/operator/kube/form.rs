@@ -127,6 +127,18 @@ impl Form {
         json!({"apiVersion": self.meta_version(), "kind": "PartialObjectMetadata", "metadata": object["metadata"]})
     }
 
+    /// The field of a list in this form that has an entry for each object.
+    pub fn list_field(self) -> &'static str {
+        if matches!(self.view, View::Table(_)) { "rows" } else { "items" }
+    }
+
+    /// That entry, for one object.
+    pub fn list_entry(self, item: Value, now: Timestamp) -> Value {
+        let mut list = json!({"kind": format!("{KIND}List")});
+        list["items"] = Value::Array(vec![item]);
+        self.present(list, now)[self.list_field()][0].take()
+    }
+
     /// Puts an operator or a list of them in this form. Any other document stays as it is.
     pub fn present(self, document: Value, now: Timestamp) -> Value {
         if !document["kind"].as_str().is_some_and(|kind| kind.starts_with(KIND)) {

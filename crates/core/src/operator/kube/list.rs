@@ -1,10 +1,12 @@
 //! Reading one object, and lists. Every page of a list comes from the revision of its first.
 
+use std::sync::Arc;
+
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{API_VERSION, Failure, KIND, Query, Reply, failure::Problem, selector::Selector};
-use crate::operator::Operators;
+use crate::operator::{Operators, entry::Entry};
 
 /// Where the next page starts.
 #[derive(Clone, Debug)]
@@ -72,6 +74,32 @@ impl ListOptions {
     }
 }
 
+/// One page of a list, with its objects still as text: parsed, they take ten to forty times the room.
+#[derive(Debug)]
+pub struct Page {
+    /// The list without any item.
+    pub head: Value,
+    entries: Vec<Arc<Entry>>,
+    pub warnings: Vec<String>,
+}
+
+impl Page {
+    /// Of its objects' text, in bytes.
+    pub fn size(&self) -> usize {
+        self.entries.iter().map(|entry| entry.document.get().len()).sum()
+    }
+
+    pub fn into_items(self) -> impl Iterator<Item = Value> {
+        self.entries.into_iter().map(|entry| entry.value())
+    }
+
+    pub fn into_reply(self) -> Reply {
+        let Self { mut head, entries, warnings } = self;
+        head["items"] = entries.iter().map(|entry| entry.value()).collect();
+        Reply { warnings, ..Reply::ok(head) }
+    }
+}
+
 impl Operators {
     pub(super) fn has_reached(&self, version: Option<u64>) -> Result<(), Failure> {
         let current = self.revision();
@@ -90,12 +118,11 @@ impl Operators {
         Ok(Reply { warnings: self.warnings(), ..Reply::ok(entry.value()) })
     }
 
-    pub fn list(&self, query: &Query) -> Result<Reply, Failure> {
-        let page = self.page(&ListOptions::parse(query, false)?)?;
-        Ok(Reply { warnings: self.warnings(), ..Reply::ok(page) })
+    pub fn list(&self, query: &Query) -> Result<Page, Failure> {
+        self.page(&ListOptions::parse(query, false)?)
     }
 
-    pub(super) fn page(&self, options: &ListOptions) -> Result<Value, Failure> {
+    pub(super) fn page(&self, options: &ListOptions) -> Result<Page, Failure> {
         let ListOptions { selector, resume, .. } = options;
         let pinned = resume.as_ref().map_or(options.version.filter(|_| options.exact), |resume| resume.revision);
         self.has_reached(pinned.or(options.version))?;
@@ -117,8 +144,11 @@ impl Operators {
                 metadata["remainingItemCount"] = remaining.into();
             }
         }
-        let mut list = json!({"apiVersion": API_VERSION, "kind": format!("{KIND}List"), "metadata": metadata});
-        list["items"] = page.iter().map(|(_, entry)| entry.value()).collect();
-        Ok(list)
+        let head = json!({"apiVersion": API_VERSION, "kind": format!("{KIND}List"), "metadata": metadata, "items": []});
+        Ok(Page {
+            head,
+            entries: page.into_iter().map(|(_, entry)| entry.clone()).collect(),
+            warnings: self.warnings(),
+        })
     }
 }

@@ -25,6 +25,7 @@ mod write;
 pub use failure::Failure;
 pub use form::{Encoding, Form};
 use jiff::Timestamp;
+pub use list::Page;
 pub use names::is_name;
 pub use request::{Query, Reply, Request};
 use serde_json::{Value, json};

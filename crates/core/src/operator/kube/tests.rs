@@ -167,7 +167,7 @@ fn finalizers_hold_a_deletion_and_a_dry_run_changes_nothing() {
 fn watches_and_pages_go_on_after_a_restart() {
     let (mut operators, mut store) = (Operators::default(), Store::default());
     let [_, b] = ["a", "b"].map(|name| operators.add(name, json!({"metadata": {"labels": {"in": "yes"}}})));
-    let first = operators.list(&Query::parse("limit=1")).unwrap().body;
+    let first = operators.list(&Query::parse("limit=1")).map(super::Page::into_reply).unwrap().body;
     operators.merge("a", Part::Main, json!({"metadata": {"labels": null}})).unwrap();
     operators.send(Verb::Delete("b"), "", "", "").unwrap();
     operators.add("b", json!({"metadata": {"labels": {"in": "yes"}}}));
@@ -177,7 +177,11 @@ fn watches_and_pages_go_on_after_a_restart() {
     let (version, token) = (&first["metadata"]["resourceVersion"], &first["metadata"]["continue"]);
     let mut watch = restored.watch(&format!("labelSelector=in&resourceVersion={}", version.as_str().unwrap()));
     assert_eq!(restored.drain(&mut watch), ["DELETED a", "DELETED b", "ADDED b"]);
-    let rest = restored.list(&Query::parse(&format!("continue={}", token.as_str().unwrap()))).unwrap().body;
+    let rest = restored
+        .list(&Query::parse(&format!("continue={}", token.as_str().unwrap())))
+        .map(super::Page::into_reply)
+        .unwrap()
+        .body;
     assert_eq!(rest["items"], json!([b]));
 }
 
@@ -186,7 +190,7 @@ fn whoever_falls_behind_the_log_gets_410() {
     let mut operators = Operators::default();
     operators.add("a", json!({}));
     operators.add("b", json!({}));
-    let page = operators.list(&Query::parse("limit=1")).unwrap().body;
+    let page = operators.list(&Query::parse("limit=1")).map(super::Page::into_reply).unwrap().body;
     let from = format!("resourceVersion={}", operators.revision());
     let (mut slow, mut quick) = (operators.watch(&from), operators.watch(&from));
     for round in 0..=LOG_CHANGES {
@@ -196,11 +200,12 @@ fn whoever_falls_behind_the_log_gets_410() {
     assert_eq!(operators.drain(&mut slow), ["ERROR 410"]);
     assert!(slow.has_ended() && !quick.has_ended());
 
-    let resume = |token: &str| operators.list(&Query::parse(&format!("limit=1&continue={token}")));
+    let resume =
+        |token: &str| operators.list(&Query::parse(&format!("limit=1&continue={token}"))).map(super::Page::into_reply);
     let expired = resume(page["metadata"]["continue"].as_str().unwrap()).unwrap_err().status();
     assert_eq!((expired.code, &*expired.reason), (410, "Expired"));
     assert_eq!(resume(&expired.metadata.resume.unwrap()).unwrap().body["items"][0]["metadata"]["name"], "b");
-    assert_eq!(blame(operators.list(&Query::parse("resourceVersion=99999"))).0, 504);
+    assert_eq!(blame(operators.list(&Query::parse("resourceVersion=99999")).map(super::Page::into_reply)).0, 504);
 }
 
 #[test]

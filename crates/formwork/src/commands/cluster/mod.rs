@@ -137,7 +137,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             output.show(&clusters, || show::listing(&clusters))
         }
         Action::Show(which) => {
-            let cluster = fetch(client, which.name()).await?;
+            let cluster = fetch_to_show(client, which.name(), output).await?;
             output.show(&cluster, || show::details(&cluster))
         }
         Action::Export(which) => {
@@ -179,7 +179,8 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             output.show(&enrolment, || command)
         }
         Action::Install { which, wait } => {
-            let cluster = install(client, fetch(client, which.name()).await?, wait).await?;
+            let id = install(client, fetch(client, which.name()).await?, wait).await?.id;
+            let cluster = fetch_to_show(client, Some(&id.to_string()), output).await?;
             let name = &cluster.name;
             output.show(&cluster, || match wait {
                 true => format!("{name} is installed. Get its kubeconfig with `formwork kubeconfig {name}`."),
@@ -194,7 +195,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             })
         }
         Action::Detach(which) => {
-            let cluster = fetch(client, which.name()).await?;
+            let cluster = fetch_to_show(client, which.name(), output).await?;
             client.send(client.request(Method::DELETE, &attach::path(cluster.id))).await?;
             output.show(&cluster, || format!("The operators of {} are no longer mirrored.", cluster.name))
         }
@@ -224,9 +225,17 @@ fn is_kubernetes(version: &str) -> bool {
     version.starts_with("1.")
 }
 
-/// The cluster with this name or id, with its hosts.
+/// The cluster with this name or id, with its hosts but without their reports of each other.
 pub async fn fetch(client: &Client, wanted: Option<&str>) -> Result<Cluster> {
-    Ok(client.get(&format!("/v2/clusters/{}", lookup::cluster(client, wanted).await?)).await?)
+    Ok(client.get(&progress::brief_path(lookup::cluster(client, wanted).await?)).await?)
+}
+
+/// The same, to be printed: JSON has those reports too.
+pub async fn fetch_to_show(client: &Client, wanted: Option<&str>, output: Output) -> Result<Cluster> {
+    match output.is_json() {
+        true => Ok(client.get(&format!("/v2/clusters/{}", lookup::cluster(client, wanted).await?)).await?),
+        false => fetch(client, wanted).await,
+    }
 }
 
 async fn create(

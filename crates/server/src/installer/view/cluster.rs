@@ -1,7 +1,8 @@
 //! A cluster as the installer API shows it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, iter, sync::Arc};
 
+use bytes::Bytes;
 use formwork_api::{
     installer::{Time, cluster as wire},
     vocabulary::{HighAvailabilityMode, HostStatus, OperatorType, PlatformType, VipType},
@@ -9,14 +10,15 @@ use formwork_api::{
 use formwork_core::{
     Config, check,
     cluster::{ClusterState, Monitored, Platform},
+    host::Member,
     json_text,
     network::vip,
 };
 use ipnet::IpNet;
 use serde_json::json;
 
-use super::{Detail, unless_empty};
-use crate::http::INSTALLER_PREFIX;
+use super::{Conceal, Detail, Secrets, unless_empty};
+use crate::http::{INSTALLER_PREFIX, json_array, json_object, json_part};
 
 pub fn monitored_operator(state: &ClusterState, operator: Monitored) -> wire::MonitoredOperator {
     let (olm, summary) = (operator.olm.as_ref(), operator.summary.as_ref());
@@ -66,7 +68,30 @@ fn majority_groups(state: &ClusterState) -> String {
     unless_empty(state.hosts.is_empty(), &json!({"majority_groups": groups, "l3_connected_addresses": mesh.reached}))
 }
 
-pub fn cluster(state: &ClusterState, with_hosts: bool, config: &Config) -> wire::Cluster {
+/// A cluster's JSON, with its hosts if `hosts` says what to show of them. Each host's report of the others makes a large
+/// cluster hundreds of megabytes, so a host is rendered only when its part is taken.
+pub fn cluster_json(
+    state: Arc<ClusterState>,
+    hosts: Option<Detail>,
+    secrets: Secrets,
+    config: &Config,
+) -> Box<dyn Iterator<Item = Bytes> + Send> {
+    let mut view = cluster(&state, config).with(secrets);
+    let detail = match hosts {
+        Some(detail) if !state.hosts.is_empty() => detail,
+        _ => return Box::new(iter::once(json_part(&view))),
+    };
+    let networks = state.host_networks().into_iter();
+    view.host_networks =
+        networks.map(|(cidr, host_ids)| wire::HostNetwork { cidr: cidr.to_string(), host_ids }).collect();
+    let [head, tail] = json_object(&view, "hosts");
+    let members: Vec<Member> = state.hosts.iter().cloned().collect();
+    let render = move |member: Member| [json_part(&super::host(&member, Some(state.cluster()), detail).with(secrets))];
+    Box::new(iter::once(head).chain(json_array(members.into_iter().map(render))).chain([tail]))
+}
+
+/// Without its hosts.
+fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
     let (cluster, cluster_id) = (state.cluster(), Some(state.id()));
     let (settings, networks, install) = (&cluster.settings, &cluster.settings.networks, &cluster.install);
     let list =
@@ -92,8 +117,6 @@ pub fn cluster(state: &ClusterState, with_hosts: bool, config: &Config) -> wire:
         .map(|(id, taken)| wire::BundleChoice { id: id.clone(), optional_operators: taken.iter().cloned().collect() });
     let (encryption, endpoint) = (&settings.encryption, &settings.ignition_endpoint);
     let operator_checks = if cluster.is_kubernetes() { &[] } else { check::olm::cluster_checks() };
-    let shown_hosts = state.hosts.iter().filter(|_| with_hosts);
-    let host_networks = with_hosts.then(|| state.host_networks()).into_iter().flatten();
     wire::Cluster {
         kind: cluster.kind,
         id: cluster.id,
@@ -135,10 +158,8 @@ pub fn cluster(state: &ClusterState, with_hosts: bool, config: &Config) -> wire:
             tang_servers: (!encryption.tang_servers.is_empty()).then(|| json_text(&encryption.tang_servers)),
         },
         imported: cluster.imported,
-        hosts: shown_hosts.map(|member| super::host(member, Some(cluster), Detail::FULL)).collect(),
-        host_networks: host_networks
-            .map(|(cidr, host_ids)| wire::HostNetwork { cidr: cidr.to_string(), host_ids })
-            .collect(),
+        hosts: Vec::new(),
+        host_networks: Vec::new(),
         monitored_operators: state
             .monitored_operators(config)
             .into_iter()

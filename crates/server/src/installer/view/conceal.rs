@@ -12,15 +12,31 @@ use formwork_core::{
 
 use crate::auth::Caller;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Secrets {
+    Shown,
+    Concealed,
+}
+
+impl Secrets {
+    pub fn for_caller(caller: &Caller, resource: Resource<'_>) -> Self {
+        if caller.may(Action::GetCredentials, resource) { Self::Shown } else { Self::Concealed }
+    }
+}
+
 pub trait Conceal: Sized {
     fn conceal(&mut self);
 
-    /// The view of `resource` as `caller` may see it.
-    fn shown_to(mut self, caller: &Caller, resource: Resource<'_>) -> Self {
-        if !caller.may(Action::GetCredentials, resource) {
+    fn with(mut self, secrets: Secrets) -> Self {
+        if secrets == Secrets::Concealed {
             self.conceal();
         }
         self
+    }
+
+    /// The view of `resource` as `caller` may see it.
+    fn shown_to(self, caller: &Caller, resource: Resource<'_>) -> Self {
+        self.with(Secrets::for_caller(caller, resource))
     }
 }
 
@@ -36,7 +52,6 @@ impl Conceal for Cluster {
         [&mut self.http_proxy, &mut self.https_proxy].into_iter().chain(endpoint).for_each(drop_login);
         self.install_config_overrides.clear();
         self.disk_encryption.tang_servers = self.disk_encryption.tang_servers.as_deref().map(without_logins);
-        self.hosts.iter_mut().for_each(Host::conceal);
     }
 }
 

@@ -4,8 +4,8 @@ mod cluster;
 mod conceal;
 mod host;
 
-pub use cluster::{cluster, monitored_operator};
-pub use conceal::Conceal;
+pub use cluster::{cluster_json, monitored_operator};
+pub use conceal::{Conceal, Secrets};
 use formwork_api::installer::{Time, infra_env as wire};
 use formwork_core::{infra_env::InfraEnv, json_text, value::Proxy};
 pub use host::{Detail, host};
