@@ -85,3 +85,20 @@ fn a_link_to_logs_takes_the_action_that_logs_take() {
     all_but(&server, "no-credentials", "cluster:GetCredentials").get(&link).expect(403);
     all_but(&server, "both", "cluster:DeleteHost").get(&link).expect(200);
 }
+
+#[test]
+fn a_viewer_sees_no_login_of_a_tang_server_or_a_bmc() {
+    let server = Server::start(&[]);
+    let servers = json!([{"url": format!("http://someone:{SECRET}@tang.example.com"), "thumbprint": "a".repeat(43)}]);
+    let encryption = json!({"enable_on": "all", "mode": "tang", "tang_servers": servers.to_string()});
+    let cluster = server.cluster(json!({"disk_encryption": encryption}));
+    let host = Machine::boot(&server, &server.infra_env("", json!({})), 1).path;
+    let fencing =
+        json!({"address": "redfish+https://bmc.example.com/redfish/v1/Systems/1", "username": SECRET, "password": "a"});
+    server.patch(&host, json!({"fencing_credentials": fencing})).expect(201);
+    let viewer = User::new(&server, json!({"name": "viewer", "policies": ["viewer"]}));
+    for path in [&cluster, &host] {
+        assert!(server.get(path).text().contains(SECRET), "{path}");
+        assert!(!viewer.get(path).expect(200).to_string().contains(SECRET), "{path}");
+    }
+}

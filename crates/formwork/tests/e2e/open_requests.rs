@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::{
     access::{Agent, HOST},
+    machine::Machine,
     policies::User,
     postgres::Postgres,
     replicas::replica,
@@ -180,4 +181,23 @@ fn a_stranger_gets_none_of_the_room_that_large_bodies_share() {
     }
     let padded = format!("{{}}{}", " ".repeat(MIB));
     send(server.request("PATCH", &infra_env).body(padded)).expect(201);
+}
+
+#[test]
+fn a_download_with_an_infra_envs_token_is_broken_off_when_its_key_is_replaced() {
+    const HOSTS: u8 = 3;
+    let server = Server::start(&[]);
+    let infra_env = server.infra_env("", json!({}));
+    for number in 0..HOSTS {
+        let mut machine = Machine::boot(&server, &infra_env, number);
+        machine.inventory["system_vendor"]["serial_number"] = json!("x".repeat(6 * MIB));
+        machine.round();
+    }
+    let header = format!("X-Secret-Key: {}", server.hosts_token(&infra_env));
+    let mut download = Open::new(&server, "GET", &format!("{infra_env}/hosts"), &header);
+    assert_eq!(download.status(), 200);
+    server.post(&format!("{infra_env}/regenerate-signing-key"), Value::Null).expect(204);
+    let mut rest = Vec::new();
+    let _ = download.0.read_to_end(&mut rest);
+    assert!(rest.len() < usize::from(HOSTS) * 6 * MIB && !rest.ends_with(b"\r\n0\r\n\r\n"));
 }

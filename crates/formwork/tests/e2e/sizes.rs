@@ -11,7 +11,7 @@ use crate::{
     access::single_node,
     cli::says,
     console::{Tab, page_of},
-    machine::Machine,
+    machine::{Machine, work_until},
     open_requests::Open,
     postgres::Postgres,
     records::unpack,
@@ -176,6 +176,24 @@ fn manifests_are_compared_and_exported_one_at_a_time() {
 }
 
 #[test]
+fn an_install_with_more_manifests_than_it_can_hold_is_not_prepared_and_says_why() {
+    let server = Server::start(&[]);
+    let [cluster, infra_env] = single_node(&server);
+    let content = STANDARD.encode(json!({"a": "x".repeat(MIB - 8)}).to_string());
+    for number in 0..65 {
+        let manifest = json!({"file_name": format!("{number}.json"), "content": content});
+        server.post(&format!("{cluster}/manifests"), manifest).expect(201);
+    }
+    work_until(&[Machine::boot(&server, &infra_env, 1)], &cluster, "ready");
+    server.post(&format!("{cluster}/actions/install"), Value::Null).expect(202);
+    let preparation = eventually("the preparation has failed", || {
+        let preparation = server.get(&cluster).expect(200)["last-installation-preparation"].take();
+        (preparation["status"] == "failed").then_some(preparation)
+    });
+    assert!(preparation["reason"].as_str().unwrap().contains("64 MiB"), "{preparation}");
+}
+
+#[test]
 fn a_page_of_large_events_takes_little_memory() {
     let server = Server::start(&[]);
     let cluster = server.cluster(json!({}));
@@ -209,6 +227,10 @@ fn a_large_list_of_operators_has_the_form_of_a_small_one() {
         large[field].as_array_mut().unwrap().truncate(1);
         assert!(large == list("?fieldSelector=metadata.name=operator-0"), "{form}");
     }
+    let deleted = server.delete(OPERATORS);
+    assert_eq!(deleted.expect(200)["items"][5]["metadata"]["name"], "operator-5");
+    assert!(deleted.bytes.len() < 10_000);
+    assert_eq!(server.get(OPERATORS).expect(200)["items"], json!([]));
 }
 
 #[test]

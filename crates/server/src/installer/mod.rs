@@ -9,7 +9,7 @@ mod hosts;
 mod infra_envs;
 mod installs;
 mod logs;
-mod manifests;
+pub mod manifests;
 pub mod view;
 
 use crate::http::Route;

@@ -34,11 +34,8 @@ pub async fn plan(app: &App, state: &ClusterState) -> Result<Plan, Error> {
 pub async fn prepare(app: &App, state: &ClusterState) -> anyhow::Result<Prepared> {
     let release = app.releases.of(state.cluster())?;
     let mut manifests = Vec::new();
-    for manifest in state.user_manifests() {
-        let content = app.engine.file(state.id(), &manifest.file()).await?;
-        let content =
-            content.ok_or_else(|| anyhow::anyhow!("the manifest {} is missing: upload it again", manifest.name))?;
-        manifests.push(ManifestFile { name: manifest.name.clone(), content: String::from_utf8(content)? });
+    for (manifest, content) in crate::installer::manifests::for_install(app, state).await? {
+        manifests.push(ManifestFile { name: manifest.name, content: String::from_utf8(content)? });
     }
     let settings = Settings::of(state, release, manifests, app.settings.certificate_lifetime_seconds);
     tokio::task::spawn_blocking(move || {

@@ -27,9 +27,10 @@ pub async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Resul
     let blueprint = blueprint(app, &state, &infra_envs);
     let own = manifests::generated(&blueprint)?;
     let mut added = own.clone();
-    for manifest in state.user_manifests() {
-        let content = app.engine.file(cluster.id, &manifest.file()).await.map_err(|error| error.to_string())?;
-        added.insert((manifest.folder, manifest.name.clone()), content.unwrap_or_default());
+    for (manifest, content) in
+        crate::installer::manifests::for_install(app, &state).await.map_err(|error| error.to_string())?
+    {
+        added.insert((manifest.folder, manifest.name), content);
     }
     let (program, folder) =
         (installer(app, cluster.architecture, source(cluster)).await?, app.openshift.releases.scratch()?);

@@ -121,7 +121,7 @@ impl Call {
 
 /// A large page is parsed and sent one object at a time, always as plain JSON, which is YAML too.
 fn answer_with_page(form: Form, page: Page) -> Response {
-    if page.size() <= MIB {
+    if !page.is_large() {
         return answer(form, page.into_reply());
     }
     let now = Timestamp::now();

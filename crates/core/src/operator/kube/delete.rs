@@ -67,6 +67,11 @@ impl DeleteOptions {
     }
 }
 
+fn identity_of(object: &Value) -> Value {
+    let metadata = json!({"name": object["metadata"]["name"], "uid": object["metadata"]["uid"]});
+    json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata})
+}
+
 impl Operators {
     /// Answers with a `Status`, or with the object if finalizers keep it.
     pub(super) fn delete(&mut self, name: &str, options: &DeleteOptions, now: Timestamp) -> Result<Value, Failure> {
@@ -95,20 +100,25 @@ impl Operators {
         Ok(self.put(name, object, &[], now))
     }
 
-    /// Answers with the list of the objects as they were.
+    /// Answers with the list of the objects as they were or, if that would be large, of what names each.
     pub(super) fn delete_all(
         &mut self,
         which: &ListOptions,
         options: &DeleteOptions,
         now: Timestamp,
     ) -> Result<Value, Failure> {
-        let list = self.page(which)?.into_reply().body;
-        for item in list["items"].as_array().into_iter().flatten() {
+        let page = self.page(which)?;
+        let is_large = page.is_large();
+        let mut list = page.head.clone();
+        let mut items = Vec::new();
+        for item in page.into_items() {
             match self.delete(item["metadata"]["name"].as_str().unwrap_or_default(), options, now) {
                 Ok(_) | Err(Failure::NotFound(_)) => {}
                 Err(other) => return Err(other),
             }
+            items.push(if is_large { identity_of(&item) } else { item });
         }
+        list["items"] = items.into();
         Ok(list)
     }
 }

@@ -84,9 +84,9 @@ pub struct Page {
 }
 
 impl Page {
-    /// Of its objects' text, in bytes.
-    pub fn size(&self) -> usize {
-        self.entries.iter().map(|entry| entry.document.get().len()).sum()
+    /// Whether its objects must be parsed one at a time.
+    pub fn is_large(&self) -> bool {
+        self.entries.iter().map(|entry| entry.document.get().len()).sum::<usize>() > 1 << 20
     }
 
     pub fn into_items(self) -> impl Iterator<Item = Value> {
