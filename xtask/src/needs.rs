@@ -57,6 +57,7 @@ pub const PYTHON: Need = Need::Python {
 };
 pub const POSTGRES: Need =
     Need::Conda { packages: &["postgresql=17"], programs: &["initdb", "postgres", "pg_ctl", "psql"] };
+pub const ETCDCTL: Need = Need::Unpacked { packages: &["etcd-client"], programs: &["etcdctl"] };
 pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &["ignition-validate"] };
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
 /// What `tests/images/make-base-iso` needs beside xorriso.

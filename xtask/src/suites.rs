@@ -52,6 +52,12 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
     Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },
     Suite { name: "lab-installs", tier: Tier::Always, prefix: Some("installs::"), needs: CLUSTER },
+    Suite {
+        name: "lab-mistakes",
+        tier: Tier::Always,
+        prefix: Some("mistakes::"),
+        needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::ETCDCTL],
+    },
     Suite { name: "console", tier: Tier::Always, prefix: Some("console::"), needs: &[needs::CHROMIUM, Need::Npm] },
     Suite {
         name: "lab-console",

@@ -23,15 +23,26 @@ mod state;
 mod steps;
 mod vip;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 pub use enrolment::EnrolmentChange;
 use formwork_api::{HostId, admin::Enrolment, agent::inventory::Inventory, node::wiring::Attachment};
+pub use node::reset::Undone;
+use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use crate::{identity::Identity, node::Keeper, server::Server, state::StateDir};
+use crate::{
+    identity::Identity,
+    node::{Keeper, processes::Process},
+    server::Server,
+    state::StateDir,
+};
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/formwork/node";
 
@@ -65,8 +76,8 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
     })
 }
 
-/// Undoes an install without the server, and tells whether there was one.
-pub fn reset(state_dir: &Path) -> Result<bool> {
+/// Undoes an install without the server.
+pub fn reset(state_dir: &Path) -> Result<Undone> {
     let state = StateDir::new(state_dir)?;
     let _lock = take_over(&state)?;
     block_on(node::reset::run(&state))
@@ -95,6 +106,14 @@ impl Local {
 
     pub fn is_running(&self) -> bool {
         self.state.lock().is_err()
+    }
+
+    /// The running agent, if it is another program than this one, as it is after an update.
+    pub fn outdated_agent(&self) -> Option<RunningAgent> {
+        let own = Process::of(std::process::id())?;
+        let lock = self.state.path(state::LOCK);
+        let is_outdated = |process: &Process| process.has_open(&lock) && process.program() != own.program();
+        Process::all().into_iter().find(is_outdated).map(RunningAgent)
     }
 
     pub fn is_node(&self) -> bool {
@@ -131,6 +150,21 @@ impl Local {
     /// Asks to join, with a join token's secret as the token of `enrolment`.
     pub fn request_join(&self, enrolment: Enrolment) -> Result<()> {
         block_on(async { Ok(Server::new(enrolment, Identity::load_or_create(&self.state)?).request_join().await?) })
+    }
+}
+
+pub struct RunningAgent(Process);
+
+impl RunningAgent {
+    /// Returns once it has ended. Its node runs on.
+    pub fn stop(self) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        self.0.signal(Signal::TERM);
+        while self.0.is_alive() {
+            ensure!(Instant::now() < deadline, "the running agent, process {}, does not stop", self.0.pid);
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
     }
 }
 

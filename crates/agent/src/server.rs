@@ -1,13 +1,22 @@
 //! The agent's line to the Formwork server. Every request carries the token and is signed with the host's key.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use formwork_api::{
     admin::Enrolment,
     agent::{Registration, StepReply, Steps},
-    node::{KEY_HEADER, NodeReport, SIGNATURE_HEADER, signed_text},
+    node::{
+        NodeReport,
+        history::Position,
+        signature::{KEY_HEADER, SIGNATURE_HEADER, STAMP_HEADER, Stamp, TIME_HEADER, signed_text},
+    },
 };
-use formwork_client::{Client, Error, Method, RequestBuilder, Response, Trust, reqwest::Url};
+use formwork_client::{Client, Error, Method, Response, StatusCode, Trust, reqwest::Url};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::OnceCell;
@@ -23,6 +32,8 @@ pub struct Server {
     enrolment: Enrolment,
     pub identity: Identity,
     line: Mutex<Arc<Line>>,
+    /// The server's time as it last told it, and when that was.
+    clock: Mutex<Option<(Timestamp, Instant)>>,
     /// The members on which a backup of the server may have been restored.
     pub standbys: Mutex<Vec<IpAddr>>,
 }
@@ -36,7 +47,7 @@ struct Line {
 impl Server {
     pub fn new(enrolment: Enrolment, identity: Identity) -> Self {
         let line = Mutex::new(Arc::new(Line { url: enrolment.url.clone(), client: OnceCell::new() }));
-        Self { enrolment, identity, line, standbys: Mutex::default() }
+        Self { enrolment, identity, line, clock: Mutex::default(), standbys: Mutex::default() }
     }
 
     /// The server's `host:port`.
@@ -87,12 +98,12 @@ impl Server {
         self.submit(Method::POST, &self.hosts(), &self.registration()).await
     }
 
-    pub async fn poll(&self, after: Option<&str>) -> Result<Steps, Error> {
-        let now = jiff::Timestamp::now().as_second().to_string();
-        let query: Vec<(&str, &str)> =
-            [("timestamp", now.as_str())].into_iter().chain(Some("after").zip(after)).collect();
-        let (client, request) = self.signed(Method::GET, &self.instructions(), &query, Vec::new()).await?;
-        client.read(request.timeout(POLL_PATIENCE)).await
+    pub async fn poll(&self, after: Option<&str>, position: Option<Position>) -> Result<Steps, Error> {
+        let mut query = vec![("timestamp", Timestamp::now().as_second().to_string())];
+        query.extend(after.map(|after| ("after", after.to_owned())));
+        query.extend(position.map(|position| ("position", position.to_string())));
+        let call = Call { query, patience: Some(POLL_PATIENCE), ..Call::get(self.instructions()) };
+        self.send(call).await?.json().await.map_err(unreadable)
     }
 
     pub async fn reply(&self, reply: &StepReply) -> Result<(), Error> {
@@ -105,16 +116,12 @@ impl Server {
 
     /// The spec as it was sent, so that fields of a newer server are kept too.
     pub async fn spec(&self) -> Result<Vec<u8>, Error> {
-        let (client, request) = self.signed(Method::GET, &self.node("spec"), &[], Vec::new()).await?;
-        let body = client.send(request.timeout(PATIENCE)).await?.bytes().await;
-        Ok(body.map_err(|error| Error::BadReply(error.without_url()))?.into())
+        Ok(self.send(Call::get(self.node("spec"))).await?.bytes().await.map_err(unreadable)?.into())
     }
 
     /// Has no time limit: the caller watches for a stall.
     pub async fn release_file(&self, path: &str) -> Result<Response, Error> {
-        let (client, request) =
-            self.signed(Method::GET, &self.node(&format!("release/{path}")), &[], Vec::new()).await?;
-        client.send(request).await
+        self.send(Call { patience: None, ..Call::get(self.node(&format!("release/{path}"))) }).await
     }
 
     fn registration(&self) -> Registration {
@@ -134,35 +141,78 @@ impl Server {
     }
 
     async fn submit(&self, method: Method, path: &str, body: &impl Serialize) -> Result<(), Error> {
-        let body = serde_json::to_vec(body).unwrap_or_default();
-        let (client, request) = self.signed(method, path, &[], body).await?;
-        let response = client.send(request.header("content-type", "application/json").timeout(PATIENCE)).await?;
+        let call = Call { method, body: serde_json::to_vec(body).unwrap_or_default(), ..Call::get(path.into()) };
         // Reading the reply to its end lets the connection be used again.
-        response.bytes().await.map(drop).map_err(|error| Error::BadReply(error.without_url()))
+        self.send(call).await?.bytes().await.map(drop).map_err(unreadable)
     }
 
-    async fn signed(
-        &self,
-        method: Method,
-        path: &str,
-        query: &[(&str, &str)],
-        body: Vec<u8>,
-    ) -> Result<(Client, RequestBuilder), Error> {
+    /// A request whose stamp is out of date is refused with the server's time, and then made once more.
+    async fn send(&self, call: Call) -> Result<Response, Error> {
         let line = self.line.lock().clone();
-        let (url, client) = (&line.url, line.client.get_or_try_init(|| self.connect(&line.url)).await?.clone());
-        // The signature covers the target as it is sent, so it is encoded first.
-        let mut target = Url::parse(url).map_err(|_| Error::BadUrl { url: url.clone() })?;
-        target.set_path(path);
-        let target = match query {
-            [] => target.path().to_owned(),
-            _ => {
-                target.query_pairs_mut().extend_pairs(query);
-                format!("{}?{}", target.path(), target.query().unwrap_or_default())
-            }
-        };
-        let signature = self.identity.sign(&signed_text(method.as_str(), &target, &body));
-        let request = client.request(method, &target).header(KEY_HEADER, self.identity.public_key());
-        let request = request.header(SIGNATURE_HEADER, signature).header("discovery_agent_version", VERSION);
-        Ok((client, if body.is_empty() { request } else { request.body(body) }))
+        let client = line.client.get_or_try_init(|| self.connect(&line.url)).await?;
+        let mut response = self.attempt(client, &call).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            response = self.attempt(client, &call).await?;
+        }
+        formwork_client::require_success(response).await
     }
+
+    async fn attempt(&self, client: &Client, call: &Call) -> Result<Response, Error> {
+        let target = call.target(client.url())?;
+        let stamp = Stamp { time: self.time_there(), nonce: uuid::Uuid::new_v4() };
+        let signature = self.identity.sign(&signed_text(stamp, call.method.as_str(), &target, &call.body));
+        let mut request = client
+            .request(call.method.clone(), &target)
+            .header(KEY_HEADER, self.identity.public_key())
+            .header(STAMP_HEADER, stamp.to_string())
+            .header(SIGNATURE_HEADER, signature)
+            .header("discovery_agent_version", VERSION);
+        if !call.body.is_empty() {
+            request = request.header("content-type", "application/json").body(call.body.clone());
+        }
+        if let Some(patience) = call.patience {
+            request = request.timeout(patience);
+        }
+        let response = client.exchange(request).await?;
+        if let Some(time) = response.headers().get(TIME_HEADER).and_then(|time| time.to_str().ok()?.parse().ok()) {
+            *self.clock.lock() = Some((time, Instant::now()));
+        }
+        Ok(response)
+    }
+
+    /// This host's own clock is never used: if it were ahead, a request captured now would become good later.
+    fn time_there(&self) -> Timestamp {
+        let known = self.clock.lock().and_then(|(time, heard_at)| time.checked_add(heard_at.elapsed()).ok());
+        known.unwrap_or(Timestamp::UNIX_EPOCH)
+    }
+}
+
+/// A request, before it is signed.
+struct Call {
+    method: Method,
+    path: String,
+    query: Vec<(&'static str, String)>,
+    body: Vec<u8>,
+    patience: Option<Duration>,
+}
+
+impl Call {
+    fn get(path: String) -> Self {
+        Self { method: Method::GET, path, query: Vec::new(), body: Vec::new(), patience: Some(PATIENCE) }
+    }
+
+    /// The path with the query, encoded, since the signature covers them as they are sent.
+    fn target(&self, server: &str) -> Result<String, Error> {
+        let mut url = Url::parse(server).map_err(|_| Error::BadUrl { url: server.into() })?;
+        url.set_path(&self.path);
+        if self.query.is_empty() {
+            return Ok(url.path().into());
+        }
+        url.query_pairs_mut().extend_pairs(&self.query);
+        Ok(format!("{}?{}", url.path(), url.query().unwrap_or_default()))
+    }
+}
+
+fn unreadable(error: formwork_client::reqwest::Error) -> Error {
+    Error::BadReply(error.without_url())
 }

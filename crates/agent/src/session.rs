@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use formwork_api::agent::PostStepAction;
+use formwork_api::{agent::PostStepAction, node::history::Position};
 use formwork_client::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
@@ -28,7 +28,7 @@ pub async fn run(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) {
                 runner.forget_replies();
                 Next::Poll { after: None }
             }),
-            Next::Poll { after } => poll(&server, &mut runner, after.as_deref()).await,
+            Next::Poll { after } => poll(&server, &mut runner, after.as_deref(), keeper.position()).await,
         };
         let status = outcome.as_ref().err().and_then(formwork_client::Error::status);
         let outcome = outcome.map_err(|error| match status {
@@ -54,9 +54,14 @@ pub async fn run(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) {
     }
 }
 
-async fn poll(server: &Server, runner: &mut Runner, after: Option<&str>) -> Result<Next, formwork_client::Error> {
+async fn poll(
+    server: &Server,
+    runner: &mut Runner,
+    after: Option<&str>,
+    position: Option<Position>,
+) -> Result<Next, formwork_client::Error> {
     let began = Instant::now();
-    let steps = server.poll(after).await?;
+    let steps = server.poll(after, position).await?;
     runner.start_all(steps.instructions).await;
     // Without a cursor the server cannot hold the next poll, so the waiting is done here.
     let gap = Duration::from_secs(steps.next_instruction_seconds.into());

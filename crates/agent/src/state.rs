@@ -16,13 +16,17 @@ pub const CONTAINERD_SOCKET: &str = "/run/formwork/containerd.sock";
 /// Where storage drivers and device plugins expect it.
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 
+/// The file in the state directory that a running agent holds open.
+pub const LOCK: &str = "lock";
+
 /// The path is text, because it goes into flags and configuration files.
 #[derive(Clone, Debug)]
 pub struct StateDir(String);
 
 impl StateDir {
     /// What an install adds, beside the spec. A reset removes these and keeps the rest.
-    pub const INSTALLED: &[&str] = &["release", "pki", "config", "logs", "etcd", "containerd", "installed"];
+    pub const INSTALLED: &[&str] =
+        &["release", "pki", "config", "logs", "etcd", "etcd.json", "containerd", "installed"];
 
     pub fn new(path: &Path) -> Result<Self> {
         let absolute = fs::canonicalize(path).or_else(|_| std::path::absolute(path));
@@ -60,7 +64,7 @@ impl StateDir {
     /// Keeps a second agent out for as long as the file stays open.
     pub fn lock(&self) -> Result<File> {
         fs::create_dir_all(&self.0).with_context(|| format!("cannot create {}", self.0))?;
-        let file = File::create(self.path("lock")).with_context(|| format!("cannot write in {}", self.0))?;
+        let file = File::create(self.path(LOCK)).with_context(|| format!("cannot write in {}", self.0))?;
         file.try_lock().map_err(|_| anyhow::anyhow!("another agent is running with {}: stop it first", self.0))?;
         Ok(file)
     }

@@ -127,9 +127,9 @@ impl Shared {
             StepType::NodeSpec => self.keeper.clone().follow(argument(step)?).await.map(|()| None),
             StepType::LinkTrial => output(self.keeper.wirer.try_out(argument(step)?).await),
             StepType::NodeReset => {
-                self.keeper.clone().reset().await?;
+                let report = self.keeper.clone().reset(argument(step)?).await?;
                 self.delivered.lock().forget();
-                Ok(Some(String::new()))
+                output(report)
             }
             other => bail!(
                 "Formwork's agent does not run the step {other}, which is for hosts booted from a discovery image"

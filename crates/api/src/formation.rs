@@ -6,7 +6,8 @@
 //! | `PUT /networks/{purpose}/mtu` | [`MtuRequest`] | [`Formation`] |
 //! | `GET /members` | | a list of [`Member`] |
 //! | `PUT /members/{id}/links` | [`Placement`] | [`Placement`] |
-//! | `DELETE /members/{id}`, `POST /members/{id}/recover` | | [`Member`] |
+//! | `DELETE /members/{id}`, `POST /members/{id}/cancel-removal`, `POST /members/{id}/recover` | | [`Member`] |
+//! | `POST /reset` | [`ResetRequest`] | |
 //! | `GET /findings` | | a list of [`Finding`] |
 //! | `GET`, `POST /join-tokens`, `DELETE /join-tokens/{id}` | [`JoinTokenRequest`] | [`JoinToken`] |
 //! | `GET /joins`, `GET /joins/{id}`, `POST /joins/{id}/reject` | | [`Join`] |
@@ -238,6 +239,34 @@ pub struct Member {
     pub links: Vec<Link>,
     /// Those that it holds now.
     pub vips: Vec<VipKind>,
+    /// While it is being removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removal: Option<Removal>,
+}
+
+/// How a member's removal stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Removal {
+    /// What keeps it from going on until somebody acts, such as a disruption budget.
+    pub blocked_by: Vec<String>,
+    /// What it waits for that should pass by itself, such as a pod that is ending.
+    pub waiting_for: Vec<String>,
+    /// The persistent volumes whose data is on this member alone.
+    pub stranded_volumes: Vec<String>,
+}
+
+impl Removal {
+    pub fn is_held_up(&self) -> bool {
+        !self.blocked_by.is_empty() || !self.waiting_for.is_empty()
+    }
+}
+
+/// Asks to erase an installed Kubernetes cluster from its nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ResetRequest {
+    /// The cluster's name, as proof that this is the one meant.
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

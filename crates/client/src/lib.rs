@@ -50,6 +50,19 @@ pub fn http_builder() -> reqwest::ClientBuilder {
     reqwest::Client::builder().connect_timeout(Duration::from_secs(10))
 }
 
+/// Any status but a success becomes [`Error::Refused`] with the server's own words.
+pub async fn require_success(response: Response) -> Result<Response, Error> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body: serde_json::Value = response.json().await.unwrap_or_default();
+    let said = ["message", "reason"].iter().find_map(|key| body[key].as_str());
+    let reason = said.map_or_else(|| format!("the server answered {status}"), Into::into);
+    let errors = serde_json::from_value(body["errors"].clone()).unwrap_or_default();
+    Err(Error::Refused { status, reason, errors })
+}
+
 /// One server, with the token to show it.
 #[derive(Clone)]
 pub struct Client {
@@ -95,18 +108,15 @@ impl Client {
 
     /// Sends a request; any status but a success becomes [`Error::Refused`] with the server's own words.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let unreachable =
-            |source: reqwest::Error| Error::Unreachable { url: self.url.clone(), source: source.without_url() };
-        let response = request.send().await.map_err(unreachable)?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
-        let body: serde_json::Value = response.json().await.unwrap_or_default();
-        let said = ["message", "reason"].iter().find_map(|key| body[key].as_str());
-        let reason = said.map_or_else(|| format!("the server answered {status}"), Into::into);
-        let errors = serde_json::from_value(body["errors"].clone()).unwrap_or_default();
-        Err(Error::Refused { status, reason, errors })
+        require_success(self.exchange(request).await?).await
+    }
+
+    /// Sends a request, and gives the reply whatever its status.
+    pub async fn exchange(&self, request: RequestBuilder) -> Result<Response, Error> {
+        request
+            .send()
+            .await
+            .map_err(|source| Error::Unreachable { url: self.url.clone(), source: source.without_url() })
     }
 
     /// Sends a request and reads its JSON reply.

@@ -60,6 +60,7 @@ struct Shared {
     openshift: openshift::OpenShift,
     metrics: Metrics,
     throttle: http::Throttle,
+    spent_stamps: auth::signature::SpentStamps,
     /// Cancelled when the server is asked to stop. Whatever holds a request open must end then.
     stopping: CancellationToken,
 }
@@ -118,6 +119,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         openshift,
         metrics,
         throttle: http::Throttle::default(),
+        spent_stamps: auth::signature::SpentStamps::since(jiff::Timestamp::now()),
         stopping,
     });
 

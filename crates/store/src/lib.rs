@@ -259,6 +259,15 @@ impl Store {
         }
     }
 
+    /// Whether no replica has been given this nonce lately. It is remembered for `memory` at least. Without replicas
+    /// the store remembers none.
+    pub async fn spend_nonce(&self, nonce: uuid::Uuid, memory: Duration) -> Result<bool, Error> {
+        match self.shared() {
+            Some(postgres) => self.noted(postgres.spend_nonce(nonce, memory).await),
+            None => Ok(true),
+        }
+    }
+
     pub async fn file(&self, owner: Owner, name: &str) -> Result<Option<Vec<u8>>, Error> {
         let mut body = self.noted(match &self.backend {
             Backend::Sqlite(sqlite) => sqlite.file(owner, name).await,

@@ -20,6 +20,14 @@ impl Error {
     }
 }
 
+/// `None` if there is no such object.
+pub fn unless_gone<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 #[derive(Deserialize)]
 pub struct List<T> {
     pub items: Vec<T>,
@@ -80,7 +88,10 @@ impl Api {
             return response.json().await.map_err(unanswered);
         }
         let answer: Value = response.json().await.unwrap_or_default();
-        let message = answer["message"].as_str().map_or_else(|| status.to_string(), Into::into);
+        // The refusal of an eviction names the budget only among its causes.
+        let mut causes = answer["details"]["causes"].as_array().into_iter().flatten();
+        let said = causes.find(|cause| cause["reason"] == "DisruptionBudget").unwrap_or(&answer);
+        let message = said["message"].as_str().map_or_else(|| status.to_string(), Into::into);
         Err(Error::Refused { code: status.as_u16(), message })
     }
 }

@@ -1,103 +1,73 @@
-//! Lets leaving members go: drains each, takes it out of etcd, and deletes its Node. Every step may be done twice.
+//! Sees off the members that are being removed: drains each and, once the spec says that it is leaving, takes it out
+//! of etcd and deletes its Node. Every step may be done twice.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
-use formwork_api::node::spec::{Member, Phase};
+use anyhow::Result;
+use formwork_api::{
+    formation::Removal,
+    node::{
+        DrainReport,
+        spec::{Member, Phase},
+    },
+};
 use futures_util::future::join_all;
-use serde::Deserialize;
-use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
-    api::{Api, Error, List, segment},
+    api::{Api, segment, unless_gone},
+    drain::{self, pods_on},
     members::NODES,
 };
-use crate::{
-    Complaint,
-    node::{
-        Node,
-        etcd::Etcd,
-        https::{Trouble, url},
-        ports,
-    },
-};
-
-/// How long disruption budgets and slow pods may hold a removal up.
-const DRAIN_PATIENCE: Duration = Duration::from_secs(300);
-
-#[derive(Deserialize)]
-struct Pod {
-    metadata: Metadata,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    namespace: String,
-    #[serde(default)]
-    owner_references: Vec<Owner>,
-}
-
-#[derive(Deserialize)]
-struct Owner {
-    kind: String,
-}
-
-impl Pod {
-    fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods/{}", segment(&self.metadata.namespace), segment(&self.metadata.name))
-    }
-
-    /// Those of a DaemonSet, and static ones, would only come back.
-    fn can_move(&self) -> bool {
-        self.metadata.owner_references.iter().all(|owner| !["DaemonSet", "Node"].contains(&owner.kind.as_str()))
-    }
-}
-
-fn unless_gone<T>(outcome: Result<T, Error>) -> Result<(), Error> {
-    match outcome {
-        Err(error) if error.code() != Some(404) => Err(error),
-        _ => Ok(()),
-    }
-}
+use crate::node::{Node, etcd::Etcd};
 
 pub async fn run(node: &Node, api: &Api) {
-    let see_off = |member| async move {
-        let (mut complaint, began) = (Complaint::default(), Instant::now());
-        while complaint.note("remove a member", let_go(node, api, member, began).await).is_none() {
-            sleep(Duration::from_secs(1)).await;
-        }
-        node.report.send_modify(|report| report.departed.push(member.host_id));
-    };
-    join_all(node.spec.cluster.members.iter().filter(|it| it.phase == Phase::Leaving).map(see_off).collect::<Vec<_>>())
-        .await;
+    let departing = node.spec.cluster.members.iter().filter(|member| member.is_departing());
+    join_all(departing.map(|member| see_off(node, api, member)).collect::<Vec<_>>()).await;
 }
 
-async fn let_go(node: &Node, api: &Api, member: &Member, began: Instant) -> Result<()> {
-    let (name, object) = (&member.name, format!("{NODES}/{}", segment(&member.name)));
-    unless_gone(api.merge(&object, &json!({"spec": {"unschedulable": true}})).await)?;
-    let pods: List<Pod> = api.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", segment(name))).await?;
-    let moving: Vec<&Pod> = pods.items.iter().filter(|pod| pod.can_move()).collect();
-    // A dead node's pods never end, so they are not waited for.
-    let alive = || async {
-        node.anonymous.probe(&format!("{}/livez", url("http", member.address, ports::PROXY_HEALTH))).await
-            != Err(Trouble::Silent)
-    };
-    if !moving.is_empty() && began.elapsed() < DRAIN_PATIENCE && alive().await {
-        for pod @ Pod { metadata: Metadata { name, namespace, .. } } in &moving {
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});
-            // One that a budget holds back is asked again in the next round.
-            let _ = api.create(&format!("{}/eviction", pod.path()), &eviction).await;
+async fn see_off(node: &Node, api: &Api, member: &Member) {
+    let obstacle = |error: anyhow::Error| format!("{error:#}");
+    loop {
+        let mut removal = match drain::advance(node, api, member).await {
+            Ok(removal) => removal,
+            Err(error) => {
+                Removal { waiting_for: vec![format!("the Kubernetes API: {}", obstacle(error))], ..Removal::default() }
+            }
+        };
+        if member.phase == Phase::Leaving && !removal.is_held_up() {
+            match let_go(node, api, member).await {
+                Ok(()) => {
+                    tell_server(node, member, removal);
+                    return node.report.send_modify(|report| report.departed.push(member.host_id));
+                }
+                Err(error) => {
+                    removal.waiting_for.push(format!("etcd and Kubernetes to let it go: {}", obstacle(error)))
+                }
+            }
         }
-        bail!("{name} still has {} pods", moving.len());
+        let pause = Duration::from_secs(if removal.blocked_by.is_empty() { 1 } else { 3 });
+        tell_server(node, member, removal);
+        sleep(pause).await;
     }
+}
+
+fn tell_server(node: &Node, member: &Member, removal: Removal) {
+    let news = DrainReport { host: member.host_id, removal };
+    node.report.send_if_modified(|report| {
+        let is_news = !report.drains.contains(&news);
+        report.drains.retain(|known| known.host != news.host);
+        report.drains.push(news);
+        is_news
+    });
+}
+
+async fn let_go(node: &Node, api: &Api, member: &Member) -> Result<()> {
     if member.control_plane {
         Etcd::of(node, &node.me).remove(member).await?;
     }
-    unless_gone(api.delete(&object).await)?;
-    for pod in &pods.items {
+    unless_gone(api.delete(&format!("{NODES}/{}", segment(&member.name))).await)?;
+    for pod in pods_on(api, member).await? {
         unless_gone(api.delete(&format!("{}?gracePeriodSeconds=0", pod.path())).await)?;
     }
     Ok(())

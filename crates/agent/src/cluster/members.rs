@@ -13,6 +13,8 @@ use crate::node::Node;
 pub const NODES: &str = "/api/v1/nodes";
 /// Marks a Node that has been set up. That is done once, so the administrator's later changes stand.
 const SET_UP: &str = "formwork.internal/host-id";
+/// Marks a Node that was cordoned for its removal, and not by the administrator. Cancelling the removal undoes that.
+pub const CORDONED: &str = "formwork.internal/cordoned-for-removal";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -88,6 +90,10 @@ pub async fn set_up(node: &Node, api: &Api, objects: &[NodeObject]) -> Result<()
     }
     let cluster = &node.spec.cluster;
     for (object, member) in objects.iter().filter_map(|object| Some((object, cluster.member(&object.metadata.name)?))) {
+        if !member.is_departing() && object.metadata.annotations.contains_key(CORDONED) {
+            let uncordon = json!({"metadata": {"annotations": {CORDONED: null}}, "spec": {"unschedulable": null}});
+            api.merge(&format!("{NODES}/{}", member.name), &uncordon).await?;
+        }
         let wanted = published(cluster, member);
         if wanted.iter().any(|(key, value)| object.metadata.annotations.get(key) != Some(value)) {
             api.merge(&format!("{NODES}/{}", member.name), &json!({"metadata": {"annotations": wanted}})).await?;

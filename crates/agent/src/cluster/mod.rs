@@ -6,6 +6,7 @@
 
 pub mod api;
 mod departure;
+mod drain;
 mod lease;
 pub mod members;
 pub mod objects;
@@ -13,6 +14,7 @@ pub mod observe;
 mod operators;
 mod publish;
 mod signer;
+mod volumes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

@@ -11,7 +11,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use formwork_api::{
     node::{
-        NodeFailure, NodeReport, REPORT_INTERVAL_SECONDS, SpecNotice,
+        NodeFailure, NodeReport, REPORT_INTERVAL_SECONDS, ResetReport, SpecNotice,
+        history::{History, Position},
         spec::{NodeSpec, Phase, SPEC_FORMAT, VipKind},
     },
     vocabulary::HostStage,
@@ -25,8 +26,8 @@ use tokio::{
 use tracing::{debug, error, info};
 
 use super::{
-    Node, SPEC_FILE, certificates, disks, etcd, facts, health, host::Host, images, is_present, network, progress,
-    release, reset,
+    Node, SPEC_FILE, certificates, disks, etcd, facts, health, host::Host, images, is_present, kept, network, position,
+    progress, release, reset,
 };
 use crate::{
     Complaint, cluster,
@@ -44,6 +45,8 @@ pub struct Keeper {
     server: Arc<Server>,
     pub wirer: Arc<Wirer>,
     generation: AtomicU64,
+    /// How far this host has followed a cluster. It is on the disk too.
+    position: parking_lot::Mutex<Option<Position>>,
     running: Mutex<Option<Running>>,
 }
 
@@ -57,7 +60,8 @@ impl Keeper {
     /// Carries on with what is on the disk: a spec, or a reset that was cut short.
     pub async fn resume(state: StateDir, server: Arc<Server>) -> Self {
         let wirer = Arc::new(Wirer::new(state.clone()));
-        let keeper = Self { state, server, wirer, generation: NONE.into(), running: Mutex::default() };
+        let position = position::read(&state).into();
+        let keeper = Self { state, server, wirer, generation: NONE.into(), position, running: Mutex::default() };
         if keeper.state.has(reset::MARKER) {
             if let Err(error) = reset::run(&keeper.state).await {
                 error!("cannot finish the reset: {error:#}");
@@ -76,6 +80,10 @@ impl Keeper {
 
     pub fn has_spec(&self) -> bool {
         is_present(&self.state)
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        *self.position.lock()
     }
 
     /// Fetches and applies the spec that the server announces, unless it is in force already.
@@ -110,6 +118,8 @@ impl Keeper {
         let mut running = self.running.lock().await;
         ensure!(!self.state.has(reset::MARKER), "an earlier reset of this host did not finish: reset it again");
         let node = self.prepare(bytes).await?;
+        let history = node.spec.history();
+        position::require_included(&self.state, &history)?;
         // Every install has a new CA. The data of another install is never overwritten unasked.
         let earlier_ca = std::fs::read_to_string(self.state.pki(certificates::CLUSTER_CA)).ok();
         ensure!(
@@ -117,6 +127,7 @@ impl Keeper {
             "this host is still a node of an earlier install: reset it first"
         );
         state::write(self.state.path(SPEC_FILE), bytes)?;
+        *self.position.lock() = Some(history.end());
         *running = Some(self.start(node, running.take()).await?);
         Ok(())
     }
@@ -166,8 +177,10 @@ impl Keeper {
         loops.spawn(progress::follow(node.clone()));
         loops.spawn(disks::wipe(node.clone()));
         loops.spawn(facts::keep(node.clone(), self.wirer.clone()));
-        if node.me.control_plane && node.me.phase != Phase::Leaving {
+        if node.me.control_plane {
             loops.spawn(etcd::keep(node.clone()));
+        }
+        if node.me.control_plane && node.me.phase != Phase::Leaving {
             loops.spawn(cluster::look_after(node.clone()));
         }
         let consoles: Arc<[_]> = node.vips_to_serve(VipKind::Console).into();
@@ -185,15 +198,20 @@ impl Keeper {
         }
     }
 
-    pub async fn reset(self: Arc<Self>) -> Result<()> {
+    /// `history` is that of the cluster which the server means.
+    pub async fn reset(self: Arc<Self>, history: History) -> Result<ResetReport> {
         tokio::spawn(async move {
             let mut running = self.running.lock().await;
+            position::require_included(&self.state, &history)?;
+            position::leave_at(&self.state, history.end())?;
+            *self.position.lock() = Some(history.end());
             if let Some(running) = running.take() {
                 running.stop(vip::Parting::HandOver).await;
             }
             self.generation.store(NONE, Ordering::Relaxed);
             self.server.standbys.lock().clear();
-            self.wirer.letting_go(reset::run(&self.state)).await.map(drop)
+            self.wirer.letting_go(reset::run(&self.state)).await?;
+            Ok(ResetReport { kept: kept::newest(&self.state, history.cluster) })
         })
         .await?
     }

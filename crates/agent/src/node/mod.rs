@@ -13,10 +13,12 @@ mod host;
 pub mod https;
 mod images;
 mod keeper;
+mod kept;
 pub mod network;
 mod pause;
 pub mod ports;
-mod processes;
+mod position;
+pub mod processes;
 mod progress;
 mod release;
 pub mod reset;
@@ -84,9 +86,7 @@ struct Ready {
     pause_image: bool,
     /// The confirmed disks are wiped.
     disks: bool,
-    /// For a joining control-plane node: etcd's members once it is one, and whether it has been given a vote.
-    etcd_members: Option<String>,
-    etcd_votes: bool,
+    etcd: etcd::Start,
 }
 
 impl Node {

@@ -1,6 +1,6 @@
 //! The host's processes, as procfs shows them.
 
-use std::fs;
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -13,6 +13,10 @@ pub struct Process {
     pub parent: u32,
     pub session: u32,
     started: u64,
+}
+
+fn file_id(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 impl Process {
@@ -43,6 +47,21 @@ impl Process {
             // It may end by itself at any moment.
             let _ = kill_process(pid, signal);
         }
+    }
+
+    /// The device and inode of the file that it runs, even if another has taken that file's name since.
+    pub fn program(self) -> Option<(u64, u64)> {
+        file_id(format!("/proc/{}/exe", self.pid))
+    }
+
+    pub fn has_open(self, path: &str) -> bool {
+        let descriptors = Path::new("/proc").join(self.pid.to_string()).join("fd");
+        let is_it = |descriptor: &Path| {
+            // The name comes first, since asking after a file on a mount that hangs would hang too.
+            fs::read_link(descriptor).is_ok_and(|target| target == Path::new(path))
+                && file_id(descriptor) == file_id(path)
+        };
+        names_in(&descriptors).iter().any(|name| is_it(&descriptors.join(name)))
     }
 
     pub fn variable(self, name: &str) -> Option<String> {

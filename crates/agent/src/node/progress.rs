@@ -59,7 +59,7 @@ async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
     if !node.ready.lock().disks {
         return Some((HostStage::Installing, "wiping the confirmed disks".into()));
     }
-    if me.control_plane && node.is_joining() && !node.ready.lock().etcd_votes {
+    if me.control_plane && node.is_joining() && !node.ready.lock().etcd.is_voter() {
         return Some((HostStage::WaitingForControlPlane, "catching up with etcd, as a learner".into()));
     }
     let health = node.health.borrow().unwrap_or_default();

@@ -1,14 +1,14 @@
 //! Undoes an install: its processes, mounts, cgroups, links, rules and files. The host's id, key, enrolment and image
-//! archives stay.
+//! archives stay, and so does a last snapshot of etcd.
 //!
 //! The spec is first renamed to a marker, and the marker is removed last, so a reset that is cut short is finished by
 //! the next start and never turns back into a running node. A host without either is not touched at all.
 
 use std::{
-    fs,
+    fs::{self, File},
     io::ErrorKind,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
@@ -16,7 +16,7 @@ use formwork_api::node::spec::NodeSpec;
 use rustix::{mount::UnmountFlags, process::Signal};
 use tracing::info;
 
-use super::{SPEC_FILE, firewall, host, is_present, network, processes::Process, supervisor};
+use super::{SPEC_FILE, firewall, host, is_present, kept, network, position, processes::Process, supervisor};
 use crate::{
     blocking,
     state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR, StateDir, names_in, read_text},
@@ -25,28 +25,77 @@ use crate::{
 pub const MARKER: &str = "resetting.json";
 /// Where containerd notes what the network plugins did for each pod, under the network's name.
 const PLUGIN_RESULTS: &str = "/var/lib/cni/results";
+/// How long etcd is given to write out what it has in memory.
+const ETCD_PATIENCE: Duration = Duration::from_secs(10);
+/// In the state directory, what may be large and holds nothing of the user's. It goes first, to make room for the snapshot.
+const REPLACEABLE: [&str; 3] = ["release", "containerd", "logs"];
 
-/// Tells whether there was an install.
-pub async fn run(state: &StateDir) -> Result<bool> {
+/// What a reset found.
+pub enum Undone {
+    Nothing,
+    /// With the directory that holds etcd's last snapshot, if the node had one.
+    Install {
+        kept: Option<String>,
+    },
+}
+
+pub async fn run(state: &StateDir) -> Result<Undone> {
     if !is_present(state) {
-        return Ok(false);
+        return Ok(Undone::Nothing);
     }
     if state.has(SPEC_FILE) {
-        fs::rename(state.path(SPEC_FILE), state.path(MARKER)).context("cannot begin the reset")?;
+        begin(state).context("cannot begin the reset")?;
     }
     let spec: Option<NodeSpec> = state.load(MARKER).ok().flatten();
     let vips: Vec<_> = spec.iter().flat_map(|spec| &spec.cluster.vips).map(|vip| vip.address).collect();
     let own = state.clone();
-    blocking(move || end_processes(&own)).await?;
+    blocking(move || {
+        stop_etcd(&own);
+        end_processes(&own)
+    })
+    .await?;
     network::remove(&vips).await?;
     firewall::remove_all().await?;
     host::restore_sysctls(state)?;
     crate::links::release(state).await?;
     let own = state.clone();
-    blocking(move || remove_files(&own)).await?;
+    let kept = blocking(move || {
+        REPLACEABLE.iter().try_for_each(|name| empty(Path::new(&own.path(name))))?;
+        let began = fs::metadata(own.path(MARKER))?.modified()?.try_into()?;
+        let kept = kept::set_aside(&own, spec.as_ref(), began)?;
+        remove_files(&own)?;
+        Ok(kept)
+    })
+    .await?;
     fs::remove_file(state.path(MARKER)).context("cannot finish the reset")?;
     info!("reset: this host is no longer a node");
-    Ok(true)
+    Ok(Undone::Install { kept })
+}
+
+/// The marker's time is that of the reset, however often it is taken up again.
+fn begin(state: &StateDir) -> Result<()> {
+    if let Some(position) = position::read(state) {
+        position::leave_at(state, position)?;
+    }
+    File::open(state.path(SPEC_FILE))?.set_modified(SystemTime::now())?;
+    fs::rename(state.path(SPEC_FILE), state.path(MARKER))?;
+    Ok(File::open(state.root())?.sync_all()?)
+}
+
+/// The API server ends first and etcd in good order, so that etcd's database holds every write that this node
+/// acknowledged.
+fn stop_etcd(state: &StateDir) {
+    let services = supervisor::find(state);
+    let deadline = Instant::now() + ETCD_PATIENCE;
+    for (service, signal) in [("kube-apiserver", Signal::KILL), ("etcd", Signal::TERM)] {
+        for (_, _, process) in services.iter().filter(|(name, ..)| name == service) {
+            process.signal(signal);
+            while process.is_alive() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            supervisor::reap(process.pid);
+        }
+    }
 }
 
 /// The services, containerd's shims, and all that descends from either, which takes in every container.
@@ -86,19 +135,7 @@ fn remove_files(state: &StateDir) -> Result<()> {
         remove(&namespace)?;
     }
     for path in shared.into_iter().chain(StateDir::INSTALLED.iter().map(|name| state.path(name).into())) {
-        // A volume that is still mounted would lose its data with the directory, so that is an error.
-        for mount in mounts_below(&read_text("/proc/self/mountinfo"), &fs::canonicalize(&path).unwrap_or(path.clone()))
-        {
-            let _ = rustix::mount::unmount(&mount, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
-        }
-        if let Some(mount) =
-            mounts_below(&read_text("/proc/self/mountinfo"), &fs::canonicalize(&path).unwrap_or(path.clone())).pop()
-        {
-            bail!("{} cannot be unmounted, so {} is left as it is", mount.display(), path.display());
-        }
-        // The directory itself may be a disk of its own, or a link to one, and then stays.
-        names_in(&path).iter().try_for_each(|name| remove(&path.join(name)))?;
-        let _ = if path.is_dir() { fs::remove_dir(&path) } else { fs::remove_file(&path) };
+        empty(&path)?;
     }
     for result in names_in(PLUGIN_RESULTS).iter().filter(|name| name.starts_with("formwork-")) {
         remove(&Path::new(PLUGIN_RESULTS).join(result))?;
@@ -107,6 +144,22 @@ fn remove_files(state: &StateDir) -> Result<()> {
     for hierarchy in hierarchies.map(|name| Path::new("/sys/fs/cgroup").join(name)) {
         ["kubepods", "kubepods.slice"].iter().for_each(|name| remove_cgroup(&hierarchy.join(name)));
     }
+    Ok(())
+}
+
+/// Removes a file, or a directory with all that is in it. One that is a disk of its own, or a link to one, stays, empty.
+fn empty(path: &Path) -> Result<()> {
+    let real = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let mounts = || mounts_below(&read_text("/proc/self/mountinfo"), &real);
+    for mount in mounts() {
+        let _ = rustix::mount::unmount(&mount, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+    }
+    // A volume that is still mounted would lose its data with the directory.
+    if let Some(mount) = mounts().pop() {
+        bail!("{} cannot be unmounted, so {} is left as it is", mount.display(), path.display());
+    }
+    names_in(path).iter().try_for_each(|name| remove(&path.join(name)))?;
+    let _ = if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) };
     Ok(())
 }
 

@@ -8,6 +8,8 @@
 //!
 //! These take only a request signed with the host's own key. So does `POST /join`, which also takes a join token.
 
+pub mod history;
+pub mod signature;
 pub mod spec;
 pub mod wiring;
 
@@ -16,17 +18,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{HostId, operator::OperatorReport, vocabulary::HostStage};
-
-/// Holds the agent's Ed25519 public key, in base64. The key that a host first registers with is bound to it.
-pub const KEY_HEADER: &str = "formwork-host-key";
-/// Holds the agent's signature over [`signed_text`], in base64.
-pub const SIGNATURE_HEADER: &str = "formwork-host-signature";
-
-/// What the agent signs for each request: the method, the path with its query as sent, and the body.
-pub fn signed_text(method: &str, path_and_query: &str, body: &[u8]) -> Vec<u8> {
-    [b"formwork-host-v1\n", method.as_bytes(), b" ", path_and_query.as_bytes(), b"\n", body].concat()
-}
+use crate::{HostId, formation::Removal, operator::OperatorReport, vocabulary::HostStage, words};
 
 /// The argument of `node-preflight`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -80,6 +72,14 @@ pub struct SpecNotice {
     pub generation: u64,
 }
 
+/// The output of `node-reset`. Its argument is the [`history::History`] of the cluster whose install is to be undone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ResetReport {
+    /// The directory on the host that holds etcd's last snapshot and its keys. A worker has none.
+    pub kept: Option<String>,
+}
+
 /// The longest that an agent with a spec lets pass between two reports, in seconds.
 pub const REPORT_INTERVAL_SECONDS: u32 = 10;
 
@@ -96,6 +96,9 @@ pub struct NodeReport {
     pub failure: Option<NodeFailure>,
     /// The whole cluster's operators, from the one control-plane node that speaks for it now; else empty.
     pub operators: Vec<OperatorReport>,
+    /// From the same node: how far each member that is to be removed has been drained.
+    #[serde(default)]
+    pub drains: Vec<DrainReport>,
     /// From the same node: the leaving members that etcd and Kubernetes have let go.
     #[serde(default)]
     pub departed: Vec<HostId>,
@@ -105,8 +108,39 @@ pub struct NodeReport {
 
 impl NodeReport {
     pub fn new(generation: u64, stage: HostStage, info: &str) -> Self {
-        let (operators, departed, facts) = Default::default();
-        Self { generation, stage, info: info.into(), failure: None, operators, departed, facts }
+        Self {
+            generation,
+            stage,
+            info: info.into(),
+            failure: None,
+            operators: Vec::new(),
+            drains: Vec::new(),
+            departed: Vec::new(),
+            facts: NodeFacts::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DrainReport {
+    pub host: HostId,
+    /// The member is drained once this waits for nothing.
+    pub removal: Removal,
+}
+
+words! {
+    /// Whether a control-plane node has its copy of the cluster's data.
+    #[derive(Default)]
+    EtcdData {
+        /// It has, or it is a worker, or it has yet to get it for the first time.
+        #[default]
+        InOrder = "in-order",
+        /// The node is a member of etcd, and etcd's directory is empty.
+        Missing = "missing",
+        /// The directory holds the data of another member than the one that this node is now.
+        Foreign = "foreign",
+        /// It has lost its data, and is getting the others'.
+        Rejoining = "rejoining",
     }
 }
 
@@ -116,6 +150,7 @@ impl NodeReport {
 pub struct NodeFacts {
     /// Its API server is ready, and so its etcd has a quorum.
     pub api: bool,
+    pub etcd_data: EtcdData,
     /// Its container runtime, kubelet and kube-proxy work.
     pub pods: bool,
     /// Those that it holds.

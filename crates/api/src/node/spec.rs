@@ -12,7 +12,7 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::wiring::Attachment;
+use super::{history::History, wiring::Attachment};
 use crate::{ClusterId, HostId, InfraEnvId, formation::Topology, release::Release, words};
 
 pub const SPEC_FORMAT: u32 = 1;
@@ -26,6 +26,12 @@ pub const HOST_GROUP: &str = "formwork:hosts";
 pub struct NodeSpec {
     pub format: u32,
     pub generation: u64,
+    /// The changes that have led to this spec. Read it with [`NodeSpec::history`].
+    #[serde(default)]
+    pub history: Option<History>,
+    /// Whether the cluster is being installed with this node. Only then may the node start etcd from nothing.
+    #[serde(default)]
+    pub founding: bool,
     /// This node's name among `cluster.members`.
     pub name: String,
     pub cluster: ClusterSpec,
@@ -90,8 +96,18 @@ words! {
         Joining = "joining",
         #[default]
         Settled = "settled",
-        /// It is drained, and taken out of etcd and Kubernetes.
+        /// It is taken out of etcd and Kubernetes, once it is drained.
         Leaving = "leaving",
+    }
+}
+
+words! {
+    /// What becomes of the pods of a member that is to be removed.
+    Drain {
+        /// They are evicted as their disruption budgets allow, and waited for.
+        Patient = "patient",
+        /// They are deleted with the node.
+        Forced = "forced",
     }
 }
 
@@ -118,6 +134,9 @@ pub struct Member {
     pub storage_address: Option<IpAddr>,
     #[serde(default)]
     pub phase: Phase,
+    /// Set from the moment that its removal is asked for. It stays a full member until it is drained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
     /// Each time that this rises, the member's etcd becomes a cluster of one, with the data that it has.
     #[serde(default)]
     pub recoveries: u32,
@@ -199,6 +218,13 @@ pub fn zone(cluster: &str, base_domain: &str) -> String {
     format!("{cluster}.{}", base_domain.trim_end_matches('.')).to_ascii_lowercase()
 }
 
+impl NodeSpec {
+    /// A spec that was stored with no history stands at its generation.
+    pub fn history(&self) -> History {
+        self.history.clone().unwrap_or_else(|| History::starting_at(self.cluster.id, self.generation))
+    }
+}
+
 impl ClusterSpec {
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.name == name)
@@ -224,6 +250,11 @@ impl ClusterSpec {
 impl Member {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
         std::iter::once(self.address).chain(self.secondary_address)
+    }
+
+    /// Whether it is being drained or let go.
+    pub fn is_departing(&self) -> bool {
+        self.drain.is_some() || self.phase == Phase::Leaving
     }
 
     /// The user that its host certificate names.

@@ -10,6 +10,7 @@ words! {
         UpdateCluster = "cluster:UpdateCluster",
         DeleteCluster = "cluster:DeleteCluster",
         InstallCluster = "cluster:InstallCluster",
+        ResetCluster = "cluster:ResetCluster",
         GetCredentials = "cluster:GetCredentials",
         GetLogs = "cluster:GetLogs",
         DescribeEvents = "cluster:DescribeEvents",

@@ -60,6 +60,7 @@ impl ClusterState {
     pub fn take_reply(&mut self, key: HostKey, reply: StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
         let host = &self.hosts.get(key)?.host;
         if host.removed && (reply.step_type, reply.exit_code) == (Some(StepType::NodeReset), 0) {
+            host.announce_kept_snapshot(&reply.output, context);
             return self.delete_host(key, context);
         }
         let needs = Place::Cluster { state: self, operators: &[] }.needs(host, host.effective_role(), context.config);
@@ -210,7 +211,10 @@ impl ClusterState {
             Severity::Info,
             format!("unbound from cluster {}.", self.cluster().name),
         );
+        self.record_change(context);
         let host = member.edit(context.now);
+        host.ahead_at = None;
+        host.left_history = host.runs_own_agent().then(|| self.cluster().history());
         let (status, info) = match host.is_before_install() || host.status == HostStatus::Binding {
             true => (HostStatus::Unbinding, "Waiting for the host to register again."),
             false if host.runs_own_agent() => {

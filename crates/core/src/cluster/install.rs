@@ -11,7 +11,7 @@ use crate::{
     check::{self, Gate},
     file,
     host::Logs,
-    value::last_words,
+    value::{last_words, quoted},
 };
 
 /// What the preparation job made.
@@ -30,6 +30,7 @@ fn wrong_state(cluster: &Cluster, action: &str) -> Refusal {
 
 impl ClusterState {
     pub fn install(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_up_to_date(context.now)?;
         let cluster = self.cluster();
         if !cluster.is_before_install() {
             return Err(wrong_state(cluster, "installed"));
@@ -95,6 +96,8 @@ impl ClusterState {
         if self.awaited_preparation() != Some(attempt) {
             return;
         }
+        // A server that is restored to this moment would make other CAs for the same attempt.
+        self.record_change(context);
         let cluster = self.edit(context.now);
         let install = &mut cluster.install;
         match result {
@@ -132,8 +135,9 @@ impl ClusterState {
         }
     }
 
-    /// Drops all that the last attempt left, but its number and its logs.
+    /// Drops all that the last attempt left, but its number, its history and its logs.
     fn forget_install(&mut self, context: &mut Context<'_>) {
+        self.record_change(context);
         context.files.push(FileChange::DeleteFolder { prefix: file::GENERATED.into() });
         self.drop_attachment(context);
         self.operators.clear(context.now);
@@ -141,7 +145,8 @@ impl ClusterState {
         self.unseat_all(context);
         let cluster = self.edit(context.now);
         let Install { attempt, amendments, .. } = cluster.install;
-        cluster.install = Install { attempt, amendments, ..Install::default() };
+        cluster.install =
+            Install { attempt, amendments, history: cluster.install.history.take(), ..Install::default() };
         cluster.logs = Logs::default();
         cluster.manifests.retain(|manifest| !manifest.generated);
         if cluster.is_single_node_openshift() {
@@ -151,6 +156,7 @@ impl ClusterState {
 
     pub fn cancel(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
         const CANCELLED: &str = "The install was cancelled.";
+        self.require_up_to_date(context.now)?;
         match self.cluster() {
             cluster if cluster.status == ClusterStatus::Preparing => {
                 self.move_to(ClusterStatus::Ready, CANCELLED, context)
@@ -160,6 +166,7 @@ impl ClusterState {
             }
             cluster => return Err(wrong_state(cluster, "cancelled")),
         }
+        self.record_change(context);
         context.cluster_event(self.id(), "cluster_installation_canceled", Severity::Info, CANCELLED);
         for member in self.hosts.0.values_mut().filter(|it| !it.host.is_before_install() && !it.host.is_preparing()) {
             // Formwork's agent is told to undo its work for as long as it has a stage.
@@ -171,17 +178,35 @@ impl ClusterState {
         Ok(())
     }
 
+    /// Undoes an install that has not finished.
     pub fn reset(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
-        use ClusterStatus::{Cancelled, Error, Installed, Preparing};
+        use ClusterStatus::{Cancelled, Error, Preparing};
         let cluster = self.cluster();
-        // Formwork's agent stays on a Kubernetes node, so even a finished install can be undone.
-        if !(cluster.is_installing()
-            || matches!(cluster.status, Preparing | Error | Cancelled)
-            || (cluster.status == Installed && cluster.is_kubernetes()))
-        {
+        if self.require_running().is_ok() {
+            let name = &cluster.name;
+            return Err(Refusal::Conflict(format!(
+                "cluster {name} is installed, so there is no install to stop; `formwork cluster reset {name}` erases it"
+            )));
+        }
+        if !cluster.is_installing() && !matches!(cluster.status, Preparing | Error | Cancelled) {
             return Err(wrong_state(cluster, "reset"));
         }
-        context.cluster_event(cluster.id, "cluster_installation_reset", Severity::Info, "The install was reset.");
+        self.undo_install(context)
+    }
+
+    /// Undoes an install for a caller who has named the cluster. Formwork's agent stays on a Kubernetes node, so there
+    /// even a finished one can be undone.
+    pub fn reset_by_name(&mut self, name: &str, context: &mut Context<'_>) -> Result<(), Refusal> {
+        let own = &self.cluster().name;
+        if name != own {
+            return Err(Refusal::invalid("name", format!("is {}, and this cluster is {own}", quoted(name))));
+        }
+        if self.require_running().is_ok() { self.undo_install(context) } else { self.reset(context) }
+    }
+
+    fn undo_install(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_up_to_date(context.now)?;
+        context.cluster_event(self.id(), "cluster_installation_reset", Severity::Info, "The install was reset.");
         for member in self.hosts.0.values_mut().filter(|member| !member.host.is_before_install()) {
             member.reset(context);
         }

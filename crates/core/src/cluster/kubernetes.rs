@@ -7,7 +7,7 @@ use formwork_api::{
 use jiff::SignedDuration;
 
 use super::{Cluster, ClusterState};
-use crate::{Context, Problems, Refusal, deadline::Watch, host::HostKey, value::last_words};
+use crate::{Context, Problems, Refusal, deadline::Watch, formation::Seat, host::HostKey, value::last_words};
 
 /// Operators are unknown after three missed reports.
 const SILENCE: SignedDuration = SignedDuration::from_secs(3 * REPORT_INTERVAL_SECONDS as i64 + 5);
@@ -75,10 +75,13 @@ impl ClusterState {
     ) -> Result<(), Refusal> {
         let mut member = self.hosts.get(key)?.clone();
         member.check_in(None, None, context);
+        member.host.announce_etcd_data(report.facts.etcd_data, context);
         member.record(|it| &mut it.node, Some(report.facts.clone()), context);
         let cluster = self.cluster();
-        let current =
-            report.generation == cluster.install.generation() && cluster.is_kubernetes() && cluster.has_files();
+        let is_node = cluster.is_kubernetes() && cluster.has_files();
+        // After a restore, the same generation may stand for another spec.
+        let is_ahead = member.host.ahead_at.is_some();
+        let current = is_node && !is_ahead && report.generation == cluster.install.generation();
         let rank = |stage| NODE_STAGES.iter().position(|&it| Some(it) == stage);
         if current && member.host.is_installing() {
             if rank(Some(report.stage)) >= rank(member.host.progress.stage).max(Some(0)) {
@@ -92,15 +95,17 @@ impl ClusterState {
                 );
             }
         }
-        // A worker must not be able to speak for the control plane.
-        let speaks =
-            current && member.host.role == formwork_api::vocabulary::Role::Master && !report.operators.is_empty();
+        // Neither a worker nor a machine that has only asked to join may speak for the control plane.
+        let may_speak = member.host.seat.as_ref().is_some_and(Seat::is_in_control_plane);
         self.hosts.0.insert(key, member);
-        if !speaks {
+        if !may_speak || report.operators.is_empty() || !(current || is_node && is_ahead) {
             return Ok(());
         }
         self.operators_heard_at = Some(context.now);
-        self.take_departures(&report.departed, context);
+        if current && !self.is_behind(context.now) {
+            self.take_drains(&report.drains, context);
+            self.take_departures(&report.departed, context);
+        }
         for operator in report.operators.iter().filter(|operator| NODE_OPERATORS.contains(&operator.name.as_str())) {
             let state = |state: &Self| state.operators.summary(&operator.name).and_then(|summary| summary.state);
             let before = state(self);

@@ -7,6 +7,7 @@ mod create;
 pub mod definition;
 mod detect;
 mod finalize;
+mod history;
 mod hosts;
 mod install;
 pub mod installable;
@@ -25,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use finalize::{Monitored, Progress, percent};
 use formwork_api::{
     ClusterId, OpenShiftId,
+    node::history::History,
     vocabulary::{
         Architecture, ClusterKind, ClusterStatus, EncryptionMode, FinalizingStage, NetworkType, PlatformType,
         PreparationStatus, Role, RoleSet,
@@ -174,6 +176,9 @@ pub struct Install {
     pub attempt: u64,
     /// Counts the changes to a Kubernetes cluster's node specs after its installs.
     pub amendments: u64,
+    /// Read it with [`Cluster::history`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
     pub growth: Growth,
     pub started_at: Option<Timestamp>,
     pub completed_at: Option<Timestamp>,

@@ -9,8 +9,9 @@ use super::{Facts, Finding};
 use crate::{
     Context,
     cluster::ClusterState,
+    formation::DataLoss,
     host::{
-        Host, Member,
+        Host, Member, UPDATE_AGENT,
         machine::{FAILED_ELSEWHERE, OWN_AGENT_SILENCE},
     },
     value::listed,
@@ -27,11 +28,20 @@ impl Facts {
             }
         }
         let mut findings = match cluster.is_before_install() {
+            _ if state.is_behind(context.now) => Vec::new(),
             true if operators.is_empty() => failing_checks(state),
             // Someone keeps another cluster's operators under this record, and asks about those.
             true => Vec::new(),
-            false => [silent_hosts(state, context), stopped_install(state)].concat(),
+            false => [lost_data(state, context), silent_hosts(state, context), stopped_install(state)].concat(),
         };
+        findings.extend(server_behind(state, context));
+        if let Some(outdated) = outdated_agents(state) {
+            findings.push(outdated);
+            // That no node reports the operators is no fault of theirs.
+            if state.seated().filter(|(_, seat)| seat.control_plane).any(|(host, _)| host.has_outdated_agent()) {
+                return Self { findings, ..Self::default() };
+            }
+        }
         let running = [ClusterStatus::Installed, ClusterStatus::AddingHosts, ClusterStatus::Unmonitored];
         if operators.is_empty() && running.contains(&cluster.status) {
             findings.push(Finding {
@@ -94,12 +104,47 @@ fn failing_checks(state: &ClusterState) -> Vec<Finding> {
     findings
 }
 
+fn server_behind(state: &ClusterState, context: &Context<'_>) -> Option<Finding> {
+    let evidence = |host: &Host| {
+        let made = host.ahead_at?.latest.map(|time| format!(", made at {time:.0}")).unwrap_or_default();
+        Some(format!("host {} holds a change that this server has no record of{made}", host.name()))
+    };
+    Some(Finding {
+        advice: format!("{}.", state.behind_message(context.now)?),
+        summary: format!("This server's record of {} is behind its nodes", state.cluster().name),
+        evidence: state.hosts.hosts().filter_map(evidence).collect(),
+        ..Finding::default()
+    })
+}
+
+fn outdated_agents(state: &ClusterState) -> Option<Finding> {
+    let outdated: Vec<&Host> = state.hosts.hosts().filter(|host| host.has_outdated_agent() && !host.removed).collect();
+    (!outdated.is_empty()).then(|| Finding {
+        summary: format!("The agent is too old for this server on {}", listed(outdated.iter().map(|host| host.name()))),
+        advice: format!("{UPDATE_AGENT}."),
+        evidence: outdated.iter().map(|host| format!("host {} runs {}", host.name(), host.agent_version)).collect(),
+        ..Finding::default()
+    })
+}
+
+fn lost_data(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
+    let finding = |loss: DataLoss<'_>| Finding {
+        summary: loss.summary,
+        advice: format!("{}.", loss.advice),
+        evidence: loss.evidence,
+        node: loss.affected.into_iter().flat_map(names_of).collect(),
+        same_as: Some("etcd-no-quorum"),
+        since: None,
+    };
+    state.data_loss(context.now).map(finding).into_iter().collect()
+}
+
 /// Only Formwork's own agent stays in touch after the install has begun.
 fn silent_hosts(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
     let heard = |member: &Member| -> Timestamp { member.contact.checked_in_at };
     let is_silent = |member: &&Member| {
         let silence = context.now.duration_since(heard(member).max(context.up_since));
-        member.host.runs_own_agent() && silence > OWN_AGENT_SILENCE
+        member.host.runs_own_agent() && !member.host.has_outdated_agent() && silence > OWN_AGENT_SILENCE
     };
     let silent: Vec<&Member> = state.hosts.iter().filter(is_silent).collect();
     let finding = |members: &[&Member], summary: String, advice: String| Finding {
@@ -108,6 +153,7 @@ fn silent_hosts(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
         evidence: members.iter().map(|it| format!("host {} last called at {:.0}", it.host.name(), heard(it))).collect(),
         node: members.iter().flat_map(|member| names_of(&member.host)).collect(),
         since: members.iter().map(|member| heard(member)).min(),
+        same_as: None,
     };
     if silent.len() > 1 && silent.len() == state.hosts.len() {
         let advice = "Check the hosts' power, and the way from them to this server. The cluster may be running well.";
@@ -140,6 +186,7 @@ fn stopped_install(state: &ClusterState) -> Vec<Finding> {
             evidence: vec![format!("host {name} ({} since {:.0}): {info}", host.status, host.status_updated_at)],
             node: names_of(host),
             since: Some(host.status_updated_at),
+            same_as: None,
         })
     };
     let mut findings: Vec<Finding> = state.hosts.hosts().filter_map(of_host).collect();

@@ -74,6 +74,9 @@ impl<'a> Groups<'a> {
             let subject = finding.node.iter().take(1).map(|name| ("node".to_owned(), name.clone())).collect();
             let index = groups.begin(Some(finding), pattern, subject);
             groups.index_effects(index, None);
+            if let Some(id) = finding.same_as {
+                groups.by_pattern.entry((id, "")).or_insert((index, BTreeMap::new()));
+            }
         }
         groups
     }

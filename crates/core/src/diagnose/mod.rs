@@ -46,6 +46,8 @@ pub struct Finding {
     pub evidence: Vec<String>,
     /// For a node that is down: its name, then its addresses.
     pub node: Vec<String>,
+    /// The id of a pattern that is this same fault, as the operators see it.
+    pub same_as: Option<&'static str>,
     pub since: Option<Timestamp>,
 }
 

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Problems,
     cluster::ClusterState,
-    host::Host,
+    host::{Host, UPDATE_AGENT},
     value::{last_words, listed},
 };
 
@@ -54,7 +54,9 @@ impl ClusterState {
             self.founding_seats(&mut problems);
             all.extend(problems.iter().map(|it| finding("HOST_CANNOT_BE_PLACED", Severity::Error, None, &it.message)));
         }
-        if running {
+        all.extend(self.behind_message(now).map(|message| finding("SERVER_BEHIND", Severity::Critical, None, message)));
+        // What a server that is behind knows of the members is out of date.
+        if running && !self.is_behind(now) {
             self.members_findings(now, &mut all);
         }
         all.sort_by(|a, b| (b.severity, &a.code, &a.member).cmp(&(a.severity, &b.code, &b.member)));
@@ -67,11 +69,28 @@ impl ClusterState {
             let message = format!("{name} did not join. {cause}. Changes wait for `formwork member remove {name}`");
             all.push(finding("JOIN_FAILED", Severity::Error, Some(host), message));
         }
+        if let Some(loss) = self.data_loss(now) {
+            all.push(finding("ETCD_DATA_LOST", Severity::Critical, None, format!("{}. {}", loss.summary, loss.advice)));
+        }
+        for host in self.hosts.hosts() {
+            let name = host.name();
+            if let Some(removal) = self.removal_of(host, now).filter(|removal| !removal.blocked_by.is_empty()) {
+                let message = format!(
+                    "The removal of {name} is blocked: {}. Mend that, or run `formwork member remove {name}` with \
+                     --cancel or --force",
+                    removal.blocked_by.join("; ")
+                );
+                all.push(finding("REMOVAL_BLOCKED", Severity::Warning, Some(host), message));
+            }
+        }
         let members = self.seated().filter(|(_, seat)| seat.standing == Standing::Member).map(|(host, _)| host);
         for host in members.clone() {
             let mut note = |code, severity, message: String| all.push(finding(code, severity, Some(host), message));
             let name = host.name();
-            if !self.is_heard(host, now) {
+            if host.has_outdated_agent() {
+                let message = format!("The agent of {name} is too old to talk to this server. {UPDATE_AGENT}");
+                note("AGENT_OUTDATED", Severity::Error, message);
+            } else if !self.is_heard(host, now) {
                 note(
                     "MEMBER_SILENT",
                     Severity::Error,
@@ -99,6 +118,10 @@ impl ClusterState {
                 );
                 note("CERTIFICATES_EXPIRING", Severity::Error, message);
             }
+        }
+        // An agent that cannot report may well hold one.
+        if members.clone().any(Host::has_outdated_agent) {
+            return;
         }
         for vip in self.cluster().held_vips() {
             if !members.clone().any(|host| self.facts(host, now).is_some_and(|facts| facts.vips.contains(&vip.address)))

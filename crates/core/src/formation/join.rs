@@ -47,6 +47,12 @@ impl Host {
         self.removed || self.join.as_ref().is_some_and(|join| join.rejected)
     }
 
+    /// The role of a control-plane node goes with its seat.
+    pub(super) fn give_up_seat(&mut self) {
+        self.seat = None;
+        self.role = Role::Worker;
+    }
+
     pub fn join_state(&self) -> Option<JoinState> {
         let join = self.join.as_ref().filter(|_| !self.removed)?;
         Some(match self.seat.as_ref().map(|seat| seat.standing) {
@@ -104,6 +110,7 @@ impl ClusterState {
     /// A machine with the join token `token` asks to join. Asking again changes nothing.
     pub fn request_join(&mut self, arrival: &Arrival, token: &str, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_running()?;
+        self.require_up_to_date(context.now)?;
         if let Ok(Member { host, .. }) = self.hosts.get(arrival.key) {
             let (name, same) = (host.name(), host.agent_key == arrival.agent_key);
             match (&host.seat, same) {
@@ -152,7 +159,7 @@ impl ClusterState {
             _ => drop(self.waiting(key, "rejected")?),
         }
         let host = self.hosts.get_mut(key)?.edit(context.now);
-        host.seat = None;
+        host.give_up_seat();
         host.join.iter_mut().for_each(|join| join.rejected = true);
         context.host_event(host, "join_rejected", Severity::Info, "its request to join was rejected.");
         Ok(())
@@ -187,6 +194,7 @@ impl ClusterState {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         self.require_running()?;
+        self.require_up_to_date(context.now)?;
         let mut member = self.waiting(key, "approved")?.clone();
         let (name, now) = (member.host.name().into_owned(), context.now);
         let Some(hardware) = member.host.hardware.clone() else {
@@ -275,7 +283,7 @@ impl ClusterState {
         self.edit(context.now);
         let Ok(host) = self.hosts.get_mut(key).map(|member| member.edit(context.now)) else { return };
         context.host_event(host, "join_refused", Severity::Warning, format!("its join was refused. {problems}"));
-        host.seat = None;
+        host.give_up_seat();
         host.join.iter_mut().for_each(|join| join.refusal = problems.clone());
     }
 

@@ -30,6 +30,7 @@ impl ClusterState {
     }
 
     pub(super) fn try_formation(&mut self, formation: Formation, context: &mut Context<'_>) -> Result<(), Refusal> {
+        self.require_up_to_date(context.now)?;
         let (formed, mut problems) = (self.formed_as(&formation), Problems::default());
         let single = self.seated().next().and_then(|(host, seat)| Some((host, seat, host.hardware.as_deref()?)));
         let Some((host, old, hardware)) = single.filter(|_| self.formation_on_trial().is_none()) else {

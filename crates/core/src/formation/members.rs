@@ -1,4 +1,4 @@
-//! A cluster's members: how they are, their removal, and the recovery of a lost quorum.
+//! A cluster's members, and how they are.
 
 use std::collections::BTreeMap;
 
@@ -6,22 +6,20 @@ use formwork_api::{
     HostId,
     formation::{self as wire, JoinState, MemberHealth, MemberRole, Purpose},
     node::{NodeFacts, REPORT_INTERVAL_SECONDS},
-    vocabulary::{HostStatus, Role, Severity},
+    vocabulary::Role,
 };
 use jiff::{SignedDuration, Timestamp};
 
 use super::{Link, Seat, Standing};
 use crate::{
-    Context, Problems, Refusal,
+    Problems, Refusal,
     cluster::ClusterState,
     host::{Host, HostKey},
     value::{listed, pasted, quoted},
 };
 
-const REMOVAL_REFUSED: &str = "MEMBER_REMOVAL_REFUSED";
-const RECOVERY_REFUSED: &str = "RECOVERY_REFUSED";
 /// Two missed reports.
-const SILENCE: SignedDuration = SignedDuration::from_secs(2 * REPORT_INTERVAL_SECONDS as i64);
+pub(super) const SILENCE: SignedDuration = SignedDuration::from_secs(2 * REPORT_INTERVAL_SECONDS as i64);
 
 impl ClusterState {
     /// The host with this id or name. One that was turned away yields its name to another.
@@ -42,7 +40,7 @@ impl ClusterState {
         }
     }
 
-    pub(super) fn is_heard(&self, host: &Host, now: Timestamp) -> bool {
+    pub(crate) fn is_heard(&self, host: &Host, now: Timestamp) -> bool {
         self.hosts.get(host.key).is_ok_and(|member| now.duration_since(member.contact.checked_in_at) < SILENCE)
     }
 
@@ -54,9 +52,10 @@ impl ClusterState {
     fn view(&self, host: &Host, seat: Option<&Seat>, now: Timestamp) -> wire::Member {
         let (cluster, facts) = (self.cluster(), self.facts(host, now));
         let control_plane = seat.map_or(host.effective_role() == Role::Master, |seat| seat.control_plane);
+        let removal = self.removal_of(host, now);
         let health = match (seat.map(|seat| seat.standing), facts) {
             _ if !cluster.is_kubernetes() || self.require_running().is_err() => MemberHealth::Unknown,
-            (Some(Standing::Leaving), _) => MemberHealth::Leaving,
+            _ if removal.is_some() => MemberHealth::Leaving,
             (_, None) if !self.is_heard(host, now) => MemberHealth::Silent,
             _ if host.join_state() == Some(JoinState::Failed) => MemberHealth::Unhealthy,
             (Some(Standing::Joining), _) => MemberHealth::Joining,
@@ -80,6 +79,7 @@ impl ClusterState {
             addresses: seat.map_or_else(found, Seat::address_view),
             links: seat.iter().flat_map(|seat| &seat.links).map(Link::view).collect(),
             vips,
+            removal,
         }
     }
 
@@ -107,102 +107,13 @@ impl ClusterState {
         voters.map(|(host, _)| (host, self.facts(host, now).is_some_and(|facts| facts.api))).collect()
     }
 
-    fn member_seat(&self, key: HostKey) -> Result<(&Host, &Seat), Refusal> {
+    pub(super) fn member_seat(&self, key: HostKey, now: Timestamp) -> Result<(&Host, &Seat), Refusal> {
         self.require_running()?;
+        self.require_up_to_date(now)?;
         let found = self.seated().find(|(host, seat)| host.key == key && seat.phase().is_some());
         found.ok_or_else(|| {
             let name = self.hosts.get(key).map(|member| member.host.name()).unwrap_or_default();
             Refusal::NotFound(format!("{name} is no member of {}", self.cluster().name))
         })
-    }
-
-    /// Marks a member as leaving. The node that speaks for the cluster does the rest, and says when it is done.
-    pub fn remove_member(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
-        let (host, seat) = self.member_seat(key)?;
-        if seat.standing == Standing::Leaving {
-            return Ok(());
-        }
-        let (name, voters, mut problems) = (host.name(), self.voters(context.now), Problems::default());
-        let staying = || voters.iter().filter(|(voter, _)| voter.key != key);
-        let down = || listed(voters.iter().filter(|(_, serves)| !serves).map(|(voter, _)| voter.name()));
-        if staying().count() == 0 {
-            problems.invalid(
-                "",
-                format!("{name} is the only control-plane member; `formwork cluster reset` ends the cluster"),
-            );
-        } else if voters.iter().filter(|(_, serves)| *serves).count() * 2 <= voters.len() {
-            let remedy = "Start them, or see `formwork member recover`";
-            problems.invalid(
-                "",
-                format!("etcd has no quorum to remove a member with: it does not serve on {}. {remedy}", down()),
-            );
-        } else if staying().filter(|(_, serves)| *serves).count() * 2 <= staying().count() {
-            problems
-                .invalid("", format!("without {name} etcd would lose its quorum: first start or remove {}", down()));
-        }
-        let runs_pods =
-            |(other, seat): (&Host, &Seat)| other.key != key && seat.schedulable && seat.standing == Standing::Member;
-        if seat.schedulable && problems.is_empty() && !self.seated().any(runs_pods) {
-            problems.invalid(
-                "",
-                format!("{name} is the only member that runs pods and holds the ingress VIP: add another first"),
-            );
-        }
-        self.refuse_during_trial(&mut problems);
-        problems.or_decline(REMOVAL_REFUSED)?;
-        context.host_event(host, "member_leaving", Severity::Info, "is being removed from the cluster.");
-        self.change_seat(key, context, |seat| seat.standing = Standing::Leaving);
-        self.count_control_planes(context);
-        Ok(())
-    }
-
-    /// Their addresses are free now. Each record stays until its agent has undone the install, however late that is.
-    pub(crate) fn take_departures(&mut self, departed: &[HostId], context: &mut Context<'_>) {
-        let gone =
-            self.seated().filter(|(host, seat)| seat.standing == Standing::Leaving && departed.contains(&host.key.id));
-        for key in gone.map(|(host, _)| host.key).collect::<Vec<_>>() {
-            let Ok(member) = self.hosts.get_mut(key) else { continue };
-            let host = member.edit(context.now);
-            (host.seat, host.removed, host.role) = (None, true, Role::Worker);
-            context.host_event(host, "member_removed", Severity::Info, "is no longer a member.");
-            member.reset(context);
-            self.amend(context);
-        }
-    }
-
-    /// Makes one surviving control-plane member the whole control plane. The others leave, and may join again.
-    pub fn recover(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
-        let (host, seat) = self.member_seat(key)?;
-        let (name, voters, now) = (host.name(), self.voters(context.now), context.now);
-        // One that is joining or leaving may have a vote too.
-        let all = self.seated().filter(|(_, seat)| seat.control_plane && seat.phase().is_some());
-        let heard = all.clone().filter(|(host, _)| self.is_heard(host, now)).count();
-        // One that is leaving has its data until it has left.
-        let fault = if !seat.control_plane || host.status != HostStatus::Installed {
-            format!("{name} is no voting member of etcd, so it has no data to recover from")
-        } else if !self.is_heard(host, now) {
-            format!("{name} is silent: choose a control-plane member that runs")
-        } else if now.duration_since(context.up_since) < SILENCE {
-            "the server has only just started, and cannot tell yet which members are gone".into()
-        } else if heard * 2 > all.clone().count() || voters.iter().any(|(_, serves)| *serves) {
-            "most of the control plane runs, so the quorum is not lost; `formwork member remove` takes out a dead member".into()
-        } else {
-            String::new()
-        };
-        if !fault.is_empty() {
-            return Err(Refusal::declined(RECOVERY_REFUSED, fault));
-        }
-        let others = all.filter(|(other, _)| other.key != key);
-        let message =
-            format!("becomes the only member of etcd, without {}.", listed(others.clone().map(|(it, _)| it.name())));
-        context.host_event(host, "quorum_recovery_started", Severity::Warning, message);
-        for other in others.map(|(other, _)| other.key).collect::<Vec<_>>() {
-            self.change_seat(other, context, |seat| seat.standing = Standing::Leaving);
-        }
-        self.change_seat(key, context, |seat| {
-            (seat.standing, seat.recoveries) = (Standing::Member, seat.recoveries + 1)
-        });
-        self.count_control_planes(context);
-        Ok(())
     }
 }

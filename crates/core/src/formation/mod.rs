@@ -13,6 +13,8 @@ mod members;
 mod mtu;
 mod parse;
 mod record;
+mod recovery;
+mod removal;
 mod seat;
 mod tokens;
 mod trial;
@@ -29,6 +31,7 @@ pub use join::{APPROVAL_REFUSED, Join};
 pub use late::{FORMATION_REFUSED, LateFormation};
 pub use links::{Link, Placement};
 pub use mtu::{MTU_REFUSED, MtuChange};
+pub use recovery::DataLoss;
 pub use seat::{Seat, Standing, wiring};
 use serde::{Deserialize, Serialize};
 pub use tokens::JoinToken;
@@ -167,15 +170,17 @@ impl ClusterState {
 
     /// Has every member fetch its spec again.
     fn amend(&mut self, context: &Context<'_>) {
+        self.record_change(context);
         self.edit(context.now).install.amendments += 1;
     }
 
     pub(crate) fn advance_formation(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
-        if self.cluster().is_kubernetes() {
+        if self.cluster().is_kubernetes() && !self.is_behind(context.now) {
             self.judge_seats(watch, context);
             self.judge_mtu_change(watch, context);
             self.judge_late_formation(watch, context);
             self.advance_joins(context);
+            self.advance_removals(context);
         }
     }
 }

@@ -32,6 +32,7 @@ impl ClusterState {
             return Err(Refusal::invalid("purpose", "only the MTU of storage and overlay can change"));
         }
         let mtu = parse::mtu(purpose, bytes).map_err(|fault| Refusal::invalid("mtu", fault))?;
+        self.require_up_to_date(context.now)?;
         let (cluster, mut problems) = (self.cluster(), Problems::default());
         let Some(network) = self.formation().and_then(|formation| formation.network(purpose)) else {
             return Err(Refusal::invalid("purpose", format!("the cluster has no {purpose} network: it rides mgmt")));
@@ -54,7 +55,7 @@ impl ClusterState {
         for (host, seat) in
             self.seated().filter(|_| cluster.is_kubernetes() && cluster.status == ClusterStatus::Installed)
         {
-            if seat.standing != Standing::Member {
+            if seat.standing != Standing::Member || seat.drain.is_some() {
                 problems.invalid("", format!("{} is joining or leaving: wait for it, or remove it", host.name()));
             } else if !self.is_heard(host, context.now) {
                 problems.invalid("", format!("{} is silent, and every member must prove the change", host.name()));

@@ -8,7 +8,7 @@ use std::{
 use formwork_api::{
     formation::{self as wire, Purpose, Topology},
     node::{
-        spec::{Phase, Vip},
+        spec::{Drain, Phase, Vip},
         wiring::Attachment,
     },
     vocabulary::{ClusterStatus, Role, Severity},
@@ -57,6 +57,9 @@ pub struct Seat {
     /// The disks that were confirmed, until they have been wiped.
     pub disks: Vec<String>,
     pub recoveries: u32,
+    /// Set from the moment that its removal is asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
 }
 
 impl Seat {
@@ -68,6 +71,16 @@ impl Seat {
             Standing::Member => Some(Phase::Settled),
             Standing::Leaving => Some(Phase::Leaving),
         }
+    }
+
+    /// Whether it is a control-plane node that the other members know of, and so holds the cluster's keys.
+    pub fn is_in_control_plane(&self) -> bool {
+        self.control_plane && self.phase().is_some()
+    }
+
+    /// Whether it is a full member, and nobody has asked for its removal.
+    pub(super) fn is_staying(&self) -> bool {
+        self.standing == Standing::Member && self.drain.is_none()
     }
 
     pub fn addresses_of(&self, purpose: Purpose) -> impl Iterator<Item = IpAddr> {

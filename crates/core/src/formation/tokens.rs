@@ -37,7 +37,7 @@ impl JoinToken {
 }
 
 impl ClusterState {
-    pub(super) fn require_running(&self) -> Result<(), Refusal> {
+    pub(crate) fn require_running(&self) -> Result<(), Refusal> {
         let cluster = self.cluster();
         let (name, status) = (&cluster.name, cluster.status);
         Err(Refusal::Conflict(match status {
@@ -70,6 +70,7 @@ impl ClusterState {
             return Err(Refusal::invalid("ttlSeconds", format!("is {seconds}, and must be from 1 to {}", 365 * DAY)));
         }
         self.require_running()?;
+        self.require_up_to_date(context.now)?;
         if self.join_tokens(context.now).count() >= MOST {
             return Err(Refusal::Conflict(format!("the cluster has {MOST} join tokens already: revoke one")));
         }

@@ -24,7 +24,12 @@ use disk_hints::DiskHints;
 use formwork_api::{
     ClusterId, HostId, InfraEnvId,
     agent::probe::{ApiConnectivity, ImagePull, NtpSource, Resolution, TangConnectivity, VipProbe},
-    node::{NodeFacts, Preflight, wiring::TrialReport},
+    formation::Removal,
+    node::{
+        NodeFacts, Preflight,
+        history::{History, Position},
+        wiring::TrialReport,
+    },
     vocabulary::{HostStage, HostStatus, LogsState, Role},
 };
 use hardware::Hardware;
@@ -38,6 +43,10 @@ use crate::{
     network::reach::{Reach, Scan},
     value::{Mac, Secret},
 };
+
+/// What to do about [`Host::has_outdated_agent`].
+pub const UPDATE_AGENT: &str = "To update it, paste the command that `formwork cluster enrol` prints on the host, or \
+                                upgrade its formwork package. Its node keeps running, and no pod is disturbed";
 
 /// Names a host everywhere: its own id is unique only within its infra-env.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -96,6 +105,12 @@ pub struct Host {
     pub removed: bool,
     #[serde(default)]
     pub listing: Listing,
+    /// Where its agent stands, if that is at a change which its cluster's history lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ahead_at: Option<Position>,
+    /// That of the cluster which it has left, until its agent has undone the install.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_history: Option<History>,
     /// The large reports are records of their own, so that one changing does not rewrite the others.
     #[serde(skip)]
     pub hardware: Option<Arc<Hardware>>,
@@ -190,6 +205,9 @@ pub struct Reports {
     pub preflight: Option<Preflight>,
     pub trial: Option<TrialReport>,
     pub node: Option<NodeFacts>,
+    /// How far it has been drained, as the node that speaks for its cluster last said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Removal>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -225,6 +243,11 @@ impl Host {
 
     pub fn runs_own_agent(&self) -> bool {
         self.agent_key.is_some()
+    }
+
+    /// Whether its agent signs requests in a way that this server no longer takes.
+    pub fn has_outdated_agent(&self) -> bool {
+        self.runs_own_agent() && self.agent_version.starts_with("formwork:0.1.")
     }
 
     pub fn installation_disk(&self) -> Option<&formwork_api::agent::inventory::Disk> {

@@ -65,6 +65,8 @@ impl Member {
             join: None,
             removed: false,
             listing: super::Listing::Pending,
+            ahead_at: None,
+            left_history: None,
             hardware: None,
             reach: None,
             scan: None,
@@ -133,6 +135,7 @@ impl Member {
         let host = self.edit(context.now);
         host.forget_reports();
         (host.progress, host.logs, host.bootstrap) = Default::default();
+        host.left_history = None;
         let status = if host.cluster.is_some() { HostStatus::Discovering } else { HostStatus::DiscoveringUnbound };
         self.move_to(status, DISCOVERING, context);
     }

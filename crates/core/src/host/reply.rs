@@ -10,13 +10,13 @@ use formwork_api::{
             TangConnectivity,
         },
     },
-    node::Preflight,
+    node::{Preflight, ResetReport},
     vocabulary::{HostStatus, Severity},
 };
 use serde::de::DeserializeOwned;
 
 use super::{
-    DiskSpeed, Member, Reports,
+    DiskSpeed, Host, Member, Reports,
     hardware::{Hardware, digest},
 };
 use crate::{
@@ -46,6 +46,19 @@ fn unreadable(step: StepType, error: impl std::fmt::Display) -> Refusal {
 
 fn parse<T: DeserializeOwned>(step: StepType, output: &str) -> Result<T, Refusal> {
     serde_json::from_str(output).map_err(|error| unreadable(step, error))
+}
+
+impl Host {
+    /// `output` is that of its reset.
+    pub(crate) fn announce_kept_snapshot(&self, output: &str, context: &mut Context<'_>) {
+        if let Ok(ResetReport { kept: Some(directory) }) = serde_json::from_str(output) {
+            let message = format!(
+                "keeps etcd's last snapshot, if it had any data, and the cluster's keys in {}.",
+                last_words(&directory)
+            );
+            context.host_event(self, "etcd_snapshot_kept", Severity::Info, message);
+        }
+    }
 }
 
 impl Member {
@@ -111,11 +124,7 @@ impl Member {
                 self.record(|it| &mut it.preflight, Some(report), context);
             }
             StepType::LinkTrial => self.record(|it| &mut it.trial, Some(parse(step, &output)?), context),
-            StepType::NodeReset if self.host.runs_own_agent() => match self.host.status {
-                HostStatus::Resetting | HostStatus::UnbindingPendingUserAction => self.rediscover(context),
-                HostStatus::Cancelled => self.edit(now).progress = Default::default(),
-                _ => {}
-            },
+            StepType::NodeReset if self.host.runs_own_agent() => self.take_reset(&output, context),
             StepType::UpgradeAgent => {
                 let AgentUpgrade { agent_image, result } = parse(step, &output)?;
                 let (name, severity, verb) = match result.as_str() {
@@ -133,6 +142,17 @@ impl Member {
             _ => {}
         }
         Ok(None)
+    }
+
+    fn take_reset(&mut self, output: &str, context: &mut Context<'_>) {
+        match self.host.status {
+            HostStatus::Resetting | HostStatus::UnbindingPendingUserAction => {
+                self.host.announce_kept_snapshot(output, context);
+                self.rediscover(context);
+            }
+            HostStatus::Cancelled => self.edit(context.now).progress = Default::default(),
+            _ => {}
+        }
     }
 
     /// Stores a small report, unless it is the same as the last.

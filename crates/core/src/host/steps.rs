@@ -105,6 +105,7 @@ impl<'a> Situation<'a> {
         };
         let host = self.host();
         match host.status {
+            _ if host.ahead_at.is_some() || self.state.is_some_and(|state| state.is_behind(self.now)) => &[],
             _ if host.is_in_pool() => &[Inventory, Ntp],
             _ if host.is_before_install() && host.join.is_some() => match host.seat {
                 Some(_) => &[LinkTrial],
@@ -154,7 +155,10 @@ impl<'a> Situation<'a> {
         let cluster = self.state.map(ClusterState::cluster);
         let document = match step {
             StepType::Inventory => host.key.id.to_string(),
-            StepType::StopInstallation | StepType::NodeReset => return Some(Vec::new()),
+            StepType::StopInstallation => return Some(Vec::new()),
+            StepType::NodeReset => {
+                json_text(&cluster.map(Cluster::history).or_else(|| host.left_history.clone()).unwrap_or_default())
+            }
             StepType::UpgradeAgent => json_text(&json!({"agent_image": config.agent_image})),
             StepType::Ntp => {
                 let of_cluster =

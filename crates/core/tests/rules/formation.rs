@@ -8,7 +8,7 @@ use std::{
 use formwork_api::{
     agent::StepType,
     formation::{JoinState, Purpose},
-    node::wiring::Trial,
+    node::{spec::Drain, wiring::Trial},
     vocabulary::{ClusterStatus, HostStatus},
 };
 use formwork_core::{
@@ -47,7 +47,7 @@ fn two_nics(rack: &Rack, [first, second]: [&str; 2]) -> Value {
     json!({"interfaces": [nic(first, &[&format!("192.0.2.{}/24", 11 + rack.machines.len())]), nic(second, &[])]})
 }
 
-fn founder() -> Rack {
+pub fn founder() -> Rack {
     let mut rack = Rack::new(kubernetes(json!({"control_plane_count": 1})));
     record(&mut rack, formation(json!({}))).unwrap();
     rack.add(two_nics(&rack, ["eth0", "eth1"]));
@@ -60,7 +60,7 @@ fn founder() -> Rack {
 }
 
 /// Every member that is on says that it is well.
-fn heartbeats(rack: &mut Rack) {
+pub fn heartbeats(rack: &mut Rack) {
     for index in 0..rack.machines.len() {
         let is_node =
             rack.state.hosts.get(rack.machines[index].key).is_ok_and(|it| it.host.status == HostStatus::Installed);
@@ -70,7 +70,7 @@ fn heartbeats(rack: &mut Rack) {
     }
 }
 
-fn offer(rack: &mut Rack, fields: Value) -> usize {
+pub fn offer(rack: &mut Rack, fields: Value) -> usize {
     let index = rack.plug_in(over(two_nics(rack, ["eno1", "eno2"]), fields));
     let arrival = rack.arrival(index);
     rack.run(|state, context| state.request_join(&arrival, "token", context)).unwrap();
@@ -78,12 +78,12 @@ fn offer(rack: &mut Rack, fields: Value) -> usize {
     index
 }
 
-fn approve(rack: &mut Rack, index: usize, request: Value) -> Result<(), Refusal> {
+pub fn approve(rack: &mut Rack, index: usize, request: Value) -> Result<(), Refusal> {
     let key = rack.machines[index].key;
     rack.run(|state, context| state.approve_join(key, &typed(request), Problems::default(), context))
 }
 
-fn join(rack: &mut Rack, role: &str) -> usize {
+pub fn join(rack: &mut Rack, role: &str) -> usize {
     let index = offer(rack, json!({}));
     approve(rack, index, json!({"role": role})).unwrap();
     rack.rounds();
@@ -97,7 +97,7 @@ fn trial(rack: &Rack, index: usize) -> Option<Trial> {
     rack.argument(index, StepType::LinkTrial).map(typed)
 }
 
-fn codes(rack: &Rack) -> Vec<String> {
+pub fn codes(rack: &Rack) -> Vec<String> {
     rack.state.formation_findings(rack.now).into_iter().map(|finding| finding.code).collect()
 }
 
@@ -337,7 +337,7 @@ fn only_the_control_plane_can_say_that_a_member_has_left_and_then_its_addresses_
     let [leaver, worker] = [(); 2].map(|()| join(&mut rack, "worker"));
     let (key, first) = (rack.machines[leaver].key, rack.machines[0].key);
     assert!(
-        rack.run(|state, context| state.remove_member(first, context))
+        rack.run(|state, context| state.remove_member(first, Drain::Patient, context))
             .unwrap_err()
             .to_string()
             .contains("only control-plane")
@@ -348,9 +348,12 @@ fn only_the_control_plane_can_say_that_a_member_has_left_and_then_its_addresses_
     rack.machines[leaver].powered = false;
     let departed = over(operators(""), json!({"departed": [key.id], "facts": {"api": true}}));
     report(&mut rack, 0, departed.clone());
-    rack.run(|state, context| state.remove_member(key, context)).unwrap();
+    rack.run(|state, context| state.remove_member(key, Drain::Patient, context)).unwrap();
+    let departed = over(departed, json!({"drains": [{"host": key.id, "removal": {}}]}));
+    report(&mut rack, worker, departed.clone());
     report(&mut rack, worker, departed.clone());
     assert_eq!(rack.state.member_views(rack.now).len(), 3);
+    report(&mut rack, 0, departed.clone());
     report(&mut rack, 0, departed);
 
     let same = json!({"hostname": "node-2", "interfaces": [nic("eth0", &["192.0.2.12/24"]), nic("eth1", &[])]});
@@ -368,7 +371,7 @@ fn a_reset_makes_no_member_of_a_machine_that_was_never_approved() {
     let mut rack = founder();
     join(&mut rack, "worker");
     offer(&mut rack, json!({}));
-    rack.run(ClusterState::reset).unwrap();
+    rack.run(|state, context| state.reset_by_name("demo", context)).unwrap();
     rack.rounds();
     assert_eq!((rack.statuses(), rack.status()), (vec![HostStatus::Known; 2], ClusterStatus::Ready));
 }
@@ -445,7 +448,12 @@ fn a_member_that_is_leaving_can_be_the_one_to_recover_from() {
     let mut rack = founder();
     let leaver = join(&mut rack, "control-plane");
     let key = rack.machines[leaver].key;
-    rack.run(|state, context| state.remove_member(key, context)).unwrap();
+    rack.run(|state, context| state.remove_member(key, Drain::Patient, context)).unwrap();
+    report(
+        &mut rack,
+        0,
+        over(operators(""), json!({"drains": [{"host": key.id, "removal": {}}], "facts": {"api": true}})),
+    );
     rack.machines[0].powered = false;
     rack.wait(1);
     report(&mut rack, leaver, json!({}));
@@ -466,7 +474,7 @@ fn the_records_of_a_grown_cluster_in_format_1_open_whole() {
         offer(&mut rack, json!({}));
         let (key, secret) = (rack.machines[leaver].key, Secret::new("hunter2"));
         rack.run(|state, context| state.create_join_token(Default::default(), &secret, context)).unwrap();
-        rack.run(|state, context| state.remove_member(key, context)).unwrap();
+        rack.run(|state, context| state.remove_member(key, Drain::Patient, context)).unwrap();
         let text = |(name, body): (&String, &Vec<u8>)| (name.clone(), String::from_utf8(body.clone()).unwrap().into());
         std::fs::write(path, format!("{:#}\n", Value::Object(rack.records.iter().map(text).collect()))).unwrap();
     }

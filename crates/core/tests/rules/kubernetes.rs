@@ -34,7 +34,7 @@ pub fn operators(missing: &str) -> Value {
     json!({"operators": NODE_OPERATORS.iter().map(operator).collect::<Value>()})
 }
 
-fn installed() -> Rack {
+pub fn installed() -> Rack {
     let mut rack = three_and_one().installing();
     (0..4).for_each(|index| report(&mut rack, index, operators("")));
     assert_eq!(rack.status(), ClusterStatus::Installed);

@@ -9,6 +9,7 @@ mod formation;
 mod installable;
 mod kubernetes;
 mod lifecycle;
+mod mistakes;
 mod properties;
 mod rack;
 mod requests;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use formwork_agent::{DEFAULT_STATE_DIR, EnrolmentChange, Local};
+use formwork_agent::{DEFAULT_STATE_DIR, EnrolmentChange, Local, Undone};
 use formwork_api::InfraEnvId;
 use tracing_subscriber::filter::Targets;
 
@@ -72,8 +72,13 @@ pub fn run(args: Args) -> Result<()> {
             say(sections([running, background::boot_advice("formwork agent")]));
         }
         Some(Command::Reset { .. }) => match formwork_agent::reset(&args.state_dir)? {
-            true => println!("This host is no longer a node."),
-            false => println!("This host is not a node; nothing was changed."),
+            Undone::Install { kept: None } => println!("This host is no longer a node."),
+            Undone::Install { kept: Some(directory) } => {
+                println!(
+                    "This host is no longer a node. etcd's last snapshot and the cluster's keys are in {directory}."
+                );
+            }
+            Undone::Nothing => println!("This host is not a node; nothing was changed."),
         },
         Some(Command::SystemdUnit) => print!("{}", unit(&args.state_dir)?),
     }

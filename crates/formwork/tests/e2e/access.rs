@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use formwork_api::node::{KEY_HEADER, SIGNATURE_HEADER, signed_text};
+use formwork_api::node::signature::{KEY_HEADER, SIGNATURE_HEADER, STAMP_HEADER, Stamp, signed_text};
 use formwork_client::{Client, Trust};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::{Value, json};
@@ -85,11 +85,19 @@ pub struct Agent<'a>(pub &'a Server, pub Ed25519KeyPair);
 
 impl Agent<'_> {
     pub fn call(&self, method: &str, path: &str, token: &str, body: Value) -> Reply {
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        let signature = self.1.sign(&signed_text(method, path, body.as_bytes()));
-        let request = self.0.anonymous(method, path).header(KEY_HEADER, STANDARD.encode(self.1.public_key()));
-        send(request.header(SIGNATURE_HEADER, STANDARD.encode(signature)).header("X-Secret-Key", token).body(body))
+        send(self.signed(stamp_of(jiff::Timestamp::now()), method, path, body).header("X-Secret-Key", token))
     }
+
+    pub fn signed(&self, stamp: Stamp, method: &str, path: &str, body: Value) -> formwork_client::RequestBuilder {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let signature = self.1.sign(&signed_text(stamp, method, path, body.as_bytes()));
+        let request = self.0.anonymous(method, path).header(KEY_HEADER, STANDARD.encode(self.1.public_key()));
+        request.header(STAMP_HEADER, stamp.to_string()).header(SIGNATURE_HEADER, STANDARD.encode(signature)).body(body)
+    }
+}
+
+pub fn stamp_of(time: jiff::Timestamp) -> Stamp {
+    Stamp { time, nonce: uuid::Uuid::new_v4() }
 }
 
 #[test]
@@ -130,7 +138,9 @@ fn a_host_with_a_key_is_that_key_alone() {
     server.get(&spec).expect(401);
     other.call("GET", &spec, &token, Value::Null).expect(403);
     let forged = server.anonymous("GET", &spec).header(KEY_HEADER, STANDARD.encode(own.1.public_key()));
-    send(forged.header(SIGNATURE_HEADER, STANDARD.encode(other.1.sign(&signed_text("GET", &spec, b""))))).expect(401);
+    let stamp = stamp_of(jiff::Timestamp::now());
+    let signature = STANDARD.encode(other.1.sign(&signed_text(stamp, "GET", &spec, b"")));
+    send(forged.header(STAMP_HEADER, stamp.to_string()).header(SIGNATURE_HEADER, signature)).expect(401);
 
     let refusal = other.call("POST", &hosts, &token, json!({"host_id": HOST})).expect(403);
     let fingerprint = refusal["message"].as_str().unwrap().rsplit(' ').next().unwrap().trim_end_matches('`');

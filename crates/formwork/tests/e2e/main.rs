@@ -23,6 +23,7 @@ mod policies;
 mod postgres;
 mod qemu;
 mod records;
+mod replay;
 mod replicas;
 mod rough_use;
 mod scopes;

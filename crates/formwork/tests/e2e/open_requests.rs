@@ -6,12 +6,12 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use formwork_api::node::KEY_HEADER;
+use formwork_api::node::signature::{KEY_HEADER, STAMP_HEADER};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::{Value, json};
 
 use crate::{
-    access::{Agent, HOST},
+    access::{Agent, HOST, stamp_of},
     machine::Machine,
     policies::User,
     postgres::Postgres,
@@ -163,8 +163,9 @@ fn a_stranger_gets_none_of_the_room_that_large_bodies_share() {
     let replies = format!("{hosts}/{HOST}/instructions");
     let status =
         |method: &str, path: &str, header: &str| Open::with_body_of(&server, method, path, header, MIB).status();
+    let claim = |key: &str| format!("{KEY_HEADER}: {key}\r\n{STAMP_HEADER}: {}", stamp_of(jiff::Timestamp::now()));
     for key in ["nonsense".into(), STANDARD.encode([7; 32])] {
-        assert_eq!(status("POST", &replies, &format!("{KEY_HEADER}: {key}")), 401);
+        assert_eq!(status("POST", &replies, &claim(&key)), 401);
     }
     assert_eq!(status("GET", "/health", "Accept: */*"), 413);
     let User(_, viewer) = User::new(&server, json!({"name": "viewer", "policies": ["viewer"]}));
@@ -173,7 +174,7 @@ fn a_stranger_gets_none_of_the_room_that_large_bodies_share() {
     // A host's key is no secret. Whoever names it gets that host's share, of other room.
     let large = json!({"step_type": "logs-gather", "output": "x".repeat(MIB)});
     agent.call("POST", &replies, "", large).expect(204);
-    let known = format!("{KEY_HEADER}: {}", STANDARD.encode(agent.1.public_key()));
+    let known = claim(&STANDARD.encode(agent.1.public_key()));
     let mut held: Vec<Open> = Vec::new();
     for expected in [100].into_iter().chain([429; 8]) {
         held.push(Open::with_body_of(&server, "POST", &replies, &known, 16 * MIB));

@@ -70,6 +70,17 @@ fn any_replica_shows_every_acknowledged_write_and_none_is_lost_in_a_race() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_signed_request_that_one_replica_has_taken_is_refused_by_another() {
+    let postgres = Postgres::new();
+    let servers = [replica(&postgres, &[]), replica(&postgres, &[])];
+    let steps = crate::replay::registered(&servers[0]);
+    let stamp = crate::access::stamp_of(Timestamp::now());
+    let poll = |server| send(crate::replay::agent(server).signed(stamp, "GET", &steps, Value::Null)).status;
+    assert_eq!([&servers[1], &servers[0], &servers[1]].map(poll), [200, 401, 401]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_watch_and_a_long_poll_wake_for_another_replicas_write() {
     const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
     let postgres = Postgres::new();

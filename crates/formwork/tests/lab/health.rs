@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Also checks that the exit status agrees with the verdict.
-fn diagnose(rig: &Rig, source: &[&str]) -> Seen<Diagnosis> {
+pub fn diagnose(rig: &Rig, source: &[&str]) -> Seen<Diagnosis> {
     let mut command = rig.open().command(OUTSIDE, "formwork");
     let output = command.args(["diagnose", "--output", "json"]).args(source).stdin(Stdio::null()).output().unwrap();
     let diagnosis: Diagnosis =

@@ -56,13 +56,14 @@ pub fn failure_of_install(rig: &Rig) -> String {
     })
 }
 
-/// All that an install might leave behind on a host.
+/// All that an install might leave behind on a host, but for what a reset keeps on purpose.
 fn traces(rig: &Rig, host: &str) -> String {
     let script = format!(
         "cat /proc/[0-9]*/comm 2>/dev/null | grep -E 'kube|etcd|containerd|coredns|pause|httpd|busybox' || true
          ip -brief address | cut -c1-12,30-; ip route; nft list ruleset; cat /proc/sys/net/ipv4/ip_forward
          cut -d' ' -f2 /proc/mounts | grep -E 'kubelet|formwork/|netns/' || true
-         ls -d /{NODE_DIR}/* /var/lib/kubelet /var/log/pods /run/formwork /sys/fs/cgroup/kubepods /sys/fs/cgroup/*/kubepods 2>/dev/null || true"
+         ls -d /{NODE_DIR}/* /var/lib/kubelet /var/log/pods /run/formwork /sys/fs/cgroup/kubepods /sys/fs/cgroup/*/kubepods 2>/dev/null |
+             grep -vE '/(kept|left.json)$' || true"
     );
     rig.sh(host, &script).unwrap()
 }

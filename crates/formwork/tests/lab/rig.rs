@@ -39,6 +39,22 @@ pub fn holds(condition: bool, seen: impl Debug) -> Seen {
     if condition { Ok(()) } else { Err(format!("{seen:?}")) }
 }
 
+#[track_caller]
+pub fn assert_says(outcome: Seen<String>, words: &[&str]) {
+    let said = outcome.expect_err("it was to be refused");
+    assert!(words.iter().all(|word| said.contains(word)), "{words:?} are not all in: {said}");
+}
+
+/// Runs steps that build on each other, and says how long each took.
+macro_rules! steps {
+    ($argument:expr; $($step:path),* $(,)?) => {$(
+        let started = std::time::Instant::now();
+        $step($argument);
+        eprintln!("{}: passed in {} s", stringify!($step), started.elapsed().as_secs());
+    )*};
+}
+pub(crate) use steps;
+
 /// A command's trimmed output, or all that it said if it failed.
 pub fn run(command: &mut Command) -> Seen<String> {
     let output = command.output().map_err(|error| format!("{command:?}: {error}"))?;

@@ -190,6 +190,7 @@ fn member(settings: &Settings, host: &HostSettings) -> Result<Member, Error> {
         pod_ranges: pod_networks(settings)?.into_iter().map(range_in).collect::<Result<_, _>>()?,
         labels: host.labels.clone(),
         phase: seat.phase().unwrap_or(Phase::Settled),
+        drain: seat.drain,
         recoveries: seat.recoveries,
     })
 }

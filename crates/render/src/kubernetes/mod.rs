@@ -92,6 +92,8 @@ impl Plan {
         Ok(NodeSpec {
             format: SPEC_FORMAT,
             generation,
+            history: None,
+            founding: false,
             name: member.name.clone(),
             cluster: self.cluster.clone(),
             ca_certificate: authority.certificate().into(),

@@ -6,7 +6,7 @@
 
 pub mod api_token;
 mod caller;
-mod signature;
+pub mod signature;
 pub mod token;
 
 use std::sync::{Arc, LazyLock};
@@ -14,14 +14,13 @@ use std::sync::{Arc, LazyLock};
 use axum::http::{Method, header::AUTHORIZATION, request::Parts};
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 pub use caller::{Caller, Principal, resource_of, with_cluster, with_infra_env, with_infra_env_id};
-use formwork_api::{ClusterId, HostId, InfraEnvId, RequestId, node::KEY_HEADER};
+use formwork_api::{ClusterId, HostId, InfraEnvId, RequestId};
 use formwork_core::{
     access::Rights,
     host::{AgentKey, HostKey},
-    value::{Secret, base64_bytes},
+    value::Secret,
 };
 use jiff::Timestamp;
-pub use signature::{claims_a_key, signer};
 use token::Audience;
 
 use crate::{
@@ -74,11 +73,6 @@ impl Shown {
         let expiry_of = |text: &String| api_token::expiry_of(app, text).or_else(|| token::expiry_of(app, text));
         self.tokens.iter().chain(&ids.token).filter_map(expiry_of).filter(|expiry| *expiry > checked_at).min()
     }
-}
-
-/// The key that a request says that it is signed with. Only its whole body can prove that.
-pub fn claimed_key(parts: &Parts) -> Option<AgentKey> {
-    base64_bytes(parts.headers.get(KEY_HEADER)?.to_str().ok()?)?.try_into().ok().map(AgentKey)
 }
 
 /// Every token that a request carries, wherever one of the API's clients puts it.

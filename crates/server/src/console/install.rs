@@ -29,6 +29,7 @@ pub fn routes() -> Vec<Route> {
         Route::get(path("install"), "consoleReview", "What an install will do", show).action(Action::InstallCluster),
         Route::post(path("install"), "consoleInstall", "Start the install", install).action(Action::InstallCluster),
         Route::post(path("reset"), "consoleReset", "Undo the install", reset).action(Action::InstallCluster),
+        Route::post(path("erase"), "consoleErase", "Reset an installed cluster", erase).action(Action::ResetCluster),
         Route::post(path("delete"), "consoleDelete", "Delete the cluster", delete).action(Action::DeleteCluster),
     ]
 }
@@ -125,28 +126,30 @@ async fn install(view: View, mut form: Form) -> Result<Response> {
 /// The forms that reset and delete a cluster.
 pub fn undoing(view: &View) -> Markup {
     let cluster = view.cluster();
-    let ask = |end: &str, title: &str, warning: &str| {
+    let ask = |verb: &str, end: &str, title: &str, warning: &str| {
         html! {
-            details.card id=(end) {
+            details.card id=(verb) {
                 summary { (title) }
                 form.body method="post" action=(view.to(&format!("/{end}"))) {
                     p { (warning) }
                     .field {
-                        label for={ (end) "-name" } { "Type " (cluster.name) " to " (end) " it" }
-                        input id={ (end) "-name" } name="confirm" required autocomplete="off";
+                        label for={ (verb) "-name" } { "Type " (cluster.name) " to " (verb) " it" }
+                        input id={ (verb) "-name" } name="confirm" required autocomplete="off";
                     }
                     .actions { button.danger { (title) } }
                 }
             }
         }
     };
-    let can_reset = !cluster.is_before_install() && (cluster.is_kubernetes() || !view.is_installed());
     html! {
-        @if can_reset && view.may(Action::InstallCluster) {
-            (ask("reset", "Reset the cluster", "The install stops, all that it put on the hosts is lost with its data, and the hosts return to discovery."))
+        @if view.is_installed() && cluster.is_kubernetes() && view.may(Action::ResetCluster) {
+            (ask("reset", "erase", "Reset the cluster", "Kubernetes is erased from every node, with all that runs on it, and the hosts return to discovery. Each control-plane node keeps a last snapshot of etcd; the events say where."))
+        }
+        @if !cluster.is_before_install() && !view.is_installed() && view.may(Action::InstallCluster) {
+            (ask("reset", "reset", "Reset the cluster", "The install stops, all that it put on the hosts is lost with its data, and the hosts return to discovery."))
         }
         @if view.may(Action::DeleteCluster) {
-            (ask("delete", "Delete the cluster", "The server forgets the cluster, its hosts and its credentials. An installed cluster goes on running."))
+            (ask("delete", "delete", "Delete the cluster", "The server forgets the cluster, its hosts and its credentials. An installed cluster goes on running."))
         }
     }
 }
@@ -169,6 +172,15 @@ async fn reset(view: View, form: Form) -> Result<Response> {
     let outcome = async {
         confirm(&view, &form)?;
         act(&view, "reset").await
+    };
+    outcome.await.map_or_else(|refused| back_to_settings(&view, refused), |_| Ok(view.redirect("")))
+}
+
+async fn erase(view: View, form: Form) -> Result<Response> {
+    let outcome = async {
+        confirm(&view, &form)?;
+        let path = format!("/clusters/{}/v1/admin/cluster/reset", view.state.id());
+        view.visit.call(Method::POST, &path, serde_json::json!({"name": form.get("confirm")})).await
     };
     outcome.await.map_or_else(|refused| back_to_settings(&view, refused), |_| Ok(view.redirect("")))
 }

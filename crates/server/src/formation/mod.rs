@@ -11,10 +11,11 @@ use std::sync::Arc;
 use axum::{
     Json,
     extract::{Path, State},
+    http::StatusCode,
 };
 use formwork_api::{
     ClusterId,
-    formation::{Finding, Formation, MtuRequest, Purpose},
+    formation::{Finding, Formation, MtuRequest, Purpose, ResetRequest},
 };
 use formwork_core::{
     Refusal,
@@ -59,6 +60,10 @@ pub fn routes() -> Vec<Route> {
         Route::get(path("findings"), "listFormationFindings", "What is amiss with the formation", findings)
             .action(Action::DescribeMembers)
             .reply::<Vec<Finding>>(200),
+        Route::post(path("reset"), "resetCluster", "Erase the cluster from its nodes, installed or not", reset)
+            .action(Action::ResetCluster)
+            .body::<ResetRequest>()
+            .empty(202),
     ];
     own.into_iter().chain(members::routes()).chain(joins::routes()).collect()
 }
@@ -85,6 +90,16 @@ async fn networks(cluster: Option<ChosenCluster>) -> Json<Formation> {
 
 async fn findings(ChosenCluster(state): ChosenCluster) -> Json<Vec<Finding>> {
     Json(state.formation_findings(Timestamp::now()))
+}
+
+async fn reset(
+    State(app): State<App>,
+    caller: Caller,
+    ChosenCluster(state): ChosenCluster,
+    Body(ResetRequest { name }): Body<ResetRequest>,
+) -> Result<StatusCode> {
+    app.engine.change_cluster(&caller.actor, state.id(), |state, context| state.reset_by_name(&name, context)).await?;
+    Ok(StatusCode::ACCEPTED)
 }
 
 async fn record(

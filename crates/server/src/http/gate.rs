@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     App,
-    auth::{self, Access, Caller, Principal, Shown},
+    auth::{self, Access, Caller, Principal, Shown, signature},
     error::{Dialect, Error, Result},
     operators,
     system::HEALTH,
@@ -73,8 +73,13 @@ pub fn router(app: &App, routes: Vec<Route>) -> Router {
 impl Gate {
     async fn pass(self, app: App, request: Request, next: Next) -> Response {
         let started = Instant::now();
+        let is_from_agent = signature::claims_a_key(request.headers());
         let response = self.answer(&app, request, next).await.unwrap_or_else(|error| error.render(self.dialect));
-        let response = response.extensions().get::<Error>().map(|error| error.render(self.dialect)).unwrap_or(response);
+        let mut response =
+            response.extensions().get::<Error>().map(|error| error.render(self.dialect)).unwrap_or(response);
+        if is_from_agent {
+            signature::tell_time(response.headers_mut());
+        }
         app.metrics.note_request(self.operation, response.status(), started.elapsed());
         // Not the URL, which may hold a token.
         tracing::debug!("{} answered {} in {:?}", self.operation, response.status(), started.elapsed());
@@ -104,8 +109,9 @@ impl Gate {
             has_waited: false,
         };
         let mut by_token = auth::by_token(app, self.access, &grant.shown, &ids);
-        let may_sign =
-            matches!(self.access, Access::Agent | Access::Node | Access::Joiner) && auth::claims_a_key(&parts);
+        let may_sign = matches!(self.access, Access::Agent | Access::Node | Access::Joiner)
+            && signature::claims_a_key(&parts.headers);
+        let stamp = may_sign.then(|| signature::fresh_stamp(&parts)).transpose()?;
         if let (Err(refusal), false) = (&by_token, may_sign) {
             return Err(refusal.clone());
         }
@@ -124,13 +130,16 @@ impl Gate {
             if size > 0 {
                 by_token = auth::by_token(app, self.access, &grant.shown, &ids);
             }
-            let key = if may_sign { auth::signer(&parts, &bytes)? } else { None };
+            let key = stamp.map(|stamp| signature::signer(&parts, stamp, &bytes)).transpose()?;
             (Body::from(bytes), key, room)
         };
         let mut caller = auth::admit(app, self.access, by_token, agent_key, &ids)?;
         grant.agent_key = agent_key;
         let as_host = ids.host_key().filter(|_| matches!(self.access, Access::Agent | Access::Node));
         let _call = as_host.map(|key| app.throttle.call_of(key)).transpose()?;
+        if let Some(stamp) = stamp {
+            signature::spend(app, stamp).await?;
+        }
         if let Some(choice) = self.choose(&mut grant, &caller) {
             parts.extensions.insert(choice);
         }
@@ -173,7 +182,7 @@ impl Gate {
         if size <= SMALL_BODY {
             return Ok(None);
         }
-        let mut claim = Grant { agent_key: auth::claimed_key(parts), ..grant.clone() };
+        let mut claim = Grant { agent_key: signature::claimed_key(parts), ..grant.clone() };
         let caller = claim.identify()?;
         self.choose(&mut claim, &caller);
         claim.authorize(&caller)?;

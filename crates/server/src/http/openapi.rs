@@ -22,7 +22,7 @@ pub fn document(routes: &[Route]) -> Value {
         "token": {"type": "http", "scheme": "bearer"},
         "hostToken": {"type": "apiKey", "in": "header", "name": "X-Secret-Key"},
         "imageToken": {"type": "apiKey", "in": "query", "name": "image_token"},
-        "hostSignature": {"type": "apiKey", "in": "header", "name": formwork_api::node::SIGNATURE_HEADER},
+        "hostSignature": {"type": "apiKey", "in": "header", "name": formwork_api::node::signature::SIGNATURE_HEADER},
     });
     json!({
         "openapi": "3.1.0",

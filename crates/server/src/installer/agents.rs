@@ -10,6 +10,7 @@ use axum::{
 use formwork_api::{
     agent::{Registration, StepReply, StepType, Steps},
     installer::host::{HostProgress, Registered, RunnerCommand},
+    node::history::Position,
 };
 use formwork_core::{
     Context, Refusal,
@@ -115,6 +116,8 @@ struct Poll {
     timestamp: Option<i64>,
     /// The `cursor` of the last reply: this one is held until the steps differ, or are due again.
     after: Option<String>,
+    /// From Formwork's agent: how far the host has followed a cluster's history.
+    position: Option<String>,
 }
 
 fn steps_of(app: &App, caller: &Caller, view: &HostView) -> Result<Steps> {
@@ -154,8 +157,14 @@ async fn poll(
     headers: HeaderMap,
     Query(poll): Query<Poll>,
 ) -> Result<Json<Steps>> {
+    let position = poll.position.as_deref().map(str::parse::<Position>).transpose();
+    let position = position.map_err(|error| Error::invalid("position", error.to_string()))?;
     let checked_in = as_host(&app, &caller, key, |mut scope, context| {
-        scope.member(key).map(|member| member.check_in(poll.timestamp, agent_version(&headers), context))
+        scope.member(key)?.check_in(poll.timestamp, agent_version(&headers), context);
+        match scope {
+            HostScope::Cluster(state) if caller.agent_key.is_some() => state.take_position(key, position, context),
+            _ => Ok(()),
+        }
     });
     let (started, mut view) = (tokio::time::Instant::now(), checked_in.await?);
     if poll.after.is_none() {

@@ -50,6 +50,7 @@ fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> 
 
 async fn spec(State(app): State<App>, HostPath(key): HostPath) -> Result<Response> {
     let (state, agent_key) = membership(&app, key)?;
+    state.require_up_to_date(Timestamp::now())?;
     let (cluster, plan) = (state.cluster(), super::plan(&app, &state).await?);
     // A reset and a new install may have come between reading the record and reading the file.
     if membership(&app, key)?.0.cluster().install.attempt != cluster.install.attempt {
@@ -57,6 +58,8 @@ async fn spec(State(app): State<App>, HostPath(key): HostPath) -> Result<Respons
     }
     let spec = plan.node_spec(key, &agent_key.0, cluster.install.generation(), Timestamp::now());
     let (mut spec, host) = (spec.map_err(|error| Error::conflict(error.to_string()))?, &state.hosts.get(key)?.host);
+    spec.history = Some(cluster.history());
+    spec.founding = host.join.is_none() && host.is_installing();
     spec.wiring = cluster.wiring_of(host);
     spec.disks = host.seat.iter().flat_map(|seat| seat.disks.clone()).collect();
     Ok(([(header::CACHE_CONTROL, "no-store")], Json(spec)).into_response())

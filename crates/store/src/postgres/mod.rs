@@ -78,6 +78,7 @@ impl Postgres {
     pub async fn open(url: &DatabaseUrl, key: &SecretKey) -> Result<Self, Error> {
         let session = Session::connect(url, "", Arc::default()).await?;
         schema::begin_with_tables(&session, key).await?;
+        session.client.batch_execute(schema::NONCES).await?;
         session.client.batch_execute("COMMIT").await?;
         let (commits, waiting) = mpsc::unbounded_channel();
         tokio::spawn(writer::run(Link::new(url, ""), waiting));
@@ -136,6 +137,17 @@ impl Postgres {
             position = row.try_get(2)?;
         }
         Ok((changed, Position(position)))
+    }
+
+    pub async fn spend_nonce(&self, nonce: uuid::Uuid, memory: Duration) -> Result<bool, Error> {
+        // Each call forgets a few more than it adds, and waits for no other.
+        const SPEND: &str = "
+            WITH forgotten AS (DELETE FROM nonces WHERE nonce IN (
+                SELECT nonce FROM nonces WHERE until < now() ORDER BY until LIMIT 8 FOR UPDATE SKIP LOCKED))
+            INSERT INTO nonces VALUES ($1, now() + make_interval(secs => $2)) ON CONFLICT DO NOTHING RETURNING 1";
+        let rows =
+            self.records.run(RECORDS_TIME, SPEND, &[&nonce.as_bytes().as_slice(), &memory.as_secs_f64()]).await?;
+        Ok(!rows.is_empty())
     }
 
     pub async fn hint(&self) {

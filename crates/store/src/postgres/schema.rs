@@ -22,6 +22,12 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
     CREATE INDEX events_of_infra_env ON events (infra_env) WHERE infra_env IS NOT NULL;
 "];
 
+/// Those of agents' recent requests. They are no part of the data: unlogged, so that they cost no sync, and in no backup.
+pub const NONCES: &str = "
+    CREATE UNLOGGED TABLE IF NOT EXISTS nonces (nonce bytea PRIMARY KEY, until timestamptz NOT NULL);
+    CREATE INDEX IF NOT EXISTS nonces_by_age ON nonces (until);
+";
+
 /// The format of the data and the id of its key; nothing for a new database.
 pub async fn identify(session: &Session) -> Result<Option<(u32, String)>, Error> {
     if session

@@ -15,7 +15,7 @@ use crate::node::{
         CLUSTER_CA, CLUSTER_CA_KEY, ETCD_CA, FRONT_PROXY_CA, FRONT_PROXY_USER, Leaf, SERVICE_ACCOUNT_KEY,
         SERVICE_ACCOUNT_PUBLIC_KEY,
     },
-    etcd::{must_recover, peer_url},
+    etcd::{DATA, Start, peer_url},
     health::local_api,
     https::url,
     ports,
@@ -36,7 +36,7 @@ fn etcd(node: &Node) -> Plan<'_> {
     let certificate = Leaf::Etcd.path(node);
     let mut plan = Plan::new(node, "etcd", After::EtcdEntry);
     plan.flag("name", &me.name)
-        .flag("data-dir", node.state.path("etcd/data"))
+        .flag("data-dir", node.state.path(DATA))
         .flag("listen-client-urls", format!("{},{clients}", local_etcd()))
         .flag("advertise-client-urls", clients)
         .flag("listen-peer-urls", &peers)
@@ -52,14 +52,17 @@ fn etcd(node: &Node) -> Plan<'_> {
             .pki_flag(&format!("{side}trusted-ca-file"), ETCD_CA);
     }
     plan.needs.push(certificate);
-    if must_recover(node) {
+    let start = node.ready.lock().etcd.clone();
+    if start == Start::Recover {
         plan.flag("force-new-cluster", true);
     }
-    let founders = || joined(cluster.control_planes().map(|peer| format!("{}={}", peer.name, peer_url(peer))));
-    let running = node.ready.lock().etcd_members.clone();
+    let members = match &start {
+        Start::Enter { members } => members.clone(),
+        _ => joined(cluster.control_planes().map(|peer| format!("{}={}", peer.name, peer_url(peer)))),
+    };
     plan.service.unwatched_args = vec![
-        format!("--initial-cluster-state={}", if node.is_joining() { "existing" } else { "new" }),
-        format!("--initial-cluster={}", running.unwrap_or_else(founders)),
+        format!("--initial-cluster-state={}", if start == Start::Found { "new" } else { "existing" }),
+        format!("--initial-cluster={members}"),
         format!("--initial-cluster-token={}", cluster.id),
     ];
     plan

@@ -5,12 +5,12 @@ mod every_node;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use formwork_api::node::spec::Phase;
 use serde_json::json;
 
 use super::{
     Node,
     certificates::{CLUSTER_CA, Leaf},
+    etcd::{self, Start},
     network,
     supervisor::{Condition, Service, Supervisor},
 };
@@ -21,9 +21,9 @@ use crate::state::{self, RUN_DIR, read_text};
 #[derive(Clone, Copy, PartialEq)]
 enum After {
     Nothing,
-    /// A joining node is a member of etcd.
+    /// It is clear how this node's etcd is to start.
     EtcdEntry,
-    /// It has a vote there too: a learner serves no client.
+    /// That etcd has a vote, and the node has recorded that it has the data. A learner serves no client.
     EtcdVote,
     /// The API server on this node.
     LocalApi,
@@ -168,13 +168,13 @@ fn is_prepared(node: &Node, plan: &Plan<'_>) -> bool {
     has_files
         && match plan.after {
             After::Nothing => true,
-            After::EtcdEntry => match node.me.phase {
-                Phase::Joining => ready.etcd_members.is_some(),
-                Phase::Settled => true,
-                // It may never have entered, and must not found a cluster of its own.
-                Phase::Leaving => node.state.has("etcd/data"),
+            After::EtcdEntry => match ready.etcd {
+                Start::Hold => false,
+                Start::Found | Start::Enter { .. } => true,
+                // The data may have gone since that was decided.
+                Start::CatchUp | Start::Resume | Start::Recover => etcd::has_data(&node.state),
             },
-            After::EtcdVote => !node.is_joining() || ready.etcd_votes,
+            After::EtcdVote => ready.etcd.is_voter(),
             After::LocalApi => node.health.borrow().is_some_and(|health| health.api),
             After::Api => ready.network,
             After::ApiAndRuntime => ready.network && ready.pause_image,

@@ -138,8 +138,9 @@ pub fn suits_platform_of(hardware: &Hardware, platform: &Platform) -> Result<(),
 
 pub(super) fn suits_platform(subject: &Subject<'_>) -> Verdict {
     let (cluster, hardware) = (subject.cluster()?, subject.hardware()?);
-    let foreign =
-        |own: &Architecture| ![*own, Architecture::Multi].contains(&cluster.architecture) && !subject.host.day2;
+    // OpenShift takes later hosts of any architecture. A Kubernetes cluster has one release, built for one.
+    let may_differ = subject.host.day2 && subject.host.join.is_none();
+    let foreign = |own: &Architecture| ![*own, Architecture::Multi].contains(&cluster.architecture) && !may_differ;
     if let Some(own) = hardware.architecture().filter(foreign) {
         let wanted = cluster.architecture;
         return Ok(Outcome::Fail(format!(

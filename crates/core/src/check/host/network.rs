@@ -14,6 +14,9 @@ use crate::{
 pub(super) fn connected(subject: &Subject<'_>) -> Verdict {
     only_if(!subject.host.has_rebooted())?;
     Ok(subject.silent_since.map_or(Outcome::Pass, |since| {
+        if subject.host.has_outdated_agent() {
+            return Outcome::Fail(format!("The host's agent is too old to talk to this server. {}.", crate::host::UPDATE_AGENT));
+        }
         Outcome::Fail(format!("The host has been silent since {since:.0}. Check that it is on, that its agent runs, and that it can reach this server."))
     }))
 }

@@ -108,6 +108,7 @@ fn node_finding(name: &str, node: &Value, status: &OperatorStatus) -> Option<Fin
         evidence: vec![format!("node {name} (Ready={}{since}): {}", ready.status, Quote::shorten(&said))],
         node: [name.to_owned()].into_iter().chain(addresses).collect(),
         since: ready.last_transition_time.parse().ok(),
+        same_as: None,
     })
 }
 

@@ -9,6 +9,7 @@ use formwork_api::{
     ClusterId,
     admin::{Enrolment, Program},
     definition::Definition,
+    formation::ResetRequest,
     installer::{
         cluster::{Cluster, ClusterCreate, ClusterSettings, ClusterUpdate},
         file::PresignedUrl,
@@ -24,7 +25,7 @@ use show::erasures;
 use crate::{
     connection::Connection,
     lookup::{self, Which},
-    output::{Output, confirm, printable},
+    output::{Output, confirm, printable, sections},
     progress::{self, Progress},
 };
 
@@ -200,10 +201,15 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             output.show(&cluster, || format!("The operators of {} are no longer mirrored.", cluster.name))
         }
         Action::Reset(confirmed) => {
-            let id = confirmed.ask(client, "Erase all that is installed, with its data, from the hosts of").await?.id;
-            let reset = client.request(Method::POST, &format!("/v2/clusters/{id}/actions/reset"));
-            let cluster: Cluster = client.read(reset).await?;
-            output.show(&cluster, || format!("{} is reset, and its hosts are returning to discovery.", cluster.name))
+            let before = confirmed.ask(client, "Erase all that is installed, with its data, from the hosts of").await?;
+            let cluster = reset(client, &before).await?;
+            let done = format!("{} is reset, and its hosts are returning to discovery.", cluster.name);
+            let kept = if is_kubernetes(&cluster.openshift_version) {
+                kept_snapshot("Each control-plane node")
+            } else {
+                String::new()
+            };
+            output.show(&cluster, || sections([done, kept]))
         }
         Action::Delete(confirmed) => {
             let cluster = confirmed.ask(client, "Delete the record, the hosts and the credentials of").await?;
@@ -219,6 +225,26 @@ impl Confirmed {
         confirm(self.yes, &format!("{question} {} ({})", cluster.name, cluster.status))?;
         Ok(cluster)
     }
+}
+
+/// Only a request that names it erases an installed cluster.
+async fn reset(client: &Client, cluster: &Cluster) -> Result<Cluster> {
+    let id = cluster.id;
+    if cluster.status != ClusterStatus::Installed {
+        return Ok(client.read(client.request(Method::POST, &format!("/v2/clusters/{id}/actions/reset"))).await?);
+    }
+    let request = client.request(Method::POST, &format!("/clusters/{id}/v1/admin/cluster/reset"));
+    client.send(request.json(&ResetRequest { name: cluster.name.clone() })).await?;
+    Ok(client.get(&format!("/v2/clusters/{id}")).await?)
+}
+
+/// Where the node that `who` names leaves its data when it is erased.
+pub fn kept_snapshot(who: &str) -> String {
+    format!(
+        "{who} keeps etcd's last snapshot, with the cluster's keys, under {}/kept\n\
+         (or in its own --state-dir). `formwork events` names the directory. Delete it before the machine changes hands.",
+        formwork_agent::DEFAULT_STATE_DIR
+    )
 }
 
 fn is_kubernetes(version: &str) -> bool {

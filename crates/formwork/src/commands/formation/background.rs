@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use formwork_agent::Local;
+use formwork_agent::{Local, RunningAgent};
 use formwork_bundle::packages::output_of;
 
 use crate::commands::agent;
@@ -57,12 +57,17 @@ impl Service {
     }
 }
 
+/// An agent that runs already is replaced only if it is another program than this one.
 pub fn start_agent(local: &Local, state_dir: &Path) -> Result<()> {
-    if local.is_running() {
+    let outdated = local.outdated_agent();
+    if local.is_running() && outdated.is_none() {
         return Ok(());
     }
     let args = vec!["agent".into(), "--state-dir".into(), std::path::absolute(state_dir)?.into()];
-    Service { name: "agent", args, env: Vec::new() }.start(|| agent::unit(state_dir))
+    let start = || Service { name: "agent", args, env: Vec::new() }.start(|| agent::unit(state_dir));
+    let stop = || outdated.map_or(Ok(()), RunningAgent::stop);
+    // systemd starts the agent again by itself, so its unit must name this program first.
+    if has_systemd() { start().and_then(|()| stop()) } else { stop().and_then(|()| start()) }
 }
 
 /// Nothing, where systemd sees to it.

@@ -1,13 +1,16 @@
 //! `formwork member`.
 
-use anyhow::Result;
-use formwork_api::formation::{Member, MemberHealth, Placement, Purpose};
+use std::collections::BTreeSet;
+
+use anyhow::{Result, anyhow};
+use formwork_api::formation::{Member, MemberHealth, MemberRole, Placement, Purpose};
 use formwork_client::Method;
 
-use super::{Common, PlacementFlags, addresses_text, joined, links_text};
+use super::{Api, Common, PlacementFlags, addresses_text, joined, links_text};
 use crate::{
+    commands::cluster::kept_snapshot,
     lookup::segment,
-    output::{confirm, table},
+    output::{confirm, sections, table},
     progress::Progress,
 };
 
@@ -17,6 +20,7 @@ use crate::{
   formwork member list
   formwork member links node-1 --link eno1=mgmt --link eno2+eno3:802.3ad=storage,overlay
   formwork member remove node-3
+  formwork member remove node-3 --cancel
   formwork member recover node-1       # most of the control plane is gone for good")]
 pub struct Args {
     #[command(subcommand)]
@@ -46,7 +50,18 @@ enum Action {
         placement: PlacementFlags,
     },
     /// Drain a member, take it out of etcd and Kubernetes, and erase the install from it. It may be dead
-    Remove(Confirmed),
+    ///
+    /// It waits for as long as a disruption budget or a local volume is in the way, and says which.
+    Remove {
+        #[command(flatten)]
+        confirmed: Confirmed,
+        /// Do not drain: override disruption budgets, and leave local volumes behind
+        #[arg(long)]
+        force: bool,
+        /// Stop a removal that is still draining, and let the member take pods again
+        #[arg(long, conflicts_with = "force")]
+        cancel: bool,
+    },
     /// Make one surviving member the whole control plane, with the data that it has. The others are removed
     Recover(Confirmed),
 }
@@ -64,17 +79,22 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
             let members: Vec<Member> = api.get("members").await?;
             output.show(&members, || listing(&members))
         }
-        Action::Remove(Confirmed { member, yes }) => {
+        Action::Remove { confirmed: Confirmed { member, .. }, cancel: true, .. } => {
+            let path = format!("members/{}/cancel-removal", segment(&member));
+            let kept: Member = api.client.read(api.request(Method::POST, &path)).await?;
+            output.show(&kept, || format!("{} stays a member, and takes pods again.", kept.name))
+        }
+        Action::Remove { confirmed: Confirmed { member, yes }, force, .. } => {
+            let manner = if force { " without a drain, whatever its pods' disruption budgets say" } else { "" };
             confirm(
                 yes,
-                &format!("Remove {member}, and erase all that is installed on it, with its pods' local data"),
+                &format!("Remove {member}{manner}, and erase all that is installed on it, with its pods' local data"),
             )?;
-            let leaving: Member =
-                api.client.read(api.request(Method::DELETE, &format!("members/{}", segment(&member)))).await?;
-            Progress::new().note(&format!("{} is leaving; it goes on if you stop waiting", leaving.name));
-            api.until("members", |all: Vec<Member>| all.iter().all(|other| other.id != leaving.id).then_some(()))
-                .await?;
-            output.show(&leaving, || format!("Removed {}.", leaving.name))
+            let path = format!("members/{}?force={force}", segment(&member));
+            let leaving: Member = api.client.read(api.request(Method::DELETE, &path)).await?;
+            let stranded = follow_removal(api, &leaving).await?;
+            let kept = if leaving.role == MemberRole::ControlPlane { kept_snapshot("It") } else { String::new() };
+            output.show(&leaving, || sections([format!("Removed {}.", leaving.name), stranded_text(&stranded), kept]))
         }
         Action::Recover(Confirmed { member, yes }) => {
             confirm(
@@ -84,7 +104,9 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
             let path = format!("members/{}/recover", segment(&member));
             let survivor: Member = api.client.read(api.request(Method::POST, &path)).await?;
             Progress::new().note(&format!("{} is becoming the whole control plane", survivor.name));
+            let mut told = BTreeSet::new();
             let recovered = |all: Vec<Member>| {
+                all.iter().for_each(|member| tell_blockers(member, &mut told));
                 let works = all.iter().any(|it| it.id == survivor.id && it.health == MemberHealth::Healthy);
                 (works && all.iter().all(|it| it.health != MemberHealth::Leaving)).then_some(all)
             };
@@ -93,6 +115,43 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
                 .show(&members, || format!("{}\n\nThe quorum is back. Have other machines join it.", listing(&members)))
         }
     })
+}
+
+/// Waits until the member has gone, and gives the volumes that have gone with it.
+async fn follow_removal(api: Api<'_>, leaving: &Member) -> Result<Vec<String>> {
+    let name = &leaving.name;
+    Progress::new().note(&format!("{name} is leaving; it goes on if you stop waiting"));
+    let mut told = BTreeSet::new();
+    let mut stranded = Vec::new();
+    let ended = |all: Vec<Member>| {
+        let Some(member) = all.iter().find(|other| other.id == leaving.id) else { return Some(Ok(())) };
+        let Some(removal) = &member.removal else { return Some(Err(anyhow!("the removal of {name} was cancelled"))) };
+        stranded.clone_from(&removal.stranded_volumes);
+        tell_blockers(member, &mut told);
+        None
+    };
+    api.until("members", ended).await??;
+    Ok(stranded)
+}
+
+/// Says what blocks a member's removal, each thing once.
+fn tell_blockers(member: &Member, told: &mut BTreeSet<String>) {
+    let name = &member.name;
+    let blockers = member.removal.iter().flat_map(|removal| &removal.blocked_by);
+    let mut lines: Vec<String> = blockers.map(|blocker| format!("{name} is blocked: {blocker}")).collect();
+    if !lines.is_empty() {
+        lines.push(format!(
+            "waiting for that to pass; `formwork member remove {name}` takes --cancel to keep {name}, or --force to go on"
+        ));
+    }
+    lines.into_iter().filter(|line| told.insert(line.clone())).for_each(|line| Progress::new().note(&line));
+}
+
+fn stranded_text(volumes: &[String]) -> String {
+    if volumes.is_empty() {
+        return String::new();
+    }
+    format!("These volumes are stranded. Their data is still on its disk:\n  {}", volumes.join("\n  "))
 }
 
 fn listing(members: &[Member]) -> String {

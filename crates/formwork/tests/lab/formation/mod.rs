@@ -5,14 +5,14 @@ mod losses;
 mod networks;
 mod variants;
 
-use std::{fs, os::unix::fs::symlink, time::Instant};
+use std::{fs, os::unix::fs::symlink};
 
 use formwork_api::formation::{Finding, Join, Member, MemberHealth};
 use formwork_bundle::source::cached_bundle;
 use formwork_lab::{Family, Lab, Nic};
 use serde::de::DeserializeOwned;
 
-use crate::rig::{FORMWORK, Rig, Seen, eventually, holds};
+use crate::rig::{FORMWORK, Rig, Seen, assert_says, eventually, holds, steps};
 
 /// Each host's NICs, on the segments of mgmt, storage and overlay.
 const NICS: [[&str; 3]; 7] = [
@@ -24,14 +24,6 @@ const NICS: [[&str; 3]; 7] = [
     ["eth0", "eth1", "eth2"],
     ["eth0", "eth1", "eth2"],
 ];
-
-macro_rules! steps {
-    ($rig:expr; $($step:path),* $(,)?) => {$(
-        let started = Instant::now();
-        $step($rig);
-        eprintln!("{}: passed in {} s", stringify!($step), started.elapsed().as_secs());
-    )*};
-}
 
 #[test]
 #[ignore = "needs root, and takes minutes"]
@@ -95,7 +87,7 @@ fn members(rig: &Rig) -> Seen<Vec<Member>> {
 }
 
 /// Waits until the findings have exactly these codes, and gives their messages.
-fn findings_become(rig: &Rig, codes: &[&str]) -> String {
+pub fn findings_become(rig: &Rig, codes: &[&str]) -> String {
     eventually(&format!("the findings are {codes:?}"), || {
         // Its status says only whether there are any.
         let all: Vec<Finding> =
@@ -106,7 +98,7 @@ fn findings_become(rig: &Rig, codes: &[&str]) -> String {
     })
 }
 
-fn healthy_members_are(rig: &Rig, names: &[&str]) {
+pub fn healthy_members_are(rig: &Rig, names: &[&str]) {
     rig.expect_nodes(names);
     eventually(&format!("the members are {names:?}, all healthy"), || {
         let all = members(rig)?;
@@ -133,10 +125,4 @@ fn offer(rig: &Rig, host: &str) -> Join {
 fn boot(rig: &Rig, host: &str) {
     rig.open().keep_running(host, "agent", &["formwork", "agent"]).unwrap();
     rig.lab(&format!("start {host}"));
-}
-
-#[track_caller]
-fn assert_says(outcome: Seen<String>, words: &[&str]) {
-    let said = outcome.expect_err("it was to be refused");
-    assert!(words.iter().all(|word| said.contains(word)), "{words:?} are not all in: {said}");
 }

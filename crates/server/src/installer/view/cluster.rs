@@ -123,7 +123,7 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
         href: format!("{INSTALLER_PREFIX}/v2/clusters/{}", cluster.id),
         name: cluster.name.clone(),
         status: cluster.status,
-        status_info: cluster.status_info.clone(),
+        status_info: state.behind_message(jiff::Timestamp::now()).unwrap_or_else(|| cluster.status_info.clone()),
         status_updated_at: Time(cluster.status_updated_at),
         created_at: Time(cluster.created_at),
         updated_at: Time(cluster.updated_at),

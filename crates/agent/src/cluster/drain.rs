@@ -1,0 +1,128 @@
+//! Moves the pods off a member, as far as their disruption budgets and their volumes allow, and says what is left.
+//!
+//! Nothing is overridden with time. The pods are left behind only when the removal is forced, or the machine is dead.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use formwork_api::{
+    formation::Removal,
+    node::spec::{Drain, Member},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    api::{Api, Error, List, segment, unless_gone},
+    members::{CORDONED, NODES},
+    volumes::{self, Claim},
+};
+use crate::node::{
+    Node,
+    https::{Trouble, url},
+    ports,
+};
+
+#[derive(Deserialize)]
+pub struct Pod {
+    metadata: Metadata,
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    namespace: String,
+    pub labels: BTreeMap<String, String>,
+    owner_references: Vec<Owner>,
+    deletion_timestamp: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodSpec {
+    volumes: Vec<Value>,
+}
+
+impl Pod {
+    pub fn path(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", segment(&self.metadata.namespace), segment(&self.metadata.name))
+    }
+
+    /// Those of a DaemonSet, and static ones, would only come back.
+    fn can_move(&self) -> bool {
+        self.metadata.owner_references.iter().all(|owner| !["DaemonSet", "Node"].contains(&owner.kind.as_str()))
+    }
+
+    fn claims(&self) -> impl Iterator<Item = Claim> {
+        let names = self.spec.volumes.iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+        names.map(|name| Claim { namespace: self.metadata.namespace.clone(), name: name.into() })
+    }
+}
+
+pub async fn pods_on(api: &Api, member: &Member) -> Result<Vec<Pod>, Error> {
+    let pods: List<Pod> =
+        api.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", segment(&member.name))).await?;
+    Ok(pods.items)
+}
+
+/// Does what can be done just now.
+pub async fn advance(node: &Node, api: &Api, member: &Member) -> Result<Removal> {
+    let path = format!("{NODES}/{}", segment(&member.name));
+    let object: Option<Value> = unless_gone(api.get(&path).await)?;
+    if object.as_ref().is_some_and(|object| object["spec"]["unschedulable"] != true) {
+        let cordon = json!({"metadata": {"annotations": {CORDONED: ""}}, "spec": {"unschedulable": true}});
+        unless_gone(api.merge(&path, &cordon).await)?;
+    }
+    let pods = pods_on(api, member).await?;
+    let claims: Vec<Claim> = pods.iter().flat_map(Pod::claims).collect();
+    let stranded = volumes::only_on(api, &member.name, &claims).await?;
+    let mut removal =
+        Removal { stranded_volumes: stranded.iter().map(ToString::to_string).collect(), ..Removal::default() };
+    let kubelet_reports = object.as_ref().is_some_and(kubelet_reports);
+    if member.drain == Some(Drain::Forced) || (!kubelet_reports && is_silent(node, member).await) {
+        return Ok(removal);
+    }
+    let blocks =
+        |volume| format!("the volume {volume} would be stranded, until its data is moved and its claim deleted");
+    removal.blocked_by.extend(stranded.iter().map(blocks));
+    // A pod that needs a stranded volume could start nowhere else, so it is left running.
+    let is_tied = |pod: &Pod| pod.claims().any(|claim| stranded.iter().any(|volume| volume.claim == claim));
+    for pod in pods.iter().filter(|pod| pod.can_move() && !is_tied(pod)) {
+        let Metadata { name, namespace, deletion_timestamp, .. } = &pod.metadata;
+        let eviction =
+            json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});
+        let evicted = match deletion_timestamp {
+            Some(_) => Ok(None),
+            None => unless_gone(api.create(&format!("{}/eviction", pod.path()), &eviction).await),
+        };
+        match evicted {
+            Ok(_) if kubelet_reports => removal.waiting_for.push(format!("the pod {namespace}/{name} to end")),
+            Ok(_) => {
+                removal.blocked_by.push(format!("the pod {namespace}/{name} cannot end while its kubelet is silent"))
+            }
+            Err(Error::Refused { message, .. }) => {
+                removal.blocked_by.push(format!("the pod {namespace}/{name} cannot be evicted ({message})"));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(removal)
+}
+
+/// Kubernetes gives a node up only after most of a minute with no word from it.
+fn kubelet_reports(object: &Value) -> bool {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] != "Unknown")
+}
+
+async fn is_silent(node: &Node, member: &Member) -> bool {
+    let proxy = format!("{}/livez", url("http", member.address, ports::PROXY_HEALTH));
+    node.anonymous.probe(&proxy).await == Err(Trouble::Silent)
+}

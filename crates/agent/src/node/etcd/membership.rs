@@ -1,0 +1,191 @@
+//! Decides how this node's etcd starts: founding it, entering a running one, resuming, or going on alone.
+//!
+//! A member that has lost its data does not start. It enters again, as a learner, where the others have a quorum, and
+//! otherwise waits for its data to come back.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use formwork_api::node::{
+    EtcdData,
+    spec::{Member, Phase},
+};
+use serde_json::json;
+use tokio::time::sleep;
+use tracing::info;
+
+use super::{
+    DATA, Etcd, Listed, peer_url,
+    record::{Record, Stage},
+};
+use crate::{Complaint, cluster::observe::etcd_at, node::Node};
+
+/// How etcd is to be started, whenever it is not running.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Start {
+    /// Not at all.
+    #[default]
+    Hold,
+    /// As a new cluster of the spec's control-plane nodes.
+    Found,
+    /// With no data, as a learner among these members, which are in the form of `--initial-cluster`.
+    Enter {
+        members: String,
+    },
+    /// With the data that it has so far, and no vote yet.
+    CatchUp,
+    Resume,
+    /// As a cluster of one, with the data that it has.
+    Recover,
+}
+
+impl Start {
+    pub fn is_voter(&self) -> bool {
+        matches!(self, Self::Resume | Self::Recover)
+    }
+}
+
+pub async fn keep(node: &Node) {
+    let mut record = node.insist("record this node's place in etcd", || async { Record::load_or_create(node) }).await;
+    let mut complaint = Complaint::default();
+    loop {
+        let outcome = match record.stage {
+            Stage::Founding => found(node, &mut record),
+            Stage::Entering => enter(node, &mut record).await,
+            Stage::Member => resume(node, &mut record).await,
+        };
+        complaint.note("take part in etcd", outcome);
+        let pause = match node.ready.lock().etcd {
+            Start::Found => 50,
+            Start::Resume => 1000,
+            _ => 500,
+        };
+        sleep(Duration::from_millis(pause)).await;
+    }
+}
+
+fn decide(node: &Node, start: Start, data: EtcdData) {
+    node.ready.lock().etcd = start;
+    node.note_facts(|facts| facts.etcd_data = data);
+}
+
+fn become_member(node: &Node, record: &mut Record) -> Result<()> {
+    record.update(&node.state, |record| record.stage = Stage::Member)?;
+    decide(node, Start::Resume, EtcdData::InOrder);
+    Ok(())
+}
+
+fn peers(node: &Node) -> Vec<&Member> {
+    node.spec
+        .cluster
+        .control_planes()
+        .filter(|peer| peer.name != node.me.name && peer.phase != Phase::Leaving)
+        .collect()
+}
+
+fn own_entry<'a>(node: &Node, members: &'a [Listed]) -> Option<&'a Listed> {
+    members.iter().find(|listed| listed.peer_urls.contains(&peer_url(&node.me)))
+}
+
+/// The API server starts only once this is over, so a node that is still founding has acknowledged no write.
+fn found(node: &Node, record: &mut Record) -> Result<()> {
+    if record.inspect(&node.state) == EtcdData::InOrder {
+        return become_member(node, record);
+    }
+    record.clear_directory(&node.state)?;
+    decide(node, Start::Found, EtcdData::InOrder);
+    Ok(())
+}
+
+async fn resume(node: &Node, record: &mut Record) -> Result<()> {
+    let data = record.inspect(&node.state);
+    if data != EtcdData::InOrder {
+        decide(node, Start::Hold, data);
+        let lack = if data == EtcdData::Missing { "is empty" } else { "holds the data of an earlier member" };
+        let directory = node.state.path(DATA);
+        require_place_in_quorum(node)
+            .await
+            .with_context(|| format!("this node is a member, and {directory} {lack}"))?;
+        info!("{directory} {lack}, so this node enters etcd again as a learner");
+        return record.enter_anew(&node.state);
+    }
+    // A recovery leaves the node with no peer, so one that is asked of a node with peers has been done.
+    if node.me.recoveries > record.recoveries && peers(node).is_empty() {
+        decide(node, Start::Recover, data);
+        let own = Etcd::of(node, &node.me);
+        let alone = own.membership("list", json!({})).await.is_ok_and(|members| members.len() == 1);
+        if alone && etcd_at(&own.https, &node.me).await.is_ok() {
+            info!("etcd is a cluster of one now");
+            record.update(&node.state, |record| record.recoveries = node.me.recoveries)?;
+        }
+        return Ok(());
+    }
+    decide(node, Start::Resume, data);
+    record.label(&node.state)
+}
+
+/// A node that was removed while it was away must not let itself back in.
+async fn require_place_in_quorum(node: &Node) -> Result<()> {
+    ensure!(node.me.phase != Phase::Leaving, "it is leaving");
+    for peer in peers(node) {
+        let etcd = Etcd::of(node, peer);
+        if etcd_at(&etcd.https, peer).await.is_ok() {
+            let members = etcd.membership("list", json!({})).await?;
+            return own_entry(node, &members).map(drop).context("etcd no longer lists this node");
+        }
+    }
+    bail!("no other member has a quorum to copy the data from. If its disk is not mounted, mount it")
+}
+
+/// A learner has no vote, so one that never starts costs the cluster nothing.
+async fn enter(node: &Node, record: &mut Record) -> Result<()> {
+    let told = if node.is_joining() { EtcdData::InOrder } else { EtcdData::Rejoining };
+    if record.inspect(&node.state) == EtcdData::InOrder {
+        // It may have been given its vote just before a power cut, and the others may need that to answer at all.
+        decide(node, Start::CatchUp, told);
+    } else {
+        let decided = node.ready.lock().etcd.clone();
+        decide(node, if matches!(decided, Start::Enter { .. }) { decided } else { Start::Hold }, told);
+        record.clear_directory(&node.state)?;
+    }
+    // etcd has room for one learner, so the place is taken only when the program is here to fill it.
+    if node.me.phase == Phase::Leaving || !node.has_file("bin/etcd") {
+        return Ok(());
+    }
+    let mut outcome = Err(anyhow!("there is no other member to enter through"));
+    for peer in peers(node).into_iter().filter(|peer| peer.phase == Phase::Settled) {
+        outcome = enter_through(node, record, peer).await;
+        if outcome.is_ok() {
+            return become_member(node, record);
+        }
+    }
+    outcome
+}
+
+/// Fails until the node has its vote, which etcd gives only to a learner that has caught up.
+async fn enter_through(node: &Node, record: &Record, peer: &Member) -> Result<()> {
+    let etcd = Etcd::of(node, peer);
+    let mut members = etcd.membership("list", json!({})).await?;
+    let has_data = record.inspect(&node.state) == EtcdData::InOrder;
+    // A member that has run once has made promises in its log, and cannot start without it.
+    if let Some(earlier) = own_entry(node, &members).filter(|own| !has_data && !own.name.is_empty()) {
+        members = etcd.membership("remove", json!({"ID": earlier.id})).await?;
+        info!("gave up its earlier place in etcd");
+    }
+    if own_entry(node, &members).is_none() {
+        members = etcd.membership("add", json!({"peerURLs": [peer_url(&node.me)], "isLearner": true})).await?;
+        info!("entered etcd as a learner");
+    }
+    let own = own_entry(node, &members).context("etcd does not list this node")?;
+    if !has_data {
+        let name = |listed: &Listed| if listed.id == own.id { node.me.name.clone() } else { listed.name.clone() };
+        let pairs = members.iter().flat_map(|it| it.peer_urls.iter().map(move |url| format!("{}={url}", name(it))));
+        node.ready.lock().etcd = Start::Enter { members: pairs.collect::<Vec<_>>().join(",") };
+        bail!("its learner has not started yet");
+    }
+    if own.is_learner {
+        etcd.membership("promote", json!({"ID": own.id})).await?;
+        info!("has a vote in etcd now");
+    }
+    Ok(())
+}

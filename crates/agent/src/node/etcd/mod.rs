@@ -1,0 +1,86 @@
+//! This node's etcd: its place among the members, its memory of that, and its snapshots.
+
+mod membership;
+mod record;
+pub mod snapshots;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, anyhow};
+use formwork_api::node::spec::Member;
+use formwork_client::reqwest::Response;
+pub use membership::Start;
+pub use record::has_data;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tracing::info;
+
+use super::{
+    Node,
+    https::{Https, url},
+    ports,
+};
+use crate::cluster::etcd_client;
+
+/// etcd's data directory, in the state directory.
+pub const DATA: &str = "etcd/data";
+
+/// A member, as etcd lists it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Listed {
+    #[serde(rename = "ID")]
+    id: String,
+    /// Empty until it has started.
+    name: String,
+    #[serde(rename = "peerURLs")]
+    peer_urls: Vec<String>,
+    #[serde(rename = "isLearner")]
+    is_learner: bool,
+}
+
+/// The JSON gateway of one member's etcd.
+pub struct Etcd {
+    https: Https,
+    url: String,
+}
+
+pub fn peer_url(member: &Member) -> String {
+    url("https", member.address, ports::ETCD_PEER)
+}
+
+impl Etcd {
+    pub fn of(node: &Node, member: &Member) -> Self {
+        Self { https: etcd_client(node), url: url("https", member.address, ports::ETCD) }
+    }
+
+    async fn call(&self, path: &str, body: Value, patience: Duration) -> Result<Response> {
+        let request = self.https.client()?.post(format!("{}/v3/{path}", self.url)).json(&body);
+        let response = request.timeout(patience).send().await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let (status, said) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+        Err(anyhow!("{}", said["message"].as_str().unwrap_or(status.as_str())))
+    }
+
+    /// Each of these calls answers with the members as they then are.
+    async fn membership(&self, verb: &str, body: Value) -> Result<Vec<Listed>> {
+        let response = self.call(&format!("cluster/member/{verb}"), body, Duration::from_secs(8)).await?;
+        Ok(serde_json::from_value(response.json::<Value>().await?["members"].take())?)
+    }
+
+    /// Does nothing if it is no member.
+    pub async fn remove(&self, member: &Member) -> Result<()> {
+        let members = self.membership("list", json!({})).await?;
+        for listed in members.iter().filter(|listed| listed.peer_urls.contains(&peer_url(member))) {
+            self.membership("remove", json!({"ID": listed.id})).await?;
+            info!("took {} out of etcd", member.name);
+        }
+        Ok(())
+    }
+}
+
+pub async fn keep(node: Arc<Node>) {
+    tokio::join!(membership::keep(&node), snapshots::take_hourly(&node));
+}
