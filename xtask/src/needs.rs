@@ -41,6 +41,11 @@ pub enum Need {
         packages: &'static [&'static str],
         programs: &'static [&'static str],
     },
+    /// Debian packages for lab hosts to install, unpacked under this name beside the tools' directory.
+    ForHosts {
+        name: &'static str,
+        packages: &'static [&'static str],
+    },
     /// Debian packages that work only when installed on the machine, which takes root.
     Installed(&'static [&'static str]),
     /// The npm packages of `tests/browser`, in its `node_modules`.
@@ -58,6 +63,7 @@ pub const PYTHON: Need = Need::Python {
 pub const POSTGRES: Need =
     Need::Conda { packages: &["postgresql=17"], programs: &["initdb", "postgres", "pg_ctl", "psql"] };
 pub const ETCDCTL: Need = Need::Unpacked { packages: &["etcd-client"], programs: &["etcdctl"] };
+pub const FIREWALLS: Need = Need::ForHosts { name: "firewalls", packages: &["firewalld", "ufw", "dbus-daemon"] };
 pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &["ignition-validate"] };
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
 /// What `tests/images/make-base-iso` needs beside xorriso.
@@ -88,7 +94,7 @@ impl Need {
             }
             Self::Python { .. } => which("python3").is_none().then(|| "it needs python3".into()),
             Self::Npm => which("npm").is_none().then(|| "it needs Node.js and npm".into()),
-            Self::Unpacked { packages, .. } => without_apt(packages),
+            Self::Unpacked { packages, .. } | Self::ForHosts { packages, .. } => without_apt(packages),
             Self::Installed(packages) => without_apt(packages).or_else(|| {
                 let missing = missing(packages);
                 formwork_lab::obstacle()
@@ -122,6 +128,10 @@ impl Need {
             Self::Unpacked { packages, programs } => {
                 let usr = debian(packages)?.join("usr");
                 offer(programs, &[usr.join("bin"), usr.join("sbin")], &[libraries(&usr)])
+            }
+            Self::ForHosts { name, packages } => {
+                let unpacked = debian(packages)?;
+                replace(&bin().with_file_name(name), |draft| Ok(std::os::unix::fs::symlink(unpacked, draft)?))
             }
             Self::Installed(packages) => install(packages),
             Self::Npm => {

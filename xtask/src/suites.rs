@@ -58,6 +58,12 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("mistakes::"),
         needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::ETCDCTL],
     },
+    Suite {
+        name: "lab-firewalls",
+        tier: Tier::Always,
+        prefix: Some("firewalls::"),
+        needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::FIREWALLS],
+    },
     Suite { name: "console", tier: Tier::Always, prefix: Some("console::"), needs: &[needs::CHROMIUM, Need::Npm] },
     Suite {
         name: "lab-console",

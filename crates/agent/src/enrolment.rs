@@ -53,6 +53,13 @@ pub fn remember(state: &StateDir, enrolment: &Enrolment) -> Result<()> {
     state.store(FILE, &Stored { format: 1, enrolment: enrolment.clone() })
 }
 
+pub fn forget(state: &StateDir) -> Result<()> {
+    if state.has(FILE) {
+        std::fs::remove_file(state.path(FILE)).with_context(|| format!("cannot remove {}", state.path(FILE)))?;
+    }
+    Ok(())
+}
+
 /// Takes the digest with or without its prefix, and with the colons that `openssl x509 -fingerprint` prints.
 fn canonical_pin(pin: &str) -> Result<String> {
     let digest = pin.to_ascii_lowercase().trim_start_matches("sha256:").replace(':', "");

@@ -8,6 +8,7 @@
 //! The agent may be killed at any moment: every file is replaced atomically, services outlive it and are adopted again,
 //! and each loop compares what is wanted with what is there. It wipes only a disk that was confirmed.
 
+mod admission;
 mod cluster;
 mod enrolment;
 mod identity;
@@ -52,6 +53,7 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
     let enrolment = enrolment::merge(&state, change)?;
     let _lock = take_over(&state)?;
     enrolment::remember(&state, &enrolment)?;
+    node::host::shield_from_oom_killer();
     // An agent with one dead loop would look well and mend nothing. One that ends is started again, and loses nothing.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -108,12 +110,9 @@ impl Local {
         self.state.lock().is_err()
     }
 
-    /// The running agent, if it is another program than this one, as it is after an update.
-    pub fn outdated_agent(&self) -> Option<RunningAgent> {
-        let own = Process::of(std::process::id())?;
+    pub fn running_agent(&self) -> Option<RunningAgent> {
         let lock = self.state.path(state::LOCK);
-        let is_outdated = |process: &Process| process.has_open(&lock) && process.program() != own.program();
-        Process::all().into_iter().find(is_outdated).map(RunningAgent)
+        Process::all().into_iter().find(|process| process.has_open(&lock)).map(RunningAgent)
     }
 
     pub fn is_node(&self) -> bool {
@@ -129,16 +128,37 @@ impl Local {
         enrolment::merge(&self.state, change)
     }
 
-    /// An agent that runs reads no new enrolment, so it must be calling that server already.
+    /// A node stays with its cluster. Any other host may move.
     pub fn require_free_for(&self, new: &Enrolment) -> Result<()> {
-        let same = self.enrolment().is_some_and(|old| old.infra_env_id == new.infra_env_id);
-        ensure!(same || !self.is_running(), "an agent runs here for another server or cluster: stop it first");
+        let same = self.enrolment().is_none_or(|old| old.infra_env_id == new.infra_env_id);
+        ensure!(
+            same || !self.is_node(),
+            "this host is a node of another cluster: remove it there, or erase it with `formwork agent uninstall --erase`"
+        );
         Ok(())
     }
 
+    /// An agent that runs reads no new enrolment, so it is stopped if it has another. Start it afterwards.
     pub fn enrol(&self, enrolment: &Enrolment) -> Result<()> {
         self.require_free_for(enrolment)?;
-        enrolment::remember(&self.state, enrolment)
+        let old = self.enrolment();
+        enrolment::remember(&self.state, enrolment)?;
+        match self.running_agent() {
+            Some(agent) if old.as_ref() != Some(enrolment) => agent.stop(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Stops the agent, undoes the install if there is one, and forgets the server. The host's id and key stay.
+    pub fn uninstall(&self) -> Result<Undone> {
+        self.running_agent().map_or(Ok(()), RunningAgent::stop)?;
+        let _lock = self.state.lock()?;
+        let undone = block_on(async {
+            let undone = node::reset::run(&self.state).await?;
+            admission::withdraw(&self.state).await?;
+            links::release(&self.state).await.map(|()| undone)
+        })?;
+        enrolment::forget(&self.state).map(|()| undone)
     }
 
     /// Sets up the link that a founder's server needs. A running agent has done so.
@@ -156,6 +176,11 @@ impl Local {
 pub struct RunningAgent(Process);
 
 impl RunningAgent {
+    /// Whether it is another program than this one, as it is after an update.
+    pub fn is_outdated(&self) -> bool {
+        self.0.program() != Process::of(std::process::id()).and_then(Process::program)
+    }
+
     /// Returns once it has ended. Its node runs on.
     pub fn stop(self) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(30);

@@ -23,6 +23,7 @@ struct Shared {
     server: Arc<Server>,
     keeper: Arc<Keeper>,
     preflight: probe::preflight::Checker,
+    traffic: probe::traffic::Checker,
     delivered: Mutex<Delivered>,
 }
 
@@ -42,8 +43,13 @@ impl Delivered {
 
 impl Runner {
     pub fn new(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) -> Self {
-        let shared =
-            Shared { server, keeper, preflight: probe::preflight::Checker::new(state), delivered: Mutex::default() };
+        let shared = Shared {
+            server,
+            keeper,
+            preflight: probe::preflight::Checker::new(state.clone()),
+            traffic: probe::traffic::Checker::new(state),
+            delivered: Mutex::default(),
+        };
         Self { shared: Arc::new(shared), running: HashMap::new() }
     }
 
@@ -60,6 +66,12 @@ impl Runner {
             }
             let notice = step(StepType::NodeSpec).and_then(|step| argument::<SpecNotice>(step).ok());
             self.shared.keeper.wirer.end_trial(notice.map(|notice| notice.generation)).await;
+        }
+        if step(StepType::PortCheck).is_none() {
+            if let Some((_, task)) = self.running.remove(&StepType::PortCheck) {
+                task.abort();
+            }
+            self.shared.traffic.stop();
         }
         // The server may have dropped what it no longer asks for, as it does when a rejected machine asks again.
         self.shared.delivered.lock().digests.retain(|&kind, _| step(kind).is_some());
@@ -124,6 +136,7 @@ impl Shared {
             StepType::Ntp => output(probe::clock::sources().await),
             StepType::DomainResolution => output(probe::names::resolve(argument(step)?).await),
             StepType::NodePreflight => output(self.preflight.check(argument(step)?).await?),
+            StepType::PortCheck => output(self.traffic.check(argument(step)?).await?),
             StepType::NodeSpec => self.keeper.clone().follow(argument(step)?).await.map(|()| None),
             StepType::LinkTrial => output(self.keeper.wirer.try_out(argument(step)?).await),
             StepType::NodeReset => {

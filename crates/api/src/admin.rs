@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::{InfraEnvId, vocabulary::Architecture};
 
 /// All that `formwork agent` needs to register with an infra-env.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Enrolment {
     pub url: String,
     pub infra_env_id: InfraEnvId,

@@ -52,7 +52,7 @@ pub struct Key(KeyPair);
 
 impl Key {
     pub fn generate() -> Result<Self, Error> {
-        KeyPair::generate().map(Self).map_err(cannot("generate a key"))
+        KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map(Self).map_err(cannot("generate a key"))
     }
 
     pub fn from_pem(pem: &str) -> Result<Self, Error> {

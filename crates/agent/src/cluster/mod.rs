@@ -6,6 +6,7 @@
 
 pub mod api;
 mod departure;
+mod dns;
 mod drain;
 mod lease;
 pub mod members;
@@ -64,6 +65,7 @@ async fn play(node: &Node, api: &Api, role: Role) {
             };
             tokio::join!(
                 create_objects,
+                dns::keep(node, api),
                 signer::run(node, api),
                 departure::run(node, api),
                 watch_operators(node, Some(api))

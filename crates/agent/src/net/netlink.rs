@@ -1,6 +1,9 @@
 //! Links, addresses and routes. The only module that knows the netlink crates.
 
-use std::net::IpAddr;
+use std::{
+    net::IpAddr,
+    os::fd::{AsRawFd, BorrowedFd},
+};
 
 use anyhow::{Context, Result};
 use formwork_api::formation::BondMode;
@@ -317,6 +320,11 @@ impl Netlink {
 
     pub async fn add_veth(&self, name: &str, peer: &str) -> Result<()> {
         self.0.link().add(LinkVeth::new(name, peer).build()).execute().await.context("cannot create a veth pair")
+    }
+
+    pub async fn move_link(&self, name: &str, namespace: BorrowedFd<'_>) -> Result<()> {
+        let change = LinkUnspec::new_with_name(name).setns_by_fd(namespace.as_raw_fd()).build();
+        self.0.link().set(change).execute().await.with_context(|| format!("cannot move {name} to another namespace"))
     }
 
     pub async fn bring_up(&self, link: &Link, mtu: u32) -> Result<()> {

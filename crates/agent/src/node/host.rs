@@ -3,10 +3,14 @@
 use std::{collections::BTreeMap, fs, net::IpAddr, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, Result};
+use formwork_api::node::spec::ClusterSpec;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::firewall::Firewall;
-use crate::state::{StateDir, names_in, read_text};
+use crate::{
+    program::Program,
+    state::{StateDir, names_in, read_text},
+};
 
 /// The values that the agent found, for a reset to put back.
 const SYSCTLS_FILE: &str = "config/sysctls.json";
@@ -35,6 +39,25 @@ impl Host {
             firewall: Firewall::detect().await.unwrap_or_default(),
         }
     }
+}
+
+/// Loads what a clean host lacks, and its users would not load by themselves. A failure shows later, in their own words.
+pub async fn load_modules(cluster: &ClusterSpec) {
+    // It sends all bridged traffic through the packet rules, which only the bridge of another network plugin needs.
+    let bridging = cluster.overlay.is_none().then_some("br_netfilter");
+    for module in ["nf_conntrack", "overlay"].into_iter().chain(bridging) {
+        if !Path::new("/sys/module").join(module).exists()
+            && let Err(error) = Program::new("modprobe", &[module]).output().await
+        {
+            tracing::warn!("cannot load the kernel's {module} module: {error:#}");
+        }
+    }
+}
+
+/// Has the kernel kill pods before the agent when memory runs out. The node's services inherit this.
+pub fn shield_from_oom_killer() {
+    // A host that is itself a container may not do this, and runs without.
+    let _ = fs::write("/proc/self/oom_score_adj", "-999");
 }
 
 /// The name servers of the host's own resolver.

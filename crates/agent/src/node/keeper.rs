@@ -30,7 +30,7 @@ use super::{
     progress, release, reset,
 };
 use crate::{
-    Complaint, cluster,
+    Complaint, admission, cluster,
     links::Wirer,
     server::Server,
     state::{self, StateDir},
@@ -171,6 +171,7 @@ impl Keeper {
         loops.spawn(release::fetch(node.clone(), self.server.clone()));
         loops.spawn(certificates::keep(node.clone(), self.server.identity.key_pem()));
         loops.spawn(network::keep(node.clone()));
+        loops.spawn(admission::keep(node.clone()));
         loops.spawn(images::keep(node.clone()));
         loops.spawn(health::watch(node.clone(), self.server.clone()));
         loops.spawn(super::services::keep(node.clone()));

@@ -9,7 +9,7 @@ pub mod etcd;
 mod facts;
 pub mod firewall;
 pub mod health;
-mod host;
+pub mod host;
 pub mod https;
 mod images;
 mod keeper;

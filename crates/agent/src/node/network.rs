@@ -6,7 +6,7 @@
 
 use std::{
     fs,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::AsFd,
     path::Path,
     sync::Arc,
@@ -43,6 +43,14 @@ pub fn dns_address(me: &Member) -> IpAddr {
     if me.address.is_ipv4() { DNS_ADDRESSES.0.into() } else { DNS_ADDRESSES.1.into() }
 }
 
+/// Where the `kube-dns` Service reaches a member's CoreDNS. A Service cannot lead to a link-local address.
+pub fn dns_endpoint(cluster: &ClusterSpec, member: &Member) -> SocketAddr {
+    match (cluster.overlay, member.pod_ranges.first()) {
+        (Some(_), Some(range)) => SocketAddr::new(range.network(), ports::DNS),
+        _ => SocketAddr::new(member.address, ports::DNS_SERVICE),
+    }
+}
+
 pub fn nth_address(network: IpNet, n: u8) -> IpAddr {
     match network.network() {
         IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits() | u32::from(n)).into(),
@@ -61,6 +69,7 @@ fn pod_mtu(overlay: Overlay, me: &Member) -> u32 {
 }
 
 pub async fn keep(node: Arc<Node>) {
+    host::load_modules(&node.spec.cluster).await;
     loop {
         node.insist("set up the pod network", || ensure(&node)).await;
         node.ready.lock().network = true;

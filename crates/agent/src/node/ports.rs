@@ -1,20 +1,21 @@
 //! The ports that a node listens on.
 
-pub use formwork_api::node::spec::API_PORT as API;
+pub use formwork_api::node::{
+    spec::API_PORT as API,
+    traffic::{
+        CONTROLLER_MANAGER_PORT as CONTROLLER_MANAGER, DNS_READY_PORT as DNS_READY, ETCD_PEER_PORT as ETCD_PEER,
+        ETCD_PORT as ETCD, KUBELET_PORT as KUBELET, OVERLAY_PORT as OVERLAY, PROXY_HEALTH_PORT as PROXY_HEALTH,
+        SCHEDULER_PORT as SCHEDULER,
+    },
+};
 
 pub const DNS: u16 = 53;
-pub const ETCD: u16 = 2379;
-pub const ETCD_PEER: u16 = 2380;
-pub const OVERLAY: u16 = 4789;
 /// Where a registry of the user's is looked for.
 pub const REGISTRY: u16 = 5000;
+/// Where the `kube-dns` Service reaches a node that has no pod network of ours.
+pub const DNS_SERVICE: u16 = 10053;
 pub const KUBELET_HEALTH: u16 = 10248;
 pub const PROXY_METRICS: u16 = 10249;
-pub const KUBELET: u16 = 10250;
-pub const DNS_READY: u16 = 10253;
-pub const PROXY_HEALTH: u16 = 10256;
-pub const CONTROLLER_MANAGER: u16 = 10257;
-pub const SCHEDULER: u16 = 10259;
 
 pub struct Need {
     pub port: u16,
@@ -34,6 +35,8 @@ pub const ALL: &[Need] = &[
     need(ETCD_PEER, "tcp", "etcd", true),
     need(OVERLAY, "udp", "the pod network", false),
     need(API, "tcp", "kube-apiserver", true),
+    need(DNS_SERVICE, "udp", "the cluster's DNS", false),
+    need(DNS_SERVICE, "tcp", "the cluster's DNS", false),
     need(KUBELET_HEALTH, "tcp", "kubelet", false),
     need(PROXY_METRICS, "tcp", "kube-proxy", false),
     need(KUBELET, "tcp", "kubelet", false),

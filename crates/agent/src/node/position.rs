@@ -48,7 +48,7 @@ pub fn require_included(state: &StateDir, history: &History) -> Result<()> {
     let current = of_spec(state);
     if let Some(other) = current.filter(|position| !in_same_cluster(position)) {
         bail!(
-            "this host is a node of another cluster, {}. To erase that, stop the agent and run `formwork agent reset --yes`",
+            "this host is a node of another cluster, {}. To erase that, run `formwork agent uninstall --erase`",
             other.cluster
         );
     }

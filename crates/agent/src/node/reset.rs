@@ -56,6 +56,7 @@ pub async fn run(state: &StateDir) -> Result<Undone> {
     .await?;
     network::remove(&vips).await?;
     firewall::remove_all().await?;
+    crate::admission::withdraw(state).await?;
     host::restore_sysctls(state)?;
     crate::links::release(state).await?;
     let own = state.clone();

@@ -35,7 +35,8 @@ pub fn in_use(request: &PreflightRequest) -> Vec<PortInUse> {
             held_by: holder(&tables.get(need.protocol)?.iter().find(clashes)?.inode),
         })
     };
-    needed.filter(|need| request.pod_network || need.port != ports::OVERLAY).filter_map(taken).collect()
+    let unused = if request.pod_network { ports::DNS_SERVICE } else { ports::OVERLAY };
+    needed.filter(|need| need.port != unused).filter_map(taken).collect()
 }
 
 fn listeners(table: &str, protocol: &str) -> Vec<Listener> {

@@ -17,7 +17,7 @@ use tokio::{
 use crate::{Complaint, server::Server};
 
 /// The same as a server's own.
-const PORT: u16 = 8090;
+pub const PORT: u16 = 8090;
 const MOST_CONNECTIONS: usize = 256;
 
 /// A connection to the server, unless the way there leads back to one of the console's `own` addresses.

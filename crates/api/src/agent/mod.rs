@@ -37,7 +37,10 @@ words! {
         NodePreflight = "node-preflight",
         /// Formwork's agent only: [`crate::node::SpecNotice`]. Needs no reply; progress goes in node reports.
         NodeSpec = "node-spec",
-        /// Formwork's agent only, no argument: undo the install. Exit code 0 returns the host to discovery.
+        /// Formwork's agent only: [`crate::node::traffic::PortCheck`], answered with [`crate::node::traffic::PortReport`].
+        PortCheck = "port-check",
+        /// Formwork's agent only: undo the install of the cluster whose [`crate::node::history::History`] this is.
+        /// Exit code 0 returns the host to discovery.
         NodeReset = "node-reset",
         /// Formwork's agent only: [`crate::node::wiring::Trial`], answered with [`crate::node::wiring::TrialReport`].
         LinkTrial = "link-trial",

@@ -11,6 +11,7 @@
 pub mod history;
 pub mod signature;
 pub mod spec;
+pub mod traffic;
 pub mod wiring;
 
 use std::net::IpAddr;

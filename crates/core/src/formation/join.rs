@@ -9,6 +9,7 @@ use formwork_api::{
     agent::inventory::Disk,
     formation::{self as wire, JoinState, MemberRole, Purpose},
     installer::FieldError,
+    node::traffic::NodeKind,
     vocabulary::{HostStatus, Role, Severity},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -252,6 +253,9 @@ impl ClusterState {
             problems.invalid("", format!("{name}: {}", finding.message()));
         }
         skew.into_iter().for_each(|fault| problems.invalid("", fault));
+        for fault in self.ports_closed_to(&member.host, NodeKind::of(control_plane), now) {
+            problems.invalid("", fault);
+        }
         self.refuse_during_trial(problems);
         let voters = self.control_planes().filter(|(_, seat)| seat.standing == Standing::Member);
         let silent: Vec<&Host> =

@@ -7,6 +7,7 @@ pub mod hardware;
 mod install_command;
 pub(crate) mod machine;
 pub(crate) mod member;
+mod port_check;
 pub(crate) mod progress;
 pub(crate) mod register;
 pub(crate) mod reply;
@@ -28,6 +29,7 @@ use formwork_api::{
     node::{
         NodeFacts, Preflight,
         history::{History, Position},
+        traffic::PortReport,
         wiring::TrialReport,
     },
     vocabulary::{HostStage, HostStatus, LogsState, Role},
@@ -203,6 +205,8 @@ pub struct Reports {
     /// By image name.
     pub images: BTreeMap<String, ImagePull>,
     pub preflight: Option<Preflight>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ports: Option<PortReport>,
     pub trial: Option<TrialReport>,
     pub node: Option<NodeFacts>,
     /// How far it has been drained, as the node that speaks for its cluster last said.

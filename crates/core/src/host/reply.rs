@@ -10,7 +10,7 @@ use formwork_api::{
             TangConnectivity,
         },
     },
-    node::{Preflight, ResetReport},
+    node::{Preflight, ResetReport, traffic::PortReport},
     vocabulary::{HostStatus, Severity},
 };
 use serde::de::DeserializeOwned;
@@ -123,6 +123,7 @@ impl Member {
                 }
                 self.record(|it| &mut it.preflight, Some(report), context);
             }
+            StepType::PortCheck => self.record(|it| &mut it.ports, Some(parse(step, &output)?), context),
             StepType::LinkTrial => self.record(|it| &mut it.trial, Some(parse(step, &output)?), context),
             StepType::NodeReset if self.host.runs_own_agent() => self.take_reset(&output, context),
             StepType::UpgradeAgent => {
@@ -186,6 +187,10 @@ impl Member {
                 // An agent too old to know the step cannot tell, so it is not held back.
                 let is_success = reply.error.contains("failed to find action for step");
                 self.record(|it| &mut it.tang, Some(TangConnectivity { is_success, ..Default::default() }), context);
+            }
+            StepType::PortCheck => {
+                let report = PortReport { admission_fault: Some(said), ..PortReport::default() };
+                self.record(|it| &mut it.ports, Some(report), context);
             }
             StepType::NodeReset if self.host.status == HostStatus::Resetting => {
                 self.move_to(

@@ -101,7 +101,7 @@ impl<'a> Situation<'a> {
         use HostStatus as S;
         use StepType::{
             Connectivity, DomainResolution, FreeAddresses, Inventory, LinkTrial, NodePreflight, NodeReset, NodeSpec,
-            Ntp, VerifyVips,
+            Ntp, PortCheck, VerifyVips,
         };
         let host = self.host();
         match host.status {
@@ -110,13 +110,13 @@ impl<'a> Situation<'a> {
             _ if host.is_before_install() && host.join.is_some() => match host.seat {
                 Some(_) => &[LinkTrial],
                 None if host.is_turned_away() => &[],
-                None => &[Inventory, NodePreflight, DomainResolution, Ntp],
+                None => &[Inventory, NodePreflight, PortCheck, DomainResolution, Ntp],
             },
             _ if host.is_before_install() => {
-                &[Inventory, NodePreflight, Connectivity, VerifyVips, FreeAddresses, DomainResolution, Ntp]
+                &[Inventory, NodePreflight, PortCheck, Connectivity, VerifyVips, FreeAddresses, DomainResolution, Ntp]
             }
             S::Preparing | S::PreparingSuccessful => &[LinkTrial],
-            S::Installing | S::InProgress | S::Installed => &[NodeSpec, LinkTrial],
+            S::Installing | S::InProgress | S::Installed => &[NodeSpec, LinkTrial, PortCheck],
             // It may have a vote in etcd, and must go on hearing of the members.
             S::Error if host.join.is_some() => &[NodeSpec],
             S::Resetting | S::UnbindingPendingUserAction => &[NodeReset],
@@ -135,6 +135,8 @@ impl<'a> Situation<'a> {
             return match (waiting, unready && self.state.is_some()) {
                 (true, true) => quick,
                 (true, false) => quick.max(10),
+                // It may be watching for the probes of a machine that asks to join.
+                (false, _) if self.state.is_some_and(|state| state.port_check_of(host, self.now).is_some()) => 5,
                 (false, _) => 20,
             };
         }
@@ -211,6 +213,7 @@ impl<'a> Situation<'a> {
                 let pod_network = networks.plugin.is_none();
                 json_text(&PreflightRequest { control_plane, pod_network, ipv6: networks.has_ipv6() })
             }
+            StepType::PortCheck => json_text(&self.state?.port_check_of(host, self.now)?),
             StepType::NodeSpec => json_text(&SpecNotice { generation: cluster?.install.generation() }),
             StepType::LinkTrial => json_text(&self.state?.trial_of(host)?),
             StepType::Execute

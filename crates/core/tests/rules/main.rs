@@ -5,6 +5,7 @@ mod catalog;
 mod checks;
 mod definitions;
 mod disks;
+mod firewalls;
 mod formation;
 mod installable;
 mod kubernetes;

@@ -391,7 +391,7 @@ fn answer(machine: &Machine, step: StepType, request: &Value) -> Option<Value> {
         StepType::NodePreflight => {
             json!({"data_dir": "/var/lib/formwork", "data_free_bytes": 50 * GIB, "sync_micros": 900})
         }
-        StepType::NodeReset => json!({}),
+        StepType::NodeReset | StepType::PortCheck => json!({}),
         StepType::LinkTrial => json!({"id": request["id"]}),
         _ => return None,
     })

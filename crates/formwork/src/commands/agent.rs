@@ -17,6 +17,7 @@ use crate::output::{say, sections};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork agent install --url https://10.0.0.5:8090 --infra-env ID --token TOKEN --ca-pin sha256:...
+  formwork agent uninstall
   formwork agent reset --yes")]
 pub struct Args {
     #[command(subcommand)]
@@ -42,6 +43,12 @@ pub struct Args {
 enum Command {
     /// Make the agent a systemd service and start it; without systemd, start it in the background
     Install,
+    /// Stop the agent, remove its service, and forget the server
+    Uninstall {
+        /// If this host is a node, destroy its pods, their local data and its etcd member
+        #[arg(long)]
+        erase: bool,
+    },
     /// Undo the install on this host without the server; stop the agent first
     Reset {
         /// Confirm that this node's pods, their local data and its etcd member are to be destroyed
@@ -71,18 +78,31 @@ pub fn run(args: Args) -> Result<()> {
             let running = format!("The agent is running; see {log}. Its fingerprint is\n  {fingerprint}");
             say(sections([running, background::boot_advice("formwork agent")]));
         }
-        Some(Command::Reset { .. }) => match formwork_agent::reset(&args.state_dir)? {
-            Undone::Install { kept: None } => println!("This host is no longer a node."),
-            Undone::Install { kept: Some(directory) } => {
-                println!(
-                    "This host is no longer a node. etcd's last snapshot and the cluster's keys are in {directory}."
-                );
-            }
-            Undone::Nothing => println!("This host is not a node; nothing was changed."),
-        },
+        Some(Command::Uninstall { erase }) => {
+            let local = Local::open(&args.state_dir)?;
+            ensure!(
+                erase || !local.is_node(),
+                "this host is a node, and nothing was changed. Take it out first with `formwork member remove`, or pass \
+                 --erase to destroy its pods, their local data and its etcd member"
+            );
+            background::disable_agent()?;
+            let erased = erased_text(&local.uninstall()?).unwrap_or_default();
+            say(sections([erased, "The agent is stopped, and has forgotten its server.".into()]));
+        }
+        Some(Command::Reset { .. }) => {
+            let erased = erased_text(&formwork_agent::reset(&args.state_dir)?);
+            say(erased.unwrap_or_else(|| "This host is not a node; nothing was changed.".into()));
+        }
         Some(Command::SystemdUnit) => print!("{}", unit(&args.state_dir)?),
     }
     Ok(())
+}
+
+fn erased_text(undone: &Undone) -> Option<String> {
+    let Undone::Install { kept } = undone else { return None };
+    let kept =
+        kept.as_ref().map(|directory| format!(" etcd's last snapshot and the cluster's keys are in {directory}."));
+    Some(format!("This host is no longer a node.{}", kept.unwrap_or_default()))
 }
 
 /// A path that means itself in a unit file.

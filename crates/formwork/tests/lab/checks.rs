@@ -4,14 +4,14 @@ use formwork_api::vocabulary::ClusterStatus;
 
 use crate::rig::{Rig, eventually, holds};
 
-fn becomes_ready(rig: &Rig) {
+pub fn becomes_ready(rig: &Rig) {
     eventually("the cluster is ready", || {
         holds(rig.cluster()?.status == ClusterStatus::Ready, rig.formwork("cluster show"))
     });
 }
 
 /// Waits until one line of the findings has all the words, and the install is refused with it.
-fn is_held_back_by(rig: &Rig, words: &[&str]) {
+pub fn is_held_back_by(rig: &Rig, words: &[&str]) {
     let names_it =
         |text: &str| text.lines().any(|line| line.contains("FAILED") && words.iter().all(|w| line.contains(w)));
     eventually(&format!("the cluster is insufficient, with a finding that has {words:?}"), || {

@@ -15,7 +15,7 @@ use formwork_api::{
 use serde_json::Value;
 
 use crate::{
-    node,
+    charts, node,
     rig::{Rig, Seen, condition, eventually, holds, name, tool},
     workload,
 };
@@ -40,6 +40,10 @@ const CASES: &[Case] = cases![
     node::a_worker_is_refused_a_certificate_of_the_control_plane,
     node::a_worker_holds_no_secret_of_the_cluster,
     node::secrets_are_encrypted_in_etcd,
+    charts::the_kube_dns_service_answers_on_every_node,
+    charts::container_metrics_name_their_container_and_image,
+    charts::service_account_tokens_are_es256,
+    charts::the_audit_log_says_who_touched_a_secret_and_not_what_it_holds,
     node::killed_services_come_back_and_disturb_no_pod,
     killed_agents_disturb_no_pod,
     any_control_plane_host_may_die,

@@ -1,8 +1,10 @@
 //! Tests on lab hosts, with the real agent, server, Kubernetes and kubectl. They need root: `cargo xtask test`.
 
 mod browser;
+mod charts;
 mod checks;
 mod cluster;
+mod firewalls;
 mod formation;
 mod health;
 mod hosts;

@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use tempfile::TempDir;
 
-use crate::rig::{FORMWORK, Rig, run};
+use crate::rig::{FORMWORK, Rig, eventually, holds, run};
 
 #[test]
 #[ignore = "needs root"]
@@ -66,5 +66,32 @@ fn the_pasted_command_runs_only_the_servers_own_program_and_makes_the_agent_a_se
     let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
     assert_eq!(start, "/usr/local/bin/formwork agent --state-dir /var/lib/formwork/node");
     rig.open().keep_running("node-1", "agent", &start.split(' ').collect::<Vec<_>>()).unwrap();
-    crate::rig::eventually("the host has registered", || rig.formwork("host show node-1"));
+    eventually("the host has registered", || rig.formwork("host show node-1"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn pasting_the_command_again_replaces_the_agent_and_a_host_can_move_and_be_let_go() {
+    let rig = Rig::with_server("--hosts 1");
+    let agents = || rig.sh("node-1", "grep -lx formwork /proc/[0-9]*/comm | cut -d/ -f3 | grep -vx 1 || true").unwrap();
+    let paste = |cluster: &str| {
+        rig.sh("node-1", &rig.formwork(&format!("cluster enrol {cluster}")).unwrap()).unwrap();
+        eventually("the host has registered", || rig.formwork(&format!("host show node-1 --cluster {cluster}")));
+        eventually("one agent runs", || holds(agents().lines().count() == 1, agents()).map(|()| agents()))
+    };
+    for cluster in ["first", "second"] {
+        rig.formwork(&format!("cluster create {cluster}")).unwrap();
+    }
+    let first = paste("first");
+    let updated = paste("first");
+    assert_ne!(first, updated);
+    rig.sh("node-1", "formwork agent install").unwrap();
+    assert_eq!(agents(), updated, "the same program is left running");
+    paste("second");
+
+    for _ in 0..2 {
+        assert!(rig.sh("node-1", "formwork agent uninstall").unwrap().contains("has forgotten its server"));
+    }
+    assert_eq!(agents(), "");
+    assert!(rig.sh("node-1", "formwork agent").unwrap_err().contains("not enrolled"));
 }

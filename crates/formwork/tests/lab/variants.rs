@@ -69,6 +69,7 @@ fn network_type_none_leaves_the_pod_network_to_the_user() {
         rig.sh(crate::rig::name(own), &script).unwrap();
     }
     workload::cluster_works(&rig);
+    crate::charts::the_kube_dns_service_answers_on_every_node(&rig);
 }
 
 #[test]

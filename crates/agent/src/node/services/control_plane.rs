@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use formwork_api::node::spec::ClusterSecrets;
 use serde_json::json;
 
-use super::{After, Plan, joined};
+use super::{After, Plan, audit, joined};
 use crate::node::{
     Node,
     certificates::{
@@ -104,6 +104,7 @@ fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Plan<'a> {
         .flag("requestheader-group-headers", "X-Remote-Group")
         .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
         .behind_proxy();
+    audit::add_flags(&mut plan);
     plan
 }
 

@@ -15,7 +15,7 @@ use crate::{
         certificates::{CLUSTER_CA, Leaf},
         firewall::Firewall,
         host::name_servers,
-        network::{USER_CONFIG, USER_PLUGINS, dns_address},
+        network::{USER_CONFIG, USER_PLUGINS, dns_address, dns_endpoint},
         pause, ports, zone,
     },
     program::SYSTEM_PATH,
@@ -125,6 +125,11 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
         .flag("hostname-override", &me.name)
         .flag("node-ip", joined(me.addresses()))
         .behind_proxy();
+    // Without it, cAdvisor's metrics name no container and no image. Kubernetes 1.37 refuses the flag.
+    let minor = node.spec.cluster.release.version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
+    if minor.is_some_and(|minor| minor < 37) {
+        plan.flag("containerd", CONTAINERD_SOCKET);
+    }
     plan.service
         .files
         .extend(node.spec.pull_secret.clone().map(|secret| (format!("{KUBELET_DIR}/config.json"), secret)));
@@ -167,9 +172,14 @@ fn dns<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
         servers if servers.is_empty() => String::new(),
         servers => format!("forward . {servers}"),
     };
+    let endpoint = dns_endpoint(&node.spec.cluster, &node.me);
+    let (addresses, relay) = match endpoint.port() {
+        ports::DNS => (format!("{address} {}", endpoint.ip()), String::new()),
+        _ => (address.to_string(), dns_relay(node, endpoint)),
+    };
     let corefile = format!(
-        ". {{
-    bind {address}
+        "{relay}. {{
+    bind {addresses}
     errors
     ready {ready}
     kubernetes cluster.local in-addr.arpa ip6.arpa {{
@@ -190,4 +200,16 @@ fn dns<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
     let corefile = plan.config("Corefile", if vips.is_empty() { corefile } else { corefile + &authority });
     plan.flag("conf", corefile);
     plan
+}
+
+/// Passes on what the `kube-dns` Service brings to the node's own address. The LAN reaches that too, and is refused.
+fn dns_relay(node: &Node, endpoint: SocketAddr) -> String {
+    let own = node.me.addresses().map(ipnet::IpNet::from);
+    let clients = joined(node.spec.cluster.pod_networks.iter().copied().chain(own)).replace(',', " ");
+    let resolver = SocketAddr::new(dns_address(&node.me), ports::DNS);
+    format!(
+        ".:{} {{\n    bind {}\n    acl {{\n        allow net {clients}\n        block\n    }}\n    forward . {resolver}\n}}\n",
+        endpoint.port(),
+        endpoint.ip()
+    )
 }

@@ -1,5 +1,6 @@
 //! The processes that make a node, what each is started with, and what it waits for.
 
+mod audit;
 mod control_plane;
 mod every_node;
 

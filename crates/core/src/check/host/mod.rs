@@ -190,6 +190,7 @@ static TABLE: &[Row] = table! {
         "mtu-valid", None, OPENSHIFT, peers::mtu, "Full-size packets reach every peer.";
         "mtu-valid", Ready, KUBERNETES, peers::mtu, "Full-size packets reach every peer.";
         "ports-available", Ready, KUBERNETES, node::ports, "The ports that it needs are free.";
+        "firewall-admits-cluster", Ready, KUBERNETES, node::firewall, "Its firewall lets the cluster's traffic in and through.";
     }
 };
 

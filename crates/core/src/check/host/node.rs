@@ -1,9 +1,18 @@
 //! Checks that a running Linux can become a Kubernetes node.
 
-use formwork_api::{node::Preflight, vocabulary::Role};
+use formwork_api::{
+    node::{
+        Preflight,
+        traffic::{Blocked, NodeKind, ports_between},
+    },
+    vocabulary::Role,
+};
 
-use super::{Outcome, Subject, Verdict};
-use crate::host::disk::GB;
+use super::{Outcome, Subject, Verdict, only_if};
+use crate::{
+    host::disk::GB,
+    value::{last_words, listed},
+};
 
 /// etcd holds an election when its leader is silent this long, so a slower disk cannot keep a cluster together.
 const SLOWEST_SYNC_MS: u64 = 1000;
@@ -54,4 +63,22 @@ pub(super) fn ports(subject: &Subject<'_>) -> Verdict {
         format!("Port {}/{}, which {} needs, is held by {holder}", port.port, port.protocol, port.needed_by)
     });
     Ok(Outcome::of_faults(faults, "Stop that program, or move it to another port."))
+}
+
+pub(super) fn firewall(subject: &Subject<'_>) -> Verdict {
+    only_if(subject.host.is_before_install() && subject.state()?.checks_ports_of(subject.host))?;
+    let report = subject.host.reports.ports.as_ref().ok_or(Outcome::pending("Waiting for the trial of its ports."))?;
+    let kind = NodeKind::of(is_control_plane(subject));
+    let closed = |Blocked { name, address, ports, .. }: &Blocked| {
+        let needed = listed(ports_between(NodeKind::ControlPlane, kind).filter(|port| ports.contains(port)));
+        (!needed.is_empty()).then(|| format!("It receives nothing from {} at {address} on {needed}", last_words(name)))
+    };
+    let mut faults: Vec<String> = report.blocked.iter().filter_map(closed).collect();
+    if report.drops_forwarded {
+        faults.push("It drops forwarded packets, so its pods would reach nothing".into());
+    }
+    if let Some(fault) = &report.admission_fault {
+        faults.push(format!("Its firewall could not be prepared: {}", last_words(fault)));
+    }
+    Ok(Outcome::of_faults(faults, "Allow that traffic in the host's firewall, and in any between the hosts."))
 }

@@ -14,6 +14,7 @@ use formwork_bundle::packages::output_of;
 
 use crate::commands::agent;
 
+const UNITS: &str = "/etc/systemd/system";
 const LOGS: &str = "/var/log/formwork";
 
 pub struct Service {
@@ -36,7 +37,7 @@ impl Service {
     pub fn start(&self, unit: impl FnOnce() -> Result<String>) -> Result<()> {
         let name = self.name;
         if has_systemd() {
-            let (file, path) = (format!("formwork-{name}.service"), Path::new("/etc/systemd/system"));
+            let (file, path) = (format!("formwork-{name}.service"), Path::new(UNITS));
             fs::write(path.join(&file), unit()?)
                 .with_context(|| format!("cannot write {file} in {}", path.display()))?;
             output_of(Command::new("systemctl").arg("daemon-reload"))?;
@@ -59,7 +60,7 @@ impl Service {
 
 /// An agent that runs already is replaced only if it is another program than this one.
 pub fn start_agent(local: &Local, state_dir: &Path) -> Result<()> {
-    let outdated = local.outdated_agent();
+    let outdated = local.running_agent().filter(RunningAgent::is_outdated);
     if local.is_running() && outdated.is_none() {
         return Ok(());
     }
@@ -68,6 +69,21 @@ pub fn start_agent(local: &Local, state_dir: &Path) -> Result<()> {
     let stop = || outdated.map_or(Ok(()), RunningAgent::stop);
     // systemd starts the agent again by itself, so its unit must name this program first.
     if has_systemd() { start().and_then(|()| stop()) } else { stop().and_then(|()| start()) }
+}
+
+/// Keeps systemd from starting the agent again, and removes the unit that [`start_agent`] wrote.
+pub fn disable_agent() -> Result<()> {
+    const UNIT: &str = "formwork-agent.service";
+    // This fails for a unit that systemd does not have.
+    if !has_systemd() || output_of(Command::new("systemctl").args(["cat", UNIT])).is_err() {
+        return Ok(());
+    }
+    output_of(Command::new("systemctl").args(["disable", "--now", UNIT]))?;
+    let written = Path::new(UNITS).join(UNIT);
+    if written.exists() {
+        fs::remove_file(&written).with_context(|| format!("cannot remove {}", written.display()))?;
+    }
+    output_of(Command::new("systemctl").arg("daemon-reload")).map(drop)
 }
 
 /// Nothing, where systemd sees to it.
