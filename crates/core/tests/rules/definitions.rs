@@ -90,6 +90,17 @@ fn assert_blocked(rack: &mut Rack, because: &[&str]) {
 }
 
 #[test]
+fn an_entry_keeps_the_disks_that_a_later_file_leaves_out_until_its_machine_comes() {
+    let mut rack = Rack::new(json!({"control_plane_count": 1}));
+    apply(&mut rack, json!({"hosts": [{"mac": mac(1), "disk": {"name": "sdb"}, "keep_disks": ["/dev/sda"]}]})).unwrap();
+    apply(&mut rack, json!({"hosts": [{"mac": mac(1), "name": "edge"}]})).unwrap();
+    rack.add(json!({"disks": three_disks()}));
+    rack.rounds();
+    assert_eq!((chosen(&rack), &*rack.host(0).name()), (Some("sdb"), "edge"));
+    assert_eq!(Vec::from_iter(&rack.host(0).settings.skip_formatting), ["/dev/disk/by-id/sda"]);
+}
+
+#[test]
 fn every_kind_of_hint_chooses_its_disk() {
     assert_eq!(chosen(&single_node(json!({}))), Some("sda"));
     for hints in [

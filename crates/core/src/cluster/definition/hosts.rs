@@ -115,6 +115,28 @@ impl ExpectedHost {
         self.mac.into_iter().chain(self.other_macs.iter().copied())
     }
 
+    fn is_for_machine_of(&self, other: &Self) -> bool {
+        let has_only_name =
+            |entry: &Self| entry.macs().next().is_none() && entry.serial.is_none() && entry.id.is_none();
+        self.macs().any(|mac| other.macs().any(|known| known == mac))
+            || (self.serial.is_some() && self.serial == other.serial)
+            || (self.id.is_some() && self.id == other.id)
+            || ((has_only_name(self) || has_only_name(other)) && self.name.is_some() && self.name == other.name)
+    }
+
+    /// Takes over each setting that this entry leaves out.
+    fn keep_settings_of(&mut self, earlier: Self) {
+        self.role = self.role.or(earlier.role);
+        self.disk = self.disk.take().or(earlier.disk);
+        self.keep_disks = self.keep_disks.take().or(earlier.keep_disks);
+        self.labels = self.labels.take().or(earlier.labels);
+        self.installer_args = self.installer_args.take().or(earlier.installer_args);
+        self.ignition = self.ignition.take().or(earlier.ignition);
+        self.pool = self.pool.take().or(earlier.pool);
+        self.fencing = self.fencing.take().or(earlier.fencing);
+        self.placement = self.placement.take().or(earlier.placement);
+    }
+
     /// Whether a machine could lose data by being installed without this entry.
     pub(super) fn chooses_disks(&self) -> bool {
         self.disk.as_ref().is_some_and(|hints| !hints.is_empty())
@@ -230,6 +252,13 @@ impl ClusterState {
         let roster = Roster::new(&expected, self.hosts.hosts().filter(|host| host.hardware.is_some()));
         let found: Vec<Vec<HostKey>> =
             roster.entries.iter().map(|(_, hosts)| hosts.iter().map(|host| host.key).collect()).collect();
+        // A host that is here keeps what its entry leaves out. For one that has yet to come, the entry has to.
+        for (entry, _) in expected.iter_mut().zip(&found).filter(|(_, found)| found.is_empty()) {
+            let earlier = &self.cluster().settings.expected_hosts;
+            if let Some(earlier) = earlier.iter().find(|earlier| entry.is_for_machine_of(earlier)) {
+                entry.keep_settings_of(earlier.clone());
+            }
+        }
         let mut taken = BTreeMap::<HostKey, usize>::new();
         for (index, (entry, found)) in expected.iter().zip(found).enumerate() {
             let at = format!("hosts[{index}]");
