@@ -17,7 +17,9 @@ use tokio::time::sleep;
 use super::{
     api::{Api, segment, unless_gone},
     drain::{self, pods_on},
+    etcd_client,
     members::NODES,
+    observe::etcd_at,
 };
 use crate::node::{Node, etcd::Etcd};
 
@@ -35,6 +37,7 @@ async fn see_off(node: &Node, api: &Api, member: &Member) {
                 Removal { waiting_for: vec![format!("the Kubernetes API: {}", obstacle(error))], ..Removal::default() }
             }
         };
+        removal.blocked_by.extend(quorum_fault(node, member).await);
         if member.phase == Phase::Leaving && !removal.is_held_up() {
             match let_go(node, api, member).await {
                 Ok(()) => {
@@ -50,6 +53,25 @@ async fn see_off(node: &Node, api: &Api, member: &Member) {
         tell_server(node, member, removal);
         sleep(pause).await;
     }
+}
+
+/// Asks the other members themselves. Neither the server nor etcd knows of a death in the last few seconds.
+async fn quorum_fault(node: &Node, member: &Member) -> Option<String> {
+    if !member.control_plane {
+        return None;
+    }
+    let client = etcd_client(node);
+    let stays = |other: &&Member| other.phase == Phase::Settled && other.name != member.name;
+    let staying: Vec<&Member> = node.spec.cluster.control_planes().filter(stays).collect();
+    let answers = join_all(staying.iter().map(|other| etcd_at(&client, other)).collect::<Vec<_>>()).await;
+    let down: Vec<&str> = staying
+        .iter()
+        .zip(answers)
+        .filter(|(_, answer)| answer.is_err())
+        .map(|(other, _)| other.name.as_str())
+        .collect();
+    (down.len() * 2 >= staying.len())
+        .then(|| format!("etcd would lose its quorum without it, as it does not serve on {}", down.join(", ")))
 }
 
 fn tell_server(node: &Node, member: &Member, removal: Removal) {

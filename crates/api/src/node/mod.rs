@@ -138,7 +138,7 @@ words! {
         InOrder = "in-order",
         /// The node is a member of etcd, and etcd's directory is empty.
         Missing = "missing",
-        /// The directory holds the data of another member than the one that this node is now.
+        /// The directory holds a restored snapshot, or the data of a member that this node was earlier.
         Foreign = "foreign",
         /// It has lost its data, and is getting the others'.
         Rejoining = "rejoining",

@@ -31,7 +31,7 @@ fn lack(data: EtcdData) -> Option<&'static str> {
     match data {
         EtcdData::InOrder => None,
         EtcdData::Missing => Some("is a member of etcd, and finds etcd's directory empty"),
-        EtcdData::Foreign => Some("finds the data of an earlier member in etcd's directory, and not its own"),
+        EtcdData::Foreign => Some("finds a restored snapshot or older data in etcd's directory, and not its own"),
         EtcdData::Rejoining => Some("has lost etcd's data, and is getting it from the other members as a learner"),
     }
 }
@@ -65,6 +65,7 @@ impl ClusterState {
             return None;
         }
         let has_quorum = voters.iter().any(|(_, serves)| *serves);
+        let restored = lacking.iter().find(|host| host.etcd_data() == EtcdData::Foreign).map(|host| host.name());
         let advice = match others.iter().find(|host| self.is_heard(host, now)).or(others.first()) {
             _ if has_quorum => format!(
                 "The others have a quorum, so the data is copied from them by itself once they are all up. {MOUNT} again"
@@ -77,7 +78,11 @@ impl ClusterState {
             ),
             None => format!(
                 "No member has the data, and none starts an empty cluster in its place. {MOUNT}, and the cluster goes on. \
-                 If the data is gone for good, restore a snapshot there with etcdutl, or reset the cluster"
+                 If the data is gone for good, {}",
+                match restored {
+                    Some(name) => format!("go on from what is on {name} with `formwork member recover {name}`"),
+                    None => "run `etcdutl snapshot restore FILE --data-dir etcd/data` there, on one node".into(),
+                }
             ),
         };
         let evidence = |host: &&Host| Some(format!("host {} {}", host.name(), lack(host.etcd_data())?));
@@ -102,7 +107,9 @@ impl ClusterState {
             return refuse(format!("{name} is no voting member of etcd, so it has no data to recover from"));
         } else if !self.is_heard(host, now) {
             return refuse(format!("{name} is silent: choose a control-plane member that runs"));
-        } else if let Some(lack) = lack(host.etcd_data()) {
+        } else if let Some(lack) = lack(host.etcd_data())
+            && host.etcd_data() != EtcdData::Foreign
+        {
             let advice = self.data_loss(now).map(|loss| format!(". {}", loss.advice)).unwrap_or_default();
             return refuse(format!("{name} {lack}, so there is nothing to recover from{advice}"));
         } else if now.duration_since(context.up_since) < SILENCE {

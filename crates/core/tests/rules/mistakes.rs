@@ -158,6 +158,14 @@ fn lost_data_is_named_and_the_last_copy_is_neither_blamed_nor_removed() {
 }
 
 #[test]
+fn a_snapshot_that_is_restored_on_every_member_is_recovered_from_on_one() {
+    let mut rack = three_control_planes();
+    (0..3).for_each(|index| report(&mut rack, index, json!({"facts": {"etcd_data": "foreign"}})));
+    assert!(causes(&rack)[0].contains("`formwork member recover node-1`"), "{:?}", causes(&rack));
+    recover(&mut rack, 1).unwrap();
+}
+
+#[test]
 fn a_blocked_removal_waits_for_ever_and_can_be_cancelled_or_forced() {
     let mut rack = three_control_planes();
     let key = rack.machines[2].key;

@@ -16,7 +16,7 @@ use tracing::info;
 
 use super::{
     DATA, Etcd, Listed, peer_url,
-    record::{Record, Stage},
+    record::{Record, Stage, label_of},
 };
 use crate::{Complaint, cluster::observe::etcd_at, node::Node};
 
@@ -52,6 +52,7 @@ pub async fn keep(node: &Node) {
         let outcome = match record.stage {
             Stage::Founding => found(node, &mut record),
             Stage::Entering => enter(node, &mut record).await,
+            Stage::Recovering => recover(node, &mut record).await,
             Stage::Member => resume(node, &mut record).await,
         };
         complaint.note("take part in etcd", outcome);
@@ -99,29 +100,45 @@ fn found(node: &Node, record: &mut Record) -> Result<()> {
 
 async fn resume(node: &Node, record: &mut Record) -> Result<()> {
     let data = record.inspect(&node.state);
-    if data != EtcdData::InOrder {
-        decide(node, Start::Hold, data);
-        let lack = if data == EtcdData::Missing { "is empty" } else { "holds the data of an earlier member" };
-        let directory = node.state.path(DATA);
-        require_place_in_quorum(node)
-            .await
-            .with_context(|| format!("this node is a member, and {directory} {lack}"))?;
-        info!("{directory} {lack}, so this node enters etcd again as a learner");
-        return record.enter_anew(&node.state);
-    }
     // A recovery leaves the node with no peer, so one that is asked of a node with peers has been done.
-    if node.me.recoveries > record.recoveries && peers(node).is_empty() {
-        decide(node, Start::Recover, data);
-        let own = Etcd::of(node, &node.me);
-        let alone = own.membership("list", json!({})).await.is_ok_and(|members| members.len() == 1);
-        if alone && etcd_at(&own.https, &node.me).await.is_ok() {
-            info!("etcd is a cluster of one now");
-            record.update(&node.state, |record| record.recoveries = node.me.recoveries)?;
-        }
+    let is_asked_to_recover = node.me.recoveries > record.recoveries;
+    // With nobody to disagree with, a node goes on from a snapshot that was restored for it.
+    let is_restored = data == EtcdData::Foreign && label_of(&node.state).is_none();
+    if data != EtcdData::Missing && peers(node).is_empty() && (is_asked_to_recover || is_restored) {
+        return record.update(&node.state, |record| {
+            record.stage = Stage::Recovering;
+            record.recoveries = node.me.recoveries;
+        });
+    }
+    if data == EtcdData::InOrder {
+        decide(node, Start::Resume, data);
         return Ok(());
     }
-    decide(node, Start::Resume, data);
-    record.label(&node.state)
+    decide(node, Start::Hold, data);
+    let lack = if data == EtcdData::Missing { "is empty" } else { "holds other data than its own" };
+    let directory = node.state.path(DATA);
+    require_place_in_quorum(node).await.with_context(|| format!("this node is a member, and {directory} {lack}"))?;
+    info!("{directory} {lack}, so this node enters etcd again as a learner");
+    record.enter_anew(&node.state)
+}
+
+async fn recover(node: &Node, record: &mut Record) -> Result<()> {
+    if record.inspect(&node.state) == EtcdData::Missing || !peers(node).is_empty() {
+        return record.update(&node.state, |record| record.stage = Stage::Member);
+    }
+    record.label(&node.state)?;
+    decide(node, Start::Recover, EtcdData::InOrder);
+    let own = Etcd::of(node, &node.me);
+    let members = own.membership("list", json!({})).await.unwrap_or_default();
+    if let [only] = members.as_slice()
+        && etcd_at(&own.https, &node.me).await.is_ok()
+    {
+        // A restored snapshot has whatever address the restore gave it, and no joiner would find it there.
+        own.membership("update", json!({"ID": only.id, "peerURLs": [peer_url(&node.me)]})).await?;
+        info!("etcd is a cluster of one now");
+        return become_member(node, record);
+    }
+    Ok(())
 }
 
 /// A node that was removed while it was away must not let itself back in.

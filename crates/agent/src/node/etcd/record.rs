@@ -19,8 +19,8 @@ use crate::{
 
 const FILE: &str = "etcd.json";
 const FORMAT: u32 = 1;
-/// Lies beside the data, and holds the [`Record::data_id`] of the member whose data that is.
-const LABEL: &str = "etcd/data-id";
+/// Lies among the data, and holds the [`Record::data_id`] of the member whose data that is.
+const LABEL: &str = "etcd/data/formwork-id";
 /// Where the count of recoveries is on a node that has no record yet.
 const UNRECORDED_RECOVERIES: &str = "etcd/recoveries";
 
@@ -31,6 +31,8 @@ pub enum Stage {
     Founding,
     /// It enters a running etcd as a learner.
     Entering,
+    /// It becomes a cluster of one, with the data that it has.
+    Recovering,
     Member,
 }
 
@@ -49,7 +51,7 @@ pub fn has_data(state: &StateDir) -> bool {
     names_in(state.path(&format!("{DATA}/member/wal"))).iter().any(|name| name.ends_with(".wal"))
 }
 
-fn label_of(state: &StateDir) -> Option<Uuid> {
+pub fn label_of(state: &StateDir) -> Option<Uuid> {
     read_text(state.path(LABEL)).parse().ok()
 }
 
@@ -74,6 +76,9 @@ impl Record {
         let label = if stage == Stage::Member { label_of(state) } else { None };
         let recoveries = read_text(state.path(UNRECORDED_RECOVERIES)).parse().unwrap_or(node.me.recoveries);
         let record = Self { format: FORMAT, stage, data_id: label.unwrap_or_else(Uuid::new_v4), recoveries };
+        if has_data(state) && label_of(state).is_none() {
+            record.label(state)?;
+        }
         state.store(FILE, &record)?;
         let _ = fs::remove_file(state.path(UNRECORDED_RECOVERIES));
         Ok(record)
@@ -96,12 +101,12 @@ impl Record {
         })
     }
 
-    /// Data with no label, such as a snapshot that was restored by hand, counts as the node's own.
+    /// A snapshot that was restored by hand has no label, and may well be a cluster of its own.
     pub fn inspect(&self, state: &StateDir) -> EtcdData {
         match label_of(state) {
             _ if !has_data(state) => EtcdData::Missing,
-            Some(label) if label != self.data_id => EtcdData::Foreign,
-            _ => EtcdData::InOrder,
+            Some(label) if label == self.data_id => EtcdData::InOrder,
+            _ => EtcdData::Foreign,
         }
     }
 
@@ -182,6 +187,9 @@ mod tests {
         record.clear_directory(state).unwrap();
         assert_eq!(record.inspect(state), EtcdData::InOrder);
 
+        fs::remove_file(state.path(LABEL)).unwrap();
+        assert_eq!(record.inspect(state), EtcdData::Foreign, "as a restored snapshot is");
+        record.label(state).unwrap();
         record.enter_anew(state).unwrap();
         assert_eq!(record.inspect(state), EtcdData::Foreign);
         record.clear_directory(state).unwrap();

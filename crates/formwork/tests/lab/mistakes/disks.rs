@@ -1,12 +1,12 @@
 //! Nodes boot with etcd's disk unmounted.
 
-use std::fs;
+use std::{fs, path::Path, process::Command};
 
 use super::the_one_cause_becomes;
 use crate::{
     formation::healthy_members_are,
     node::file_of,
-    rig::{Rig, assert_says, eventually, holds},
+    rig::{Rig, assert_says, eventually, holds, run},
     writer::Writer,
 };
 
@@ -80,4 +80,32 @@ pub fn a_single_node_without_its_data_waits_for_it(writer: &Writer) {
     mount(rig, "node-3");
     writer.has_lost_nothing();
     assert!(rig.sh("node-3", "grep -qa 'force-new-cluste[r]' /proc/[0-9]*/cmdline").is_err());
+}
+
+/// Each copy is a cluster of one. Were they started, three clusters would answer as one.
+pub fn a_snapshot_that_is_restored_on_two_members_starts_on_neither(writer: &Writer) {
+    let rig = writer.rig;
+    let snapshots = file_of(rig, "node-1", "etcd/snapshots");
+    let snapshot = eventually("node-1 has a snapshot", || {
+        let mut files = fs::read_dir(&snapshots).into_iter().flatten().flatten().map(|entry| entry.path());
+        files.find(|path| path.extension().is_some_and(|it| it == "db")).ok_or("none".into())
+    });
+    boot_without_disk(rig, &["node-2", "node-3"]);
+    for host in ["node-2", "node-3"] {
+        restore(rig, host, &snapshot);
+    }
+    eventually("both say that it is not their own", || {
+        let cause = the_one_cause_becomes(rig, "etcd has lost its data on node-");
+        holds(cause.evidence.iter().filter(|line| line.contains("restored snapshot")).count() == 2, cause)
+    });
+    assert!(!runs_etcd(rig, "node-2") && !runs_etcd(rig, "node-3"));
+    mount(rig, "node-2");
+    has_regained_its_data(rig, "node-3", 2);
+    writer.has_lost_nothing();
+}
+
+fn restore(rig: &Rig, host: &str, snapshot: &Path) {
+    let draft = file_of(rig, host, "etcd/restoring");
+    run(Command::new("etcdctl").args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&draft)).unwrap();
+    fs::rename(draft, file_of(rig, host, "etcd/data")).unwrap();
 }

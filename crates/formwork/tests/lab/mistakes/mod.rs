@@ -24,8 +24,10 @@ fn no_mistake_loses_an_acknowledged_write() {
         steps![
             writer;
             removal::a_budget_and_a_volume_block_a_removal_until_it_is_cancelled_or_forced,
+            removal::a_death_in_the_last_moment_of_a_drain_keeps_the_member,
             disks::one_member_without_its_data_rejoins_and_so_does_one_whose_old_disk_comes_back,
             disks::two_members_without_their_data_wait_for_it,
+            disks::a_snapshot_that_is_restored_on_two_members_starts_on_neither,
             backups::a_backup_from_before_a_recovery_changes_nothing_on_the_nodes,
             disks::a_single_node_without_its_data_waits_for_it,
             reset::only_a_request_that_names_the_cluster_erases_it,

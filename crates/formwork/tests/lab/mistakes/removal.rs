@@ -48,3 +48,21 @@ pub fn a_budget_and_a_volume_block_a_removal_until_it_is_cancelled_or_forced(wri
     healthy_members_are(rig, &["node-1", "node-2", "node-3"]);
     writer.has_lost_nothing();
 }
+
+pub fn a_death_in_the_last_moment_of_a_drain_keeps_the_member(writer: &Writer) {
+    let rig = writer.rig;
+    rig.lab("kill node-3");
+    let mut remove = rig.open().command(OUTSIDE, "formwork");
+    remove.args(["member", "remove", "node-2", "--yes", "--force"]).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut waiting = remove.spawn().unwrap();
+    // The server refuses it outright only if it has noticed the death by then.
+    eventually("the removal is blocked, or refused", || {
+        let members = rig.formwork("member list --output json")?;
+        holds(members.contains("would lose its quorum") || waiting.try_wait().unwrap().is_some(), members)
+    });
+    rig.formwork("member remove node-2 --cancel").unwrap();
+    assert!(!waiting.wait().unwrap().success());
+    writer.has_lost_nothing();
+    rig.lab("start node-3");
+    healthy_members_are(rig, &["node-1", "node-2", "node-3"]);
+}
