@@ -63,7 +63,7 @@ pub const PYTHON: Need = Need::Python {
 pub const POSTGRES: Need =
     Need::Conda { packages: &["postgresql=17"], programs: &["initdb", "postgres", "pg_ctl", "psql"] };
 pub const ETCDCTL: Need = Need::Unpacked { packages: &["etcd-client"], programs: &["etcdctl"] };
-pub const FIREWALLS: Need = Need::ForHosts { name: "firewalls", packages: &["firewalld", "ufw", "dbus-daemon"] };
+pub const FIREWALLS: Need = Need::ForHosts { name: "firewalls", packages: &["firewalld", "ufw", "dbus"] };
 pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &["ignition-validate"] };
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
 /// What `tests/images/make-base-iso` needs beside xorriso.

@@ -59,10 +59,10 @@ pub const SUITES: &[Suite] = &[
         needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::ETCDCTL],
     },
     Suite {
-        name: "lab-firewalls",
+        name: "lab-systems",
         tier: Tier::Always,
-        prefix: Some("firewalls::"),
-        needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::FIREWALLS],
+        prefix: Some("systems::"),
+        needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::FIREWALLS, Need::Installed(&["curl", "systemd"])],
     },
     Suite { name: "console", tier: Tier::Always, prefix: Some("console::"), needs: &[needs::CHROMIUM, Need::Npm] },
     Suite {

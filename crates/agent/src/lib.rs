@@ -47,7 +47,7 @@ use crate::{
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/formwork/node";
 
-/// Runs until SIGTERM or SIGINT, and leaves the node's services running.
+/// Runs until SIGTERM or SIGINT, and leaves the node's services running unless the host is shutting down.
 pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
     let state = StateDir::new(state_dir)?;
     let enrolment = enrolment::merge(&state, change)?;
@@ -67,14 +67,14 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
         let keeper = Arc::new(Keeper::resume(state.clone(), server.clone()).await);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         tokio::select! {
-            () = session::run(server, keeper.clone(), state) => {}
+            () = session::run(server, keeper.clone(), state.clone()) => {}
             () = keeper.wirer.keep() => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
         keeper.stop().await;
-        info!("stopped; the node's services keep running");
-        Ok(())
+        info!("stopped");
+        node::shutdown::stop_services_if_host_is_stopping(state).await
     })
 }
 

@@ -23,7 +23,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-pub use host::{Host, Nic};
+pub use host::{Host, Init, Nic};
 pub use lan::{Family, LinkState, Port};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 

@@ -23,6 +23,7 @@ mod progress;
 mod release;
 pub mod reset;
 mod services;
+pub mod shutdown;
 mod supervisor;
 mod zone;
 

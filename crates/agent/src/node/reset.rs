@@ -16,7 +16,7 @@ use formwork_api::node::spec::NodeSpec;
 use rustix::{mount::UnmountFlags, process::Signal};
 use tracing::info;
 
-use super::{SPEC_FILE, firewall, host, is_present, kept, network, position, processes::Process, supervisor};
+use super::{SPEC_FILE, firewall, host, is_present, kept, network, position, processes::Process, shutdown, supervisor};
 use crate::{
     blocking,
     state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR, StateDir, names_in, read_text},
@@ -25,8 +25,6 @@ use crate::{
 pub const MARKER: &str = "resetting.json";
 /// Where containerd notes what the network plugins did for each pod, under the network's name.
 const PLUGIN_RESULTS: &str = "/var/lib/cni/results";
-/// How long etcd is given to write out what it has in memory.
-const ETCD_PATIENCE: Duration = Duration::from_secs(10);
 /// In the state directory, what may be large and holds nothing of the user's. It goes first, to make room for the snapshot.
 const REPLACEABLE: [&str; 3] = ["release", "containerd", "logs"];
 
@@ -50,7 +48,9 @@ pub async fn run(state: &StateDir) -> Result<Undone> {
     let vips: Vec<_> = spec.iter().flat_map(|spec| &spec.cluster.vips).map(|vip| vip.address).collect();
     let own = state.clone();
     blocking(move || {
-        stop_etcd(&own);
+        // In this order, etcd's database holds every write that this node has acknowledged.
+        shutdown::stop(&own, &["kube-apiserver"], Signal::KILL);
+        shutdown::stop(&own, &["etcd"], Signal::TERM);
         end_processes(&own)
     })
     .await?;
@@ -81,22 +81,6 @@ fn begin(state: &StateDir) -> Result<()> {
     File::open(state.path(SPEC_FILE))?.set_modified(SystemTime::now())?;
     fs::rename(state.path(SPEC_FILE), state.path(MARKER))?;
     Ok(File::open(state.root())?.sync_all()?)
-}
-
-/// The API server ends first and etcd in good order, so that etcd's database holds every write that this node
-/// acknowledged.
-fn stop_etcd(state: &StateDir) {
-    let services = supervisor::find(state);
-    let deadline = Instant::now() + ETCD_PATIENCE;
-    for (service, signal) in [("kube-apiserver", Signal::KILL), ("etcd", Signal::TERM)] {
-        for (_, _, process) in services.iter().filter(|(name, ..)| name == service) {
-            process.signal(signal);
-            while process.is_alive() && Instant::now() < deadline {
-                std::thread::sleep(Duration::from_millis(20));
-            }
-            supervisor::reap(process.pid);
-        }
-    }
 }
 
 /// The services, containerd's shims, and all that descends from either, which takes in every container.

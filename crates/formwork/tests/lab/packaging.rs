@@ -6,10 +6,8 @@ use tempfile::TempDir;
 
 use crate::rig::{FORMWORK, Rig, eventually, holds, run};
 
-#[test]
-#[ignore = "needs root"]
-fn both_packages_hold_a_program_that_gives_a_cluster_and_units_that_systemd_accepts() {
-    let dir = TempDir::new().unwrap();
+/// Packs the program under test into this directory.
+pub fn dist(out: &Path) {
     let mut dist = Command::new(env!("CARGO"));
     // Build scripts watch the variables that Cargo set for this test, and would run again.
     std::env::vars()
@@ -17,7 +15,14 @@ fn both_packages_hold_a_program_that_gives_a_cluster_and_units_that_systemd_acce
         .for_each(|(name, _)| {
             dist.env_remove(name);
         });
-    run(dist.args(["xtask", "dist", "--program", FORMWORK, "--out"]).arg(dir.path())).unwrap();
+    run(dist.args(["xtask", "dist", "--program", FORMWORK, "--out"]).arg(out)).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn both_packages_hold_a_program_that_gives_a_cluster_and_units_that_systemd_accepts() {
+    let dir = TempDir::new().unwrap();
+    dist(dir.path());
     let sh = |script: &str| run(Command::new("sh").args(["-ec", script]).current_dir(&dir)).unwrap();
     sh("sha256sum -c SHA256SUMS; mkdir local; tar -xzf *.tar.gz -C local --strip-components=1");
     // A root of its own has no libc6 to depend on, and no shell for the package's scripts.
@@ -42,30 +47,23 @@ fn both_packages_hold_a_program_that_gives_a_cluster_and_units_that_systemd_acce
     assert!(rig.kubectl("get nodes").unwrap().contains(" Ready "));
 }
 
-/// No lab host runs systemd, so a script that notes its arguments stands in for systemctl.
 #[test]
 #[ignore = "needs root"]
 fn the_pasted_command_runs_only_the_servers_own_program_and_makes_the_agent_a_service() {
-    let rig = Rig::with_server("--hosts 1");
+    let rig = Rig::with_server("--hosts 1 --systemd");
     rig.formwork("cluster create prod").unwrap();
     let command = rig.formwork("cluster enrol").unwrap();
-    let systemctl =
-        "printf '#!/bin/sh\\necho \"$*\" >> /asked\\n' > /usr/local/bin/systemctl; chmod +x /usr/local/bin/systemctl";
-    rig.sh(
-        "node-1",
-        &format!("rm /usr/local/bin/formwork; mkdir -p /run/systemd/system /etc/systemd/system; {systemctl}"),
-    )
-    .unwrap();
+    rig.open().wait_for_systemd("node-1").unwrap();
+    rig.sh("node-1", "rm /usr/local/bin/formwork").unwrap();
 
     let refusal = rig.sh("node-1", &command.replace("/program ", "/ca.pem ")).unwrap_err();
     assert!(refusal.contains("FAILED") && rig.sh("node-1", "ls /usr/local/bin/formwork").is_err(), "{refusal}");
 
     rig.sh("node-1", &command).unwrap();
-    assert_eq!(rig.sh("node-1", "cat /asked").unwrap(), "daemon-reload\nenable --now formwork-agent.service");
+    assert_eq!(rig.sh("node-1", "systemctl is-enabled formwork-agent").unwrap(), "enabled");
     let unit = rig.sh("node-1", "cat /etc/systemd/system/formwork-agent.service").unwrap();
     let start = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
     assert_eq!(start, "/usr/local/bin/formwork agent --state-dir /var/lib/formwork/node");
-    rig.open().keep_running("node-1", "agent", &start.split(' ').collect::<Vec<_>>()).unwrap();
     eventually("the host has registered", || rig.formwork("host show node-1"));
 }
 

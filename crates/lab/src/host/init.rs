@@ -20,7 +20,7 @@ use rustix::{
     thread::{UnshareFlags, unshare_unsafe},
 };
 
-use super::{ENVIRONMENT, confine, disk, groups, mounts};
+use super::{ENVIRONMENT, Init, confine, disk, groups, mounts, systemd};
 use crate::{Lab, OUTSIDE, cgroup::Group};
 
 /// Each file here is a shell script to keep running.
@@ -52,7 +52,14 @@ impl Lab {
 
         io::stdout().write_all(b"\n")?;
         io::stdin().read_exact(&mut [0]).context("the network was never plugged in")?;
-        supervise()
+        match host.init {
+            Init::Plain => supervise(),
+            Init::Systemd => {
+                // The disk stays attached only while it is open, and systemd closes what it inherits.
+                Command::new("sleep").arg("infinity").stdin(disk.device).stdout(Stdio::null()).spawn()?;
+                systemd::exec()
+            }
+        }
     }
 }
 

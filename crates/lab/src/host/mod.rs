@@ -4,6 +4,7 @@ mod disk;
 mod init;
 mod mounts;
 mod root;
+mod systemd;
 
 use std::{
     fs,
@@ -43,6 +44,17 @@ pub struct Host {
     pub disk_bytes: u64,
     /// The first is on segment 0 and has the host's addresses. The others come up with none.
     pub nics: Vec<Nic>,
+    #[serde(default)]
+    pub init: Init,
+}
+
+/// A host's first process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Init {
+    /// The lab's own, which keeps shell scripts running.
+    #[default]
+    Plain,
+    Systemd,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -132,7 +144,8 @@ impl Lab {
         let number = self.hosts()?.last().map_or(1, |last| last.number + 1);
         ensure!(number <= MOST_HOSTS, "a lab has at most {MOST_HOSTS} hosts");
         let (name, nics) = (format!("node-{number}"), vec![Nic::new("eth0", 0)]);
-        let mut host = Host { name, number, uuid: Uuid::new_v4(), memory: None, disk_bytes: 128 << 30, nics };
+        let mut host =
+            Host { name, number, uuid: Uuid::new_v4(), memory: None, disk_bytes: 128 << 30, nics, init: Init::Plain };
         equip(&mut host);
         host.check()?;
         root::furnish(self, &host).with_context(|| format!("cannot make the files of {}", host.name))?;
@@ -144,6 +157,7 @@ impl Lab {
     /// and its process id in `/run/lab/NAME.pid`.
     pub fn keep_running(&self, host: &str, name: &str, command: &[&str]) -> Result<()> {
         ensure!(is_plain(name), "{name:?} is no name for a service: use letters, digits and hyphens");
+        ensure!(self.host(host)?.init == Init::Plain, "{host} runs systemd, so give it a unit for {name}");
         let services = self.root(&self.host(host)?.name).join(init::SERVICES.trim_start_matches('/'));
         let draft = services.with_file_name(name);
         let mut script = fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;

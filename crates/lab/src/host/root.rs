@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{Host, init::SERVICES};
+use super::{Host, Init, init::SERVICES, systemd};
 use crate::Lab;
 
 pub(super) fn furnish(lab: &Lab, host: &Host) -> Result<()> {
@@ -43,6 +43,9 @@ pub(super) fn furnish(lab: &Lab, host: &Host) -> Result<()> {
     ];
     for (name, text) in files {
         fs::write(root.join("etc").join(name), text)?;
+    }
+    if host.init == Init::Systemd {
+        systemd::furnish(&root)?;
     }
     Ok(File::create(home.join("disk.img"))?.set_len(host.disk_bytes)?)
 }

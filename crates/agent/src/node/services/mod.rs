@@ -140,7 +140,7 @@ pub async fn keep(node: Arc<Node>) {
             }
             let name = plan.service.name;
             if name == "containerd" {
-                node.insist("prepare for containers", || async { prepare_for_containers(&node) }).await;
+                node.insist("prepare for containers", || prepare_for_containers(&node)).await;
             }
             if let Condition::Failing(why) = supervisor.tend(&plan.service) {
                 node.fail(&format!("start {name}"), why);
@@ -150,7 +150,10 @@ pub async fn keep(node: Arc<Node>) {
     }
 }
 
-fn prepare_for_containers(node: &Node) -> anyhow::Result<()> {
+async fn prepare_for_containers(node: &Node) -> anyhow::Result<()> {
+    if node.host.systemd {
+        super::shutdown::have_pods_stop_first().await?;
+    }
     // runc starts each container from a sealed copy of itself with an empty environment, so a runc that needs the
     // release's libraries can find them only at a fixed place.
     let (link, libraries) = (Path::new(RUN_DIR).join("lib"), node.state.path("release/lib"));

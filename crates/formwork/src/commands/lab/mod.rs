@@ -135,10 +135,14 @@ struct Hardware {
     /// The MTU of each NIC
     #[arg(long, default_value_t = 1500)]
     mtu: u16,
+    /// Have the hosts run this machine's systemd as their first process
+    #[arg(long)]
+    systemd: bool,
 }
 
 impl Hardware {
     fn equip(&self, host: &mut Host) {
+        host.init = if self.systemd { formwork_lab::Init::Systemd } else { formwork_lab::Init::Plain };
         host.memory = self.memory_mib.map(|mib| u64::from(mib) << 20);
         let nic = |(name, segment): (&String, u8)| Nic { mtu: self.mtu, ..Nic::new(name.trim(), segment) };
         host.nics = self.nics.iter().zip(0..=u8::MAX).map(nic).collect();

@@ -24,7 +24,7 @@ use formwork_bundle::{
     source::{self, Wanted},
 };
 use formwork_client::{Client, local};
-use formwork_lab::{Family, Lab, OUTSIDE, SERVER};
+use formwork_lab::{Family, Init, Lab, OUTSIDE, SERVER};
 use ipnet::IpNet;
 
 use super::{Hardware, Network};
@@ -146,8 +146,18 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
     }
     let agent = cluster::agent_command(&cluster::enrolment(client, &cluster).await?);
     for host in &hosts {
-        lab.keep_running(&host.name, "agent", &agent.iter().map(String::as_str).collect::<Vec<_>>())?;
         lab.start(&host.name)?;
+        match host.init {
+            Init::Plain => {
+                lab.keep_running(&host.name, "agent", &agent.iter().map(String::as_str).collect::<Vec<_>>())?
+            }
+            Init::Systemd => {
+                lab.wait_for_systemd(&host.name)?;
+                formwork_bundle::packages::output_of(
+                    lab.command(&host.name, &agent[0]).args(&agent[1..]).arg("install"),
+                )?;
+            }
+        }
     }
 
     let cluster =

@@ -1,0 +1,144 @@
+//! Hosts as people have them: systemd as the first process, the real firewalld and ufw, Docker's rules, and plain nftables.
+
+use std::{fs, io::ErrorKind, net::TcpStream, process::Command, time::Duration};
+
+use crate::{
+    checks::{becomes_ready, is_held_back_by},
+    node,
+    rig::{Rig, eventually, holds, run, steps, tool},
+    workload,
+};
+
+/// What Docker does to a host's forwarding. No Docker runs here.
+const DOCKERS_RULES: &str = "iptables -N DOCKER-USER; iptables -A DOCKER-USER -j RETURN; iptables -A FORWARD -j DOCKER-USER; iptables -P FORWARD DROP";
+
+/// The host has no record of the libc6 that it shares with this machine.
+const INSTALL_PACKAGE: &str = "dpkg --force-depends --install /dist/*.deb";
+
+const DEFAULT_DENY: &str = "nft 'add table inet site; \
+    add chain inet site in { type filter hook input priority 0; policy drop; }; \
+    add rule inet site in ct state established,related accept; \
+    add rule inet site in meta l4proto icmp accept; \
+    add rule inet site in iif lo accept'";
+
+fn install_firewalls(rig: &Rig, host: &str) {
+    let mut copy = Command::new("cp");
+    run(copy.arg("-a").arg(tool("firewalls").join(".")).arg(rig.open().root(host).join("packages"))).unwrap();
+    rig.sh(host, "cd /packages; for top in usr etc lib; do [ ! -d $top ] || cp -a $top/. /$top/; done").unwrap();
+}
+
+fn start_firewalld(rig: &Rig, host: &str) {
+    install_firewalls(rig, host);
+    let user = "echo messagebus:x:100:100::/:/bin/false >> /etc/passwd";
+    // The host has no polkit for firewalld to wait for, and root needs none.
+    rig.sh(host, "rm -f /usr/share/dbus-1/system-services/org.freedesktop.PolicyKit1.service").unwrap();
+    rig.sh(host, &format!("{user}; systemctl daemon-reload; systemctl enable --now firewalld")).unwrap();
+}
+
+/// With a rule of the administrator's that the cluster needs too.
+fn start_ufw(rig: &Rig, host: &str) {
+    install_firewalls(rig, host);
+    let configure = "cp /usr/share/ufw/ufw.conf /usr/share/ufw/iptables/*.rules /etc/ufw/; chmod 640 /etc/ufw/*.rules";
+    rig.sh(host, &format!("{configure}; ufw logging off; ufw allow 6443/tcp; ufw --force enable")).unwrap();
+}
+
+fn rules(rig: &Rig) -> [String; 3] {
+    let firewalld = "for kind in '' --permanent; do for zone in public trusted; do \
+                     firewall-cmd $kind --zone $zone --list-all; done; done";
+    [("node-1", "ufw show added"), ("node-2", firewalld), ("node-3", "iptables -S DOCKER-USER")]
+        .map(|(host, script)| rig.sh(host, script).unwrap())
+}
+
+/// node-1 gets the Debian package, and the others the pasted command.
+fn enrol(rig: &Rig) {
+    crate::packaging::dist(&rig.open().root("node-1").join("dist"));
+    rig.sh("node-1", &format!("rm /usr/local/bin/formwork; mkdir -p /var/lib/dpkg; {INSTALL_PACKAGE}")).unwrap();
+    rig.sh("node-1", &format!("{} install", rig.formwork("cluster enrol --bare").unwrap())).unwrap();
+    for host in ["node-2", "node-3"] {
+        rig.sh(host, &rig.formwork("cluster enrol").unwrap()).unwrap();
+    }
+}
+
+fn an_unknown_firewall_is_named_and_the_known_ones_admit_the_cluster(rig: &Rig) {
+    rig.sh("node-3", DEFAULT_DENY).unwrap();
+    rig.sh("node-3", "nft 'add chain inet site through { type filter hook forward priority 0; policy drop; }'")
+        .unwrap();
+    enrol(rig);
+    is_held_back_by(
+        rig,
+        &["node-3", "nothing from node-1 at 192.0.2.11", "2380/tcp", "4789/udp", "VRRP", "drops forwarded"],
+    );
+    rig.sh("node-3", "nft delete table inet site").unwrap();
+    becomes_ready(rig);
+    workload::add_to_install(rig);
+    rig.formwork("cluster install --wait").unwrap();
+    fs::write(rig.open().kubeconfig(), rig.formwork("kubeconfig").unwrap()).unwrap();
+    workload::cluster_works(rig);
+    node::pods_reach_the_lan(rig);
+    rig.holder(rig.open().family().api_vips()[0]);
+
+    let refused_by_the_host_itself = |address: &str| {
+        let connect = || Ok(TcpStream::connect_timeout(&address.parse().unwrap(), Duration::from_secs(2)));
+        rig.open().on_lan(connect).unwrap().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+    };
+    let unfiltered = ["192.0.2.11:9999", "192.0.2.12:9999", "192.0.2.13:9999"].map(refused_by_the_host_itself);
+    assert_eq!(unfiltered, [false, false, true], "the firewalls are to stay shut to all else");
+}
+
+fn an_upgrade_a_restart_and_a_second_paste_replace_the_agent_alone(rig: &Rig) {
+    let processes = |host: &str| {
+        let services = rig.sh(host, "grep -lxE 'etcd|kube.*|containerd|httpd' /proc/[0-9]*/comm").unwrap();
+        (rig.sh(host, "systemctl show --property MainPID --value formwork-agent").unwrap(), services)
+    };
+    let paste = rig.formwork("cluster enrol").unwrap();
+    for (host, script) in
+        [("node-1", INSTALL_PACKAGE), ("node-2", "systemctl restart formwork-agent"), ("node-3", &paste)]
+    {
+        let (agent, services) = processes(host);
+        rig.sh(host, script).unwrap();
+        eventually("another agent runs", || holds(![&*agent, "0"].contains(&&*processes(host).0), &agent));
+        workload::cluster_works(rig);
+        assert_eq!(processes(host).1, services, "on {host}");
+    }
+}
+
+fn a_clean_shutdown_stops_the_pods_first_and_etcd_last(rig: &Rig) {
+    let _ = rig.sh("node-2", "systemctl poweroff");
+    eventually("the host is off", || holds(!rig.open().is_running("node-2").unwrap(), "it runs"));
+    rig.lab("start node-2");
+    let boot = rig.sh("node-2", "cat /proc/sys/kernel/random/boot_id").unwrap();
+    eventually("the kubelet reports its new boot", || {
+        holds(rig.kubectl("get node node-2 --output jsonpath={.status.nodeInfo.bootID}")? == boot, &boot)
+    });
+    workload::cluster_works(rig);
+    let journal = rig.sh("node-2", "journalctl --boot -1 --output cat").unwrap();
+    let order = ["Stopped cri-containerd-", "stopped kubelet", "stopped kube-apiserver", "stopped etcd"];
+    let places = order.map(|words| journal.rfind(words).unwrap_or_else(|| panic!("no {words:?} in {journal}")));
+    assert!(places.is_sorted(), "{journal}");
+}
+
+#[test]
+#[ignore = "needs root, and takes minutes"]
+fn three_hosts_with_systemd_and_firewalls() {
+    let rig = Rig::with_server("--hosts 3 --systemd");
+    rig.hosts().iter().for_each(|host| rig.open().wait_for_systemd(host).unwrap());
+    rig.formwork("cluster create lab --base-domain example.com --api-vip 192.0.2.241 --ingress-vip 192.0.2.242")
+        .unwrap();
+    rig.give_test_image();
+    start_ufw(&rig, "node-1");
+    start_firewalld(&rig, "node-2");
+    rig.sh("node-3", DOCKERS_RULES).unwrap();
+    let before = rules(&rig);
+    steps![
+        &rig;
+        an_unknown_firewall_is_named_and_the_known_ones_admit_the_cluster,
+        an_upgrade_a_restart_and_a_second_paste_replace_the_agent_alone,
+        a_clean_shutdown_stops_the_pods_first_and_etcd_last,
+    ];
+    for host in rig.hosts() {
+        assert!(rig.sh(&host, "formwork agent uninstall").unwrap_err().contains("--erase"));
+        assert!(rig.sh(&host, "formwork agent uninstall --erase").unwrap().contains("/kept/"));
+        assert!(rig.sh(&host, "systemctl is-active formwork-agent || systemctl is-enabled formwork-agent").is_err());
+    }
+    assert_eq!(rules(&rig), before);
+}
