@@ -156,8 +156,8 @@ pub fn bundle() -> Result<PathBuf> {
 /// The directory of the release's files.
 pub fn release() -> Result<PathBuf> {
     let bundle = bundle()?;
-    entry("release", &[source::DEFAULT_VERSION], |home| {
-        Ok(formwork_bundle::unpack(File::open(bundle)?, home).map(drop)?)
+    entry("release", &[&bundle.to_string_lossy()], |home| {
+        Ok(formwork_bundle::unpack(File::open(&bundle)?, home).map(drop)?)
     })
 }
 

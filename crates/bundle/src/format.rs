@@ -29,6 +29,8 @@ pub const PROGRAMS: &[&str] = &[
     "runc",
     "coredns",
 ];
+/// The programs for looking after etcd by hand. A release works without them.
+pub(crate) const ETCD_TOOLS: &[&str] = &["etcdctl", "etcdutl"];
 /// The plugins without which no pod starts. A release may have more in `cni/`.
 pub(crate) const PLUGINS: &[&str] = &["host-local", "loopback", "portmap", "ptp"];
 const FOLDERS: [&str; 3] = ["bin", "cni", "lib"];

@@ -7,6 +7,7 @@ pub mod cache;
 mod contents;
 mod format;
 pub mod packages;
+pub mod parts;
 mod shelf;
 pub mod source;
 #[cfg(test)]

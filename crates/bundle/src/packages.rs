@@ -59,10 +59,9 @@ impl Apt {
         Self::new(None)
     }
 
-    /// Debian 13 on an older Debian, whose etcd and containerd are too old for Kubernetes to support.
-    pub fn recent_suite() -> Result<Self> {
-        let old = os_release("ID") == "debian" && os_release("VERSION_ID").parse().is_ok_and(|id: u32| id < 13);
-        Self::new(old.then_some("trixie"))
+    /// Debian's unstable suite on any Debian, since its releases keep old versions. Elsewhere, the machine's own.
+    pub fn newest_suite() -> Result<Self> {
+        Self::new((os_release("ID") == "debian").then_some("sid"))
     }
 
     fn new(suite: Option<&str>) -> Result<Self> {
@@ -111,6 +110,14 @@ impl Apt {
         }
         command.args(["-o", "Acquire::Languages=none", "-o", "Acquire::Retries=3", "-o", "Debug::NoLocking=1"]);
         command
+    }
+
+    /// The version of the package that [`Self::unpack`] would take, as Debian writes it in the file's name.
+    pub fn version_of(&self, package: &str) -> Result<String> {
+        // The line is `'URI' NAME_VERSION_ARCHITECTURE.deb SIZE CHECKSUM`.
+        let line = output_of(self.command().args(["download", "--print-uris", package]))?;
+        let version = line.split_whitespace().nth(1).and_then(|file| file.split('_').nth(1));
+        Ok(version.with_context(|| format!("apt names no version of {package}"))?.to_owned())
     }
 
     /// Unpacks exactly these packages.

@@ -41,6 +41,7 @@ impl Shelf {
     pub fn add(&self, bundle: impl Read) -> Result<Release, Error> {
         let staging = self.staging()?;
         let release = format::unpack(bundle, staging.path())?;
+        crate::parts::ensure_workable(&release.components).map_err(|reasons| Error::Invalid(reasons.to_string()))?;
         let home = self.home(&release.version, release.architecture);
         // A rename never replaces a directory that has files, so of two uploads at once exactly one wins.
         match fs::rename(staging.path(), &home) {

@@ -16,7 +16,8 @@ use tempfile::{TempDir, tempdir};
 use crate::{
     Contents, Error, PROGRAMS, Shelf,
     format::{self, PLUGINS},
-    source::{self, COMPONENTS, Versions, Wanted},
+    parts::{self, PARTS},
+    source::{self, Versions, Wanted},
 };
 
 const X86_64: u8 = 62;
@@ -38,7 +39,9 @@ fn directory(machine: u8) -> TempDir {
 }
 
 fn versions(version: &str) -> Versions {
-    COMPONENTS.iter().map(|name| (name.to_string(), version.to_owned())).collect()
+    let mut versions: Versions = PARTS.iter().map(|part| (part.name.into(), part.default.into())).collect();
+    versions.insert("kubernetes".into(), version.into());
+    versions
 }
 
 fn bundle_of(dir: &TempDir, version: &str) -> Vec<u8> {
@@ -126,7 +129,9 @@ fn a_version_is_never_replaced_until_it_is_removed() {
 #[test]
 fn releases_are_listed_by_number_and_half_written_ones_are_cleared() {
     let (shelf, dir) = shelf();
-    for version in ["1.34.10", "1.9.0", "1.34.9", "1.34.10-rc.1"] {
+    // A release that is refused today stays readable where it is stored already.
+    format::unpack(&bundle_of(&directory(ARM64), "1.9.0")[..], &dir.path().join("1.9.0-arm64")).unwrap();
+    for version in ["1.34.10", "1.34.9", "1.34.10-rc.1"] {
         shelf.add(&bundle_of(&directory(ARM64), version)[..]).unwrap();
     }
     fs::create_dir_all(dir.path().join(".unfinished-crash/bin")).unwrap();
@@ -134,6 +139,47 @@ fn releases_are_listed_by_number_and_half_written_ones_are_cleared() {
     assert_eq!(listed, ["1.9.0", "1.34.9", "1.34.10-rc.1", "1.34.10"]);
     assert!(!dir.path().join(".unfinished-crash").exists());
     shelf.remove("1.9.0", Architecture::Aarch64).unwrap();
+}
+
+fn bundle_with(components: &[(&str, &str)]) -> Vec<u8> {
+    let mut known = versions("1.34.3");
+    known.extend(components.iter().map(|(name, version)| (name.to_string(), version.to_string())));
+    let mut bytes = Vec::new();
+    source::from_directory(directory(X86_64).path(), &known).unwrap().write(&mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn a_bundle_that_cannot_work_is_refused_with_every_reason() {
+    let reason = refusal(&bundle_with(&[("kubernetes", "1.30.14"), ("etcd", "3.3.25"), ("containerd", "1.5.9")]));
+    for expected in ["kubernetes 1.30.14 cannot work: 1.31.0", "etcd 3.3.25 cannot", "containerd 1.5.9 cannot"] {
+        assert!(reason.contains(expected), "{reason}");
+    }
+}
+
+#[test]
+fn a_bundle_below_the_floors_and_without_etcds_tools_is_still_taken() {
+    let old = [("etcd", "3.4.16"), ("containerd", "1.6.20"), ("cni-plugins", "1.3.0"), ("coredns", "1.8.4")];
+    let release = shelf().0.add(&bundle_with(&old)[..]).unwrap();
+    assert_eq!(parts::concerns(&release.components).len(), old.len());
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_any_download() {
+    let scratch = tempdir().unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mirror = format!("http://{}", listener.local_addr().unwrap());
+    let wanted = "1.30.2".parse().unwrap();
+    let no_download = |step: &str| panic!("{step}");
+    let outcome = source::from_downloads(
+        &wanted,
+        &Versions::new(),
+        Architecture::X86_64,
+        Some(&mirror),
+        scratch.path(),
+        &no_download,
+    );
+    assert!(outcome.unwrap_err().is::<parts::Unworkable>());
 }
 
 #[test]
@@ -211,24 +257,24 @@ fn makers_files() -> BTreeMap<String, Vec<u8>> {
             "3.6.0",
             "etcd-v3.6.0-linux-arm64.tar.gz",
             "SHA256SUMS",
-            archive(&["etcd-v3/etcd", "etcd-v3/README.md"]),
+            archive(&["etcd-v3/etcd", "etcd-v3/etcdctl", "etcd-v3/etcdutl", "etcd-v3/README.md"]),
         ),
         (
             "containerd/containerd",
-            "1.7.28",
-            "containerd-static-1.7.28-linux-arm64.tar.gz",
+            "2.3.7",
+            "containerd-static-2.3.7-linux-arm64.tar.gz",
             "{}.sha256sum",
             archive(&["bin/containerd", "bin/ctr", "bin/containerd-shim-runc-v2"]),
         ),
-        ("opencontainers/runc", "1.3.3", "runc.arm64", "runc.sha256sum", program(ARM64, "runc")),
+        ("opencontainers/runc", "1.4.4", "runc.arm64", "runc.sha256sum", program(ARM64, "runc")),
         (
             "containernetworking/plugins",
-            "1.7.1",
-            "cni-plugins-linux-arm64-v1.7.1.tgz",
+            "1.9.1",
+            "cni-plugins-linux-arm64-v1.9.1.tgz",
             "{}.sha256",
             archive(&["./ptp", "./portmap", "./loopback", "./host-local", "./LICENSE"]),
         ),
-        ("coredns/coredns", "1.12.1", "coredns_1.12.1_linux_arm64.tgz", "{}.sha256", archive(&["coredns"])),
+        ("coredns/coredns", "1.14.7", "coredns_1.14.7_linux_arm64.tgz", "{}.sha256", archive(&["coredns"])),
     ];
     for (repository, version, name, checksums, bytes) in assets {
         let folder = format!("github.com/{repository}/releases/download/v{version}");
@@ -264,8 +310,11 @@ fn the_makers_downloads_make_a_release() {
     let contents = download(makers_files(), scratch.path()).unwrap();
     let release = contents.release();
     assert_eq!((&*release.version, release.architecture), ("1.34.7", Architecture::Arm64));
-    assert_eq!((&*release.components["etcd"], &*release.components["runc"]), ("3.6.0", "1.3.3"));
-    assert_eq!(release.files.len(), PROGRAMS.len() + PLUGINS.len());
+    assert_eq!((&*release.components["etcd"], &*release.components["runc"]), ("3.6.0", "1.4.4"));
+    let (tools, others): (Vec<&str>, Vec<&str>) =
+        release.files.iter().map(|file| &*file.path).partition(|path| path.ends_with("tl") && path.contains("etcd"));
+    assert_eq!(tools, ["bin/etcdctl", "bin/etcdutl"]);
+    assert_eq!(others.len(), PROGRAMS.len() + PLUGINS.len());
     contents.save(&scratch.path().join("bundle")).unwrap();
     assert_eq!(shelf().0.add(fs::File::open(scratch.path().join("bundle")).unwrap()).unwrap(), *release);
 }

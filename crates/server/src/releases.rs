@@ -4,6 +4,7 @@
 //! and its files then go into the database in pieces.
 
 use std::{
+    cmp::Reverse,
     io::Read,
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,17 +12,19 @@ use std::{
 
 use axum::body::Body;
 use formwork_api::{
+    formation::Finding,
     release::{Release, ReleaseFile},
-    vocabulary::Architecture,
+    vocabulary::{Architecture, Severity},
 };
-use formwork_bundle::Shelf;
+use formwork_bundle::{Shelf, parts};
 use formwork_core::{
     FileChange,
     catalog::{Catalog, ReleaseImage},
-    cluster::Cluster,
+    cluster::{Cluster, ClusterState},
 };
 use formwork_store::Owner;
 use futures_util::StreamExt;
+use jiff::Timestamp;
 use parking_lot::RwLock;
 use tokio::{io::AsyncReadExt, sync::Mutex, task::spawn_blocking};
 use tokio_util::io::ReaderStream;
@@ -100,6 +103,20 @@ impl Releases {
                 cluster.version
             ))
         })
+    }
+
+    /// The findings of a cluster's formation and of its release's parts, the worst first.
+    pub fn findings(&self, state: &ClusterState, now: Timestamp) -> Vec<Finding> {
+        let concerns = self.of(state.cluster()).map(|release| parts::concerns(&release.components));
+        let mut all = state.formation_findings(now);
+        all.extend(concerns.unwrap_or_default().into_iter().map(|concern| Finding {
+            code: concern.code.into(),
+            severity: Severity::Warning,
+            member: None,
+            message: concern.message,
+        }));
+        all.sort_by_key(|finding| Reverse(finding.severity));
+        all
     }
 
     fn stored(&self, version: &str, architecture: Architecture) -> Option<Arc<Release>> {

@@ -40,6 +40,8 @@ const PROGRAMS: &[(&str, bool)] = &[
     ("kube-proxy", false),
     ("coredns", false),
 ];
+/// For an administrator on a control plane. Not every release has them.
+const ETCD_TOOLS: &[&str] = &["bin/etcdctl", "bin/etcdutl"];
 const PLUGINS: &[&str] = &["cni/ptp", "cni/host-local", "cni/loopback", "cni/portmap"];
 
 /// Libraries come before the programs that load them, and network plugins before containerd. A node whose network
@@ -60,6 +62,9 @@ fn needed(release: &Release, control_plane: bool, own_network: bool) -> Result<V
             _ => {}
         }
         files.push(named(&format!("bin/{program}"))?);
+    }
+    if control_plane {
+        files.extend(release.files.iter().filter(|file| ETCD_TOOLS.contains(&file.path.as_str())));
     }
     for ReleaseFile { path, .. } in &files {
         let plain = |name: &str| !name.is_empty() && !name.starts_with('.') && !name.contains('/');
@@ -206,6 +211,13 @@ mod tests {
              cni/portmap bin/containerd bin/kubelet bin/kube-proxy bin/coredns"
         );
         assert!(paths("", "", false, false).unwrap().contains("cni/bridge"));
+    }
+
+    #[test]
+    fn only_a_control_plane_fetches_etcds_tools_and_only_if_the_release_has_them() {
+        assert!(paths("bin/etcdutl", "", true, true).unwrap().ends_with("bin/coredns bin/etcdutl"));
+        assert!(paths("bin/etcdutl", "", false, true).unwrap().ends_with("bin/coredns"));
+        assert!(paths("", "", true, true).unwrap().ends_with("bin/coredns"));
     }
 
     #[test]

@@ -28,7 +28,7 @@ pub fn from_directory(dir: &Path, known: &Versions) -> Result<Contents> {
     ensure!(dir.is_dir(), "{} is not a directory", dir.display());
     let dir = &std::path::absolute(dir)?;
     let mut sources = BTreeMap::new();
-    for program in PROGRAMS {
+    for program in PROGRAMS.iter().chain(format::ETCD_TOOLS) {
         let found = [dir.join("bin").join(program), dir.join(program)].into_iter().find(|path| path.is_file());
         sources.extend(found.map(|path| (format!("bin/{program}"), path)));
     }
@@ -63,7 +63,7 @@ fn files_in(dir: &Path, folder: &str, wanted: impl Fn(&str) -> bool) -> Vec<(Str
 }
 
 /// The first word of a line that is a version, without a distribution's own suffix.
-fn version_in(line: &str) -> Option<String> {
+pub(super) fn version_in(line: &str) -> Option<String> {
     let words = line.split_whitespace().map(|word| word.trim_start_matches(|c: char| !c.is_ascii_digit()));
     words.filter_map(|word| word.split(['~', '+']).next()).find(|word| format::is_version(word)).map(Into::into)
 }

@@ -13,7 +13,10 @@ use formwork_api::vocabulary::Architecture;
 use formwork_client::reqwest;
 
 use super::{Versions, Wanted, from_directory};
-use crate::Contents;
+use crate::{
+    Contents,
+    parts::{self, Part},
+};
 
 const KUBERNETES: &str = "dl.k8s.io/release";
 const KUBERNETES_PROGRAMS: [&str; 6] =
@@ -21,8 +24,7 @@ const KUBERNETES_PROGRAMS: [&str; 6] =
 
 /// One file on a project's GitHub releases page. In names, `{v}` is the version and `{arch}` Go's architecture.
 struct Asset {
-    component: &'static str,
-    default_version: &'static str,
+    part: Part,
     repository: &'static str,
     file: &'static str,
     checksums: &'static str,
@@ -32,40 +34,35 @@ struct Asset {
 
 const ASSETS: [Asset; 5] = [
     Asset {
-        component: "etcd",
-        default_version: "3.5.21",
+        part: parts::ETCD,
         repository: "etcd-io/etcd",
         file: "etcd-v{v}-linux-{arch}.tar.gz",
         checksums: "SHA256SUMS",
         place: "bin",
     },
     Asset {
-        component: "containerd",
-        default_version: "1.7.28",
+        part: parts::CONTAINERD,
         repository: "containerd/containerd",
         file: "containerd-static-{v}-linux-{arch}.tar.gz",
         checksums: "containerd-static-{v}-linux-{arch}.tar.gz.sha256sum",
         place: "bin",
     },
     Asset {
-        component: "runc",
-        default_version: "1.3.3",
+        part: parts::RUNC,
         repository: "opencontainers/runc",
         file: "runc.{arch}",
         checksums: "runc.sha256sum",
         place: "bin/runc",
     },
     Asset {
-        component: "cni-plugins",
-        default_version: "1.7.1",
+        part: parts::CNI_PLUGINS,
         repository: "containernetworking/plugins",
         file: "cni-plugins-linux-{arch}-v{v}.tgz",
         checksums: "cni-plugins-linux-{arch}-v{v}.tgz.sha256",
         place: "cni",
     },
     Asset {
-        component: "coredns",
-        default_version: "1.12.1",
+        part: parts::COREDNS,
         repository: "coredns/coredns",
         file: "coredns_{v}_linux_{arch}.tgz",
         checksums: "coredns_{v}_linux_{arch}.tgz.sha256",
@@ -92,25 +89,28 @@ pub fn from_downloads(
     }
     let versions = tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let kubernetes = site.resolve(wanted).await?;
+        let mut versions = Versions::from([("kubernetes".into(), kubernetes.clone())]);
+        for Asset { part, .. } in &ASSETS {
+            versions.insert(part.name.into(), chosen.get(part.name).map_or(part.default, String::as_str).into());
+        }
+        parts::ensure_workable(&versions)?;
         for program in KUBERNETES_PROGRAMS {
             let folder = format!("{KUBERNETES}/v{kubernetes}/bin/linux/{arch}");
             site.download(&folder, program, &format!("{program}.sha256"), &scratch.join("bin").join(program)).await?;
         }
-        let mut versions = Versions::from([("kubernetes".into(), kubernetes)]);
         for asset in &ASSETS {
-            let version = chosen.get(asset.component).map_or(asset.default_version, String::as_str);
+            let version = &versions[asset.part.name];
             let folder = format!("github.com/{}/releases/download/v{version}", asset.repository);
             let [file, checksums] =
                 [asset.file, asset.checksums].map(|name| name.replace("{v}", version).replace("{arch}", arch));
             let place = scratch.join(asset.place);
             if place.is_dir() {
-                let archive = scratch.join(asset.component).with_extension("tgz");
+                let archive = scratch.join(asset.part.name).with_extension("tgz");
                 site.download(&folder, &file, &checksums, &archive).await?;
                 flatten(&archive, &place).with_context(|| format!("cannot unpack {file}"))?;
             } else {
                 site.download(&folder, &file, &checksums, &place).await?;
             }
-            versions.insert(asset.component.into(), version.into());
         }
         anyhow::Ok(versions)
     })?;

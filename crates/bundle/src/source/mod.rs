@@ -4,7 +4,12 @@ mod directory;
 mod downloads;
 mod packaged;
 
-use std::{collections::BTreeMap, fmt, path::PathBuf, str::FromStr};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use anyhow::{Context, Result};
 pub use directory::from_directory;
@@ -12,10 +17,10 @@ pub use downloads::from_downloads;
 use formwork_api::vocabulary::Architecture;
 pub use packaged::from_packages;
 
-use crate::{cache, packages};
+use crate::{Contents, cache, packages, parts};
 
 /// The Kubernetes version that is used when none is named.
-pub const DEFAULT_VERSION: &str = "1.34";
+pub const DEFAULT_VERSION: &str = parts::KUBERNETES.default;
 
 /// The parts of a release that have versions of their own.
 pub const COMPONENTS: [&str; 6] = ["kubernetes", "etcd", "containerd", "runc", "cni-plugins", "coredns"];
@@ -67,22 +72,28 @@ pub fn native_architecture() -> Result<Architecture> {
     }
 }
 
-/// Whether this machine has the clients that [`from_packages`] needs.
-pub fn has_package_clients() -> bool {
-    packages::which("apt-get").is_some() && packages::conda_client().is_some()
+/// A lab's bundle, made once and then kept in the cache: from packages where this machine has their clients, else
+/// from the makers' downloads.
+pub fn cached_bundle(wanted: &Wanted, progress: &dyn Fn(&str)) -> Result<PathBuf> {
+    if packages::which("apt-get").is_none() || packages::conda_client().is_none() {
+        return cached_downloads(wanted, progress);
+    }
+    cached(&format!("release-{wanted}-packages"), |scratch| from_packages(wanted, scratch, progress))
 }
 
-/// A bundle for this machine, made once and then kept in the cache: from packages where it has their clients,
-/// else from the makers' downloads.
-pub fn cached_bundle(wanted: &Wanted, progress: &dyn Fn(&str)) -> Result<PathBuf> {
-    let entry = cache::entry(&format!("release-{wanted}"), |entry| {
+/// The makers' downloads for this machine, made into a bundle once for each set of default versions.
+pub fn cached_downloads(wanted: &Wanted, progress: &dyn Fn(&str)) -> Result<PathBuf> {
+    let others = parts::PARTS.iter().filter(|part| part.name != parts::KUBERNETES.name);
+    let defaults: Vec<&str> = others.map(|part| part.default).collect();
+    cached(&format!("release-{wanted}-downloads-{}", defaults.join("-")), |scratch| {
+        from_downloads(wanted, &Versions::new(), native_architecture()?, None, scratch, progress)
+    })
+}
+
+fn cached(name: &str, gather: impl FnOnce(&Path) -> Result<Contents>) -> Result<PathBuf> {
+    let entry = cache::entry(name, |entry| {
         let scratch = tempfile::tempdir_in(entry)?;
-        let contents = if has_package_clients() {
-            from_packages(wanted, scratch.path(), progress)?
-        } else {
-            from_downloads(wanted, &Versions::new(), native_architecture()?, None, scratch.path(), progress)?
-        };
-        contents.save(&entry.join("bundle.tar"))
+        gather(scratch.path())?.save(&entry.join("bundle.tar"))
     })?;
     Ok(entry.join("bundle.tar"))
 }

@@ -1,5 +1,5 @@
-//! A release from packages: Kubernetes, runc, the CNI plugins and CoreDNS from conda-forge, and etcd and containerd
-//! from the machine's distribution.
+//! A release from packages: Kubernetes, runc and CoreDNS from conda-forge, and etcd, containerd and the CNI plugins
+//! from apt. Debian's newest runc needs a newer C library than many hosts have.
 
 use std::{
     fs,
@@ -10,30 +10,36 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Versions, Wanted, from_directory};
+use super::{Versions, Wanted, directory::version_in, from_directory};
 use crate::{
     Contents, PROGRAMS,
+    format::ETCD_TOOLS,
     packages::{self, Apt},
 };
+
+const PLUGINS_PACKAGE: &str = "containernetworking-plugins";
 
 /// The files stay in `scratch`, which must outlive the result.
 pub fn from_packages(wanted: &Wanted, scratch: &Path, progress: &dyn Fn(&str)) -> Result<Contents> {
     let scratch = &scratch.canonicalize()?;
     let (conda, debian, gathered) = (scratch.join("conda"), scratch.join("debian"), scratch.join("gathered"));
     let kubernetes = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={wanted}"));
-    let specs = [&kubernetes[..], &["runc", "cni-plugins", "coredns"].map(String::from)].concat();
+    let specs = [&kubernetes[..], &["runc", "coredns"].map(String::from)].concat();
 
-    progress(&format!("fetching Kubernetes {wanted} with conda, and etcd and containerd with apt"));
-    let installed = thread::scope(|scope| {
-        let apt = scope.spawn(|| Apt::recent_suite()?.unpack(&["containerd", "etcd-server"], &debian));
+    progress(&format!("fetching Kubernetes {wanted} with conda, and etcd, containerd and the CNI plugins with apt"));
+    let plugins_version = thread::scope(|scope| {
+        let apt = scope.spawn(|| unpack_debian_parts(&debian));
         let installed = packages::conda(&specs, &conda);
-        apt.join().map_err(|_| anyhow!("unpacking Debian's packages crashed"))??;
-        installed
+        let plugins_version = apt.join().map_err(|_| anyhow!("unpacking Debian's packages crashed"))??;
+        installed.map(|_| plugins_version)
     })?;
 
     progress("checksumming the release");
     fs::create_dir_all(gathered.join("lib"))?;
-    symlink(conda.join("lib/cni"), gathered.join("cni"))?;
+    symlink(debian.join("usr/lib/cni"), gathered.join("cni"))?;
+    for tool in ETCD_TOOLS {
+        symlink(debian.join("usr/bin").join(tool), gathered.join(tool))?;
+    }
     symlink(conda.join("lib/libseccomp.so.2"), gathered.join("lib/libseccomp.so.2"))?;
     for program in PROGRAMS {
         let found = [conda.join("bin"), debian.join("usr/bin")].map(|dir| dir.join(program));
@@ -47,9 +53,20 @@ pub fn from_packages(wanted: &Wanted, scratch: &Path, progress: &dyn Fn(&str)) -
         fs::write(gathered.join("runc"), runc)?;
         fs::set_permissions(gathered.join("runc"), mode)?;
     }
-    // These plugins were built without their version.
-    let known: Versions = installed.into_iter().filter(|(name, _)| name == "cni-plugins").collect();
-    from_directory(&gathered, &known)
+    from_directory(&gathered, &Versions::from([("cni-plugins".into(), plugins_version)]))
+}
+
+/// Gives the version of the CNI plugins, which were built without it.
+fn unpack_debian_parts(into: &Path) -> Result<String> {
+    let apt = Apt::newest_suite()?;
+    let packaged = apt.version_of(PLUGINS_PACKAGE)?;
+    apt.unpack(&["containerd", "etcd-server", "etcd-client", PLUGINS_PACKAGE], into)?;
+    // containerd's package has a plugin that fails on purpose, for containerd's own tests.
+    let failing_plugin = into.join("usr/lib/cni/cni-bridge-fp");
+    if failing_plugin.exists() {
+        fs::remove_file(failing_plugin)?;
+    }
+    version_in(&packaged).with_context(|| format!("{PLUGINS_PACKAGE} has the unreadable version {packaged:?}"))
 }
 
 /// conda writes its environment's path into a program's library search path. On a node that directory could be

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use formwork_api::{release::Release, vocabulary::Architecture};
 use formwork_bundle::{
-    Contents, cache,
+    Contents, cache, parts,
     source::{self, COMPONENTS, Versions, Wanted},
 };
 use formwork_client::{Client, Method, reqwest::Body};
@@ -25,7 +25,7 @@ const RELEASES: &str = "/v1/admin/releases";
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   formwork release add 1.34
-  formwork release add 1.34 --from-downloads --write kubernetes.tar    # to carry across an air gap
+  formwork release add 1.34 --write kubernetes.tar    # to carry across an air gap
   formwork release add --from-file kubernetes.tar
   formwork release remove 1.34.3")]
 pub struct Args {
@@ -60,10 +60,10 @@ struct Add {
     /// Take the programs from DIR or DIR/bin, CNI plugins from DIR/cni and libraries from DIR/lib
     #[arg(long, group = "source", value_name = "DIR")]
     from_dir: Option<PathBuf>,
-    /// Use Debian's and conda-forge's packages [default where apt and micromamba, mamba or conda are installed]
+    /// Use Debian's and conda-forge's packages, which lag behind; needs apt and micromamba, mamba or conda
     #[arg(long, group = "source", conflicts_with_all = ["mirror", "architecture", "component"])]
     from_packages: bool,
-    /// Use the makers' official downloads [default elsewhere]
+    /// Use the makers' official downloads [default]
     #[arg(long, group = "source")]
     from_downloads: bool,
     /// Upload a bundle that was made with --write
@@ -75,7 +75,7 @@ struct Add {
     /// Download for x86_64, arm64, ppc64le or s390x [default: this machine's]
     #[arg(long, conflicts_with = "from_dir")]
     architecture: Option<Architecture>,
-    /// A component's version, such as etcd=3.5.21: the one to download, or the one that is in the directory
+    /// A component's version, such as etcd=3.5.33: the one to download, or the one that is in the directory
     #[arg(long, value_name = "NAME=VERSION", value_parser = component)]
     component: Vec<(String, String)>,
     /// Write the bundle to a file; no server is needed
@@ -84,7 +84,7 @@ struct Add {
 }
 
 fn component(text: &str) -> Result<(String, String), String> {
-    let (name, version) = text.split_once('=').ok_or("write it as NAME=VERSION, such as etcd=3.5.21")?;
+    let (name, version) = text.split_once('=').ok_or("write it as NAME=VERSION, such as etcd=3.5.33")?;
     let (name, version) = (name.trim(), version.trim().trim_start_matches('v'));
     if !COMPONENTS.contains(&name) {
         return Err(format!("the components are {}", COMPONENTS.join(", ")));
@@ -101,10 +101,9 @@ impl Add {
         let progress = |step: &str| eprintln!("{step}");
         let default = versions.get("kubernetes").map_or(source::DEFAULT_VERSION, String::as_str);
         let wanted = self.version.clone().map_or_else(|| default.parse().map_err(anyhow::Error::msg), Ok)?;
-        let only_downloads = self.mirror.is_some() || self.architecture.is_some() || !versions.is_empty();
         let contents = if let Some(dir) = &self.from_dir {
             source::from_directory(dir, &versions)?
-        } else if self.from_packages || (!self.from_downloads && !only_downloads && source::has_package_clients()) {
+        } else if self.from_packages {
             source::from_packages(&wanted, scratch, &progress)?
         } else {
             let architecture = self.architecture.map_or_else(source::native_architecture, Ok)?;
@@ -112,6 +111,7 @@ impl Add {
         };
         let found = &contents.release().version;
         ensure!(self.version.is_none() || wanted.matches(found), "these programs are Kubernetes {found}, not {wanted}");
+        parts::ensure_workable(&contents.release().components)?;
         Ok(contents)
     }
 
@@ -182,6 +182,9 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
     match action {
         Action::Add(add) => {
             let release = add.run(&connection)?;
+            for concern in parts::concerns(&release.components) {
+                eprintln!("warning: {}", concern.message);
+            }
             output.show(&release, || listing(std::slice::from_ref(&release)))
         }
         Action::List => {

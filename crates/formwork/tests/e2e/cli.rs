@@ -51,8 +51,9 @@ pub fn add_release(server: &Server, version: &str, flags: &str) -> Value {
     for path in formwork_bundle::PROGRAMS.iter().map(Into::into).chain(plugins) {
         fs::write(dir.join(path), [b"\x7fELF\x02", &[0; 13][..], &[62, 0]].concat()).unwrap();
     }
-    let versions = formwork_bundle::source::COMPONENTS.map(|name| format!("--component {name}={version}")).join(" ");
-    shows(server, &format!("release add --from-dir programs {versions} {flags}"))
+    let defaults = formwork_bundle::parts::PARTS.map(|part| format!("--component {}={}", part.name, part.default));
+    let defaults = defaults.join(" ");
+    shows(server, &format!("release add --from-dir programs {defaults} --component kubernetes={version} {flags}"))
 }
 
 #[test]
@@ -70,6 +71,25 @@ fn a_release_crosses_an_air_gap_and_stays_while_a_cluster_uses_it() {
     refuses(&server, "release remove 1.34.10", 1, "prod");
     says(&server, "release remove v1.34.3");
     assert_eq!(says(&server, "release list").lines().count(), 2);
+}
+
+#[test]
+fn a_part_that_cannot_work_is_refused_and_one_below_its_floor_is_a_finding() {
+    let server = Server::start(&[]);
+    add_release(&server, "1.34.3", "");
+    add_release(&server, "1.33.4", "--component containerd=1.7.28");
+    let versions = formwork_bundle::source::COMPONENTS.map(|name| format!("--component {name}=1.34.3")).join(" ");
+    refuses(&server, &format!("release add --from-dir programs {versions}"), 1, "etcd 1.34.3 cannot work");
+
+    let findings_of = |version: &str, name: &str| {
+        says(&server, &format!("cluster create {name} --version {version}"));
+        server.get(&format!("/clusters/{name}/v1/admin/cluster/findings")).expect(200)
+    };
+    assert_eq!(findings_of("1.34", "patched"), json!([]));
+    let findings = findings_of("1.33", "exposed");
+    assert_eq!(findings.as_array().unwrap().len(), 1);
+    assert_eq!(findings[0]["code"], "PART_BELOW_FLOOR");
+    assert!(findings[0]["message"].as_str().unwrap().starts_with("containerd 1.7.28 "), "{findings}");
 }
 
 #[test]

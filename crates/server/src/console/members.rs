@@ -96,7 +96,8 @@ pub fn requests(view: &View, brief: bool) -> Markup {
 
 async fn show(view: View) -> Response {
     let now = Timestamp::now();
-    let (members, findings) = (view.state.member_views(now), view.state.formation_findings(now));
+    let members = view.state.member_views(now);
+    let findings = view.visit.app.releases.findings(&view.state, now);
     let found = html! {
         ul.checks {
             @for finding in &findings {

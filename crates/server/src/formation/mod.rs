@@ -88,8 +88,8 @@ async fn networks(cluster: Option<ChosenCluster>) -> Json<Formation> {
     Json(cluster.map_or_else(formation::unrecorded, |ChosenCluster(state)| state.formation_view()))
 }
 
-async fn findings(ChosenCluster(state): ChosenCluster) -> Json<Vec<Finding>> {
-    Json(state.formation_findings(Timestamp::now()))
+async fn findings(State(app): State<App>, ChosenCluster(state): ChosenCluster) -> Json<Vec<Finding>> {
+    Json(app.releases.findings(&state, Timestamp::now()))
 }
 
 async fn reset(

@@ -212,7 +212,7 @@ async fn define(client: &Client, file: &NodeFile, args: &Args, local: &Local, pr
         (Some(bundle), _) => release::upload(client, bundle).await?,
         (None, Some(newest)) => newest,
         (None, None) => {
-            let bundle = source::cached_bundle(&wanted.clone().unwrap_or_default(), &|step| progress.note(step))?;
+            let bundle = source::cached_downloads(&wanted.clone().unwrap_or_default(), &|step| progress.note(step))?;
             release::upload(client, &bundle).await?
         }
     };
