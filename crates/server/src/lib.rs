@@ -21,6 +21,7 @@ mod metrics;
 mod openshift;
 mod operators;
 mod program;
+mod release_sources;
 mod releases;
 mod settings;
 mod system;
@@ -83,12 +84,13 @@ fn routes() -> Vec<http::Route> {
 
 /// Runs the server until SIGTERM or SIGINT, then lets the requests in hand finish.
 pub async fn serve(options: Options) -> anyhow::Result<()> {
-    let (settings, config, catalog) = Settings::read(options, &|name| std::env::var(name).ok())?;
+    let (settings, config, configured) = Settings::read(options, &|name| std::env::var(name).ok())?;
     let data_dir = DataDir::open(&settings.data_dir)?;
     let secret_key = data_dir.secret_key(settings.secret_key.as_ref(), &settings.location)?;
     let link_key = secret_key.link_key();
     let store = Store::open(&settings.location, secret_key).await?;
     let _lock = store.is_shared().then(|| data_dir.lock()).transpose()?;
+    let catalog = release_sources::starting_catalog(configured.clone(), &settings);
     let (engine, jobs) = Engine::load(store, config, catalog.clone()).await?;
     let releases = Releases::open(&settings.data_dir, catalog, engine.clone()).await?;
 
@@ -130,6 +132,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     tokio::spawn(jobs::run(app.clone(), jobs));
     tokio::spawn(app.engine.clone().follow());
     tokio::spawn(housekeeping::run(app.clone()));
+    tokio::spawn(release_sources::follow(app.clone(), configured));
     if let Some(listener) = plain {
         tokio::spawn(openshift::serve_plain_port(app.clone(), listener));
     }

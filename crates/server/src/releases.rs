@@ -42,8 +42,8 @@ pub struct Releases {
     dir: PathBuf,
     shelf: Shelf,
     on_shelf: RwLock<Vec<Release>>,
-    /// OpenShift's releases and images, from the settings.
-    configured: Catalog,
+    /// OpenShift's releases and images, from the settings and the sources that they name.
+    configured: RwLock<Catalog>,
     engine: Arc<Engine>,
     /// Held while the shelf is read and the catalog made from it.
     rereading: Mutex<()>,
@@ -82,7 +82,7 @@ impl Releases {
     pub async fn open(data_dir: &Path, configured: Catalog, engine: Arc<Engine>) -> anyhow::Result<Self> {
         let dir = data_dir.join("releases");
         let (shelf, on_shelf, rereading) = (Shelf::open(&dir)?, RwLock::default(), Mutex::default());
-        let releases = Self { dir, shelf, on_shelf, configured, engine, rereading };
+        let releases = Self { dir, shelf, on_shelf, configured: RwLock::new(configured), engine, rereading };
         releases.reread().await?;
         Ok(releases)
     }
@@ -201,12 +201,17 @@ impl Releases {
         noted.await.map(drop)
     }
 
+    pub async fn set_openshift_catalog(&self, catalog: Catalog) -> Result<()> {
+        *self.configured.write() = catalog;
+        self.reread().await
+    }
+
     async fn reread(&self) -> Result<()> {
         let _turn = self.rereading.lock().await;
         let mut found = blocking(&self.shelf, |shelf| shelf.list()).await?;
         // What one replica alone has must not count.
         found.retain(|it| !self.engine.store.is_shared() && self.stored(&it.version, it.architecture).is_none());
-        let mut catalog = self.configured.clone();
+        let mut catalog = self.configured.read().clone();
         catalog.releases.extend(found.iter().filter_map(ReleaseImage::kubernetes));
         *self.on_shelf.write() = found;
         self.engine.set_catalog(Some(catalog));

@@ -23,6 +23,7 @@ mod policies;
 mod postgres;
 mod qemu;
 mod records;
+mod release_sources;
 mod replay;
 mod replicas;
 mod rough_use;

@@ -137,7 +137,7 @@ async fn components(State(app): State<App>) -> Json<ComponentVersions> {
 }
 
 async fn release_sources(State(app): State<App>) -> Json<Vec<Value>> {
-    Json(app.settings.release_sources.clone())
+    Json(app.settings.release_sources.as_ref().map(|sources| sources.written.clone()).unwrap_or_default())
 }
 
 async fn defaults(State(app): State<App>) -> Json<DefaultConfig> {

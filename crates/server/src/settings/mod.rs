@@ -1,5 +1,6 @@
 //! The server's settings: its flags, and the environment variables that it shares with assisted-service.
 
+pub mod release_sources;
 mod upstream;
 mod variables;
 
@@ -12,6 +13,7 @@ use formwork_api::words;
 use formwork_core::{Config, catalog::Catalog, value::Secret};
 use formwork_store::Location;
 use jiff::SignedDuration;
+use release_sources::ReleaseSources;
 pub use variables::Variables;
 
 words! {
@@ -66,8 +68,7 @@ pub struct Settings {
     pub reject_unknown_fields: bool,
     /// Of the certificates of Kubernetes nodes that are installed from now on.
     pub certificate_lifetime_seconds: u32,
-    /// `RELEASE_SOURCES`, which is shown but not followed.
-    pub release_sources: Vec<serde_json::Value>,
+    pub release_sources: Option<ReleaseSources>,
     pub openshift: crate::openshift::Settings,
 }
 
@@ -98,6 +99,8 @@ impl Settings {
                 }
                 _ => Ok(text.trim_end_matches('/').to_owned()),
             });
+        let ignored = variables.json("IGNORED_OPENSHIFT_VERSIONS").unwrap_or_default();
+        let catalog = upstream::catalog(&mut variables, &ignored);
         let settings = Self {
             listen: options.listen,
             location: options.storage.location()?,
@@ -112,13 +115,10 @@ impl Settings {
             refuse_presigned_files: variables.text("STORAGE").is_some_and(|storage| storage == "filesystem"),
             reject_unknown_fields: variables.flag("ENABLE_REJECT_UNKNOWN_FIELDS").unwrap_or(true),
             certificate_lifetime_seconds: crate::kubernetes::certificate_lifetime(&mut variables),
-            release_sources: variables.json("RELEASE_SOURCES").unwrap_or_default(),
+            release_sources: ReleaseSources::read(&mut variables, ignored),
             openshift: crate::openshift::Settings::read(&mut variables),
         };
-        if !settings.release_sources.is_empty() {
-            tracing::warn!("RELEASE_SOURCES is not followed: releases come from RELEASE_IMAGES or the built-in list");
-        }
-        let (config, catalog) = (upstream::config(&mut variables), upstream::catalog(&mut variables));
+        let config = upstream::config(&mut variables);
         variables.finish()?;
         Ok((settings, config, catalog))
     }

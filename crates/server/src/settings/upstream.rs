@@ -11,7 +11,7 @@ use formwork_core::{
 };
 use jiff::SignedDuration;
 
-use super::Variables;
+use super::{Variables, release_sources::IgnoredVersions};
 
 fn parsed<T: FromStr<Err: Display>>(text: &str) -> Result<T, String> {
     text.parse().map_err(|error: T::Err| error.to_string())
@@ -116,16 +116,10 @@ fn read_timeouts(timeouts: &mut Timeouts, variables: &mut Variables<'_>) {
         FinalizingStage::ALL.iter().filter_map(|&stage| Some((stage, limit("FINALIZING", stage.as_str())?))).collect();
 }
 
-pub fn catalog(variables: &mut Variables<'_>) -> Catalog {
+pub fn catalog(variables: &mut Variables<'_>, ignored: &IgnoredVersions) -> Catalog {
     let mut catalog = Catalog::built_in();
     set(&mut catalog.releases, variables.json("RELEASE_IMAGES"));
     set(&mut catalog.os_images, variables.json("OS_IMAGES"));
-    let ignored: Vec<String> = variables.json("IGNORED_OPENSHIFT_VERSIONS").unwrap_or_default();
-    catalog.releases.retain(|release| {
-        let (major, minor) = release.version.series();
-        !ignored.iter().any(|it| {
-            *it == format!("{major}.{minor}") || it == release.version.as_str() || it == release.version.without_multi()
-        })
-    });
+    catalog.releases.retain(|release| !ignored.contains(&release.version));
     catalog
 }
