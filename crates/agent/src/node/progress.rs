@@ -56,7 +56,7 @@ async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
     if let Some(doing) = node.ready.lock().fetching.clone() {
         return Some((HostStage::Installing, doing));
     }
-    if !node.ready.lock().disks {
+    if !node.spec.disks.is_empty() && !node.ready.lock().disks {
         return Some((HostStage::Installing, "wiping the confirmed disks".into()));
     }
     if me.control_plane && node.is_joining() && !node.ready.lock().etcd.is_voter() {

@@ -21,6 +21,9 @@ const PATIENCE: Duration = Duration::from_secs(4);
 /// How long a trial of forwarding that passed is believed.
 const FORWARDING_MEMORY: Duration = Duration::from_secs(30);
 
+/// A prober, and the peers that it sends to.
+type Sender = Arc<Mutex<(Prober, Vec<PortPeer>)>>;
+
 pub struct Checker {
     state: StateDir,
     probing: Mutex<Option<Probing>>,
@@ -29,7 +32,7 @@ pub struct Checker {
 }
 
 struct Probing {
-    shared: Arc<Mutex<(Prober, Vec<PortPeer>)>>,
+    shared: Sender,
     sending: AbortHandle,
 }
 
@@ -39,7 +42,7 @@ impl Drop for Probing {
     }
 }
 
-async fn keep_sending(shared: Arc<Mutex<(Prober, Vec<PortPeer>)>>) {
+async fn keep_sending(shared: Sender) {
     loop {
         let peers = {
             let (prober, peers) = &mut *shared.lock();
@@ -84,7 +87,7 @@ impl Checker {
         }
     }
 
-    fn probe(&self, request: &PortCheck) -> Result<Arc<Mutex<(Prober, Vec<PortPeer>)>>> {
+    fn probe(&self, request: &PortCheck) -> Result<Sender> {
         let mut probing = self.probing.lock();
         if let Some(Probing { shared, .. }) =
             probing.as_ref().filter(|it| it.shared.lock().0.address == request.address)

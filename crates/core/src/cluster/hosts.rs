@@ -161,7 +161,7 @@ impl ClusterState {
     }
 
     pub fn delete_host(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
-        self.require_unseated(key)?;
+        self.require_unseated(key, context.now)?;
         let member = self.hosts.remove(key)?;
         context.files.extend(super::logs::deletion(Some(key)));
         context.host_event(&member.host, "host_deregistered", Severity::Info, "deleted.");
@@ -197,7 +197,7 @@ impl ClusterState {
 
     /// Gives a host back to its infra-env.
     pub fn unbind(&mut self, pool: &mut InfraEnvState, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
-        self.require_unseated(key)?;
+        self.require_unseated(key, context.now)?;
         let mut member = self.hosts.remove(key)?;
         if pool.infra_env().cluster.is_some() {
             return Err(Refusal::Conflict(format!(

@@ -50,12 +50,14 @@ struct Sources {
     earliest: usize,
 }
 
+/// The first group, and the group of each subject.
+type OfPattern = (usize, BTreeMap<Subject, usize>);
+
 #[derive(Default)]
 pub struct Groups<'a> {
     list: Vec<Group<'a>>,
-    /// By a pattern's id and the gist that tells apart faults which no pattern recognises: the first group, and the
-    /// group of each subject.
-    by_pattern: HashMap<(&'a str, &'a str), (usize, BTreeMap<Subject, usize>)>,
+    /// By a pattern's id and the gist that tells apart faults which no pattern recognises.
+    by_pattern: HashMap<(&'a str, &'a str), OfPattern>,
     /// By a node's names and addresses, in lower case.
     by_node: HashMap<String, usize>,
     /// By the first label of those names. Some operators use a node's full name and some the first label.

@@ -55,6 +55,8 @@ impl ClusterState {
         let removal = self.removal_of(host, now);
         let health = match (seat.map(|seat| seat.standing), facts) {
             _ if !cluster.is_kubernetes() || self.require_running().is_err() => MemberHealth::Unknown,
+            // The nodes are asked nothing, so their last reports grow old.
+            _ if self.is_behind(now) => MemberHealth::Unknown,
             _ if removal.is_some() => MemberHealth::Leaving,
             (_, None) if !self.is_heard(host, now) => MemberHealth::Silent,
             _ if host.join_state() == Some(JoinState::Failed) => MemberHealth::Unhealthy,

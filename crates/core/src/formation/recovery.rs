@@ -66,9 +66,16 @@ impl ClusterState {
         }
         let has_quorum = voters.iter().any(|(_, serves)| *serves);
         let restored = lacking.iter().find(|host| host.etcd_data() == EtcdData::Foreign).map(|host| host.name());
-        let advice = match others.iter().find(|host| self.is_heard(host, now)).or(others.first()) {
+        let (heard, silent): (Vec<&Host>, Vec<&Host>) = others.iter().partition(|host| self.is_heard(host, now));
+        let advice = match heard.first().or(others.first()) {
             _ if has_quorum => format!(
                 "The others have a quorum, so the data is copied from them by itself once they are all up. {MOUNT} again"
+            ),
+            Some(survivor) if !silent.is_empty() && others.len() * 2 > voters.len() => format!(
+                "Start {}: the members that have the data are then a quorum, and it is copied from them by itself. Do \
+                 not remove or reset them. Only if that cannot be done, run `formwork member recover {}`",
+                listed(silent.iter().map(|host| host.name())),
+                survivor.name()
             ),
             Some(survivor) => format!(
                 "The data is still on {}, which must not be removed or reset. {MOUNT}, and the cluster goes on. If the \

@@ -333,7 +333,9 @@ impl ClusterState {
     }
 
     /// A member of a running Kubernetes cluster must leave etcd before its record goes.
-    pub(crate) fn require_unseated(&self, key: HostKey) -> Result<(), Refusal> {
+    pub(crate) fn require_unseated(&self, key: HostKey, now: Timestamp) -> Result<(), Refusal> {
+        // It may have a seat that this record lacks.
+        self.require_up_to_date(now)?;
         let (host, cluster) = (&self.hosts.get(key)?.host, self.cluster());
         let running = cluster.is_kubernetes() && cluster.status == ClusterStatus::Installed;
         if running && host.seat.as_ref().is_some_and(|seat| seat.phase().is_some()) {

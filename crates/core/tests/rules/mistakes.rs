@@ -98,7 +98,10 @@ fn a_restored_server_is_behind_however_far_it_counts_and_then_changes_nothing() 
     }
     poll_from(&mut rack, 1, reached);
     assert!((0..rack.machines.len()).all(|index| rack.poll(index).is_empty()));
-    for refused in [remove(&mut rack, 2, Drain::Forced), recover(&mut rack, 0), reset(&mut rack, "demo")] {
+    assert!(rack.state.member_views(rack.now).iter().all(|member| member.health == MemberHealth::Unknown));
+    let key = rack.machines[1].key;
+    let forget = rack.run(|state, context| state.delete_host(key, context));
+    for refused in [remove(&mut rack, 2, Drain::Forced), recover(&mut rack, 0), reset(&mut rack, "demo"), forget] {
         assert!(matches!(refused, Err(Refusal::Declined("SERVER_BEHIND", _))), "{refused:?}");
     }
     rack.restart_after(0);
@@ -155,6 +158,16 @@ fn lost_data_is_named_and_the_last_copy_is_neither_blamed_nor_removed() {
     assert!(recover(&mut rack, 0).unwrap_err().to_string().contains("nothing to recover from"));
     recover(&mut rack, 2).unwrap();
     assert_eq!([0, 1, 2].map(|index| standing(&rack, index)), [Standing::Leaving, Standing::Leaving, Standing::Member]);
+}
+
+#[test]
+fn a_silent_member_that_would_bring_the_quorum_back_is_to_be_started_before_any_recovery() {
+    let mut rack = three_control_planes();
+    rack.machines[2].powered = false;
+    rack.wait(1);
+    report(&mut rack, 0, json!({"facts": {"etcd_data": "missing"}}));
+    report(&mut rack, 1, json!({"facts": {}}));
+    assert!(causes(&rack).iter().any(|cause| cause.contains("on node-1: Start node-3: ")), "{:?}", causes(&rack));
 }
 
 #[test]

@@ -166,7 +166,7 @@ fn no_event_is_left_out_of_the_command_the_archive_or_the_console() {
     let event = |number: usize| {
         let event = formwork_core::Event {
             name: "note".into(),
-            severity: if number % 10 == 0 || number == COUNT - 1 { Severity::Warning } else { Severity::Info },
+            severity: if number.is_multiple_of(10) || number == COUNT - 1 { Severity::Warning } else { Severity::Info },
             category: Default::default(),
             message: format!("note {number}"),
             time: jiff::Timestamp::MAX - jiff::SignedDuration::from_hours(48),

@@ -37,7 +37,12 @@ impl Lab {
 
 pub(super) fn furnish(root: &Path) -> Result<()> {
     ensure!(Path::new(PROGRAM).exists(), "this machine has no {PROGRAM} for a host to run: install systemd");
-    enable(root, "systemd-journald.service", &Path::new(UNITS).join("systemd-journald.service"))?;
+    for unit in ["systemd-journald.service", "systemd-journal-flush.service"] {
+        enable(root, unit, &Path::new(UNITS).join(unit))?;
+    }
+    // With cgroup v1, only the machine's first process is told that a group has emptied. This one waits out the limit.
+    fs::create_dir_all(root.join(OWN_UNITS).join("scope.d"))?;
+    fs::write(root.join(OWN_UNITS).join("scope.d/lab.conf"), "[Scope]\nTimeoutStopSec=3s\n")?;
     // The kernel's log and its audit messages are the machine's.
     symlink("/dev/null", root.join(OWN_UNITS).join("systemd-journald-audit.socket"))?;
     fs::create_dir_all(root.join("var/log/journal"))?;

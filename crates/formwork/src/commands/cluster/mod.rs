@@ -183,7 +183,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             let id = install(client, fetch(client, which.name()).await?, wait).await?.id;
             let cluster = fetch_to_show(client, Some(&id.to_string()), output).await?;
             let name = &cluster.name;
-            output.show(&cluster, || match wait {
+            output.show(&cluster, || match cluster.status == ClusterStatus::Installed {
                 true => format!("{name} is installed. Get its kubeconfig with `formwork kubeconfig {name}`."),
                 false => format!("{name} is being installed. Follow it with `formwork cluster install {name} --wait`."),
             })
@@ -205,7 +205,10 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             let cluster = reset(client, &before).await?;
             let done = format!("{} is reset, and its hosts are returning to discovery.", cluster.name);
             let kept = if is_kubernetes(&cluster.openshift_version) {
-                kept_snapshot("Each control-plane node")
+                format!(
+                    "A node that is off is erased when it next starts.\n{}",
+                    kept_snapshot("Each control-plane node")
+                )
             } else {
                 String::new()
             };

@@ -141,7 +141,8 @@ fn tell_blockers(member: &Member, told: &mut BTreeSet<String>) {
     let mut lines: Vec<String> = blockers.map(|blocker| format!("{name} is blocked: {blocker}")).collect();
     if !lines.is_empty() {
         lines.push(format!(
-            "waiting for that to pass; `formwork member remove {name}` takes --cancel to keep {name}, or --force to go on"
+            "waiting for that to pass; `formwork member remove {name}` takes --cancel to keep {name}, and --force to \
+             override a pod, a budget or a volume, though never etcd's quorum"
         ));
     }
     lines.into_iter().filter(|line| told.insert(line.clone())).for_each(|line| Progress::new().note(&line));
