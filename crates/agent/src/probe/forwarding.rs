@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use ipnet::IpNet;
 use rustix::thread::UnshareFlags;
 
@@ -25,6 +25,11 @@ const ATTEMPTS: usize = 5;
 pub async fn works(pods: IpNet) -> Result<bool> {
     let netlink = Netlink::open()?;
     remove_links(&netlink).await?;
+    if let Some(network) =
+        netlink.routes().await?.iter().map(|(route, _)| route.destination).find(|it| hides(pods, *it))
+    {
+        bail!("the pod network {pods} overlaps {network}, which this host uses");
+    }
     let outcome = async {
         let sender = stand_in(&netlink, LINKS[0], nth_address(pods, 1), nth_address(pods, 2)).await?;
         let receiver = stand_in(&netlink, LINKS[1], nth_address(pods, 5), nth_address(pods, 6)).await?;
@@ -37,6 +42,11 @@ pub async fn works(pods: IpNet) -> Result<bool> {
     };
     let outcome = outcome.await;
     remove_links(&netlink).await.and(outcome)
+}
+
+/// Whether addresses from `pods` could take the place of a gateway or a peer that the host has a route to.
+fn hides(pods: IpNet, routed: IpNet) -> bool {
+    routed.prefix_len() > 0 && (routed.contains(&pods) || pods.contains(&routed))
 }
 
 /// Also those of a trial that was cut short.
@@ -74,4 +84,11 @@ async fn stand_in(host: &Netlink, name: &'static str, gateway: IpAddr, address: 
     configure(host, name, gateway).await?;
     fs::write(format!("/proc/sys/net/ipv4/conf/{name}/forwarding"), "1")?;
     Ok(socket)
+}
+
+#[test]
+fn no_trial_is_made_in_a_network_that_the_host_uses() {
+    let routes = ["0.0.0.0/0", "192.0.2.0/24", "fd00::/64", "10.128.0.0/20", "10.0.0.0/8"];
+    let hidden = routes.map(|routed| hides("10.128.0.0/14".parse().unwrap(), routed.parse().unwrap()));
+    assert_eq!(hidden, [false, false, false, true, true]);
 }

@@ -65,7 +65,11 @@ fn traces(rig: &Rig, host: &str) -> String {
          ls -d /{NODE_DIR}/* /var/lib/kubelet /var/log/pods /run/formwork /sys/fs/cgroup/kubepods /sys/fs/cgroup/*/kubepods 2>/dev/null |
              grep -vE '/(kept|left.json)$' || true"
     );
-    rig.sh(host, &script).unwrap()
+    // A host that waits proves its forwarding again and again, on links that last a moment.
+    eventually("the host is seen between two proofs", || {
+        let (seen, again) = (rig.sh(host, &script)?, rig.sh(host, &script)?);
+        holds(seen == again && !seen.contains("formwork-try"), &seen).map(|()| seen)
+    })
 }
 
 fn resets_to(rig: &Rig, clean: &[String]) {

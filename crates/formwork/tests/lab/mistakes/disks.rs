@@ -6,7 +6,7 @@ use super::the_one_cause_becomes;
 use crate::{
     formation::healthy_members_are,
     node::file_of,
-    rig::{Rig, assert_says, eventually, holds, run},
+    rig::{NODE_DIR, Rig, assert_says, eventually, holds, run},
     writer::Writer,
 };
 
@@ -80,6 +80,21 @@ pub fn a_single_node_without_its_data_waits_for_it(writer: &Writer) {
     mount(rig, "node-3");
     writer.has_lost_nothing();
     assert!(rig.sh("node-3", "grep -qa 'force-new-cluste[r]' /proc/[0-9]*/cmdline").is_err());
+}
+
+pub fn a_single_node_goes_on_from_a_snapshot_that_is_restored_for_it(writer: &Writer) {
+    let rig = writer.rig;
+    // Once etcd has ended cleanly, its database has every write that the paused API server acknowledged.
+    let pid = |program: &str| format!("$(grep -lx {program} /proc/[0-9]*/comm | cut -d/ -f3)");
+    let etcd = rig.sh("node-3", &format!("kill -STOP {}; echo {}", pid("kube-apiserver"), pid("etcd"))).unwrap();
+    rig.sh("node-3", &format!("kill {etcd}")).unwrap();
+    eventually("etcd has ended", || rig.sh("node-3", &format!("! grep -q . /proc/{etcd}/cmdline")));
+    boot_without_disk(rig, &["node-3"]);
+    let cause = the_one_cause_becomes(rig, "etcd has lost its data on node-3");
+    assert!(cause.advice.contains("etcdutl snapshot restore"), "{cause:?}");
+    let restore = "etcdutl snapshot restore unmounted/data/member/snap/db --skip-hash-check --data-dir etcd/data";
+    rig.sh("node-3", &format!("cd /{NODE_DIR}; release/bin/{restore}")).unwrap();
+    writer.has_lost_nothing();
 }
 
 /// Each copy is a cluster of one. Were they started, three clusters would answer as one.

@@ -30,6 +30,7 @@ fn no_mistake_loses_an_acknowledged_write() {
             disks::a_snapshot_that_is_restored_on_two_members_starts_on_neither,
             backups::a_backup_from_before_a_recovery_changes_nothing_on_the_nodes,
             disks::a_single_node_without_its_data_waits_for_it,
+            disks::a_single_node_goes_on_from_a_snapshot_that_is_restored_for_it,
             reset::only_a_request_that_names_the_cluster_erases_it,
         ];
     });
