@@ -38,20 +38,28 @@ const RECHECK: Duration = Duration::from_secs(600);
 struct Ledger {
     format: u32,
     openings: BTreeSet<Opening>,
+    /// The one that is being made.
+    unfinished: Option<Opening>,
 }
 
 impl Ledger {
     fn load(state: &StateDir) -> Result<Self> {
-        Ok(state.load(FILE)?.unwrap_or(Self { format: 1, openings: BTreeSet::new() }))
+        Ok(state.load(FILE)?.unwrap_or(Self { format: 1, openings: BTreeSet::new(), unfinished: None }))
     }
 
     async fn open(&mut self, state: &StateDir, opening: &Opening) -> Result<()> {
         if !opening.is_made().await? {
             self.openings.insert(opening.clone());
+            self.unfinished = Some(opening.clone());
             state.store(FILE, self)?;
             opening.make().await?;
+        } else if self.unfinished.as_ref() == Some(opening) {
+            opening.finish().await?;
+        } else {
+            return Ok(());
         }
-        Ok(())
+        self.unfinished = None;
+        state.store(FILE, self)
     }
 
     async fn close(&mut self, state: &StateDir, is_unwanted: impl Fn(&Opening) -> bool) -> Result<()> {

@@ -181,6 +181,15 @@ impl Opening {
         }
     }
 
+    /// For one that counts as made, although its making was cut short.
+    pub async fn finish(&self) -> Result<()> {
+        match self {
+            // ufw writes a rule to its file before it gives it to the kernel.
+            Self::Ufw { .. } => run("ufw", &["reload"]).await.map(drop),
+            Self::Firewalld { .. } | Self::Docker { .. } => Ok(()),
+        }
+    }
+
     /// Does nothing if the rule, or its program, has gone already.
     pub async fn undo(&self) -> Result<()> {
         match self {

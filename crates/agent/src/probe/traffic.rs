@@ -27,7 +27,7 @@ type Sender = Arc<Mutex<(Prober, Vec<PortPeer>)>>;
 pub struct Checker {
     state: StateDir,
     probing: Mutex<Option<Probing>>,
-    admitter: tokio::sync::Mutex<Admitter>,
+    admitter: Arc<tokio::sync::Mutex<Admitter>>,
     forwarded_at: Mutex<Option<Instant>>,
 }
 
@@ -69,8 +69,10 @@ impl Checker {
         let mut report = PortReport::default();
         // A node of some earlier install keeps its rules and its routes as they are.
         if !node::is_present(&self.state) {
-            if let Some(traffic) = &request.admit {
-                let admitted = self.admitter.lock().await.admit(&self.state, traffic).await;
+            if let Some(traffic) = request.admit {
+                // A task of its own, since a newer request ends this one, and must not end a firewall's command half-way.
+                let (mut admitter, state) = (self.admitter.clone().lock_owned().await, self.state.clone());
+                let admitted = tokio::spawn(async move { admitter.admit(&state, &traffic).await }).await?;
                 report.admission_fault = admitted.err().map(|error| format!("{error:#}"));
             }
             if let Some(pods) = request.forward_in {

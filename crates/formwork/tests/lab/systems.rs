@@ -2,6 +2,8 @@
 
 use std::{fs, io::ErrorKind, net::TcpStream, process::Command, time::Duration};
 
+use serde_json::{Value, json};
+
 use crate::{
     checks::{becomes_ready, is_held_back_by},
     node,
@@ -102,6 +104,17 @@ fn an_upgrade_a_restart_and_a_second_paste_replace_the_agent_alone(rig: &Rig) {
     }
 }
 
+fn a_rule_that_ufw_noted_and_never_loaded_is_loaded(rig: &Rig) {
+    let rule = "ufw-user-input -s 192.0.2.0/24 -p tcp -m tcp --dport 10256 -j ACCEPT";
+    rig.sh("node-1", &format!("systemctl stop formwork-agent; iptables -D {rule}")).unwrap();
+    let file = node::file_of(rig, "node-1", "admitted.json");
+    let mut ledger: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    ledger["unfinished"] = json!({"ufw": {"rule": "allow from 192.0.2.0/24 to any port 10256 proto tcp"}});
+    fs::write(file, ledger.to_string()).unwrap();
+    rig.sh("node-1", "systemctl start formwork-agent").unwrap();
+    eventually("the kernel has the rule", || rig.sh("node-1", &format!("iptables -C {rule}")));
+}
+
 fn a_clean_shutdown_stops_the_pods_first_and_etcd_last(rig: &Rig) {
     let _ = rig.sh("node-2", "systemctl poweroff");
     eventually("the host is off", || holds(!rig.open().is_running("node-2").unwrap(), "it runs"));
@@ -132,6 +145,7 @@ fn three_hosts_with_systemd_and_firewalls() {
     steps![
         &rig;
         an_unknown_firewall_is_named_and_the_known_ones_admit_the_cluster,
+        a_rule_that_ufw_noted_and_never_loaded_is_loaded,
         an_upgrade_a_restart_and_a_second_paste_replace_the_agent_alone,
         a_clean_shutdown_stops_the_pods_first_and_etcd_last,
     ];
