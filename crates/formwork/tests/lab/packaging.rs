@@ -90,6 +90,6 @@ fn pasting_the_command_again_replaces_the_agent_and_a_host_can_move_and_be_let_g
     for _ in 0..2 {
         assert!(rig.sh("node-1", "formwork agent uninstall").unwrap().contains("has forgotten its server"));
     }
-    assert_eq!(agents(), "");
+    eventually("no agent is left", || holds(agents().is_empty(), agents()));
     assert!(rig.sh("node-1", "formwork agent").unwrap_err().contains("not enrolled"));
 }
