@@ -105,10 +105,7 @@ fn end_processes(state: &StateDir) -> Result<()> {
             bail!("process {} ({}) does not end", survivor.pid, survivor.arguments()[0]);
         }
         std::thread::sleep(Duration::from_millis(50));
-        doomed.retain(|process| {
-            supervisor::reap(process.pid);
-            process.is_alive()
-        });
+        doomed.retain(|&process| !supervisor::has_ended(process));
     }
 }
 

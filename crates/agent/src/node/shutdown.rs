@@ -59,9 +59,8 @@ pub fn stop(state: &StateDir, services: &[&str], signal: Signal) {
     processes.iter().for_each(|process| process.signal(signal));
     let deadline = Instant::now() + PATIENCE;
     for process in processes {
-        while process.is_alive() && Instant::now() < deadline {
+        while !supervisor::has_ended(process) && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(20));
         }
-        supervisor::reap(process.pid);
     }
 }

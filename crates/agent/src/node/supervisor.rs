@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use tracing::{info, warn};
 
 use super::processes::Process;
@@ -155,11 +155,8 @@ impl Slot {
                 Ok(None) => return,
                 status => (status.ok().flatten().map(|status| format!(" with {status}")), began.elapsed()),
             },
-            None if running.process.is_some_and(Process::is_alive) => return,
-            None => {
-                running.process.inspect(|process| reap(process.pid));
-                (None, Duration::MAX)
-            }
+            None if running.process.is_some_and(|process| !has_ended(process)) => return,
+            None => (None, Duration::MAX),
         };
         let unasked = running.asked_to_stop.is_none();
         self.running = None;
@@ -182,11 +179,11 @@ impl Slot {
     }
 }
 
-/// A service that this same agent started for an earlier spec is still its child.
-pub fn reap(pid: u32) {
-    if let Some(pid) = rustix::process::Pid::from_raw(pid as i32) {
-        let _ = rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::NOHANG);
-    }
+/// A service that this same agent started for an earlier spec is still its child. That has ended only once it is
+/// reaped, which its last thread may hold up for a moment after it looks dead.
+pub fn has_ended(process: Process) -> bool {
+    let is_unreaped = |pid: Pid| matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None));
+    !process.is_alive() && !Pid::from_raw(process.pid as i32).is_some_and(is_unreaped)
 }
 
 impl Running {
