@@ -14,8 +14,6 @@ use crate::{
     access::{Agent, HOST, stamp_of},
     machine::Machine,
     policies::User,
-    postgres::Postgres,
-    replicas::replica,
     server::{Server, block_on, id, send},
 };
 
@@ -51,7 +49,7 @@ fn add_operator(server: &Server, name: &str) {
 }
 
 /// Tokens are used at `watched`, and changed at `server`.
-fn watches_and_long_polls_end(server: &Server, watched: &Server) {
+pub fn watches_and_long_polls_end(server: &Server, watched: &Server) {
     server.cluster(json!({}));
     let allowing = |action: &str| json!({"statements": [{"effect": "allow", "actions": [action]}]});
     server.put("/v1/admin/iam/policies/wide", allowing("cluster:*")).expect(200);
@@ -88,13 +86,6 @@ fn watches_and_long_polls_end(server: &Server, watched: &Server) {
 fn a_watch_and_a_long_poll_end_when_their_token_is_revoked_rotated_or_narrowed() {
     let server = Server::start(&[]);
     watches_and_long_polls_end(&server, &server);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn they_end_at_another_replica_too() {
-    let postgres = Postgres::new();
-    watches_and_long_polls_end(&replica(&postgres, &[]), &replica(&postgres, &[]));
 }
 
 #[test]

@@ -11,8 +11,10 @@ use tempfile::TempDir;
 use crate::{
     cli::add_release,
     machine::{Machine, work_until},
+    open_requests,
     postgres::Postgres,
     server::{KEY, Server, Signal, block_on, eventually, id, send},
+    sizes, uniqueness,
 };
 
 pub fn replica(postgres: &Postgres, variables: &[(&str, &str)]) -> Server {
@@ -238,4 +240,27 @@ fn tls_to_the_database_is_verified_as_sslmode_says_and_no_error_has_the_password
         let said = String::from_utf8(serve.env("FORMWORK_SECRET_KEY", key).output().unwrap().stderr).unwrap();
         assert!(said.contains(why) && !said.contains("hunter2"), "{said}");
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn open_requests_end_with_their_token_at_another_replica_too() {
+    let postgres = Postgres::new();
+    open_requests::watches_and_long_polls_end(&replica(&postgres, &[]), &replica(&postgres, &[]));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn large_logs_arrive_whole_at_another_replica_and_leave_no_pieces() {
+    let postgres = Postgres::new();
+    sizes::large_logs(&replica(&postgres, &[]), &replica(&postgres, &[]));
+    // The host's 49 pieces, the controller's 2, and an index each.
+    assert_eq!(postgres.sql("SELECT count(*) FROM formwork.files"), "53");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn requests_at_two_replicas_make_one_cluster_of_a_name_and_one_infra_env_for_it() {
+    let postgres = Postgres::new();
+    uniqueness::race([&replica(&postgres, &[]), &replica(&postgres, &[])]);
 }

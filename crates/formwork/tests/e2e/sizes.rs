@@ -13,9 +13,7 @@ use crate::{
     console::{Tab, page_of},
     machine::{Machine, work_until},
     open_requests::Open,
-    postgres::Postgres,
     records::unpack,
-    replicas::replica,
     server::{KEY, Reply, Server, eventually, id, send},
 };
 
@@ -45,7 +43,7 @@ fn within<T>(server: &Server, most: usize, work: impl FnOnce() -> T) -> T {
     outcome
 }
 
-fn large_logs(server: &Server, reader: &Server) {
+pub fn large_logs(server: &Server, reader: &Server) {
     let [cluster, infra_env] = single_node(server);
     let host = Machine::boot(server, &infra_env, 1).path;
     let of_controller = format!("{cluster}/logs?logs_type=controller");
@@ -78,15 +76,6 @@ fn large_logs(server: &Server, reader: &Server) {
 fn large_logs_arrive_whole_in_little_memory() {
     let server = Server::start(&[]);
     large_logs(&server, &server);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn large_logs_arrive_whole_at_another_replica_and_leave_no_pieces() {
-    let postgres = Postgres::new();
-    large_logs(&replica(&postgres, &[]), &replica(&postgres, &[]));
-    // The host's 49 pieces, the controller's 2, and an index each.
-    assert_eq!(postgres.sql("SELECT count(*) FROM formwork.files"), "53");
 }
 
 #[test]

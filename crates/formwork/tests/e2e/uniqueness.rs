@@ -6,8 +6,6 @@ use serde_json::json;
 
 use crate::{
     cli::formwork,
-    postgres::Postgres,
-    replicas::replica,
     server::{PULL_SECRET, Server},
 };
 
@@ -30,7 +28,7 @@ fn at_once<T: Ord + Send>(servers: [&Server; 2], ask: impl Fn(&Server) -> T + Sy
     outcomes
 }
 
-fn race(servers: [&Server; 2]) {
+pub fn race(servers: [&Server; 2]) {
     let count = |collection: &str, name: &str| {
         servers[0].get(collection).expect(200).as_array().unwrap().iter().filter(|it| it["name"] == name).count()
     };
@@ -69,11 +67,4 @@ fn race(servers: [&Server; 2]) {
 fn requests_at_once_make_one_cluster_of_a_name_and_one_infra_env_for_it() {
     let server = Server::start(&[]);
     race([&server, &server]);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn requests_at_two_replicas_make_one_cluster_of_a_name_and_one_infra_env_for_it() {
-    let postgres = Postgres::new();
-    race([&replica(&postgres, &[]), &replica(&postgres, &[])]);
 }
