@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::Result;
 use formwork_api::node::{
-    spec::{API_PORT, Member, VipKind},
+    spec::{API_PORT, NodeLayout, VipKind},
     traffic::{NodeKind, Port, Traffic, ports_between},
 };
 use ipnet::IpNet;
@@ -123,7 +123,7 @@ pub async fn keep(node: Arc<Node>) {
 
 async fn traffic_of(node: &Node) -> Result<Traffic> {
     let cluster = &node.spec.cluster;
-    let addresses_of = |member: &Member| member.addresses().chain([member.overlay_address]).collect::<Vec<_>>();
+    let addresses_of = |member: &NodeLayout| member.addresses().chain([member.overlay_address]).collect::<Vec<_>>();
     // Whole subnets, so that a machine which asks to join can prove its way here.
     let links = Netlink::open()?.links().await?;
     let own = links.iter().flat_map(|link| &link.addresses).filter(|it| addresses_of(&node.me).contains(&it.addr()));

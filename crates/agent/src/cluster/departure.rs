@@ -8,7 +8,7 @@ use formwork_api::{
     formation::Removal,
     node::{
         DrainReport,
-        spec::{Member, Phase},
+        spec::{NodeLayout, Phase},
     },
 };
 use futures_util::future::join_all;
@@ -28,7 +28,7 @@ pub async fn run(node: &Node, api: &Api) {
     join_all(departing.map(|member| see_off(node, api, member)).collect::<Vec<_>>()).await;
 }
 
-async fn see_off(node: &Node, api: &Api, member: &Member) {
+async fn see_off(node: &Node, api: &Api, member: &NodeLayout) {
     let obstacle = |error: anyhow::Error| format!("{error:#}");
     loop {
         let mut removal = match drain::advance(node, api, member).await {
@@ -56,13 +56,13 @@ async fn see_off(node: &Node, api: &Api, member: &Member) {
 }
 
 /// Asks the other members themselves. Neither the server nor etcd knows of a death in the last few seconds.
-async fn quorum_fault(node: &Node, member: &Member) -> Option<String> {
+async fn quorum_fault(node: &Node, member: &NodeLayout) -> Option<String> {
     if !member.control_plane {
         return None;
     }
     let client = etcd_client(node);
-    let stays = |other: &&Member| other.phase == Phase::Settled && other.name != member.name;
-    let staying: Vec<&Member> = node.spec.cluster.control_planes().filter(stays).collect();
+    let stays = |other: &&NodeLayout| other.phase == Phase::Settled && other.name != member.name;
+    let staying: Vec<&NodeLayout> = node.spec.cluster.control_planes().filter(stays).collect();
     let answers = join_all(staying.iter().map(|other| etcd_at(&client, other)).collect::<Vec<_>>()).await;
     let down: Vec<&str> = staying
         .iter()
@@ -74,7 +74,7 @@ async fn quorum_fault(node: &Node, member: &Member) -> Option<String> {
         .then(|| format!("etcd would lose its quorum without it, as it does not serve on {}", down.join(", ")))
 }
 
-fn tell_server(node: &Node, member: &Member, removal: Removal) {
+fn tell_server(node: &Node, member: &NodeLayout, removal: Removal) {
     let news = DrainReport { host: member.host_id, removal };
     node.report.send_if_modified(|report| {
         let is_news = !report.drains.contains(&news);
@@ -84,7 +84,7 @@ fn tell_server(node: &Node, member: &Member, removal: Removal) {
     });
 }
 
-async fn let_go(node: &Node, api: &Api, member: &Member) -> Result<()> {
+async fn let_go(node: &Node, api: &Api, member: &NodeLayout) -> Result<()> {
     if member.control_plane {
         Etcd::of(node, &node.me).remove(member).await?;
     }

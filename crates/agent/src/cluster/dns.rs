@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use formwork_api::node::spec::{ClusterSpec, Member};
+use formwork_api::node::spec::{ClusterLayout, NodeLayout};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -35,7 +35,7 @@ fn named_ports(port: u16) -> Value {
 }
 
 /// A Service of that name which is the user's own is left alone.
-async fn publish(cluster: &ClusterSpec, api: &Api) -> Result<()> {
+async fn publish(cluster: &ClusterLayout, api: &Api) -> Result<()> {
     let service = match unless_gone(api.get::<Value>(&format!("{SERVICES}/{NAME}")).await)? {
         Some(service) => service,
         None => {
@@ -57,9 +57,9 @@ async fn publish(cluster: &ClusterSpec, api: &Api) -> Result<()> {
     Ok(())
 }
 
-fn slice(name: &str, cluster: &ClusterSpec, members: &[Member]) -> Value {
+fn slice(name: &str, cluster: &ClusterLayout, members: &[NodeLayout]) -> Value {
     let endpoint =
-        |member: &Member| json!({"addresses": [dns_endpoint(cluster, member).ip()], "nodeName": member.name});
+        |member: &NodeLayout| json!({"addresses": [dns_endpoint(cluster, member).ip()], "nodeName": member.name});
     let first = members.first().map(|member| dns_endpoint(cluster, member));
     json!({
         "apiVersion": "discovery.k8s.io/v1",

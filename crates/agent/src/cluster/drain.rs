@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use formwork_api::{
     formation::Removal,
-    node::spec::{Drain, Member},
+    node::spec::{Drain, NodeLayout},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -66,14 +66,14 @@ impl Pod {
     }
 }
 
-pub async fn pods_on(api: &Api, member: &Member) -> Result<Vec<Pod>, Error> {
+pub async fn pods_on(api: &Api, member: &NodeLayout) -> Result<Vec<Pod>, Error> {
     let pods: List<Pod> =
         api.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", segment(&member.name))).await?;
     Ok(pods.items)
 }
 
 /// Does what can be done just now.
-pub async fn advance(node: &Node, api: &Api, member: &Member) -> Result<Removal> {
+pub async fn advance(node: &Node, api: &Api, member: &NodeLayout) -> Result<Removal> {
     let path = format!("{NODES}/{}", segment(&member.name));
     let object: Option<Value> = unless_gone(api.get(&path).await)?;
     if object.as_ref().is_some_and(|object| object["spec"]["unschedulable"] != true) {
@@ -122,7 +122,7 @@ fn kubelet_reports(object: &Value) -> bool {
     conditions.any(|condition| condition["type"] == "Ready" && condition["status"] != "Unknown")
 }
 
-async fn is_silent(node: &Node, member: &Member) -> bool {
+async fn is_silent(node: &Node, member: &NodeLayout) -> bool {
     let proxy = format!("{}/livez", url("http", member.address, ports::PROXY_HEALTH));
     node.anonymous.probe(&proxy).await == Err(Trouble::Silent)
 }

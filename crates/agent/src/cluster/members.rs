@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use formwork_api::node::spec::{ClusterSpec, Member};
+use formwork_api::node::spec::{ClusterLayout, NodeLayout};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ impl NodeObject {
         self.metadata.annotations.contains_key(SET_UP)
     }
 
-    pub fn readiness(&self, cluster: &ClusterSpec) -> Readiness {
+    pub fn readiness(&self, cluster: &ClusterLayout) -> Readiness {
         let Some(ready) = self.status.conditions.iter().find(|condition| condition.r#type == "Ready") else {
             return Readiness::NotReady("its kubelet has not reported yet".into());
         };
@@ -103,7 +103,7 @@ pub async fn set_up(node: &Node, api: &Api, objects: &[NodeObject]) -> Result<()
 }
 
 /// What storage systems and hypervisors on a node need to know of the formation. Unlike labels, these are kept true.
-fn published(cluster: &ClusterSpec, member: &Member) -> BTreeMap<String, String> {
+fn published(cluster: &ClusterLayout, member: &NodeLayout) -> BTreeMap<String, String> {
     let (provider, text) = (cluster.provider.as_ref(), |address: std::net::IpAddr| address.to_string());
     let facts = [
         ("storage-address", Some(text(member.storage_address.unwrap_or(member.address)))),
@@ -114,7 +114,7 @@ fn published(cluster: &ClusterSpec, member: &Member) -> BTreeMap<String, String>
     facts.into_iter().filter_map(|(key, value)| Some((format!("formwork.internal/{key}"), value?))).collect()
 }
 
-fn patch(member: &Member) -> Value {
+fn patch(member: &NodeLayout) -> Value {
     let roles = [("control-plane", member.control_plane), ("worker", member.schedulable)];
     let roles = roles
         .iter()
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn a_missing_network_plugin_is_excused_only_when_it_is_the_users_and_the_only_lack() {
         let mut cluster = testing::node(1, "/nonexistent".as_ref()).spec.cluster;
-        let readiness = |cluster: &ClusterSpec, message: &str| {
+        let readiness = |cluster: &ClusterLayout, message: &str| {
             let object = json!({"status": {"conditions": [{"type": "Ready", "status": "False", "message": message}]}});
             serde_json::from_value::<NodeObject>(object).unwrap().readiness(cluster)
         };

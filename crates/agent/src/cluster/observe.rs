@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use formwork_api::node::spec::{ClusterSpec, Member, Vip, VipKind};
+use formwork_api::node::spec::{ClusterLayout, NodeLayout, Vip, VipKind};
 use futures_util::{StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -76,7 +76,7 @@ pub struct Observation {
 pub struct Observer<'a> {
     node: &'a Node,
     /// With only the members to probe.
-    cluster: &'a ClusterSpec,
+    cluster: &'a ClusterLayout,
     etcd: Https,
     memory: Mutex<Memory>,
 }
@@ -93,7 +93,7 @@ struct Memory {
     controllers_have_run: bool,
 }
 
-pub async fn etcd_at(etcd: &Https, member: &Member) -> Result<(), Trouble> {
+pub async fn etcd_at(etcd: &Https, member: &NodeLayout) -> Result<(), Trouble> {
     match etcd.probe(&format!("{}/health", url("https", member.address, ports::ETCD))).await {
         Err(Trouble::Unwell(why)) if why.contains("HTTP 503") => {
             Err(Trouble::Unwell("has no quorum, or an alarm".into()))
@@ -104,7 +104,7 @@ pub async fn etcd_at(etcd: &Https, member: &Member) -> Result<(), Trouble> {
 
 impl<'a> Observer<'a> {
     /// A leader that was `rolled_out` before is believed in until its lease has been watched for long enough.
-    pub fn new(node: &'a Node, cluster: &'a ClusterSpec, rolled_out: &BTreeSet<String>) -> Self {
+    pub fn new(node: &'a Node, cluster: &'a ClusterLayout, rolled_out: &BTreeSet<String>) -> Self {
         let led = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(|name| rolled_out.contains(*name));
         let leases: HashMap<_, _> = led.map(|name| (name, (Value::Null, Instant::now()))).collect();
         let controllers_have_run = leases.contains_key("kube-controller-manager");
@@ -114,7 +114,7 @@ impl<'a> Observer<'a> {
 
     pub async fn observe(&mut self, api: Option<&Api>) -> Observation {
         let (this, cluster) = (&*self, self.cluster);
-        let (control_planes, members): (Vec<&Member>, Vec<&Member>) =
+        let (control_planes, members): (Vec<&NodeLayout>, Vec<&NodeLayout>) =
             (cluster.control_planes().collect(), cluster.members.iter().collect());
         let control_plane = async {
             tokio::join!(
@@ -189,8 +189,8 @@ impl<'a> Observer<'a> {
     async fn each<F>(
         &self,
         component: &'static str,
-        members: &[&'a Member],
-        probe: impl Fn(&'a Member) -> F,
+        members: &[&'a NodeLayout],
+        probe: impl Fn(&'a NodeLayout) -> F,
     ) -> Vec<Probe>
     where
         F: Future<Output = Result<(), Trouble>>,
@@ -200,7 +200,7 @@ impl<'a> Observer<'a> {
         members.iter().zip(outcomes).map(|(member, outcome)| self.steady(component, &member.name, outcome)).collect()
     }
 
-    async fn get(&self, scheme: &str, member: &Member, port: u16, path: &str) -> Result<(), Trouble> {
+    async fn get(&self, scheme: &str, member: &NodeLayout, port: u16, path: &str) -> Result<(), Trouble> {
         self.node.anonymous.probe(&format!("{}/{path}", url(scheme, member.address, port))).await.map(drop)
     }
 
@@ -256,9 +256,9 @@ impl<'a> Observer<'a> {
     async fn tunnels(&self) -> Vec<Probe> {
         let cluster = self.cluster;
         let members = cluster.members.iter().filter(|_| cluster.overlay.is_some());
-        let ends = |member: &Member| member.pod_ranges.iter().map(|range| range.network()).collect::<Vec<_>>();
+        let ends = |member: &NodeLayout| member.pod_ranges.iter().map(|range| range.network()).collect::<Vec<_>>();
         let answered = pings(members.clone().flat_map(ends).collect()).await;
-        let outcome = |member: &Member| {
+        let outcome = |member: &NodeLayout| {
             ends(member).iter().all(|end| answered.contains(end)).then_some(()).ok_or(Trouble::Silent)
         };
         members.map(|member| self.steady("tunnel", &member.name, outcome(member))).collect()
@@ -284,7 +284,7 @@ impl<'a> Observer<'a> {
     }
 
     /// Only this node's DNS can be asked a real question from here.
-    async fn dns(&self, member: &Member) -> Result<(), Trouble> {
+    async fn dns(&self, member: &NodeLayout) -> Result<(), Trouble> {
         self.get("http", member, ports::DNS_READY, "ready").await?;
         let resolves = member.name != self.node.me.name
             || timeout(PATIENCE, resolves_api(dns_address(member))).await.is_ok_and(|found| found.unwrap_or(false));

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use formwork_api::{
-    node::spec::ClusterSpec,
+    node::spec::ClusterLayout,
     operator::{ConditionStatus, Observed, OperandVersion, OperatorReport},
 };
 
@@ -32,7 +32,7 @@ struct Facts {
     outdated: Vec<String>,
 }
 
-pub fn judge(cluster: &ClusterSpec, seen: &Observation, rolled_out: &BTreeSet<String>) -> Vec<OperatorReport> {
+pub fn judge(cluster: &ClusterLayout, seen: &Observation, rolled_out: &BTreeSet<String>) -> Vec<OperatorReport> {
     let quorum = seen.etcd.len() / 2 + 1;
     let facts = [
         Facts {
@@ -57,12 +57,12 @@ pub fn judge(cluster: &ClusterSpec, seen: &Observation, rolled_out: &BTreeSet<St
     facts.into_iter().map(|facts| report(cluster, rolled_out.contains(facts.name), facts)).collect()
 }
 
-fn version_of<'a>(cluster: &'a ClusterSpec, component: &str) -> Option<&'a str> {
+fn version_of<'a>(cluster: &'a ClusterLayout, component: &str) -> Option<&'a str> {
     let kubernetes = (component == "kubernetes").then_some(&cluster.release.version);
     kubernetes.or(cluster.release.components.get(component)).map(String::as_str)
 }
 
-fn report(cluster: &ClusterSpec, rolled_out: bool, facts: Facts) -> OperatorReport {
+fn report(cluster: &ClusterLayout, rolled_out: bool, facts: Facts) -> OperatorReport {
     let condition = |holds: bool, reason: &str, message: String| Observed {
         status: if holds { ConditionStatus::True } else { ConditionStatus::False },
         reason: reason.into(),
@@ -145,7 +145,7 @@ fn led(name: &'static str, probes: &[Probe], leads: bool) -> Facts {
     facts
 }
 
-fn nodes(cluster: &ClusterSpec, seen: &Observation) -> Facts {
+fn nodes(cluster: &ClusterLayout, seen: &Observation) -> Facts {
     let mut facts = Facts {
         name: "nodes",
         reason: "NodesNotReady",
@@ -181,7 +181,7 @@ fn nodes(cluster: &ClusterSpec, seen: &Observation) -> Facts {
     Facts { outage: (ready + awaiting == 0).then_some("NoneReady"), ..facts }
 }
 
-fn network(cluster: &ClusterSpec, seen: &Observation) -> Facts {
+fn network(cluster: &ClusterLayout, seen: &Observation) -> Facts {
     let works = |member: &&Probe| {
         member.trouble.is_none()
             && seen.tunnels.iter().all(|tunnel| tunnel.member != member.member || tunnel.trouble.is_none())
@@ -202,7 +202,7 @@ fn network(cluster: &ClusterSpec, seen: &Observation) -> Facts {
     }
 }
 
-fn vips(cluster: &ClusterSpec, seen: &Observation) -> Facts {
+fn vips(cluster: &ClusterLayout, seen: &Observation) -> Facts {
     let (mut held, mut troubles) = (Vec::new(), Vec::new());
     for state in &seen.vips {
         let vip = format!("the {} VIP {}", state.vip.kind, state.vip.address);
@@ -231,7 +231,7 @@ mod tests {
     use super::*;
     use crate::{cluster::observe::VipState, node::testing};
 
-    fn cluster() -> ClusterSpec {
+    fn cluster() -> ClusterLayout {
         testing::node(1, "/nonexistent".as_ref()).spec.cluster
     }
 

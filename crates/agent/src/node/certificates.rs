@@ -8,7 +8,7 @@ use std::{fs, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use formwork_api::node::spec::{AuthorityPem, ClusterSecrets, ClusterSpec, Member};
+use formwork_api::node::spec::{AuthorityPem, ClusterLayout, ClusterSecrets, NodeLayout};
 use formwork_pki::{Authority, Holder, Issued, Key, Profile};
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -64,7 +64,7 @@ impl Leaf {
         node.state.pki(&format!("{self}.pem"))
     }
 
-    pub fn profile(self, cluster: &ClusterSpec, member: &Member) -> Profile {
+    pub fn profile(self, cluster: &ClusterLayout, member: &NodeLayout) -> Profile {
         let name = &member.name;
         let own = || member.addresses().map(|address| address.to_string()).chain([name.clone()]);
         let with_loopback = || own().chain(["localhost", "127.0.0.1", "::1"].map(String::from));
@@ -97,7 +97,7 @@ impl Leaf {
     }
 
     /// Signs this certificate for `member`, on a control-plane node.
-    pub fn issue(self, node: &Node, member: &Member, holder: Holder<'_>) -> Result<String> {
+    pub fn issue(self, node: &Node, member: &NodeLayout, holder: Holder<'_>) -> Result<String> {
         let secrets = &node.spec.control_plane.as_ref().context("a worker signs nothing")?.secrets;
         let AuthorityPem { certificate, key } = self.authority(secrets);
         let profile = self.profile(&node.spec.cluster, member);
@@ -105,7 +105,7 @@ impl Leaf {
     }
 }
 
-fn api_names(cluster: &ClusterSpec) -> impl Iterator<Item = String> {
+fn api_names(cluster: &ClusterLayout) -> impl Iterator<Item = String> {
     let inside = ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"];
     let service = cluster.service_networks.iter().map(|network| nth_address(*network, 1).to_string());
     // Addresses are compared as they are printed, so they must all be printed one way.

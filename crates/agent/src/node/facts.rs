@@ -6,7 +6,7 @@ use formwork_api::{
     formation::Purpose,
     node::{
         NodeFacts,
-        spec::{Member, Phase},
+        spec::{NodeLayout, Phase},
     },
 };
 use tokio::time::sleep;
@@ -44,10 +44,11 @@ pub async fn keep(node: Arc<Node>, wirer: Arc<Wirer>) {
 
 /// A switch port that has shrunk since its trial passes small packets, so nothing else notices it.
 async fn watch_paths(node: &Node) {
-    let mut others: Vec<&Member> = node.spec.cluster.members.iter().filter(|it| it.phase == Phase::Settled).collect();
+    let mut others: Vec<&NodeLayout> =
+        node.spec.cluster.members.iter().filter(|it| it.phase == Phase::Settled).collect();
     others.retain(|other| other.slot != node.me.slot);
     others.sort_by_key(|other| other.slot.wrapping_sub(node.me.slot));
-    let ends = |other: &&Member| {
+    let ends = |other: &&NodeLayout| {
         let all = [
             (Purpose::Mgmt, Some(other.address)),
             (Purpose::Storage, other.storage_address),

@@ -4,7 +4,7 @@
 use std::{fmt::Write, net::IpAddr};
 
 use anyhow::Result;
-use formwork_api::node::spec::ClusterSpec;
+use formwork_api::node::spec::ClusterLayout;
 
 use super::ports;
 use crate::program::{self, Program};
@@ -37,7 +37,7 @@ impl Firewall {
         Program::new("iptables", &["-w", "-t", "nat", "-S", "OUTPUT"]).output().await.is_ok().then_some(Self::Iptables)
     }
 
-    pub async fn apply(self, cluster: &ClusterSpec) -> Result<()> {
+    pub async fn apply(self, cluster: &ClusterLayout) -> Result<()> {
         if self == Self::Nftables {
             return Program::new("nft", &["-f", "-"]).input(nft_rules(cluster)).output().await.map(drop);
         }
@@ -57,11 +57,11 @@ impl Firewall {
     }
 }
 
-fn tunnel_ends(cluster: &ClusterSpec, ipv4: bool) -> Vec<IpAddr> {
+fn tunnel_ends(cluster: &ClusterLayout, ipv4: bool) -> Vec<IpAddr> {
     cluster.members.iter().map(|member| member.overlay_address).filter(|address| address.is_ipv4() == ipv4).collect()
 }
 
-fn nft_rules(cluster: &ClusterSpec) -> String {
+fn nft_rules(cluster: &ClusterLayout) -> String {
     let (mut leaving, mut arriving) = (String::new(), String::new());
     for pods in &cluster.pod_networks {
         let ip = if pods.addr().is_ipv4() { "ip" } else { "ip6" };
@@ -78,7 +78,7 @@ fn nft_rules(cluster: &ClusterSpec) -> String {
     )
 }
 
-fn iptables_rules(cluster: &ClusterSpec, ipv4: bool) -> String {
+fn iptables_rules(cluster: &ClusterLayout, ipv4: bool) -> String {
     let (mut nat, mut filter) = (String::new(), String::new());
     for pods in cluster.pod_networks.iter().filter(|pods| pods.addr().is_ipv4() == ipv4) {
         let _ = writeln!(nat, "-A FORMWORK-POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE --random-fully");

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, net::IpAddr, os::unix::fs::PermissionsExt, path::Path};
 
 use anyhow::{Context, Result};
-use formwork_api::node::spec::ClusterSpec;
+use formwork_api::node::spec::ClusterLayout;
 use rustix::thread::{CapabilitySet, capabilities};
 
 use super::firewall::Firewall;
@@ -42,7 +42,7 @@ impl Host {
 }
 
 /// Loads what a clean host lacks, and its users would not load by themselves. A failure shows later, in their own words.
-pub async fn load_modules(cluster: &ClusterSpec) {
+pub async fn load_modules(cluster: &ClusterLayout) {
     // It sends all bridged traffic through the packet rules, which only the bridge of another network plugin needs.
     let bridging = cluster.overlay.is_none().then_some("br_netfilter");
     for module in ["nf_conntrack", "overlay"].into_iter().chain(bridging) {

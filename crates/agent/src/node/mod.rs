@@ -38,7 +38,7 @@ use anyhow::{Context, Result};
 use formwork_api::{
     node::{
         NodeFailure, NodeReport,
-        spec::{Member, NodeSpec, Phase, VipKind},
+        spec::{NodeLayout, NodeSpec, Phase, VipKind},
     },
     vocabulary::HostStage,
 };
@@ -61,7 +61,7 @@ pub fn is_present(state: &StateDir) -> bool {
 /// What the loops of one spec share.
 pub struct Node {
     pub spec: NodeSpec,
-    pub me: Member,
+    pub me: NodeLayout,
     pub state: StateDir,
     host: Host,
     /// Trusts the cluster's CA, and shows no certificate.

@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result};
 use formwork_api::{
     formation::Topology,
-    node::spec::{ClusterSpec, Member, Overlay, VipKind},
+    node::spec::{ClusterLayout, NodeLayout, Overlay, VipKind},
 };
 use ipnet::IpNet;
 use rustix::thread::LinkNameSpaceType;
@@ -39,12 +39,12 @@ const DNS_ADDRESSES: (Ipv4Addr, Ipv6Addr) =
 pub const USER_PLUGINS: &str = "/opt/cni/bin";
 pub const USER_CONFIG: &str = "/etc/cni/net.d";
 
-pub fn dns_address(me: &Member) -> IpAddr {
+pub fn dns_address(me: &NodeLayout) -> IpAddr {
     if me.address.is_ipv4() { DNS_ADDRESSES.0.into() } else { DNS_ADDRESSES.1.into() }
 }
 
 /// Where the `kube-dns` Service reaches a member's CoreDNS. A Service cannot lead to a link-local address.
-pub fn dns_endpoint(cluster: &ClusterSpec, member: &Member) -> SocketAddr {
+pub fn dns_endpoint(cluster: &ClusterLayout, member: &NodeLayout) -> SocketAddr {
     match (cluster.overlay, member.pod_ranges.first()) {
         (Some(_), Some(range)) => SocketAddr::new(range.network(), ports::DNS),
         _ => SocketAddr::new(member.address, ports::DNS_SERVICE),
@@ -58,13 +58,13 @@ pub fn nth_address(network: IpNet, n: u8) -> IpAddr {
     }
 }
 
-fn tunnel_mac(member: &Member) -> Mac {
+fn tunnel_mac(member: &NodeLayout) -> Mac {
     let [high, low] = member.slot.to_be_bytes();
     Mac([0x02, 0x66, 0x77, 0, high, low])
 }
 
 /// Less the outer IP header, UDP, VXLAN and the inner Ethernet header.
-fn pod_mtu(overlay: Overlay, me: &Member) -> u32 {
+fn pod_mtu(overlay: Overlay, me: &NodeLayout) -> u32 {
     overlay.link_mtu.min(65_535).saturating_sub(if me.overlay_address.is_ipv4() { 50 } else { 70 })
 }
 
@@ -125,14 +125,14 @@ async fn ensure(node: &Node) -> Result<()> {
 }
 
 /// etcd takes a peer only from the address in its certificate, which the kernel may not choose if the link has another.
-fn peer_routes(cluster: &ClusterSpec, me: &Member, link: &Link) -> Vec<Route> {
-    let beside = |peer: &&Member| link.addresses.iter().filter(|own| own.contains(&peer.address)).count() > 1;
+fn peer_routes(cluster: &ClusterLayout, me: &NodeLayout, link: &Link) -> Vec<Route> {
+    let beside = |peer: &&NodeLayout| link.addresses.iter().filter(|own| own.contains(&peer.address)).count() > 1;
     let peers = cluster.control_planes().filter(|peer| me.control_plane && peer.name != me.name).filter(beside);
     peers.map(|peer| Route { source: Some(me.address), ..Route::to(peer.address.into(), None, link.index) }).collect()
 }
 
 /// Gives running pods a new MTU. The host's ends come last, because they are what tells that there is work to do.
-async fn resize_pods(netlink: &Netlink, links: &[Link], me: &Member, mtu: u32) -> Result<()> {
+async fn resize_pods(netlink: &Netlink, links: &[Link], me: &NodeLayout, mtu: u32) -> Result<()> {
     let outdated = move |link: &Link, ranges: &[IpNet]| {
         let of_pods = link.addresses.iter().any(|own| ranges.iter().any(|range| range.contains(&own.addr())));
         link.kind.as_deref() == Some("veth") && of_pods && link.mtu != mtu
@@ -166,7 +166,7 @@ async fn resize_pods(netlink: &Netlink, links: &[Link], me: &Member, mtu: u32) -
     Ok(())
 }
 
-async fn ensure_tunnel(netlink: &Netlink, links: &[Link], overlay: Overlay, me: &Member) -> Result<u32> {
+async fn ensure_tunnel(netlink: &Netlink, links: &[Link], overlay: Overlay, me: &NodeLayout) -> Result<u32> {
     let wanted = Tunnel { vni: overlay.vni, port: ports::OVERLAY, local: me.overlay_address };
     let link = match links.iter().find(|link| link.name == TUNNEL) {
         Some(link) if link.tunnel == Some(wanted) && link.mac == Some(tunnel_mac(me)) => link.clone(),
@@ -185,14 +185,14 @@ async fn ensure_tunnel(netlink: &Netlink, links: &[Link], overlay: Overlay, me: 
 }
 
 /// Our own range leads into the tunnel too, where packets for pods that do not exist end.
-fn pod_routes(cluster: &ClusterSpec, me: &Member, link: u32) -> impl Iterator<Item = Route> {
+fn pod_routes(cluster: &ClusterLayout, me: &NodeLayout, link: u32) -> impl Iterator<Item = Route> {
     cluster.members.iter().flat_map(move |member| {
         let gateway = |range: &IpNet| (member.name != me.name).then(|| range.network());
         member.pod_ranges.iter().map(move |range| Route::to(*range, gateway(range), link))
     })
 }
 
-fn plugin_config(overlay: Overlay, me: &Member) -> Value {
+fn plugin_config(overlay: Overlay, me: &NodeLayout) -> Value {
     let ranges: Vec<Value> = me.pod_ranges.iter().map(|range| json!([{"subnet": range}])).collect();
     let anywhere = |range: &IpNet| json!({"dst": if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
     let routes: Vec<Value> = me.pod_ranges.iter().map(anywhere).collect();

@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use formwork_api::node::spec::{ClusterSpec, Phase, VipKind};
+use formwork_api::node::spec::{ClusterLayout, Phase, VipKind};
 
 pub const FILE: &str = "zone";
 
 /// CoreDNS reads the file again when `serial` changes.
-pub fn text(cluster: &ClusterSpec, serial: u64) -> String {
+pub fn text(cluster: &ClusterLayout, serial: u64) -> String {
     let record =
         |name: &str, address: IpAddr| format!("{name} IN {} {address}\n", if address.is_ipv4() { "A" } else { "AAAA" });
     let names = |kind: VipKind| -> &[&str] {

@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use formwork_api::node::spec::{Member, Phase, Vip, VipKind};
+use formwork_api::node::spec::{NodeLayout, Phase, Vip, VipKind};
 use futures_util::future::join_all;
 use socket2::{Protocol, Socket};
 use tokio::{
@@ -54,7 +54,7 @@ pub struct Holder {
     thread: JoinHandle<Result<()>>,
 }
 
-pub fn may_hold(kind: VipKind, member: &Member) -> bool {
+pub fn may_hold(kind: VipKind, member: &NodeLayout) -> bool {
     match kind {
         VipKind::Api | VipKind::Console | VipKind::Dns => member.control_plane,
         VipKind::Ingress | VipKind::Registry => member.schedulable,
@@ -63,11 +63,11 @@ pub fn may_hold(kind: VipKind, member: &Member) -> bool {
 }
 
 /// Control-plane nodes listen to every election, so that they can report who holds what.
-fn takes_part(kind: VipKind, member: &Member) -> bool {
+fn takes_part(kind: VipKind, member: &NodeLayout) -> bool {
     may_hold(kind, member) || member.control_plane
 }
 
-fn fitness(kind: VipKind, me: &Member, health: Health) -> Fitness {
+fn fitness(kind: VipKind, me: &NodeLayout, health: Health) -> Fitness {
     match kind {
         _ if !may_hold(kind, me) || me.phase == Phase::Leaving => Fitness::Unfit,
         VipKind::Api if health.api => Fitness::Fit,
@@ -182,7 +182,7 @@ async fn contend(node: &Node, vip: Vip, parted: &mut watch::Receiver<Option<Part
 impl Seat {
     async fn take(node: &Node, vip: Vip) -> Result<Self> {
         let address_of =
-            |member: &Member| member.addresses().find(|address| address.is_ipv4() == vip.address.is_ipv4());
+            |member: &NodeLayout| member.addresses().find(|address| address.is_ipv4() == vip.address.is_ipv4());
         let own = address_of(&node.me).context("this node has no address of its family")?;
         let others = node
             .spec

@@ -8,6 +8,7 @@
 //!
 //! These take only a request signed with the host's own key. So does `POST /join`, which also takes a join token.
 
+pub mod config;
 pub mod history;
 pub mod signature;
 pub mod spec;
@@ -97,7 +98,7 @@ pub struct NodeReport {
     pub failure: Option<NodeFailure>,
     /// The whole cluster's operators, from the one control-plane node that speaks for it now; else empty.
     pub operators: Vec<OperatorReport>,
-    /// From the same node: how far each member that is to be removed has been drained.
+    /// From the same node: how far each member that is to be removed, or is in maintenance, has been drained.
     #[serde(default)]
     pub drains: Vec<DrainReport>,
     /// From the same node: the leaving members that etcd and Kubernetes have let go.
@@ -162,6 +163,14 @@ pub struct NodeFacts {
     pub shortfalls: Vec<wiring::Shortfall>,
     /// The certificates that should have been renewed by now.
     pub expiring: Vec<String>,
+    /// Absent until the node has looked at its services.
+    pub config: Option<config::ConfigStatus>,
+    /// Why it goes on with an earlier spec, and not the one that the server last gave it.
+    pub rejected_spec: Option<String>,
+    /// The value of [`spec::NodeLayout::reboots`] that it had obeyed before it last booted.
+    pub reboots: u32,
+    /// From the node that speaks for the cluster: the user's objects that cannot be applied or pruned, each with why.
+    pub manifest_faults: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

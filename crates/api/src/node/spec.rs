@@ -12,7 +12,11 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::{history::History, wiring::Attachment};
+use super::{
+    config::{NodeConfig, Registry},
+    history::History,
+    wiring::Attachment,
+};
 use crate::{ClusterId, HostId, InfraEnvId, formation::Topology, release::Release, words};
 
 pub const SPEC_FORMAT: u32 = 1;
@@ -34,7 +38,7 @@ pub struct NodeSpec {
     pub founding: bool,
     /// This node's name among `cluster.members`.
     pub name: String,
-    pub cluster: ClusterSpec,
+    pub cluster: ClusterLayout,
     /// The cluster CA's certificate, in PEM. It is new for every install.
     pub ca_certificate: String,
     /// For the host's own key, as long-lived as the CA. A worker shows it to get and renew its other certificates.
@@ -42,6 +46,11 @@ pub struct NodeSpec {
     /// Registry credentials for the kubelet, as in Docker's `config.json`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret: Option<String>,
+    /// By the host, and perhaps port, that images name.
+    #[serde(default)]
+    pub registries: BTreeMap<String, Registry>,
+    #[serde(default)]
+    pub config: NodeConfig,
     /// Absent on workers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<ControlPlaneSpec>,
@@ -53,10 +62,11 @@ pub struct NodeSpec {
     pub disks: Vec<String>,
 }
 
-/// What all the nodes of a cluster know alike. Lists of networks and addresses have one entry for each address
+/// What a node knows of its cluster. Only `api_host`, `api_aliases`, the API VIPs and `proxy` may differ between
+/// nodes, while a change to them goes round. Lists of networks and addresses have one entry for each address
 /// family, the primary family first.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct ClusterSpec {
+pub struct ClusterLayout {
     pub id: ClusterId,
     pub name: String,
     pub base_domain: String,
@@ -65,7 +75,7 @@ pub struct ClusterSpec {
     pub api_host: String,
     /// Further names and addresses that the API's certificate is good for.
     pub api_aliases: Vec<String>,
-    pub members: Vec<Member>,
+    pub members: Vec<NodeLayout>,
     pub pod_networks: Vec<IpNet>,
     pub service_networks: Vec<IpNet>,
     /// Absent when the user brings the network plugin.
@@ -112,7 +122,7 @@ words! {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Member {
+pub struct NodeLayout {
     pub infra_env_id: InfraEnvId,
     pub host_id: HostId,
     pub name: String,
@@ -140,6 +150,12 @@ pub struct Member {
     /// Each time that this rises, the member's etcd becomes a cluster of one, with the data that it has.
     #[serde(default)]
     pub recoveries: u32,
+    /// It holds no VIP that another node can, and is cordoned and drained. It stays a full member.
+    #[serde(default)]
+    pub in_maintenance: bool,
+    /// Each time that this rises, the host reboots once.
+    #[serde(default)]
+    pub reboots: u32,
 }
 
 /// The VXLAN that carries pod traffic between nodes.
@@ -225,12 +241,12 @@ impl NodeSpec {
     }
 }
 
-impl ClusterSpec {
-    pub fn member(&self, name: &str) -> Option<&Member> {
+impl ClusterLayout {
+    pub fn member(&self, name: &str) -> Option<&NodeLayout> {
         self.members.iter().find(|member| member.name == name)
     }
 
-    pub fn control_planes(&self) -> impl Iterator<Item = &Member> {
+    pub fn control_planes(&self) -> impl Iterator<Item = &NodeLayout> {
         self.members.iter().filter(|member| member.control_plane)
     }
 
@@ -247,7 +263,7 @@ impl ClusterSpec {
     }
 }
 
-impl Member {
+impl NodeLayout {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
         std::iter::once(self.address).chain(self.secondary_address)
     }

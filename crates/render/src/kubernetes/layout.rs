@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 use formwork_api::{
     ClusterId,
     formation::Purpose,
-    node::spec::{self, ClusterSpec, Member, Overlay, Phase, Provider, Proxy, Vip, VipKind},
+    node::spec::{self, ClusterLayout, NodeLayout, Overlay, Phase, Provider, Proxy, Vip, VipKind},
     release::Release,
 };
 
@@ -111,10 +111,10 @@ impl HostSettings {
     }
 }
 
-pub(super) fn cluster(settings: &Settings) -> Result<ClusterSpec, Error> {
+pub(super) fn cluster(settings: &Settings) -> Result<ClusterLayout, Error> {
     let mut members = settings.hosts.iter().map(|host| member(settings, host)).collect::<Result<Vec<_>, _>>()?;
     members.sort_by_key(|member| member.slot);
-    let control_planes: Vec<&Member> = members.iter().filter(|member| member.control_plane).collect();
+    let control_planes: Vec<&NodeLayout> = members.iter().filter(|member| member.control_plane).collect();
     let [first, others @ ..] = control_planes.as_slice() else {
         return Err(Error::Layout("no host is a control-plane node".into()));
     };
@@ -129,7 +129,7 @@ pub(super) fn cluster(settings: &Settings) -> Result<ClusterSpec, Error> {
     };
     let api_host = api.first().or(others.is_empty().then_some(&first.address));
     let names = [format!("api.{zone}"), format!("api-int.{zone}")];
-    Ok(ClusterSpec {
+    Ok(ClusterLayout {
         id: settings.id,
         name: settings.name.clone(),
         base_domain: settings.base_domain.clone(),
@@ -164,7 +164,7 @@ fn pod_networks(settings: &Settings) -> Result<Vec<PodNetwork>, Error> {
     settings.service_networks.iter().map(of_family).collect()
 }
 
-fn member(settings: &Settings, host: &HostSettings) -> Result<Member, Error> {
+fn member(settings: &Settings, host: &HostSettings) -> Result<NodeLayout, Error> {
     let (seat, slot) = (&host.seat, host.seat.slot);
     let mut addresses = seat.addresses_of(Purpose::Mgmt);
     let homeless = || Error::Layout(format!("{} has no address in a machine network", host.name));
@@ -176,7 +176,7 @@ fn member(settings: &Settings, host: &HostSettings) -> Result<Member, Error> {
             Error::Layout(format!("the cluster network {cidr} has no /{host_prefix} left for {}", host.name))
         })
     };
-    Ok(Member {
+    Ok(NodeLayout {
         infra_env_id: host.key.infra_env,
         host_id: host.key.id,
         name: host.name.clone(),
@@ -192,6 +192,8 @@ fn member(settings: &Settings, host: &HostSettings) -> Result<Member, Error> {
         phase: seat.phase().unwrap_or(Phase::Settled),
         drain: seat.drain,
         recoveries: seat.recoveries,
+        in_maintenance: false,
+        reboots: 0,
     })
 }
 
@@ -201,10 +203,10 @@ fn vni(cluster: ClusterId) -> u32 {
     u32::from_be_bytes([0, a | 0x80, b, c])
 }
 
-fn bypassing(settings: &Settings, members: &[Member], api: &[IpAddr], names: &[String]) -> Proxy {
+fn bypassing(settings: &Settings, members: &[NodeLayout], api: &[IpAddr], names: &[String]) -> Proxy {
     let pods = settings.pod_networks.iter().map(|network| &network.cidr);
     let networks = settings.machine_networks.iter().chain(pods).chain(&settings.service_networks);
-    let addresses = members.iter().flat_map(Member::addresses).chain(api.iter().copied());
+    let addresses = members.iter().flat_map(NodeLayout::addresses).chain(api.iter().copied());
     let strays = addresses.filter(|address| !settings.machine_networks.iter().any(|network| network.contains(address)));
     let inside = ["localhost", "127.0.0.1", "::1", ".svc", ".cluster.local"].map(String::from).into_iter();
     let inside = inside.chain(names.iter().cloned()).chain(networks.map(IpNet::to_string));

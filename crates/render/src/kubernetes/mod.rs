@@ -10,7 +10,8 @@ mod tests;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use formwork_api::node::spec::{
-    ADMIN_GROUP, AuthorityPem, ClusterSecrets, ClusterSpec, ControlPlaneSpec, HOST_GROUP, Member, NodeSpec, SPEC_FORMAT,
+    ADMIN_GROUP, AuthorityPem, ClusterLayout, ClusterSecrets, ControlPlaneSpec, HOST_GROUP, NodeLayout, NodeSpec,
+    SPEC_FORMAT,
 };
 use formwork_core::{cluster::ClusterState, host::HostKey, yaml};
 use formwork_pki::{AUTHORITY_LIFETIME, Authority, Holder, Key, Profile};
@@ -45,7 +46,7 @@ pub enum Error {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub format: u32,
-    pub cluster: ClusterSpec,
+    pub cluster: ClusterLayout,
     pub pull_secret: Option<String>,
     pub control_plane: ControlPlaneSpec,
 }
@@ -85,7 +86,7 @@ impl Plan {
         generation: u64,
         now: Timestamp,
     ) -> Result<NodeSpec, Error> {
-        let is_host = |member: &&Member| (member.infra_env_id, member.host_id) == (host.infra_env, host.id);
+        let is_host = |member: &&NodeLayout| (member.infra_env_id, member.host_id) == (host.infra_env, host.id);
         let member = self.cluster.members.iter().find(is_host).ok_or(Error::NotAMember(host))?;
         let authority = self.authority()?;
         let profile = Profile::client(member.host_user(), Some(HOST_GROUP));
@@ -99,6 +100,8 @@ impl Plan {
             ca_certificate: authority.certificate().into(),
             host_certificate: authority.issue(&profile, Holder::Ed25519(host_key), now, AUTHORITY_LIFETIME)?,
             pull_secret: self.pull_secret.clone(),
+            registries: Default::default(),
+            config: Default::default(),
             control_plane: member.control_plane.then(|| self.control_plane.clone()),
             wiring: Vec::new(),
             disks: Vec::new(),

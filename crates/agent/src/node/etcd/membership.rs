@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use formwork_api::node::{
     EtcdData,
-    spec::{Member, Phase},
+    spec::{NodeLayout, Phase},
 };
 use serde_json::json;
 use tokio::time::sleep;
@@ -76,7 +76,7 @@ fn become_member(node: &Node, record: &mut Record) -> Result<()> {
     Ok(())
 }
 
-fn peers(node: &Node) -> Vec<&Member> {
+fn peers(node: &Node) -> Vec<&NodeLayout> {
     node.spec
         .cluster
         .control_planes()
@@ -180,7 +180,7 @@ async fn enter(node: &Node, record: &mut Record) -> Result<()> {
 }
 
 /// Fails until the node has its vote, which etcd gives only to a learner that has caught up.
-async fn enter_through(node: &Node, record: &Record, peer: &Member) -> Result<()> {
+async fn enter_through(node: &Node, record: &Record, peer: &NodeLayout) -> Result<()> {
     let etcd = Etcd::of(node, peer);
     let mut members = etcd.membership("list", json!({})).await?;
     let has_data = record.inspect(&node.state) == EtcdData::InOrder;

@@ -7,7 +7,7 @@ pub mod snapshots;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use formwork_api::node::spec::Member;
+use formwork_api::node::spec::NodeLayout;
 use formwork_client::reqwest::Response;
 pub use membership::Start;
 pub use record::has_data;
@@ -45,12 +45,12 @@ pub struct Etcd {
     url: String,
 }
 
-pub fn peer_url(member: &Member) -> String {
+pub fn peer_url(member: &NodeLayout) -> String {
     url("https", member.address, ports::ETCD_PEER)
 }
 
 impl Etcd {
-    pub fn of(node: &Node, member: &Member) -> Self {
+    pub fn of(node: &Node, member: &NodeLayout) -> Self {
         Self { https: etcd_client(node), url: url("https", member.address, ports::ETCD) }
     }
 
@@ -71,7 +71,7 @@ impl Etcd {
     }
 
     /// Does nothing if it is no member.
-    pub async fn remove(&self, member: &Member) -> Result<()> {
+    pub async fn remove(&self, member: &NodeLayout) -> Result<()> {
         let members = self.membership("list", json!({})).await?;
         for listed in members.iter().filter(|listed| listed.peer_urls.contains(&peer_url(member))) {
             self.membership("remove", json!({"ID": listed.id})).await?;
