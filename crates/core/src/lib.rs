@@ -16,7 +16,6 @@ pub mod network;
 pub mod operator;
 pub mod server;
 pub mod value;
-pub mod yaml;
 
 mod config;
 mod context;
@@ -26,4 +25,5 @@ mod refusal;
 pub use config::{Config, Timeouts};
 pub use context::{Changes, Context, DamagedRecord, Event, FileChange, RecordChange, json_text};
 pub use deadline::spoken;
+pub use formwork_yaml as yaml;
 pub use refusal::{Problem, Problems, Refusal};

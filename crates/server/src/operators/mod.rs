@@ -15,10 +15,8 @@ use axum::{
     http::{HeaderValue, StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use formwork_core::{
-    access::Action,
-    operator::kube::{API_VERSION, Failure, GROUP, discovery, openapi},
-};
+use formwork_core::access::Action;
+use formwork_operator_api::kube::{API_VERSION, Failure, GROUP, discovery, openapi};
 use serde_json::Value;
 
 use crate::{error::Error, http::Route};

@@ -6,14 +6,13 @@ use std::mem;
 
 use serde_json::{Map, Value, json};
 
+use formwork_operator_api::kube::KIND;
+
 use super::{
     Dump, DumpError, at_most,
     object::{NODE, READY, clip},
 };
-use crate::{
-    diagnose::{knowledge::KNOWLEDGE, symptom::MESSAGE_LIMIT},
-    operator::kube::KIND,
-};
+use crate::diagnose::{knowledge::KNOWLEDGE, symptom::MESSAGE_LIMIT};
 
 /// The conditions and versions of one object.
 const MOST_RECORDS: usize = 1000;

@@ -1,6 +1,7 @@
 //! ClusterOperators and Nodes out of parsed documents.
 
 use formwork_api::operator::{Condition, ConditionStatus, OperandVersion, OperatorStatus};
+use formwork_operator_api::kube::KIND;
 use serde_json::Value;
 
 use super::{Dump, DumpError, Form, Sighting};
@@ -10,7 +11,7 @@ use crate::{
         knowledge::{KNOWLEDGE, LONGEST_NAME, fill},
         symptom::{MESSAGE_LIMIT, Quote},
     },
-    operator::{AVAILABLE, DEGRADED, PROGRESSING, kube::KIND},
+    operator::{AVAILABLE, DEGRADED, PROGRESSING},
 };
 
 pub const NODE: &str = "Node";

@@ -1,6 +1,7 @@
 //! The form of a reply, as the `Accept` header asks: JSON or YAML; whole objects, their metadata, or a table.
 
 use formwork_api::operator::OperatorStatus;
+use formwork_yaml as yaml;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -9,10 +10,7 @@ use super::{
     Failure, KIND, Query,
     body::{JSON, YAML},
 };
-use crate::{
-    operator::{AVAILABLE, DEGRADED, PROGRESSING},
-    yaml,
-};
+use crate::objects::{AVAILABLE, DEGRADED, PROGRESSING};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Encoding {

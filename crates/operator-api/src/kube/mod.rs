@@ -32,7 +32,7 @@ use serde_json::{Value, json};
 pub use watch::Watch;
 pub use write::{Verb, Write};
 
-use super::{Operators, stamp};
+use crate::objects::{Operators, stamp};
 
 pub const GROUP: &str = "config.openshift.io";
 pub const API_VERSION: &str = "config.openshift.io/v1";

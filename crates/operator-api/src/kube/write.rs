@@ -16,7 +16,7 @@ use super::{
     patch, set_member,
     validate::{self, texts},
 };
-use crate::operator::Operators;
+use crate::objects::Operators;
 
 pub(super) const JSON_PATCH: &str = "application/json-patch+json";
 pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";

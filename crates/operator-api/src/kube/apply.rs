@@ -16,7 +16,7 @@ use super::{
     set_member,
     validate::is_empty,
 };
-use crate::operator::stamp;
+use crate::objects::stamp;
 
 /// Where client-side `kubectl apply` remembers what it sent.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -13,7 +13,7 @@ use super::{
     validate::texts,
     write::{check_dry_run, require_same},
 };
-use crate::operator::{Operators, stamp};
+use crate::objects::{Operators, stamp};
 
 /// A garbage collector would remove these at once, since nothing here depends on an operator.
 pub(super) const COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use formwork_yaml as yaml;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 use super::{BODY_LIMIT, Failure, Request, failure::PROBLEMS_SHOWN};
-use crate::yaml;
 
 pub const JSON: &str = "application/json";
 pub const YAML: &str = "application/yaml";

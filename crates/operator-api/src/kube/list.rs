@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{API_VERSION, Failure, KIND, Query, Reply, failure::Problem, selector::Selector};
-use crate::operator::{Operators, entry::Entry};
+use crate::objects::{Entry, Operators};
 
 /// Where the next page starts.
 #[derive(Clone, Debug)]

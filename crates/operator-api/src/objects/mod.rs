@@ -1,30 +1,19 @@
-//! A cluster's operators: one set of facts, whoever reports them and whoever asks.
-//!
-//! Our nodes' probes, the stock controller's reports and clients of the ClusterOperator API all write the same objects,
-//! and `monitored_operators` is a summary of them. Every write takes the next revision, which is the object's resource
-//! version, and joins a bounded log. Watches and paged lists read that log, so neither keeps state of its own.
+//! The stored objects. Every write takes the next revision, which is the object's resource version, and joins a bounded
+//! log. Watches and paged lists read that log, so neither keeps state of its own.
 
-mod attachment;
 mod entry;
-mod history;
-pub mod kube;
-mod mirror;
+pub(crate) mod history;
 mod records;
-mod reports;
-#[cfg(test)]
-mod tests;
 
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
-pub use attachment::{KUBECONFIG_FILE, Source};
-use entry::Entry;
+pub(crate) use entry::Entry;
 use formwork_api::operator::OperatorStatus;
-use history::Past;
+pub(crate) use history::Past;
 use jiff::{SignedDuration, Timestamp};
-pub use reports::Summary;
 use serde_json::Value;
 
 pub const AVAILABLE: &str = "Available";
@@ -36,31 +25,39 @@ pub const STALE: &str = "Stale";
 /// The revision before any write. Kubernetes clients read 0 as "any version".
 const FIRST_REVISION: u64 = 1;
 /// The log keeps this many changes, of this size and this age, whichever is least.
-const LOG_CHANGES: usize = 1000;
+pub(crate) const LOG_CHANGES: usize = 1000;
 const LOG_BYTES: usize = 8 << 20;
 const LOG_AGE: SignedDuration = SignedDuration::from_mins(10);
 
 /// One pointer: a clone shares everything until either side writes.
 #[derive(Clone, Debug, Default)]
-pub struct Operators(Option<Arc<Facts>>);
+pub struct Operators(pub(crate) Option<Arc<Facts>>);
+
+/// The other cluster's API that the operators are copied from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub server: String,
+    /// Tells one attachment from the next, so that the mirror of an earlier one changes nothing.
+    pub since: Timestamp,
+}
 
 #[derive(Clone, Debug, Default)]
-struct Facts {
-    objects: BTreeMap<String, Arc<Entry>>,
+pub(crate) struct Facts {
+    pub objects: BTreeMap<String, Arc<Entry>>,
     /// Consecutive revisions. The newest is never dropped, because it tells the current revision.
-    log: VecDeque<Arc<Change>>,
-    history: VecDeque<Arc<Past>>,
+    pub log: VecDeque<Arc<Change>>,
+    pub history: VecDeque<Arc<Past>>,
     source: Option<Source>,
 }
 
 /// One write.
 #[derive(Debug)]
-struct Change {
-    revision: u64,
-    at: Timestamp,
-    name: String,
-    before: Option<Arc<Entry>>,
-    after: Option<Arc<Entry>>,
+pub(crate) struct Change {
+    pub revision: u64,
+    pub at: Timestamp,
+    pub name: String,
+    pub before: Option<Arc<Entry>>,
+    pub after: Option<Arc<Entry>>,
 }
 
 impl Change {
@@ -73,7 +70,7 @@ static NO_FACTS: Facts =
     Facts { objects: BTreeMap::new(), log: VecDeque::new(), history: VecDeque::new(), source: None };
 
 impl Operators {
-    fn facts(&self) -> &Facts {
+    pub(crate) fn facts(&self) -> &Facts {
         self.0.as_deref().unwrap_or(&NO_FACTS)
     }
 
@@ -81,8 +78,17 @@ impl Operators {
         Arc::make_mut(self.0.get_or_insert_default())
     }
 
-    fn entry(&self, name: &str) -> Option<&Arc<Entry>> {
+    pub(crate) fn entry(&self, name: &str) -> Option<&Arc<Entry>> {
         self.facts().objects.get(name)
+    }
+
+    /// The API that the operators are mirrored from, if there is one.
+    pub fn source(&self) -> Option<&Source> {
+        self.facts().source.as_ref()
+    }
+
+    pub fn set_source(&mut self, source: Option<Source>) {
+        self.facts_mut().source = source;
     }
 
     /// Rises with every write, and never falls.
@@ -91,14 +97,14 @@ impl Operators {
     }
 
     /// The changes after `revision`, oldest first, unless the log no longer reaches back to it.
-    fn changes_after(&self, revision: u64) -> Option<impl DoubleEndedIterator<Item = &Change>> {
+    pub(crate) fn changes_after(&self, revision: u64) -> Option<impl DoubleEndedIterator<Item = &Change>> {
         let log = &self.facts().log;
         let count = usize::try_from(self.revision().saturating_sub(revision.max(FIRST_REVISION))).ok()?;
         Some(log.range(log.len().checked_sub(count)?..).map(Arc::as_ref))
     }
 
     /// The objects as they were at `revision`, unless the log no longer reaches back to it.
-    fn objects_at(&self, revision: u64) -> Option<BTreeMap<&str, &Arc<Entry>>> {
+    pub(crate) fn objects_at(&self, revision: u64) -> Option<BTreeMap<&str, &Arc<Entry>>> {
         let mut objects: BTreeMap<_, _> =
             self.facts().objects.iter().map(|(name, entry)| (name.as_str(), entry)).collect();
         for change in self.changes_after(revision)?.rev() {
@@ -125,7 +131,7 @@ impl Operators {
     /// Stores `document` under the next revision, unless it is the stored one. Returns what is stored.
     ///
     /// `claimed` names the conditions that Formwork vouches for from now on.
-    fn put(&mut self, name: &str, mut document: Value, claimed: &[&str], now: Timestamp) -> Value {
+    pub(crate) fn put(&mut self, name: &str, mut document: Value, claimed: &[&str], now: Timestamp) -> Value {
         let before = self.entry(name).cloned();
         document["metadata"]["resourceVersion"] = "".into();
         document.sort_all_objects();
@@ -147,7 +153,7 @@ impl Operators {
         document
     }
 
-    fn commit(&mut self, name: &str, after: Option<Arc<Entry>>, now: Timestamp) {
+    pub(crate) fn commit(&mut self, name: &str, after: Option<Arc<Entry>>, now: Timestamp) {
         let revision = self.revision() + 1;
         let facts = self.facts_mut();
         let before = match &after {
@@ -168,6 +174,6 @@ impl Operators {
 }
 
 /// A time as Kubernetes writes it: whole seconds, in UTC.
-fn stamp(time: Timestamp) -> String {
+pub(crate) fn stamp(time: Timestamp) -> String {
     format!("{time:.0}")
 }

@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use super::{Entry, Operators};
 
 /// Transitions kept for each cluster.
-pub(super) const KEPT: usize = 500;
+pub(crate) const KEPT: usize = 500;
 /// Characters kept of each text in a transition.
 const TEXT_LIMIT: usize = 500;
 
 #[derive(Debug)]
-pub(super) struct Past {
+pub(crate) struct Past {
     pub number: u64,
     pub transition: Transition,
 }

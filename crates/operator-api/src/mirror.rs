@@ -7,9 +7,9 @@ use formwork_api::operator::{Condition, ConditionStatus};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{
-    Entry, Operators, STALE,
+use crate::{
     kube::{self, Failure, set_member},
+    objects::{Entry, Operators, STALE},
     reports::{observed, set_condition},
 };
 

@@ -8,8 +8,8 @@ use super::{
     write::{APPLY_PATCH, JSON_PATCH, MERGE_PATCH},
     *,
 };
-use crate::operator::{
-    LOG_CHANGES,
+use crate::{
+    objects::LOG_CHANGES,
     tests::{Store, at, probe},
 };
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{API_VERSION, Failure, Form, KIND, Query, list::ListOptions, selector::Selector};
-use crate::operator::{Change, Entry, Operators};
+use crate::objects::{Change, Entry, Operators};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(24);

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub revision: u64,
     pub document: Box<RawValue>,
     /// When the conditions or versions last changed.
@@ -23,7 +23,7 @@ pub(super) struct Entry {
 /// The parts of the document that are read often.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(super) struct View {
+pub(crate) struct View {
     metadata: Metadata,
     status: OperatorStatus,
 }

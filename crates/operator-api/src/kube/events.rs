@@ -6,7 +6,7 @@ use super::{
     API_VERSION, Failure, KIND, Query, Reply,
     selector::{Fields, Selector},
 };
-use crate::operator::{AVAILABLE, DEGRADED, Operators, Past, stamp};
+use crate::objects::{AVAILABLE, DEGRADED, Operators, Past, stamp};
 
 /// Where Kubernetes keeps the events of objects that have no namespace.
 const NAMESPACE: &str = "default";

@@ -7,7 +7,7 @@ use super::{
     API_VERSION, Part,
     fields::{self, Difference, FieldSet},
 };
-use crate::operator::stamp;
+use crate::objects::stamp;
 
 /// Beyond this many `Update` entries, the oldest are folded into one.
 const UPDATERS_KEPT: usize = 10;

@@ -1,9 +1,12 @@
+use std::collections::BTreeMap;
+
 use formwork_api::{
     operator::{ConditionStatus, Observed, OperandVersion, OperatorReport},
     vocabulary::OperatorState,
 };
+use jiff::Timestamp;
 
-use super::*;
+use crate::{Summary, objects::*};
 
 pub fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(1_700_000_000 + seconds).unwrap()

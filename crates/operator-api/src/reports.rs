@@ -7,7 +7,10 @@ use formwork_api::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{AVAILABLE, DEGRADED, Operators, PROGRESSING, STALE, kube, stamp};
+use crate::{
+    kube,
+    objects::{AVAILABLE, DEGRADED, Operators, PROGRESSING, STALE, stamp},
+};
 
 /// An operator as `monitored_operators` shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,24 +1,17 @@
 //! Which other cluster's API, if any, a cluster's operators are copied from.
 
 use formwork_api::vocabulary::Severity;
-use jiff::Timestamp;
+pub use formwork_operator_api::{AVAILABLE, DEGRADED, Operators, PROGRESSING, STALE, Source, Summary};
 
 use crate::{Context, FileChange, Refusal, cluster::ClusterState};
 
 /// The stored file that holds the attached kubeconfig.
 pub const KUBECONFIG_FILE: &str = "attachment/kubeconfig";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
-    pub server: String,
-    /// Tells one attachment from the next, so that the mirror of an earlier one changes nothing.
-    pub(super) since: Timestamp,
-}
-
 impl ClusterState {
     pub fn attachment(&self) -> Result<&Source, Refusal> {
         let missing = || Refusal::NotFound(format!("cluster {} has no kubeconfig attached", self.cluster().name));
-        self.operators.facts().source.as_ref().ok_or_else(missing)
+        self.operators.source().ok_or_else(missing)
     }
 
     pub fn require_attachable(&self) -> Result<(), Refusal> {
@@ -36,7 +29,7 @@ impl ClusterState {
 
     pub fn attach(&mut self, server: &str, kubeconfig: String, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_attachable()?;
-        self.operators.facts_mut().source = Some(Source { server: server.to_owned(), since: context.now });
+        self.operators.set_source(Some(Source { server: server.to_owned(), since: context.now }));
         context.put_file(KUBECONFIG_FILE.to_owned(), kubeconfig.into_bytes());
         let message = format!("The operators of {server} are mirrored from now on.");
         context.cluster_event(self.id(), "cluster_attached", Severity::Info, message);
@@ -55,7 +48,7 @@ impl ClusterState {
         let message = format!("The operators of {server} are no longer mirrored.");
         context.cluster_event(self.id(), "cluster_detached", Severity::Info, message);
         context.files.push(FileChange::Delete { name: KUBECONFIG_FILE.to_owned() });
-        self.operators.facts_mut().source = None;
+        self.operators.set_source(None);
         self.operators.unmirror(|_| true, context.now);
     }
 
