@@ -49,6 +49,8 @@ part! {
         ..
         /// Recorded once.
         formation: DefinedFormation,
+        /// The settings that only Kubernetes has.
+        kubernetes: DefinedKubernetes,
         /// With `false`, the cluster's infra-env is neither made nor changed.
         infra_env: bool,
         /// OpenShift's discovery image.
@@ -98,6 +100,83 @@ part! {
         install_config: Map<String, Value>,
         ignored_checks: DefinedIgnoredChecks,
         ignition_endpoint: DefinedIgnitionEndpoint,
+    }
+}
+
+part! {
+    DefinedKubernetes {
+        ..
+        /// Laid over the KubeletConfiguration.
+        kubelet: Map<String, Value>,
+        api_server: DefinedApiServer,
+        controller_manager: DefinedComponent,
+        scheduler: DefinedComponent,
+        etcd: DefinedComponent,
+        kube_proxy: DefinedComponent,
+        /// Laid over containerd's configuration, which is of version 2.
+        containerd: Map<String, Value>,
+        /// By the host, and perhaps port, that images name.
+        registries: BTreeMap<String, DefinedRegistry>,
+    }
+}
+
+part! {
+    DefinedComponent {
+        ..
+        /// Further flags, by their names.
+        args: Map<String, Value>,
+    }
+}
+
+part! {
+    DefinedApiServer {
+        ..
+        /// Further flags, by their names.
+        args: Map<String, Value>,
+        /// Further names and addresses that its certificate is good for.
+        names: Vec<String>,
+        oidc: DefinedOidc,
+        audit: DefinedAudit,
+    }
+}
+
+part! {
+    DefinedOidc {
+        ..
+        issuer_url: String,
+        client_id: String,
+        username_claim: String,
+        username_prefix: String,
+        groups_claim: String,
+        groups_prefix: String,
+        /// PEM.
+        ca: String,
+    }
+}
+
+part! {
+    DefinedAudit {
+        ..
+        /// An `audit.k8s.io/v1` Policy.
+        policy: Map<String, Value>,
+        #[schemars(range(min = 1))]
+        max_size_mb: u32,
+        #[schemars(range(min = 1))]
+        max_files: u32,
+        #[schemars(range(min = 1))]
+        max_age_days: u32,
+    }
+}
+
+part! {
+    DefinedRegistry {
+        ..
+        /// URLs that are tried in order, before the registry itself.
+        mirrors: Vec<String>,
+        /// PEM.
+        ca: String,
+        username: String,
+        password: String,
     }
 }
 
@@ -292,6 +371,15 @@ pub struct Applied {
     pub changes: Vec<Change>,
     /// The expected hosts that have not been discovered.
     pub awaited_hosts: Vec<String>,
+    /// Of a running Kubernetes cluster: the nodes that restart services to follow the definition, one after the other.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restarts: Vec<Restart>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Restart {
+    pub node: String,
+    pub services: Vec<String>,
 }
 
 /// One value that differs. What may be secret or long is shown as `(hidden)`.
@@ -302,4 +390,19 @@ pub struct Change {
     pub from: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
+    /// Only for a running Kubernetes cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<Effect>,
+}
+
+words! {
+    /// What a change to a field does to a running Kubernetes cluster.
+    Effect {
+        /// It is refused.
+        Fixed = "fixed",
+        /// Every node follows at once, and nothing restarts.
+        Live = "live",
+        /// The nodes follow one at a time.
+        Rolling = "rolling",
+    }
 }

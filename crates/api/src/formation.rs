@@ -242,6 +242,9 @@ pub struct Member {
     /// While it is being removed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub removal: Option<Removal>,
+    /// Whether it is drained, or being drained, to stay a member.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_maintenance: bool,
 }
 
 /// How a member's removal stands.

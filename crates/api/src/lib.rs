@@ -12,6 +12,7 @@ mod id;
 pub mod image;
 pub mod installer;
 pub mod node;
+pub mod operation;
 pub mod operator;
 pub mod release;
 pub mod vocabulary;

@@ -1,6 +1,6 @@
 //! The names of a cluster's stored files.
 
-use crate::host::HostKey;
+use crate::model::HostKey;
 
 /// Holds what an install generates. A reset empties it.
 pub const GENERATED: &str = "generated/";

@@ -3,7 +3,7 @@
 use formwork_api::vocabulary::Severity;
 pub use formwork_operator_api::{AVAILABLE, DEGRADED, Operators, PROGRESSING, STALE, Source, Summary};
 
-use crate::{Context, FileChange, Refusal, cluster::ClusterState};
+use crate::{Context, FileChange, Refusal, model::ClusterState};
 
 /// The stored file that holds the attached kubeconfig.
 pub const KUBECONFIG_FILE: &str = "attachment/kubeconfig";

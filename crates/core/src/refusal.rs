@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::value::pasted;
+use crate::text::{one_line, pasted};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -127,7 +127,7 @@ impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, Problem { field, message, .. }) in self.0.iter().enumerate() {
             let (gap, colon) = (if index == 0 { "" } else { "\n" }, if field.is_empty() { "" } else { ": " });
-            write!(f, "{gap}{}{colon}{}", crate::value::one_line(field), crate::value::one_line(message))?;
+            write!(f, "{gap}{}{colon}{}", one_line(field), one_line(message))?;
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use formwork_api::release::Release;
 use crate::{
     Changes, DamagedRecord,
     access::Directory,
-    context::{decode, encode, map_changes, restore_map},
+    record::{decode, encode, map_changes, restore_map},
     value::Secret,
 };
 

@@ -54,7 +54,7 @@ fn parse(validations_info: &str, only_informs: impl Fn(&str) -> bool) -> Vec<Fin
 
 pub fn of_host(host: &Host) -> Vec<Finding> {
     let mut findings = parse(&host.validations_info, |id| {
-        host.status == HostStatus::Known || formwork_core::check::host::only_informs(id)
+        host.status == HostStatus::Known || formwork_core::install::check::host::only_informs(id)
     });
     if host.status == HostStatus::Error {
         findings

@@ -6,8 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use formwork_api::ClusterId;
 use formwork_core::{
     access::Token,
-    cluster::ClusterState,
-    infra_env::InfraEnvState,
+    model::{ClusterState, InfraEnvState},
     server::ServerState,
     value::{Secret, saved_text},
 };

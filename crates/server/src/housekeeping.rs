@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use formwork_core::cluster::ClusterState;
+use formwork_core::model::ClusterState;
 use formwork_store::Commit;
 use jiff::{SignedDuration, Timestamp};
 

@@ -6,10 +6,7 @@
 use std::time::Duration;
 
 use formwork_api::ClusterId;
-use formwork_core::{
-    Refusal,
-    cluster::{ClusterState, Distribution},
-};
+use formwork_core::{Refusal, model::ClusterState, value::DistributionKind};
 use formwork_store::Owner;
 use jiff::Timestamp;
 use tokio::sync::mpsc;
@@ -69,8 +66,8 @@ async fn take_turn(app: &App, id: ClusterId, job: &Job) -> Result<()> {
 async fn prepare(app: &App, id: ClusterId, attempt: u64) -> Result<()> {
     let (state, started) = (app.engine.cluster(id)?, Timestamp::now());
     let result = match state.cluster().distribution() {
-        Distribution::Kubernetes => kubernetes::prepare(app, &state).await.map_err(|error| format!("{error:#}")),
-        Distribution::OpenShift => openshift::prepare(app, state, attempt).await,
+        DistributionKind::Kubernetes => kubernetes::prepare(app, &state).await.map_err(|error| format!("{error:#}")),
+        DistributionKind::OpenShift => openshift::prepare(app, state, attempt).await,
     };
     // The store's trouble is no reason to fail an install.
     if result.is_err() && app.engine.store.failed_at() >= Some(started) {

@@ -20,7 +20,7 @@ use formwork_bundle::{Shelf, parts};
 use formwork_core::{
     FileChange,
     catalog::{Catalog, ReleaseImage},
-    cluster::{Cluster, ClusterState},
+    model::{Cluster, ClusterState},
 };
 use formwork_store::Owner;
 use futures_util::StreamExt;

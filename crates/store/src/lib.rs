@@ -28,7 +28,10 @@ use sqlite::Sqlite;
 use uuid::Uuid;
 
 /// The version of what is stored. Each back end has this many migrations.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
+/// The migration to a format whose tables are those of the last. `core` migrates records as it reads them, and the new
+/// number keeps an older server away from them.
+const ONLY_RECORDS_CHANGE: &str = "";
 /// The most commits that share one transaction.
 const LARGEST_GROUP: usize = 512;
 

@@ -170,64 +170,48 @@ impl Node {
 
 #[cfg(test)]
 pub mod testing {
-    use formwork_api::{HostId, formation::Purpose, node::spec::Vip, release::Release, vocabulary::Architecture};
-    use formwork_core::{formation::Seat, host::HostKey, network::PodNetwork, value::Proxy};
-    use formwork_render::kubernetes::{Endpoint, HostSettings, Plan, Settings};
+    use formwork_pki::{AUTHORITY_LIFETIME, Authority, Holder, Key, Profile};
+    use serde_json::json;
 
     use super::*;
 
     /// Node `number` of a dual-stack cluster of three control-plane nodes and a worker, behind a proxy.
     pub fn node(number: u8, state: &std::path::Path) -> Node {
-        let key =
-            |number: u8| HostKey { id: HostId(uuid::Uuid::from_u128(number.into())), infra_env: Default::default() };
-        let host = |number: u8| HostSettings {
-            key: key(number),
-            name: format!("node-{number}"),
-            labels: [("rack".into(), "a".into())].into(),
-            seat: Seat {
-                slot: u16::from(number) - 1,
-                control_plane: number <= 3,
-                schedulable: number > 3,
-                addresses: [(
-                    Purpose::Mgmt,
-                    [format!("192.0.2.{number}/24"), format!("2001:db8::{number}/64")]
-                        .map(|a| a.parse().unwrap())
-                        .into(),
-                )]
-                .into(),
-                ..Seat::default()
-            },
-        };
-        let settings = Settings {
-            id: Default::default(),
-            name: "lab".into(),
-            base_domain: "example.com".into(),
-            release: Release {
-                version: "1.34.3".into(),
-                architecture: Architecture::X86_64,
-                components: [("etcd".into(), "3.5.16".into())].into(),
-                files: Vec::new(),
-            },
-            hosts: (1..=4).map(host).collect(),
-            machine_networks: Vec::new(),
-            pod_networks: [("10.128.0.0/14", 23), ("fd01::/48", 64)]
-                .map(|(cidr, host_prefix)| PodNetwork { cidr: cidr.parse().unwrap(), host_prefix })
-                .into(),
-            service_networks: ["172.30.0.0/16", "fd02::/112"].map(|cidr| cidr.parse().unwrap()).into(),
-            endpoint: Endpoint::Vips(vec![
-                Vip { kind: VipKind::Api, address: [192, 0, 2, 241].into() },
-                Vip { kind: VipKind::Ingress, address: [192, 0, 2, 242].into() },
-            ]),
-            overlay_mtu: 1500,
-            provider: None,
-            own_network: true,
-            proxy: Proxy { http: Some("http://user:hunter2@proxy:3128".into()), ..Proxy::default() },
-            pull_secret: None,
-            manifests: Vec::new(),
-            certificate_lifetime_seconds: 1000,
-        };
         let now = jiff::Timestamp::now();
-        let spec = Plan::new(settings, now).unwrap().node_spec(key(number), &[7; 32], 1, now).unwrap();
-        Node::new(spec, StateDir::new(state).unwrap(), Host::default()).unwrap()
+        let member = |number: u8| {
+            json!({
+                "infra_env_id": uuid::Uuid::nil(), "host_id": uuid::Uuid::from_u128(number.into()),
+                "name": format!("node-{number}"), "slot": number - 1, "control_plane": number <= 3, "schedulable": number > 3,
+                "address": format!("192.0.2.{number}"), "secondary_address": format!("2001:db8::{number}"),
+                "overlay_address": format!("192.0.2.{number}"), "labels": {"rack": "a"},
+                "pod_ranges": [format!("10.128.{}.0/23", 2 * (number - 1)), format!("fd01:0:0:{}::/64", number - 1)],
+            })
+        };
+        let [cluster_ca, etcd_ca, proxy_ca] =
+            ["cluster", "etcd", "proxy"].map(|it| Authority::generate(it, now).unwrap());
+        let pem = |authority: &Authority| json!({"certificate": authority.certificate(), "key": authority.key_pem()});
+        let secrets = json!({
+            "cluster_ca": pem(&cluster_ca), "etcd_ca": pem(&etcd_ca), "front_proxy_ca": pem(&proxy_ca),
+            "service_account_key": Key::generate().unwrap().pem(), "encryption_key": "",
+        });
+        let profile = Profile::client("host", None);
+        let spec = json!({
+            "format": 1, "generation": 1, "name": format!("node-{number}"),
+            "cluster": {
+                "id": uuid::Uuid::nil(), "name": "lab", "base_domain": "example.com",
+                "release": {"version": "1.34.3", "architecture": "x86_64", "components": {"etcd": "3.5.16"}, "files": []},
+                "api_host": "192.0.2.241", "api_aliases": ["api.lab.example.com", "api-int.lab.example.com", "192.0.2.241"],
+                "members": Vec::from_iter((1..=4).map(member)),
+                "pod_networks": ["10.128.0.0/14", "fd01::/48"], "service_networks": ["172.30.0.0/16", "fd02::/112"],
+                "overlay": {"vni": 0x80_0000, "link_mtu": 1500},
+                "vips": [{"kind": "api", "address": "192.0.2.241"}, {"kind": "ingress", "address": "192.0.2.242"}],
+                "proxy": {"http": "http://user:hunter2@proxy:3128", "no_proxy": []},
+                "certificate_lifetime_seconds": 1000,
+            },
+            "ca_certificate": cluster_ca.certificate(),
+            "host_certificate": cluster_ca.issue(&profile, Holder::Ed25519(&[7; 32]), now, AUTHORITY_LIFETIME).unwrap(),
+            "control_plane": (number <= 3).then(|| json!({"secrets": secrets, "manifests": []})),
+        });
+        Node::new(serde_json::from_value(spec).unwrap(), StateDir::new(state).unwrap(), Host::default()).unwrap()
     }
 }

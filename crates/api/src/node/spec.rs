@@ -234,6 +234,19 @@ pub fn zone(cluster: &str, base_domain: &str) -> String {
     format!("{cluster}.{}", base_domain.trim_end_matches('.')).to_ascii_lowercase()
 }
 
+/// `host` is an address or a name.
+pub fn api_url(host: &str) -> String {
+    match host.parse() {
+        Ok(address) => format!("https://{}", SocketAddr::new(address, API_PORT)),
+        Err(_) => format!("https://{host}:{API_PORT}"),
+    }
+}
+
+/// The user that a host's certificate names.
+pub fn host_user(name: &str, id: HostId) -> String {
+    format!("formwork:host:{name}:{id}")
+}
+
 impl NodeSpec {
     /// A spec that was stored with no history stands at its generation.
     pub fn history(&self) -> History {
@@ -256,10 +269,7 @@ impl ClusterLayout {
     }
 
     pub fn api_url(&self) -> String {
-        match self.api_host.parse() {
-            Ok(address) => format!("https://{}", SocketAddr::new(address, API_PORT)),
-            Err(_) => format!("https://{}:{API_PORT}", self.api_host),
-        }
+        api_url(&self.api_host)
     }
 }
 
@@ -275,6 +285,6 @@ impl NodeLayout {
 
     /// The user that its host certificate names.
     pub fn host_user(&self) -> String {
-        format!("formwork:host:{}:{}", self.name, self.host_id)
+        host_user(&self.name, self.host_id)
     }
 }

@@ -31,6 +31,7 @@ words! {
         RecordFormation = "cluster:RecordFormation",
         SetNetworkMtu = "cluster:SetNetworkMtu",
         RemoveMember = "cluster:RemoveMember",
+        MaintainCluster = "cluster:MaintainCluster",
         CreateJoinToken = "cluster:CreateJoinToken",
         ApproveJoin = "cluster:ApproveJoin",
         GetClusterPolicy = "iam:GetClusterPolicy",

@@ -9,10 +9,11 @@ use formwork_api::{ClusterId, iam::TokenRequest};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Policy, Rights};
+use super::Rights;
 use crate::{
     Changes, Context, DamagedRecord, Problems, Refusal,
-    context::{map_changes, restore_map},
+    model::Policy,
+    record::{map_changes, restore_map},
     value::{did_you_mean, listed, pasted, quoted},
 };
 

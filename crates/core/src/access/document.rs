@@ -4,10 +4,13 @@ use formwork_api::iam::{Issue, IssueCode};
 use serde_json::{Map, Value};
 
 use super::{
-    Action, Policy,
-    policy::{CLUSTER, INFRA_ENV, Statement, matches},
+    Action,
+    policy::{CLUSTER, INFRA_ENV, matches},
 };
-use crate::value::{did_you_mean, pasted, quoted};
+use crate::{
+    model::{Policy, Statement},
+    value::{did_you_mean, pasted, quoted},
+};
 
 const MOST_STATEMENTS: usize = 100;
 const MOST_PATTERNS: usize = 200;

@@ -11,5 +11,5 @@ mod rights;
 pub use action::Action;
 pub use directory::{ADMIN, Directory, Token};
 pub use document::Holder;
-pub use policy::{Policy, Resource};
+pub use policy::Resource;
 pub use rights::Rights;

@@ -2,34 +2,10 @@
 
 use std::fmt;
 
-use formwork_api::{ClusterId, InfraEnvId, words};
-use serde::{Deserialize, Serialize};
+use formwork_api::{ClusterId, InfraEnvId};
 
 use super::Action;
-use crate::{cluster::Cluster, infra_env::InfraEnv};
-
-words! {
-    Effect { Allow = "allow", Deny = "deny" }
-}
-
-/// Its JSON is the document in its plain spelling.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
-    pub(super) statements: Vec<Statement>,
-}
-
-/// Each list holds patterns, in which `*` is any text and `?` any one character.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Statement {
-    pub effect: Effect,
-    pub actions: Vec<String>,
-    /// Empty for everything.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub resources: Vec<String>,
-    /// Tokens' names; only in a cluster's policy.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub principals: Vec<String>,
-}
+use crate::model::{Cluster, Effect, InfraEnv, Policy, Statement};
 
 /// What an action is done to.
 #[derive(Clone, Copy)]
@@ -120,10 +96,6 @@ impl Policy {
     pub(super) fn allowing(actions: &[&str]) -> Self {
         let actions = actions.iter().map(|&action| action.to_owned()).collect();
         Self { statements: vec![Statement { effect: Effect::Allow, actions, resources: vec![], principals: vec![] }] }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.statements.is_empty()
     }
 }
 

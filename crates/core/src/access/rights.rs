@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use formwork_api::ClusterId;
 
-use super::{
-    ADMIN, Action, Policy, Resource,
-    policy::{Effect, Statement, matches},
-};
+use super::{ADMIN, Action, Resource, policy::matches};
+use crate::model::{Effect, Policy, Statement};
 
 #[derive(Clone, Debug)]
 pub struct Rights {

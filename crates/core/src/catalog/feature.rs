@@ -8,7 +8,10 @@ use formwork_api::{
 };
 use serde::Deserialize;
 
-use crate::{Problems, cluster::Platform, value::Version};
+use crate::{
+    Problems,
+    value::{Platform, Version},
+};
 
 /// Where a feature is asked about.
 #[derive(Clone, Copy)]

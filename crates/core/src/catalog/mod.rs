@@ -15,13 +15,10 @@ use formwork_api::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{
-    cluster::Distribution,
-    value::{Version, listed},
-};
+use crate::value::{DistributionKind, Version, listed};
 
 /// Reads one of the embedded tables. The tests read them all, so a mistake in one never reaches a user.
-fn table<T: DeserializeOwned>(text: &str) -> T {
+pub(crate) fn table<T: DeserializeOwned>(text: &str) -> T {
     toml::from_str(text).unwrap_or_else(|error| panic!("a built-in table is malformed: {error}"))
 }
 
@@ -123,12 +120,12 @@ impl Catalog {
             false => release.version.series() == wanted.series() && wanted.pre_release().is_none(),
         };
         suitable().filter(matches).max_by_key(|release| release.rank()).ok_or_else(|| {
-            let same_kind = suitable().filter(|it| Distribution::of(&it.version) == Distribution::of(wanted));
+            let same_kind = suitable().filter(|it| it.version.distribution() == wanted.distribution());
             let known = listed(same_kind.map(|release| &release.version));
             let known = if known.is_empty() { "there is none".to_owned() } else { format!("there are {known}") };
-            let remedy = match Distribution::of(wanted) {
-                Distribution::Kubernetes => "add it with `formwork release add`",
-                Distribution::OpenShift => "choose another, or add it to RELEASE_IMAGES",
+            let remedy = match wanted.distribution() {
+                DistributionKind::Kubernetes => "add it with `formwork release add`",
+                DistributionKind::OpenShift => "choose another, or add it to RELEASE_IMAGES",
             };
             format!("no release has the version {wanted} for {architecture} ({known}): {remedy}")
         })
@@ -175,7 +172,7 @@ impl Catalog {
             let suffix = if release.is_multi() { "-multi" } else { "" };
             let name = format!("{}{suffix}", release.version.without_multi());
             let bootable = |architecture: &Architecture| {
-                Distribution::of(&release.version) == Distribution::Kubernetes
+                release.version.distribution() == DistributionKind::Kubernetes
                     || self.os_image(Some(&release.version), *architecture).is_ok()
             };
             for architecture in release.runs_on().into_iter().filter(bootable).filter(|_| name.contains(containing)) {

@@ -2,18 +2,10 @@
 
 use std::sync::LazyLock;
 
-use formwork_api::{
-    installer::catalog::Quantities,
-    vocabulary::{Architecture, Role},
-};
+use formwork_api::installer::catalog::Quantities;
 use serde::Deserialize;
 
-use crate::{
-    Config,
-    cluster::{Cluster, Distribution},
-    host::hardware::Hardware,
-    value::Version,
-};
+use crate::value::{DistributionKind, Version};
 
 /// One role's figures. A missing one is inherited from the `default` entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -72,22 +64,6 @@ pub enum Profile {
     EdgeWorker,
 }
 
-impl Profile {
-    pub fn of(cluster: &Cluster, role: Role, hardware: Option<&Hardware>, config: &Config) -> Self {
-        let is_edge = |hardware: &Hardware| {
-            hardware.architecture() == Some(Architecture::Arm64)
-                && config.edge_worker_products.contains(&hardware.product().replace(' ', "").to_lowercase())
-        };
-        match role {
-            Role::Master if cluster.is_single_node_openshift() => Self::SingleNode,
-            Role::Master => Self::Master,
-            Role::Arbiter => Self::Arbiter,
-            Role::Worker | Role::AutoAssign if hardware.is_some_and(is_edge) => Self::EdgeWorker,
-            Role::Worker | Role::AutoAssign => Self::Worker,
-        }
-    }
-}
-
 impl Entry {
     fn row(&self, profile: Profile) -> Option<Row> {
         match profile {
@@ -106,7 +82,7 @@ fn specific<'a>(entries: &'a [Entry], version: &Version) -> Option<&'a Entry> {
         let own = entry.version.as_ref()?;
         let exact = own == version || (!own.has_patch() && own.series() == version.series());
         let from = entry.match_type == "min_version" && own <= version;
-        ((exact || from) && Distribution::of(own) == Distribution::of(version)).then_some(((exact, own), entry))
+        ((exact || from) && own.distribution() == version.distribution()).then_some(((exact, own), entry))
     };
     entries.iter().filter_map(fit).max_by_key(|(fit, _)| *fit).map(|(_, entry)| entry)
 }
@@ -118,9 +94,9 @@ fn default(entries: &[Entry]) -> Option<&Entry> {
 impl RequirementTable {
     pub fn figures(&self, version: &Version, profile: Profile) -> Quantities {
         // The user's `default` is about OpenShift, as it is upstream.
-        let (user_default, built_in) = match Distribution::of(version) {
-            Distribution::OpenShift => (default(&self.0), &BUILT_IN.openshift),
-            Distribution::Kubernetes => (None, &BUILT_IN.kubernetes),
+        let (user_default, built_in) = match version.distribution() {
+            DistributionKind::OpenShift => (default(&self.0), &BUILT_IN.openshift),
+            DistributionKind::Kubernetes => (None, &BUILT_IN.kubernetes),
         };
         let layers = [specific(&self.0, version), user_default, specific(built_in, version), default(built_in)];
         let rows = || layers.iter().flatten().filter_map(|entry| entry.row(profile));

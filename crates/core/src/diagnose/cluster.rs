@@ -8,12 +8,9 @@ use jiff::Timestamp;
 use super::{Facts, Finding};
 use crate::{
     Context,
-    cluster::ClusterState,
-    formation::DataLoss,
-    host::{
-        Host, Member, UPDATE_AGENT,
-        machine::{FAILED_ELSEWHERE, OWN_AGENT_SILENCE},
-    },
+    install::host_machine::{FAILED_ELSEWHERE, OWN_AGENT_SILENCE},
+    kubernetes::DataLoss,
+    model::{ClusterState, Host, HostEntry, UPDATE_AGENT},
     value::listed,
 };
 
@@ -112,13 +109,13 @@ fn server_behind(state: &ClusterState, context: &Context<'_>) -> Option<Finding>
     Some(Finding {
         advice: format!("{}.", state.behind_message(context.now)?),
         summary: format!("This server's record of {} is behind its nodes", state.cluster().name),
-        evidence: state.hosts.hosts().filter_map(evidence).collect(),
+        evidence: state.hosts.recorded().filter_map(|entry| evidence(&entry.host)).collect(),
         ..Finding::default()
     })
 }
 
 fn outdated_agents(state: &ClusterState) -> Option<Finding> {
-    let outdated: Vec<&Host> = state.hosts.hosts().filter(|host| host.has_outdated_agent() && !host.removed).collect();
+    let outdated: Vec<&Host> = state.hosts.hosts().filter(|host| host.has_outdated_agent()).collect();
     (!outdated.is_empty()).then(|| Finding {
         summary: format!("The agent is too old for this server on {}", listed(outdated.iter().map(|host| host.name()))),
         advice: format!("{UPDATE_AGENT}."),
@@ -141,13 +138,16 @@ fn lost_data(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
 
 /// Only Formwork's own agent stays in touch after the install has begun.
 fn silent_hosts(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
-    let heard = |member: &Member| -> Timestamp { member.contact.checked_in_at };
-    let is_silent = |member: &&Member| {
+    let heard = |member: &HostEntry| -> Timestamp { member.contact.checked_in_at };
+    let is_silent = |member: &&HostEntry| {
         let silence = context.now.duration_since(heard(member).max(context.up_since));
-        member.host.runs_own_agent() && !member.host.has_outdated_agent() && silence > OWN_AGENT_SILENCE
+        member.host.is_admitted()
+            && member.host.runs_own_agent()
+            && !member.host.has_outdated_agent()
+            && silence > OWN_AGENT_SILENCE
     };
-    let silent: Vec<&Member> = state.hosts.iter().filter(is_silent).collect();
-    let finding = |members: &[&Member], summary: String, advice: String| Finding {
+    let silent: Vec<&HostEntry> = state.hosts.iter().filter(is_silent).collect();
+    let finding = |members: &[&HostEntry], summary: String, advice: String| Finding {
         summary,
         advice,
         evidence: members.iter().map(|it| format!("host {} last called at {:.0}", it.host.name(), heard(it))).collect(),
@@ -159,7 +159,7 @@ fn silent_hosts(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
         let advice = "Check the hosts' power, and the way from them to this server. The cluster may be running well.";
         return vec![finding(&silent, "Every host has fallen silent".to_owned(), advice.to_owned())];
     }
-    let one = |member: &&Member| {
+    let one = |member: &&HostEntry| {
         let name = member.host.name();
         let advice = format!("Check that {name} is powered on, that its link is up, and that its agent runs.");
         finding(&[member], format!("Host {name} has fallen silent"), advice)

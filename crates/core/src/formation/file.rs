@@ -10,14 +10,13 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{
-    Formation,
-    links::{Site, carrier},
-    seat,
-};
 use crate::{
     Problems, Refusal,
-    host::hardware::Hardware,
+    formation::{
+        links::{Site, carrier},
+        seat,
+    },
+    model::{Formation, hardware::Hardware},
     value::{Version, cluster_name, did_you_mean, dns_name, pasted, quoted},
     yaml,
 };
@@ -289,7 +288,7 @@ impl NodeFile {
         let (networks, provider) = (formation.networks.clone(), formation.provider.clone());
         if self.placement.links.is_empty() {
             let proposed = Site { networks: &networks, provider: &provider, hardware }.propose(&[]);
-            self.placement.links = proposed.iter().map(super::Link::view).collect();
+            self.placement.links = proposed.iter().map(crate::model::Link::view).collect();
         }
         if provider.topology.is_some() {
             let mgmt = self.placement.links.iter().find(|link| link.purposes.contains(&Purpose::Mgmt));

@@ -1,37 +1,18 @@
 //! Which of a host's links carries which purpose: as the user says, or as proposed from its inventory.
 
-use std::net::IpAddr;
-
 use formwork_api::{
     agent::inventory::Interface,
     formation::{self as wire, Bond, Purpose, Topology},
     node::wiring::BRIDGE,
 };
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
-use super::{Network, Provider, parse};
 use crate::{
     Problems,
-    host::hardware::Hardware,
+    formation::parse,
+    model::{Link, Network, Placement, Provider, hardware::Hardware},
     value::{listed, pasted, quoted},
 };
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Link {
-    pub interface: String,
-    /// Set if `interface` is a bond that the host is to make.
-    pub bond: Option<Bond>,
-    pub purposes: Vec<Purpose>,
-}
-
-/// What the user chose for a host. What is empty is proposed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Placement {
-    pub links: Vec<Link>,
-    pub mgmt: Vec<IpAddr>,
-}
 
 impl Placement {
     /// As far as it can be read without the host or its networks. A bond with no name has none here.
@@ -101,7 +82,7 @@ fn add(links: &mut Vec<Link>, link: Link, purpose: Purpose) {
 
 /// The cluster's side of the mapping, and the host's.
 #[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
+pub(crate) struct Site<'a> {
     pub networks: &'a [Network],
     pub provider: &'a Provider,
     pub hardware: &'a Hardware,

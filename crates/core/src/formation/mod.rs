@@ -1,105 +1,28 @@
-//! A cluster's formation: the networks that its founder chose, each host's seat in them, and how members come and go.
-//!
-//! A change to links is proven before it is kept: the hosts concerned get a trial, and [`ClusterState::settle`] commits
-//! or drops the change when their reports are in. Every commit amends the node specs.
+//! A cluster's formation: the networks that its founder chose, and how each host meets them. Both distributions have one.
 
 pub mod allocate;
 pub mod file;
-mod findings;
-mod join;
-mod late;
-mod links;
-mod members;
-mod mtu;
-mod parse;
+pub(crate) mod links;
+pub(crate) mod parse;
 mod record;
-mod recovery;
-mod removal;
-mod seat;
-mod tokens;
-mod trial;
+pub(crate) mod seat;
 
 use std::net::IpAddr;
 
 use formwork_api::{
-    formation::{self as wire, Purpose, Topology},
-    node::spec::{self, Vip, VipKind},
+    formation as wire,
+    node::spec::{self, VipKind},
 };
-use ipnet::IpNet;
-use jiff::Timestamp;
-pub use join::{APPROVAL_REFUSED, Join};
-pub use late::{FORMATION_REFUSED, LateFormation};
-pub use links::{Link, Placement};
-pub use mtu::{MTU_REFUSED, MtuChange};
-pub use recovery::DataLoss;
-pub use seat::{Seat, Standing, wiring};
-use serde::{Deserialize, Serialize};
-pub use tokens::JoinToken;
+pub use seat::wiring;
 
-use crate::{Context, cluster::ClusterState, deadline::Watch};
+use crate::model::{ClusterState, Formation, Network, Provider};
 
 pub const MOST_CONTROL_PLANES: usize = 5;
 pub const DEFAULT_PLANNED_SIZE: u8 = 3;
 /// That of a network which names none.
 pub const DEFAULT_MTU: u32 = 1500;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Formation {
-    pub planned_size: u8,
-    /// In the order of their purposes, so mgmt is the first.
-    pub networks: Vec<Network>,
-    pub provider: Provider,
-    /// Those of the primary family first.
-    pub vips: Vec<Vip>,
-    pub recorded_at: Timestamp,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Network {
-    pub purpose: Purpose,
-    /// One for each family, the primary first.
-    pub cidrs: Vec<IpNet>,
-    pub gateway: Option<IpAddr>,
-    /// 0 is untagged.
-    pub vlan: u16,
-    pub mtu: Option<u32>,
-    /// As the founder gave it, by which the founder's request is known again after a change.
-    pub first_mtu: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Provider {
-    pub topology: Option<Topology>,
-    pub vlan: u16,
-    pub upstream_interface: Option<String>,
-    pub upstream_purpose: Option<Purpose>,
-    pub transit: Option<IpNet>,
-    pub gateway: Option<IpAddr>,
-    pub floating_ranges: Vec<IpNet>,
-}
-
-/// What an install's members share, beside the formation. A reset forgets it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Growth {
-    /// The smallest MTU of the founders' mgmt links.
-    pub link_mtu: u32,
-    pub tokens: Vec<JoinToken>,
-    /// The one that is on trial, or the last if it was refused.
-    pub mtu_change: Option<MtuChange>,
-    /// The same.
-    pub late: Option<LateFormation>,
-}
-
 impl Formation {
-    pub fn network(&self, purpose: Purpose) -> Option<&Network> {
-        self.networks.iter().find(|network| network.purpose == purpose)
-    }
-
-    pub fn vips_of(&self, kind: VipKind) -> Vec<IpAddr> {
-        self.vips.iter().filter(|vip| vip.kind == kind).map(|vip| vip.address).collect()
-    }
-
     fn next_hop(&self) -> Option<IpAddr> {
         self.vips_of(VipKind::ProviderGw).first().copied()
     }
@@ -160,27 +83,11 @@ pub fn unrecorded() -> wire::Formation {
 
 impl ClusterState {
     pub fn formation(&self) -> Option<&Formation> {
-        self.cluster().settings.formation.as_ref()
+        self.cluster().spec.formation.as_ref()
     }
 
     pub fn formation_view(&self) -> wire::Formation {
         let name = Some(self.cluster().name.clone());
         wire::Formation { name, ..self.formation().map_or_else(unrecorded, Formation::view) }
-    }
-
-    /// Has every member fetch its spec again.
-    fn amend(&mut self, context: &Context<'_>) {
-        self.record_change(context);
-        self.edit(context.now).install.amendments += 1;
-    }
-
-    pub(crate) fn advance_formation(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
-        if self.cluster().is_kubernetes() && !self.is_behind(context.now) {
-            self.judge_seats(watch, context);
-            self.judge_mtu_change(watch, context);
-            self.judge_late_formation(watch, context);
-            self.advance_joins(context);
-            self.advance_removals(context);
-        }
     }
 }

@@ -9,10 +9,11 @@ use formwork_api::{
 use ipnet::IpNet;
 use jiff::Timestamp;
 
-use super::{DEFAULT_PLANNED_SIZE, Formation, MOST_CONTROL_PLANES, Network, Provider, allocate, links};
 use crate::{
     Problems,
-    network::{Family, overlap, update},
+    formation::{DEFAULT_PLANNED_SIZE, MOST_CONTROL_PLANES, allocate, links},
+    model::{Formation, Network, Provider},
+    network::{self, Family, overlap},
     value::{pasted, quoted},
 };
 
@@ -28,7 +29,7 @@ pub(super) fn address_in(network: IpNet, text: &str) -> Result<IpAddr, String> {
 }
 
 /// IPv6 needs 1280 bytes, and on the overlay it needs them inside the tunnel's 70.
-pub(super) fn mtu(purpose: Purpose, bytes: i64) -> Result<u32, String> {
+pub(crate) fn mtu(purpose: Purpose, bytes: i64) -> Result<u32, String> {
     let least = if purpose == Purpose::Storage { 1280 } else { 1350 };
     let fits = u32::try_from(bytes).ok().filter(|bytes| (least..=65_520).contains(bytes));
     fits.ok_or_else(|| format!("{bytes} is out of range: use {least} to 65520, commonly 1500 or 9000"))
@@ -42,7 +43,7 @@ fn vlan(tag: Option<i64>) -> Result<u16, String> {
 
 /// A network with at least `bits` for its machines.
 fn cidr(field: &str, text: &str, bits: u8, problems: &mut Problems) -> Option<IpNet> {
-    let network = update::cidr(field, text, problems)?;
+    let network = network::cidr(field, text, problems)?;
     let (address, longest) = (network.addr(), network.max_prefix_len() - bits);
     let link_local = matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
     let fault = if address.is_unspecified() || address.is_multicast() || address.is_loopback() || link_local {

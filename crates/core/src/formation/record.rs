@@ -6,12 +6,11 @@ use formwork_api::{
     vocabulary::{PlatformType, Severity},
 };
 
-use super::{Formation, Network};
 use crate::{
     Context, Problems, Refusal,
-    cluster::{Cluster, ClusterState, Platform, Settings},
+    model::{Cluster, ClusterSpec, ClusterState, Formation, Network},
     network::{families, overlap},
-    value::{listed, pasted},
+    value::{Platform, listed, pasted},
 };
 
 impl Formation {
@@ -25,7 +24,7 @@ impl Formation {
     }
 
     /// Each network of the formation that shares addresses with the pods' or the Services'.
-    fn overlaps(&self, settings: &Settings) -> Vec<String> {
+    fn overlaps(&self, settings: &ClusterSpec) -> Vec<String> {
         let networks = &settings.networks;
         let inner = networks.pods.iter().map(|pods| ("cluster", pods.cidr));
         let inner: Vec<_> = inner.chain(networks.services.iter().map(|&cidr| ("service", cidr))).collect();
@@ -43,9 +42,9 @@ impl Formation {
 
 impl Cluster {
     /// For a change through the installer API.
-    pub(crate) fn refuse_what_the_formation_denies(&self, before: Option<&Settings>, problems: &mut Problems) {
-        let (Some(formation), Some(before)) = (&self.settings.formation, before) else { return };
-        let (now, then) = (&self.settings.networks, &before.networks);
+    pub(crate) fn refuse_what_the_formation_denies(&self, before: Option<&ClusterSpec>, problems: &mut Problems) {
+        let (Some(formation), Some(before)) = (&self.spec.formation, before) else { return };
+        let (now, then) = (&self.spec.networks, &before.networks);
         let fixed = !formation.vips.is_empty();
         let changes = [
             ("machine_networks", now.machine != then.machine, listed(&then.machine)),
@@ -57,23 +56,23 @@ impl Cluster {
         for (field, _, recorded) in changes.into_iter().filter(|(_, changed, _)| *changed) {
             problems.invalid(field, format!("cannot change: the cluster's formation records {recorded}"));
         }
-        formation.overlaps(&self.settings).into_iter().for_each(|fault| problems.invalid("", fault));
+        formation.overlaps(&self.spec).into_iter().for_each(|fault| problems.invalid("", fault));
     }
 
     /// A formation without VIPs has those that the installer API was given.
     pub fn held_vips(&self) -> Vec<Vip> {
-        let networks = &self.settings.networks;
+        let networks = &self.spec.networks;
         let own = !networks.dhcp_vips && networks.holds_vips();
         let pair = |(&api, &ingress)| [(VipKind::Api, api), (VipKind::Ingress, ingress)];
         let pairs = networks.api_vips.iter().zip(&networks.ingress_vips).filter(|_| own).flat_map(pair);
-        match self.settings.formation.as_ref().filter(|formation| !formation.vips.is_empty()) {
+        match self.spec.formation.as_ref().filter(|formation| !formation.vips.is_empty()) {
             Some(formation) => formation.vips.clone(),
             None => pairs.map(|(kind, address)| Vip { kind, address }).collect(),
         }
     }
 
     fn refuse_disagreement(&self, asked: &Formation, mgmt_field: &str, problems: &mut Problems) {
-        let (networks, mgmt) = (&self.settings.networks, &asked.networks[0].cidrs);
+        let (networks, mgmt) = (&self.spec.networks, &asked.networks[0].cidrs);
         let is_chosen = !networks.machine.is_empty() && (!networks.machine_detected || !self.is_before_install());
         if is_chosen && networks.machine != *mgmt {
             problems.invalid(mgmt_field, format!("disagrees with machine_networks, {}", listed(&networks.machine)));
@@ -81,7 +80,7 @@ impl Cluster {
             let stack = listed(networks.families());
             problems.invalid(mgmt_field, format!("must follow the families of the pods' networks: {stack}"));
         }
-        asked.overlaps(&self.settings).into_iter().for_each(|fault| problems.invalid("networks", fault));
+        asked.overlaps(&self.spec).into_iter().for_each(|fault| problems.invalid("networks", fault));
         let lists = [(VipKind::Api, &networks.api_vips), (VipKind::Ingress, &networks.ingress_vips)];
         for (kind, set) in lists.into_iter().filter(|(_, set)| !set.is_empty()) {
             let outside = set.iter().find(|vip| !mgmt.iter().any(|cidr| cidr.contains(*vip)));
@@ -152,14 +151,14 @@ impl ClusterState {
         Ok(true)
     }
 
-    pub(super) fn keep_formation(&mut self, formation: Formation, context: &mut Context<'_>) {
-        self.edit(context.now).settings.adopt(formation);
+    pub(crate) fn keep_formation(&mut self, formation: Formation, context: &mut Context<'_>) {
+        self.edit(context.now).spec.adopt(formation);
         context.cluster_event(self.id(), "formation_recorded", Severity::Info, "The formation was recorded.");
     }
 }
 
-impl Settings {
-    pub(super) fn adopt(&mut self, formation: Formation) {
+impl ClusterSpec {
+    pub(crate) fn adopt(&mut self, formation: Formation) {
         let networks = &mut self.networks;
         (networks.machine, networks.machine_detected) = (formation.networks[0].cidrs.clone(), false);
         if !formation.vips.is_empty() {

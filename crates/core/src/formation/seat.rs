@@ -1,103 +1,31 @@
-//! A host's seat: its number, links and addresses in the cluster, which stay the same for as long as it is a member.
+//! Finds each host its links and addresses.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use formwork_api::{
     formation::{self as wire, Purpose, Topology},
-    node::{
-        spec::{Drain, Phase, Vip},
-        wiring::Attachment,
-    },
-    vocabulary::{ClusterStatus, Role, Severity},
+    node::{spec::Vip, wiring::Attachment},
+    vocabulary::{Role, Severity},
 };
 use ipnet::IpNet;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::{
-    DEFAULT_MTU, Formation, Link, Network, Placement, Provider, allocate,
+    DEFAULT_MTU, allocate,
     links::{Site, carrier},
 };
 use crate::{
     Context, Problems, Refusal,
-    cluster::{Cluster, ClusterState},
-    host::{Host, HostKey, hardware::Hardware},
+    model::{
+        Cluster, ClusterState, Formation, Host, HostKey, Link, Membership, Network, Placement, Provider, Seat,
+        Standing, hardware::Hardware,
+    },
     network::Family,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Standing {
-    /// Its links are on trial, and its addresses are kept for it.
-    Proving,
-    /// Proven, and waiting for its turn to enter etcd.
-    Queued,
-    Joining,
-    #[default]
-    Member,
-    Leaving,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Seat {
-    /// Decides its pod ranges.
-    pub slot: u16,
-    pub control_plane: bool,
-    pub schedulable: bool,
-    pub standing: Standing,
-    pub since: Timestamp,
-    pub links: Vec<Link>,
-    /// For each purpose that has a network, with that network's prefix length.
-    pub addresses: BTreeMap<Purpose, Vec<IpNet>>,
-    /// Those of its addresses that Formwork chose, and may choose again until they are proven.
-    pub allotted: BTreeSet<IpAddr>,
-    /// The disks that were confirmed, until they have been wiped.
-    pub disks: Vec<String>,
-    pub recoveries: u32,
-    /// Set from the moment that its removal is asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub drain: Option<Drain>,
-}
-
-impl Seat {
-    /// Nothing, for a host that the other members are not to know of yet.
-    pub fn phase(&self) -> Option<Phase> {
-        match self.standing {
-            Standing::Proving | Standing::Queued => None,
-            Standing::Joining => Some(Phase::Joining),
-            Standing::Member => Some(Phase::Settled),
-            Standing::Leaving => Some(Phase::Leaving),
-        }
-    }
-
-    /// Whether it is a control-plane node that the other members know of, and so holds the cluster's keys.
-    pub fn is_in_control_plane(&self) -> bool {
-        self.control_plane && self.phase().is_some()
-    }
-
-    /// Whether it is a full member, and nobody has asked for its removal.
-    pub(super) fn is_staying(&self) -> bool {
-        self.standing == Standing::Member && self.drain.is_none()
-    }
-
-    pub fn addresses_of(&self, purpose: Purpose) -> impl Iterator<Item = IpAddr> {
-        self.addresses.get(&purpose).into_iter().flatten().map(IpNet::addr)
-    }
-
-    pub(super) fn all_addresses(&self) -> impl Iterator<Item = (Purpose, IpAddr)> {
-        self.addresses.iter().flat_map(|(&purpose, all)| all.iter().map(move |address| (purpose, address.addr())))
-    }
-
-    pub(super) fn address_view(&self) -> BTreeMap<Purpose, Vec<IpAddr>> {
-        self.addresses.keys().map(|&purpose| (purpose, self.addresses_of(purpose).collect())).collect()
-    }
-
-    pub(super) fn number(&self) -> u128 {
-        self.addresses.get(&Purpose::Mgmt).and_then(|all| all.first()).map_or(1, |own| allocate::number(*own))
-    }
+/// Its number in the mgmt network, which it also gets in the others wherever it can.
+fn host_number(seat: &Seat) -> u128 {
+    seat.addresses.get(&Purpose::Mgmt).and_then(|all| all.first()).map_or(1, |own| allocate::number(*own))
 }
 
 /// What a host with these links and addresses is to set up. `mgmt_mtu` serves if the mgmt network names none.
@@ -119,11 +47,11 @@ pub fn wiring(networks: &[Network], provider: &Provider, seat: &Seat, mgmt_mtu: 
 
 impl Cluster {
     /// Without a formation, mgmt is the machine network that the host is in, and the only network.
-    pub(super) fn networks_for(&self, hardware: Option<&Hardware>) -> (Vec<Network>, Provider) {
-        if let Some(formation) = &self.settings.formation {
+    pub(crate) fn networks_for(&self, hardware: Option<&Hardware>) -> (Vec<Network>, Provider) {
+        if let Some(formation) = &self.spec.formation {
             return (formation.networks.clone(), formation.provider.clone());
         }
-        let networks = &self.settings.networks;
+        let networks = &self.spec.networks;
         let of_family = |family: Family| {
             let all = networks.machine.iter().filter(|cidr| Family::of_net(cidr) == family);
             all.min_by_key(|cidr| hardware.is_none_or(|hardware| hardware.address_in(cidr).is_none())).copied()
@@ -135,26 +63,26 @@ impl Cluster {
 
     /// What every member's link to the other members' pods carries.
     pub fn overlay_mtu(&self) -> u32 {
-        let formation = self.settings.formation.as_ref();
+        let formation = self.spec.formation.as_ref();
         match formation.and_then(|formation| formation.network(Purpose::Overlay)) {
             Some(overlay) => overlay.mtu.unwrap_or(DEFAULT_MTU),
-            None => formation.and_then(|it| it.networks.first()?.mtu).unwrap_or(self.install.growth.link_mtu),
+            None => formation.and_then(|it| it.networks.first()?.mtu).unwrap_or(self.install.link_mtu),
         }
     }
 
     /// Empty for a founder of a cluster with no formation, whose links are left as they are.
     pub fn wiring_of(&self, host: &Host) -> Vec<Attachment> {
-        let Some(seat) = host.seat.as_ref().filter(|_| self.settings.formation.is_some() || host.join.is_some()) else {
+        let Some(seat) = host.seat().filter(|_| self.spec.formation.is_some() || host.is_joiner()) else {
             return Vec::new();
         };
-        let ((networks, provider), link_mtu) = (self.networks_for(None), self.install.growth.link_mtu);
+        let ((networks, provider), link_mtu) = (self.networks_for(None), self.install.link_mtu);
         let carries_pods = networks.iter().all(|network| network.purpose != Purpose::Overlay);
         wiring(&networks, &provider, seat, if carries_pods { link_mtu } else { link_mtu.min(DEFAULT_MTU) })
     }
 }
 
 /// Who has each address that a new seat must not.
-pub(super) type Owners = BTreeMap<IpAddr, String>;
+pub(crate) type Owners = BTreeMap<IpAddr, String>;
 
 fn of_vips(vips: &[Vip]) -> impl Iterator<Item = (IpAddr, String)> {
     vips.iter().map(|vip| (vip.address, format!("the {} VIP", vip.kind)))
@@ -176,7 +104,7 @@ fn note_owner(owners: &mut Owners, host: &Host, seat: &Seat) {
 }
 
 /// The links and addresses for a host. `model` is an earlier member's links.
-pub(super) fn place(
+pub(crate) fn place(
     site: Site<'_>,
     chosen: &Placement,
     model: &[Link],
@@ -199,7 +127,7 @@ pub(super) fn place(
             let found = match fixed.map(|address| (address, owners.get(&address))) {
                 Some((address, Some(owner))) => Err(format!("{address} is in use: it is {owner}")),
                 Some((address, None)) => Ok(address),
-                None => allocate::free(*cidr, seat.number(), &taken)
+                None => allocate::free(*cidr, host_number(&seat), &taken)
                     .next()
                     .ok_or_else(|| format!("the {purpose} network {cidr} has no free address")),
             };
@@ -241,38 +169,36 @@ fn refuse_changes_to_configured_links(site: Site<'_>, seat: &Seat, problems: &mu
 }
 
 impl ClusterState {
-    /// Every host that has a seat, in the order of their ids.
-    pub fn seated(&self) -> impl Iterator<Item = (&Host, &Seat)> + Clone {
-        self.hosts.hosts().filter_map(|host| Some((host, host.seat.as_ref()?)))
-    }
-
-    pub(super) fn change_seat(&mut self, key: HostKey, context: &Context<'_>, change: impl FnOnce(&mut Seat)) {
+    pub(crate) fn change_seat(&mut self, key: HostKey, context: &Context<'_>, change: impl FnOnce(&mut Seat)) {
         // Other hosts' trials and findings depend on this one's seat.
         self.edit(context.now);
-        if let Some(seat) = self.hosts.get_mut(key).ok().and_then(|member| member.edit(context.now).seat.as_mut()) {
+        if let Some(seat) = self.hosts.get_mut(key).ok().and_then(|member| member.edit(context.now).seat_mut()) {
             change(seat);
         }
     }
 
     /// Gateways, VIPs, and the addresses of every host but `newcomer`.
-    pub(super) fn owners(&self, newcomer: HostKey) -> Owners {
+    pub(crate) fn owners(&self, newcomer: HostKey) -> Owners {
         let others = || self.hosts.hosts().filter(|host| host.key != newcomer && !host.is_turned_away());
         let mut owners = Owners::new();
         for (host, hardware) in others().filter_map(|host| Some((host, host.hardware.as_ref()?))) {
             // A machine that only asks to join has no claim on an address yet: a trial finds out who answers for it.
-            let own = hardware.addresses().filter(|_| host.join.is_none() || host.seat.is_some());
+            let own = hardware.addresses().filter(|_| !host.is_outside());
             owners.extend(own.map(|(_, own)| (own.addr(), format!("an address of {}", host.name()))));
         }
-        for (host, seat) in others().filter_map(|host| Some((host, host.seat.as_ref()?))) {
+        for (host, seat) in others().filter_map(|host| Some((host, host.seat()?))) {
             note_owner(&mut owners, host, seat);
         }
         owners.extend(self.formation().into_iter().flat_map(Formation::owners));
         owners.extend(of_vips(&self.cluster().held_vips()));
+        for address in self.possibly_held_addresses() {
+            owners.entry(address).or_insert_with(|| "a VIP that is being moved".into());
+        }
         owners
     }
 
     /// The seats that the hosts of a cluster would get if its install began now. Every problem names its host.
-    pub(super) fn founding_seats(&self, problems: &mut Problems) -> Vec<(HostKey, Seat)> {
+    pub(crate) fn founding_seats(&self, problems: &mut Problems) -> Vec<(HostKey, Seat)> {
         let (cluster, mut seats) = (self.cluster(), Vec::<(HostKey, Seat)>::new());
         let mut hosts: Vec<(&Host, &Hardware)> =
             self.hosts.hosts().filter_map(|host| Some((host, host.hardware.as_deref()?))).collect();
@@ -314,20 +240,26 @@ impl ClusterState {
             let host = self.hosts.get_mut(key)?.edit(context.now);
             let nic = seat.addresses_of(Purpose::Mgmt).next().and_then(|own| host.hardware.as_ref()?.nic_with(own));
             mtus.extend(nic.and_then(|nic| u32::try_from(nic.mtu).ok()));
-            host.seat = Some(Seat { standing, since: context.now, ..seat });
+            host.membership = Membership::Seated(Box::new(Seat { standing, since: context.now, ..seat }));
         }
-        self.edit(context.now).install.growth.link_mtu = mtus.into_iter().min().unwrap_or(DEFAULT_MTU);
+        self.edit(context.now).install.link_mtu = mtus.into_iter().min().unwrap_or(DEFAULT_MTU);
         problems.into_result()
     }
 
     /// The install is undone. Members become ordinary hosts, and machines that were never approved are forgotten.
     pub(crate) fn unseat_all(&mut self, context: &Context<'_>) {
-        self.hosts.0.retain(|_, it| it.host.join.is_none() || it.host.seat.is_some() || it.host.removed);
-        for member in self.hosts.0.values_mut().filter(|member| member.host.seat.is_some()) {
-            let host = member.edit(context.now);
-            let Some(seat) = host.seat.take() else { continue };
-            if host.join.take().is_some() {
-                (host.day2, host.settings.placement.links) = (false, seat.links);
+        self.hosts.present.retain(|_, entry| !entry.host.is_outside());
+        for entry in self.hosts.present.values_mut().filter(|entry| entry.host.seat().is_some()) {
+            let host = entry.edit(context.now);
+            let was_joiner = host.is_joiner();
+            let Membership::Seated(seat) = std::mem::take(&mut host.membership) else { continue };
+            if was_joiner {
+                host.day2 = false;
+                host.settings.placement.links = seat.links;
+            }
+            // A worker that was to be promoted is not one of the control plane that the cluster counts on.
+            if !seat.control_plane && host.role == Role::Master {
+                host.role = Role::Worker;
             }
         }
     }
@@ -336,9 +268,8 @@ impl ClusterState {
     pub(crate) fn require_unseated(&self, key: HostKey, now: Timestamp) -> Result<(), Refusal> {
         // It may have a seat that this record lacks.
         self.require_up_to_date(now)?;
-        let (host, cluster) = (&self.hosts.get(key)?.host, self.cluster());
-        let running = cluster.is_kubernetes() && cluster.status == ClusterStatus::Installed;
-        if running && host.seat.as_ref().is_some_and(|seat| seat.phase().is_some()) {
+        let host = &self.hosts.get(key)?.host;
+        if self.cluster().is_running_kubernetes() && host.seat().is_some_and(|seat| seat.phase().is_some()) {
             let name = host.name();
             return Err(Refusal::Conflict(format!("host {name} is a member: use `formwork member remove {name}`")));
         }
@@ -346,7 +277,7 @@ impl ClusterState {
     }
 
     /// Whether it is one running Kubernetes node, which may still record a formation.
-    pub(super) fn is_unformed_node(&self) -> bool {
+    pub(crate) fn is_unformed_node(&self) -> bool {
         self.require_running().is_ok() && self.seated().count() == 1 && self.formation().is_none()
     }
 
@@ -355,15 +286,27 @@ impl ClusterState {
         &mut self,
         key: HostKey,
         request: &wire::Placement,
+        problems: Problems,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        self.hosts.get(key)?;
+        if !self.is_unformed_node() {
+            self.require_editable("its hosts' links")?;
+        }
+        self.set_placement(key, request, problems, context)
+    }
+
+    /// The same, whatever the cluster is doing.
+    pub(crate) fn set_placement(
+        &mut self,
+        key: HostKey,
+        request: &wire::Placement,
         mut problems: Problems,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let (host, late) = (&self.hosts.get(key)?.host, self.is_unformed_node());
-        if !late {
-            self.require_editable("its hosts' links")?;
-        }
+        let host = &self.hosts.get(key)?.host;
         let placement = match (self.formation(), host.hardware.as_deref()) {
-            _ if late => Placement::unchecked(request, &mut problems),
+            _ if self.is_unformed_node() => Placement::unchecked(request, &mut problems),
             (Some(Formation { networks, provider, .. }), Some(hardware)) => {
                 Site { networks, provider, hardware }.read(request, &mut problems)
             }

@@ -3,9 +3,9 @@
 use formwork_api::iam::IssueCode::{self, ActionNotApplicable, InvalidDocument, UnknownAction};
 use formwork_core::{
     Config, Context, Problems,
-    access::{Action, Directory, Holder, Policy, Resource, Rights},
+    access::{Action, Directory, Holder, Resource, Rights},
     catalog::Catalog,
-    cluster::Cluster,
+    model::{Cluster, Policy},
 };
 use jiff::Timestamp;
 use proptest::{prelude::*, sample::select};

@@ -25,7 +25,7 @@ fn single(cluster: Value, inventory: Value) -> Rack {
 fn a_healthy_rack_is_ready_and_its_machine_network_comes_from_the_vips() {
     let rack = three();
     assert_eq!((rack.status(), rack.failures()), (ClusterStatus::Ready, String::new()));
-    assert_eq!(rack.state.cluster().settings.networks.machine, ["192.0.2.0/24".parse().unwrap()]);
+    assert_eq!(rack.state.cluster().spec.networks.machine, ["192.0.2.0/24".parse().unwrap()]);
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn the_users_machine_network_is_kept_though_no_host_is_in_it() {
     let mut rack = Rack::new(with_vips(json!({"machine_networks": [{"cidr": "192.0.2.0/24"}]})));
     rack.add(json!({"interfaces": [nic("eth0", &["198.51.100.7/24"])]}));
     rack.rounds();
-    assert_eq!(rack.state.cluster().settings.networks.machine, ["192.0.2.0/24".parse().unwrap()]);
+    assert_eq!(rack.state.cluster().spec.networks.machine, ["192.0.2.0/24".parse().unwrap()]);
     assert_snapshot!(rack.failures());
 }
 
@@ -72,7 +72,7 @@ fn a_vip_may_lie_on_a_vlan_of_an_addressless_bond() {
     }
     rack.rounds();
     assert_eq!(rack.status(), ClusterStatus::Ready, "{}", rack.info());
-    let network = rack.state.cluster().settings.networks.machine[0];
+    let network = rack.state.cluster().spec.networks.machine[0];
     assert_eq!(rack.host(0).hardware.as_ref().unwrap().address_in(&network).unwrap().0.name, "bond0.2500");
 }
 
@@ -191,7 +191,7 @@ fn tang_must_answer() {
 fn dhcp_gives_the_vips_and_may_not_change_them_during_the_install() {
     let rack =
         Rack::of(3, json!({"openshift_version": "4.14", "vip_dhcp_allocation": true, "network_type": "OpenShiftSDN"}));
-    assert_eq!(rack.state.cluster().settings.networks.api_vips, ["192.0.2.150".parse::<std::net::IpAddr>().unwrap()]);
+    assert_eq!(rack.state.cluster().spec.networks.api_vips, ["192.0.2.150".parse::<std::net::IpAddr>().unwrap()]);
     let mut rack = rack.installing();
     let other = json!({"api_vip_address": "192.0.2.160", "ingress_vip_address": "192.0.2.151"}).to_string();
     assert!(rack.reply(0, StepType::DhcpLease, 0, &other).unwrap_err().to_string().contains("cannot change"));

@@ -3,11 +3,11 @@
 use formwork_api::{agent::StepType, definition::Definition, vocabulary::ClusterStatus};
 use formwork_core::{
     Context, Problems, Refusal,
-    cluster::{
-        ClusterState,
-        definition::{self, Contents, Current, Formats, Plan},
+    model::{ClusterState, InfraEnvState},
+    spec::{
+        Origin,
+        definition::{self, Contents, Current, Formats, Preview},
     },
-    infra_env::{InfraEnvState, Origin},
     value::Secret,
 };
 use proptest::{prelude::*, sample::subsequence};
@@ -26,21 +26,21 @@ const FORMATS: Formats = Formats {
 };
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
 
-fn context(rack: &Rack) -> Context<'_> {
+pub fn context(rack: &Rack) -> Context<'_> {
     Context::new(rack.now, rack.up_since, &rack.config, &rack.catalog)
 }
 
-fn plan(rack: &Rack, infra_env: Option<&InfraEnvState>, definition: &Definition) -> Result<Plan, Refusal> {
+pub fn plan(rack: &Rack, infra_env: Option<&InfraEnvState>, definition: &Definition) -> Result<Preview, Refusal> {
     let current = Current { state: &rack.state, infra_env, manifests: &Contents::new() };
-    definition::plan(definition, Some(current), FORMATS, Problems::default(), &mut context(rack))
+    definition::preview(definition, Some(current), FORMATS, Problems::default(), &mut context(rack))
 }
 
-fn apply(rack: &mut Rack, fields: Value) -> Result<(), Refusal> {
+pub fn apply(rack: &mut Rack, fields: Value) -> Result<(), Refusal> {
     let definition = typed(over(json!({"cluster": {"name": "demo"}}), fields));
     rack.run(|state, context| state.redefine(&definition, (&Contents::new(), &[]), FORMATS, context))
 }
 
-fn export(rack: &Rack, infra_env: Option<&InfraEnvState>) -> Definition {
+pub fn export(rack: &Rack, infra_env: Option<&InfraEnvState>) -> Definition {
     definition::export(Current { state: &rack.state, infra_env, manifests: &Contents::new() })
 }
 
@@ -332,7 +332,7 @@ fn essence(rack: &Rack, infra_env: Option<&InfraEnvState>) -> Value {
     };
     let identity = json!({"id": null, "name": null, "signing_key": null});
     json!({
-        "cluster": over(json!(rack.state.cluster().settings), json!({"expected_hosts": null})),
+        "cluster": over(json!(rack.state.cluster().spec), json!({"expected_hosts": null})),
         "infra_env": infra_env.map(|it| over(json!(it.infra_env()), identity)),
         "hosts": Vec::from_iter((0..rack.machines.len()).map(of_host)),
     })
@@ -375,7 +375,7 @@ proptest! {
         exported.cluster.pull_secret = Some(PULL_SECRET.into());
         let mut copy = Rack::new(json!({}));
         copy.config = original.config.clone();
-        let planned = definition::plan(&exported, None, FORMATS, Problems::default(), &mut context(&copy)).unwrap();
+        let planned = definition::preview(&exported, None, FORMATS, Problems::default(), &mut context(&copy)).unwrap();
         copy.state = ClusterState::define(copy.state.id(), "admin", &exported, FORMATS, &mut context(&copy)).unwrap();
         let origin = Origin { id: copy.infra_env.id(), owner: "admin", signing_key: Secret::new("key"), cluster: Some(copy.state.cluster()) };
         let copys_infra_env = planned.alters_infra_env.then(|| InfraEnvState::define(origin, &exported, FORMATS, &mut context(&copy)).unwrap());

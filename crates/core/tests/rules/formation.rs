@@ -13,9 +13,8 @@ use formwork_api::{
 };
 use formwork_core::{
     Problems, Refusal,
-    cluster::ClusterState,
-    formation::{Standing, allocate, file::NodeFile},
-    host::hardware::Hardware,
+    formation::{allocate, file::NodeFile},
+    model::{ClusterState, RECORD_FORMAT, Standing, hardware::Hardware},
     value::Secret,
 };
 use insta::assert_snapshot;
@@ -149,7 +148,7 @@ fn the_formation_and_the_installer_apis_cluster_cannot_disagree() {
     let mut rack = Rack::new(kubernetes(with_vips(json!({}))));
     record(&mut rack, formation(json!({"vips": null}))).unwrap();
     assert_eq!(rack.state.formation_view().vips.unwrap().api.unwrap(), "192.0.2.100");
-    assert_eq!(rack.state.cluster().settings.networks.machine, ["192.0.2.0/24".parse().unwrap()]);
+    assert_eq!(rack.state.cluster().spec.networks.machine, ["192.0.2.0/24".parse().unwrap()]);
     let changes = [
         (json!({"api_vips": [{"ip": "192.0.2.102"}]}), "api_vips: cannot change"),
         (json!({"machine_networks": [{"cidr": "192.0.2.0/25"}]}), "machine_networks: cannot change"),
@@ -217,7 +216,7 @@ fn a_single_node_records_a_formation_later_only_if_its_trial_passes() {
         assert!(rack.state.formation().is_none());
         rack.rounds();
         assert_eq!(
-            (rack.state.formation().is_some(), rack.state.cluster().settings.networks.holds_vips()),
+            (rack.state.formation().is_some(), rack.state.cluster().spec.networks.holds_vips()),
             (recorded, recorded)
         );
     }
@@ -259,16 +258,16 @@ fn every_problem_of_an_approval_comes_at_once() {
     assert_snapshot!(approve(&mut rack, index, request).unwrap_err());
     approve(&mut rack, index, json!({"disks": [{"id": "/dev/sda", "confirm": "S1"}]})).unwrap();
     rack.rounds();
-    assert_eq!(rack.host(index).seat.as_ref().unwrap().disks, ["S1"]);
+    assert_eq!(rack.host(index).seat().unwrap().disks, ["S1"]);
     report(&mut rack, index, json!({}));
-    assert!(rack.host(index).seat.as_ref().unwrap().disks.is_empty(), "a member's disk is never wiped again");
+    assert!(rack.host(index).seat().unwrap().disks.is_empty(), "a member's disk is never wiped again");
 }
 
 #[test]
 fn a_skewed_clock_and_a_sixth_control_plane_member_are_refused_until_mended() {
     let mut rack = founder();
     (0..4).for_each(|_| _ = join(&mut rack, "control-plane"));
-    assert_eq!(rack.state.cluster().settings.control_plane_count, 5);
+    assert_eq!(rack.state.cluster().control_plane_count(), 5);
     let index = offer(&mut rack, json!({}));
     rack.machines[index].clock_offset = -3 * 86_400;
     rack.rounds();
@@ -278,7 +277,7 @@ fn a_skewed_clock_and_a_sixth_control_plane_member_are_refused_until_mended() {
     rack.machines[index].clock_offset = 0;
     rack.rounds();
     approve(&mut rack, index, json!({})).unwrap();
-    assert!(!rack.host(index).seat.as_ref().unwrap().control_plane);
+    assert!(!rack.host(index).seat().unwrap().control_plane);
 }
 
 #[test]
@@ -306,7 +305,7 @@ fn a_joiner_that_its_trial_cuts_off_waits_again_and_holds_no_address() {
     rack.wait(1);
     let join = rack.state.join_view(rack.host(index)).unwrap();
     assert!(join.state == JoinState::Waiting && join.errors[0].message.contains("did not report"), "{join:?}");
-    assert!(rack.host(index).seat.is_none());
+    assert!(rack.host(index).seat().is_none());
 }
 
 #[test]
@@ -359,7 +358,7 @@ fn only_the_control_plane_can_say_that_a_member_has_left_and_then_its_addresses_
     let same = json!({"hostname": "node-2", "interfaces": [nic("eth0", &["192.0.2.12/24"]), nic("eth1", &[])]});
     let heir = offer(&mut rack, same);
     approve(&mut rack, heir, json!({"role": "worker"})).unwrap();
-    let seat = rack.host(heir).seat.clone().unwrap();
+    let seat = rack.host(heir).seat().cloned().unwrap();
     assert_eq!((seat.slot, seat.addresses[&Purpose::Storage][0].to_string()), (1, "198.51.100.12/24".into()));
     rack.machines[leaver].powered = true;
     rack.round(leaver);
@@ -458,16 +457,15 @@ fn a_member_that_is_leaving_can_be_the_one_to_recover_from() {
     rack.wait(1);
     report(&mut rack, leaver, json!({}));
     rack.run(|state, context| state.recover(key, context)).unwrap();
-    let standings: Vec<Standing> =
-        [0, leaver].iter().map(|&it| rack.host(it).seat.as_ref().unwrap().standing).collect();
+    let standings: Vec<Standing> = [0, leaver].iter().map(|&it| rack.host(it).seat().unwrap().standing).collect();
     assert_eq!(standings, [Standing::Leaving, Standing::Member]);
 }
 
-/// `formats/1.json` never changes once it is released. `FORMWORK_NEW_FIXTURE=1` writes it.
+/// `formats/N.json` never changes once it is released. `FORMWORK_NEW_FIXTURE=N` writes that of the present format.
 #[test]
-fn the_records_of_a_grown_cluster_in_format_1_open_whole() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/rules/formats/1.json");
-    if std::env::var("FORMWORK_NEW_FIXTURE").is_ok_and(|format| format == "1") {
+fn the_records_of_a_grown_cluster_open_whole_in_every_format() {
+    let path = |format: u32| format!("{}/tests/rules/formats/{format}.json", env!("CARGO_MANIFEST_DIR"));
+    if std::env::var("FORMWORK_NEW_FIXTURE").is_ok_and(|format| format == RECORD_FORMAT.to_string()) {
         let mut rack = founder();
         let leaver = join(&mut rack, "worker");
         join(&mut rack, "control-plane");
@@ -475,12 +473,36 @@ fn the_records_of_a_grown_cluster_in_format_1_open_whole() {
         let (key, secret) = (rack.machines[leaver].key, Secret::new("hunter2"));
         rack.run(|state, context| state.create_join_token(Default::default(), &secret, context)).unwrap();
         rack.run(|state, context| state.remove_member(key, Drain::Patient, context)).unwrap();
+        let drained = json!({"drains": [{"host": key.id, "removal": {}}], "facts": {"api": true}});
+        report(&mut rack, 0, over(operators(""), drained));
         let text = |(name, body): (&String, &Vec<u8>)| (name.clone(), String::from_utf8(body.clone()).unwrap().into());
-        std::fs::write(path, format!("{:#}\n", Value::Object(rack.records.iter().map(text).collect()))).unwrap();
+        std::fs::write(path(RECORD_FORMAT), format!("{:#}\n", Value::Object(rack.records.iter().map(text).collect())))
+            .unwrap();
     }
-    let stored: BTreeMap<String, String> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-    let state =
-        ClusterState::restore(stored.into_iter().map(|(name, body)| (name, body.into())).collect(), None).unwrap();
+    for format in 1..=RECORD_FORMAT {
+        let stored: BTreeMap<String, String> = serde_json::from_slice(&std::fs::read(path(format)).unwrap()).unwrap();
+        let mut rack = Rack::new(json!({}));
+        rack.records = stored.into_iter().map(|(name, body)| (name, body.into())).collect();
+        let opened = ClusterState::restore(rack.records.clone(), None).unwrap();
+        assert_grown(&opened);
+        // The first settling stores it all in the present format, and changes no node's spec.
+        for _ in 0..2 {
+            rack.restart_after(0);
+            assert_grown(&rack.state);
+            assert!(
+                String::from_utf8_lossy(&rack.records["cluster"])
+                    .contains(&format!(r#""record_format":{RECORD_FORMAT}"#))
+            );
+            assert_eq!(rack.state.cluster().history(), opened.cluster().history());
+        }
+    }
+}
+
+#[track_caller]
+fn assert_grown(state: &ClusterState) {
+    let running: Vec<&str> = state.planned().running().map(|operation| operation.title.as_str()).collect();
+    assert_eq!(running, ["remove node-2"]);
+    assert_eq!((state.cluster().spec.control_plane_count, state.cluster().control_plane_count()), (1, 2));
     let now = state.cluster().updated_at;
     let seats: Vec<_> = state.seated().map(|(host, seat)| (host.name(), seat.control_plane, seat.standing)).collect();
     let (member, leaving) = (Standing::Member, Standing::Leaving);
@@ -587,7 +609,7 @@ proptest! {
             if approves { _ = approve(&mut rack, index, json!({"role": "worker"})) } else { rack.round(index) }
             let all: Vec<&IpNet> = rack.state.seated().flat_map(|(_, seat)| seat.addresses.values().flatten()).collect();
             prop_assert_eq!(all.iter().collect::<BTreeSet<_>>().len(), all.len());
-            for (_, seat) in rack.state.seated().filter(|(host, seat)| host.join.is_some() && seat.phase().is_some()) {
+            for (_, seat) in rack.state.seated().filter(|(host, seat)| host.is_joiner() && seat.phase().is_some()) {
                 let own = seat.addresses[&Purpose::Storage][0].addr().to_string();
                 prop_assert!(strangers.iter().all(|stranger| stranger[1] != own));
             }

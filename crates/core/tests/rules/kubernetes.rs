@@ -5,7 +5,10 @@ use formwork_api::{
     node::NODE_OPERATORS,
     vocabulary::{ClusterStatus, HostStatus, Role},
 };
-use formwork_core::{Config, Refusal, cluster::ClusterState, host::AgentKey};
+use formwork_core::{
+    Config, Refusal,
+    model::{AgentKey, ClusterState},
+};
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 

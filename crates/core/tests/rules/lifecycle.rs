@@ -5,7 +5,7 @@ use formwork_api::{
     agent::{PostStepAction, StepReply, StepType},
     vocabulary::{ClusterStatus, HostStage, HostStatus, Role},
 };
-use formwork_core::{Config, Context, Refusal, cluster::ClusterState};
+use formwork_core::{Config, Context, Refusal, model::ClusterState};
 use insta::assert_snapshot;
 use serde_json::json;
 
@@ -181,7 +181,7 @@ fn a_reset_forgets_all_progress() {
     rack.run(ClusterState::reset).unwrap();
     assert_eq!((rack.state.progress(), rack.host(0).progress.stage), (Default::default(), None));
     assert!(
-        rack.state.operators.summary("console").is_none() && rack.state.cluster().settings.networks.api_vips.is_empty()
+        rack.state.operators.summary("console").is_none() && rack.state.cluster().spec.networks.api_vips.is_empty()
     );
     rack.register(0).unwrap();
     rack.rounds();

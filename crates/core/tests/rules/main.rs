@@ -2,6 +2,7 @@
 
 mod access;
 mod catalog;
+mod changes;
 mod checks;
 mod definitions;
 mod disks;
@@ -11,6 +12,9 @@ mod installable;
 mod kubernetes;
 mod lifecycle;
 mod mistakes;
+mod node_specs;
+mod nodes;
+mod planner;
 mod properties;
 mod rack;
 mod requests;

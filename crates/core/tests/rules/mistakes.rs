@@ -8,9 +8,8 @@ use formwork_api::{
 };
 use formwork_core::{
     Context, Refusal,
-    cluster::ClusterState,
     diagnose::{Facts, diagnose},
-    formation::Standing,
+    model::{ClusterState, Standing},
 };
 use serde_json::{Value, json};
 
@@ -57,7 +56,7 @@ fn report_drain(rack: &mut Rack, index: usize, removal: Value) {
 }
 
 fn standing(rack: &Rack, index: usize) -> Standing {
-    rack.host(index).seat.as_ref().unwrap().standing
+    rack.host(index).seat().unwrap().standing
 }
 
 fn three_control_planes() -> Rack {
@@ -198,7 +197,7 @@ fn a_blocked_removal_waits_for_ever_and_can_be_cancelled_or_forced() {
     remove(&mut rack, 2, Drain::Patient).unwrap();
     remove(&mut rack, 2, Drain::Forced).unwrap();
     remove(&mut rack, 2, Drain::Patient).unwrap();
-    assert_eq!(rack.host(2).seat.as_ref().unwrap().drain, Some(Drain::Forced));
+    assert_eq!(rack.host(2).seat().unwrap().drain, Some(Drain::Forced));
     report_drain(&mut rack, 2, json!({}));
     assert_eq!(standing(&rack, 2), Standing::Leaving);
     assert!(cancel(&mut rack).unwrap_err().to_string().contains("too late"));

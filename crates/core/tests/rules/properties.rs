@@ -8,8 +8,8 @@ use formwork_api::{
 };
 use formwork_core::{
     Config,
-    cluster::ClusterState,
-    network::{PodNetwork, mesh::Segment, overlap},
+    model::{ClusterState, mesh::Segment},
+    network::{PodNetwork, overlap},
     value::{self, PullSecret, Version},
 };
 use ipnet::{IpNet, Ipv4Net};

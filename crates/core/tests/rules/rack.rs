@@ -10,13 +10,12 @@ use formwork_api::{
 use formwork_core::{
     Config, Context, Event, Problems, Refusal,
     catalog::{Catalog, ReleaseImage},
-    check::Finding,
-    cluster::{ClusterState, Prepared},
-    host::{
-        AgentKey, Arrival, Host, HostKey,
+    install::{
+        Arrival, Prepared,
         steps::{self, Situation},
     },
-    infra_env::{InfraEnvState, Origin},
+    model::{AgentKey, ClusterState, Finding, Host, HostKey, InfraEnvState},
+    spec::Origin,
     value::Secret,
 };
 use jiff::{SignedDuration, Timestamp};

@@ -76,7 +76,7 @@ fn the_deprecated_network_fields_have_their_effect() {
     let legacy = json!({"cluster_network_cidr": "10.0.0.0/14", "cluster_network_host_prefix": 24, "service_network_cidr": "172.20.0.0/16"});
     let mut rack = Rack::new(legacy);
     rack.update(json!({"machine_network_cidr": "192.0.2.0/24", "cluster_network_host_prefix": 22})).unwrap();
-    let networks = serde_json::to_value(&rack.state.cluster().settings.networks).unwrap();
+    let networks = serde_json::to_value(&rack.state.cluster().spec.networks).unwrap();
     assert_eq!(networks["pods"], json!([{"cidr": "10.0.0.0/14", "host_prefix": 22}]));
     assert_eq!((&networks["services"], &networks["machine"]), (&json!(["172.20.0.0/16"]), &json!(["192.0.2.0/24"])));
 }
@@ -85,14 +85,14 @@ fn the_deprecated_network_fields_have_their_effect() {
 fn a_default_that_a_client_fills_in_yields_to_the_list() {
     let mut request = pods("10.0.0.0/14", 24);
     (request["cluster_network_cidr"], request["cluster_network_host_prefix"]) = (json!("10.128.0.0/14"), json!(23));
-    let pods = Rack::new(request).state.cluster().settings.networks.pods.clone();
+    let pods = Rack::new(request).state.cluster().spec.networks.pods.clone();
     assert_eq!(json!(pods), json!([{"cidr": "10.0.0.0/14", "host_prefix": 24}]));
 }
 
 #[test]
 fn default_networks_follow_the_families_that_the_request_uses() {
     let rack = Rack::new(json!({"machine_networks": [{"cidr": "2001:db8::/64"}, {"cidr": "192.0.2.0/24"}]}));
-    assert_eq!(json!(rack.state.cluster().settings.networks.services), json!(["fd02::/112", "172.30.0.0/16"]));
+    assert_eq!(json!(rack.state.cluster().spec.networks.services), json!(["fd02::/112", "172.30.0.0/16"]));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use formwork_api::{
     agent::StepType,
     vocabulary::{ClusterStatus, FinalizingStage, HostStage, HostStatus, LogsState},
 };
-use formwork_core::{Config, cluster::ClusterState};
+use formwork_core::{Config, model::ClusterState};
 use serde_json::json;
 
 use crate::rack::{Rack, with_vips};

@@ -55,7 +55,7 @@ fn a_bad_pull_secret_is_explained_without_being_repeated() {
 
 #[test]
 fn spaces_and_letter_case_change_nothing_where_the_meaning_is_certain() {
-    let settings = |fields| Rack::new(fields).state.cluster().settings.clone();
+    let settings = |fields| Rack::new(fields).state.cluster().spec.clone();
     let clean = json!({
         "http_proxy": "http://proxy.example.com:3128",
         "no_proxy": ".example.com,2001:db8::1",

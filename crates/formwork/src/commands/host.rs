@@ -10,13 +10,14 @@ use formwork_api::{
         cluster::Cluster,
         host::{DiskChoice, DiskRole, Host, HostUpdate, Pair},
     },
+    node::spec::Drain,
     vocabulary::Role,
 };
 use formwork_client::Method;
 use formwork_core::value::{Mac, did_you_mean, one_line};
 
 use crate::{
-    commands::cluster,
+    commands::{cluster, formation::operations::Operations},
     connection::Connection,
     findings::{self, Verdict},
     output::{Output, facts, sections, table},
@@ -29,6 +30,9 @@ use crate::{
   formwork host list
   formwork host show node-2 --cluster prod
   formwork host set node-4 --role worker --label zone=b
+  formwork host drain node-4
+  formwork host resume node-4
+  formwork host reboot node-2
   formwork host remove 10.0.0.14
   formwork host approve-key node-2 sha256:...")]
 pub struct Args {
@@ -82,6 +86,20 @@ enum Action {
         #[arg(long, group = "change")]
         disk: Option<String>,
     },
+    /// Move a member's VIPs and pods to other nodes, and keep them away until `resume`
+    ///
+    /// It waits for as long as a disruption budget is in the way, and says which.
+    Drain(Which),
+    /// Let a drained member take pods and VIPs again
+    Resume(Which),
+    /// Drain a member, reboot it when the cluster can do without it, and resume it once it is healthy
+    Reboot {
+        #[command(flatten)]
+        which: Which,
+        /// Do not drain: its pods stop with it, whatever their disruption budgets say
+        #[arg(long)]
+        force: bool,
+    },
     /// Make the server forget a host. Stop its agent first, or it will register again
     Remove(Which),
     /// Accept the new key that a known host came back with
@@ -123,6 +141,19 @@ pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
                 };
                 let host: Host = client.patch(&format!("/v2{}", path(host)), &update).await?;
                 output.show(&host, || details(&host, false))
+            }
+            Action::Drain(which) => {
+                let done = Operations::of(client, cluster.id).drain(which.among(&cluster)?.id).await?;
+                output.show(&done, || one_line(&done.message).into_owned())
+            }
+            Action::Resume(which) => {
+                let member = Operations::of(client, cluster.id).resume_member(which.among(&cluster)?.id).await?;
+                output.show(&member, || format!("{} takes pods again.", member.name))
+            }
+            Action::Reboot { which, force } => {
+                let drain = if force { Drain::Forced } else { Drain::Patient };
+                let done = Operations::of(client, cluster.id).reboot(which.among(&cluster)?.id, drain).await?;
+                output.show(&done, || one_line(&done.message).into_owned())
             }
             Action::Remove(which) => {
                 let host = which.among(&cluster)?;

@@ -4,9 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use formwork_api::vocabulary::Role;
 use formwork_core::{
-    cluster::Cluster,
-    host::{Host, HostKey},
-    infra_env::InfraEnv,
+    model::{Cluster, Host, HostKey, InfraEnv},
     network::Family,
 };
 use ipnet::IpNet;
@@ -33,7 +31,7 @@ impl<'a> Blueprint<'a> {
     ) -> Self {
         hosts.sort_by_cached_key(|host| (role_of(host), host.name().into_owned()));
         infra_envs.sort_by_key(|env| (env.created_at, env.id));
-        let networks = &cluster.settings.networks;
+        let networks = &cluster.spec.networks;
         let is_open = !cluster.needs_machine_network() || networks.user_load_balancer();
         let family = networks.families().first().copied().filter(|_| is_open);
         let node_ips = family.map(|family| node_ip::allocate(&hosts, family, &networks.machine)).unwrap_or_default();
@@ -60,7 +58,7 @@ impl<'a> Blueprint<'a> {
 
     /// The user's or the detected ones; failing those, the bootstrap host's own, one for each family.
     pub fn machine_networks(&self) -> Vec<IpNet> {
-        let networks = &self.cluster.settings.networks;
+        let networks = &self.cluster.spec.networks;
         let Some(host) = self.bootstrap().filter(|_| networks.machine.is_empty()) else {
             return networks.machine.clone();
         };

@@ -2,7 +2,7 @@
 //!
 //! Such an image carries its own registry and installer, and never talks to Formwork.
 
-use formwork_core::{infra_env::InfraEnv, yaml};
+use formwork_core::{model::InfraEnv, yaml};
 use serde_json::{Value, json};
 
 use super::{Error, Ignition};

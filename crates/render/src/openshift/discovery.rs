@@ -2,7 +2,7 @@
 
 use formwork_api::vocabulary::ImageType;
 use formwork_core::{
-    infra_env::InfraEnv,
+    model::InfraEnv,
     value::{Proxy, TimeSources},
 };
 use serde_json::json;

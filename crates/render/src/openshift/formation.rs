@@ -1,7 +1,7 @@
 //! A host's seat in the formation's networks, as NetworkManager profiles.
 
 use formwork_api::node::wiring::Attachment;
-use formwork_core::{cluster::Cluster, host::Host};
+use formwork_core::model::{Cluster, Host};
 use serde_json::{Map, Value, json};
 
 use super::{Error, Ignition};

@@ -22,7 +22,7 @@ mod unit;
 
 pub use blueprint::Blueprint;
 pub use discovery::{Enrolment, discovery_ignition, ramdisk};
-use formwork_core::{Problems, infra_env::InfraEnv};
+use formwork_core::{Problems, model::InfraEnv};
 pub use ignition::Ignition;
 pub use kubeconfig::with_ingress_ca;
 pub use mirrors::Mirrors;

@@ -7,9 +7,8 @@ use formwork_api::{
     vocabulary::{Role, VipType},
 };
 use formwork_core::{
-    cluster::Cluster,
-    host::{Host, hardware::Hardware},
-    network::vip,
+    install::vip,
+    model::{Cluster, Host, hardware::Hardware},
     value, yaml,
 };
 use ipnet::IpNet;
@@ -106,7 +105,7 @@ fn hardware_details(name: &str, hardware: &Hardware, machine: &[IpNet]) -> Value
 /// Adds what every host of a role needs to the installer's config for that role.
 pub fn edit_role(blueprint: &Blueprint, role: Role, config: &mut Ignition) -> Result<(), Error> {
     let cluster = blueprint.cluster;
-    let networks = &cluster.settings.networks;
+    let networks = &cluster.spec.networks;
     if let Some(ca) = &blueprint.site.ca {
         config.set_file(CA_PATH, 0o644, ca);
     }
@@ -169,7 +168,8 @@ pub fn pointer_ignition(cluster: &Cluster, host: &Host) -> Result<Ignition, Erro
     }
     let mut config = Ignition::new("3.2.0");
     config.add(&json!({"ignition": {"config": {"merge": [source]}}}));
-    if let Some(ca) = cluster.settings.ignition_endpoint.ca_certificate.as_deref().and_then(value::base64_bytes) {
+    if let Some(ca) = cluster.spec.openshift().ignition_endpoint.ca_certificate.as_deref().and_then(value::base64_bytes)
+    {
         config.add(&json!({"ignition": {"security": {"tls": {"certificateAuthorities": [{"source": data_url(ca)}]}}}}));
     }
     config.set_file("/etc/hostname", 0o644, host.name().as_bytes());

@@ -6,7 +6,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use formwork_core::{
-    host::{Host, HostKey},
+    model::{Host, HostKey},
     network::Family,
 };
 use ipnet::IpNet;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use formwork_core::{Problems, infra_env::HostNetwork, value, yaml};
+use formwork_core::{Problems, model::HostNetwork, value, yaml};
 use formwork_nmstate::Network;
 
 use super::{Error, unit};

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use formwork_api::vocabulary::ImageType;
-use formwork_core::{Problems, infra_env::InfraEnv};
+use formwork_core::{Problems, model::InfraEnv};
 use formwork_render::openshift::{Enrolment, Ignition, Mirrors, Site, check_infra_env, discovery_ignition, ramdisk};
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! A formation's networks in the hosts' Ignitions.
 
 use formwork_api::formation::Purpose;
-use formwork_core::{Problems, formation::Formation};
+use formwork_core::{Problems, model::Formation};
 use formwork_render::openshift::{Ignition, host_ignition};
 use serde_json::json;
 
@@ -24,7 +24,7 @@ fn a_host_gets_profiles_for_its_new_links_and_keeps_the_one_that_it_booted_with(
         ],
         "addresses": {"mgmt": ["192.0.2.1/24"], "storage": ["203.0.113.1/25"], "overlay": ["203.0.113.129/25"]},
     });
-    rack.hosts[0].seat = serde_json::from_value(seat).unwrap();
+    rack.hosts[0].membership = serde_json::from_value(json!({"seated": seat})).unwrap();
     let config = host_ignition(&rack.blueprint(), &rack.hosts[0], &Ignition::new("3.2.0")).unwrap();
     let profile = |path: &str| {
         let text = String::from_utf8(config.file(path).unwrap()).unwrap();

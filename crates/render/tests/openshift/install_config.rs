@@ -1,7 +1,7 @@
 //! The install config of each platform and topology.
 
 use formwork_api::vocabulary::{LoadBalancerType, PlatformType, Role, RoleSet};
-use formwork_core::{host::Fencing, network::PodNetwork, value::Secret, yaml};
+use formwork_core::{model::Fencing, network::PodNetwork, value::Secret, yaml};
 use formwork_render::openshift::{Mirrors, install_config};
 
 use super::records::{CA, Rack};
@@ -15,7 +15,8 @@ fn topologies() {
     snapshot("single_node", &Rack::new("4.20.5", 1, &[]));
     snapshot(
         "three_masters_two_workers",
-        &Rack::new("4.20.5", 3, &[Role::Worker; 2]).with(|it| it.hyperthreading = RoleSet::Workers),
+        &Rack::new("4.20.5", 3, &[Role::Worker; 2])
+            .with(|it| it.openshift_mut().unwrap().hyperthreading = RoleSet::Workers),
     );
     snapshot("five_masters", &Rack::new("4.20.5", 5, &[]));
     snapshot("arbiter", &Rack::new("4.19.7", 2, &[Role::Arbiter]));
@@ -53,7 +54,8 @@ fn dual_stack_behind_a_proxy_with_mirrors_and_overrides() {
         it.networks.ingress_vips.push("2001:db8::101".parse().unwrap());
         (it.proxy.http, it.proxy.no_proxy) =
             (Some("http://u:p%40@proxy.example.com:3128".into()), vec!["example.org".into()]);
-        it.install_config_overrides = r#"{"fips": true, "compute": [{"hyperthreading": "Disabled"}]}"#.into();
+        it.openshift_mut().unwrap().install_config_overrides =
+            r#"{"fips": true, "compute": [{"hyperthreading": "Disabled"}]}"#.into();
     });
     let conf = "[[registry]]\nlocation = \"quay.io/ocp\"\n[[registry.mirror]]\nlocation = \"mirror.example.com/ocp\"\n";
     rack.site.mirrors = Mirrors::parse(conf).unwrap().map(|mirrors| Mirrors { certificates: CA.into(), ..mirrors });

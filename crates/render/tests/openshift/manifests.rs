@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use formwork_api::vocabulary::{EncryptionMode, ManifestFolder::*, PlatformType, Role, RoleSet};
-use formwork_core::{catalog::olm, cluster::TangServer, value::Secret, yaml};
+use formwork_core::{catalog::olm, model::TangServer, value::Secret, yaml};
 use formwork_render::openshift::{
     Ignition, edit_role, host_ignition,
     manifests::{Manifests, assemble, generated, post_install_manifests},
@@ -32,10 +32,11 @@ fn files(entries: &[(&str, &str)]) -> Manifests {
 #[ignore = "needs ignition-validate"]
 fn every_machine_config_is_valid_ignition() {
     let mut rack = Rack::new("4.20.5", 2, &[Role::Arbiter]).with(|it| {
-        (it.encryption.roles, it.encryption.mode) = (RoleSet::MastersArbiters, EncryptionMode::Tang);
-        it.encryption.tang_servers =
+        let encryption = &mut it.openshift_mut().unwrap().encryption;
+        (encryption.roles, encryption.mode) = (RoleSet::MastersArbiters, EncryptionMode::Tang);
+        it.openshift_mut().unwrap().encryption.tang_servers =
             vec![TangServer { url: "http://tang.example.com:7500".into(), thumbprint: "a\"\n: b".into() }];
-        it.time_sources.additional = vec!["ntp.example.com".into()];
+        it.openshift_mut().unwrap().time_sources.additional = vec!["ntp.example.com".into()];
     });
     let reported = json!([{"source_name": "192.0.2.5"}, {"source_name": "x\ncmdallow all"}]);
     rack.hosts[0].reports.ntp = serde_json::from_value(reported).unwrap();
@@ -72,8 +73,10 @@ fn a_single_node_answers_for_its_own_names() {
 
 #[test]
 fn every_operator_is_subscribed_where_the_controller_looks_for_it() {
-    let rack = Rack::new("4.20.5", 3, &[])
-        .with(|it| it.olm.operators = olm::all().iter().map(|it| (it.name.clone(), String::new())).collect());
+    let rack = Rack::new("4.20.5", 3, &[]).with(|it| {
+        it.openshift_mut().unwrap().olm.operators =
+            olm::all().iter().map(|it| (it.name.clone(), String::new())).collect()
+    });
     let all = generated(&rack.blueprint()).unwrap();
     for operator in olm::all() {
         let metadata = &parsed(&all, &format!("50_{}_subscription.yaml", operator.name))["metadata"];
@@ -179,7 +182,7 @@ fn a_host_gets_its_roles_config_with_its_own_name_pool_and_override() {
 #[ignore = "needs ignition-validate"]
 fn a_day_2_host_is_sent_to_the_cluster_with_its_headers() {
     let mut rack = Rack::new("4.20.5", 3, &[Role::Worker])
-        .with(|it| it.ignition_endpoint.ca_certificate = Some(STANDARD.encode(CA)));
+        .with(|it| it.openshift_mut().unwrap().ignition_endpoint.ca_certificate = Some(STANDARD.encode(CA)));
     rack.hosts[3].settings.ignition_token = Some(Secret::new("t\"$(x)"));
     rack.hosts[3].settings.ignition_headers.insert("X-Rack".into(), Secret::new("7"));
     let config = validated(pointer_ignition(&rack.cluster, &rack.hosts[3]).unwrap());

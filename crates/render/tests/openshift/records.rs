@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use formwork_api::{HostId, vocabulary::*};
 use formwork_core::{
-    cluster::{Cluster, Encryption, Platform, Settings},
-    host::{Host, HostKey, hardware::Hardware},
-    infra_env::{HostNetwork, InfraEnv, NicName},
+    model::{
+        Cluster, ClusterSpec, Distribution, Host, HostKey, HostNetwork, InfraEnv, NicName, OpenShiftSpec,
+        hardware::Hardware,
+    },
     network::{Networks, PodNetwork},
-    value::PullSecret,
+    value::{Platform, PullSecret},
 };
 use formwork_render::openshift::{Blueprint, Site};
 use serde_json::json;
@@ -104,10 +105,9 @@ impl Rack {
             plugin: Some(NetworkType::OvnKubernetes),
             ..Networks::default()
         };
-        let settings = Settings {
+        let settings = ClusterSpec {
             base_domain: "example.com".into(),
             pull_secret: pull_secret(),
-            ssh_keys: vec!["ssh-ed25519 AAAA one".into()],
             control_plane_count: masters,
             platform: Platform {
                 kind: PlatformType::Baremetal,
@@ -117,27 +117,24 @@ impl Rack {
             networks,
             formation: None,
             proxy: Default::default(),
-            time_sources: Default::default(),
-            olm: Default::default(),
-            hyperthreading: RoleSet::All,
             schedulable_masters: false,
-            encryption: Encryption { roles: RoleSet::None, mode: EncryptionMode::Tpm, tang_servers: Vec::new() },
-            ignition_endpoint: Default::default(),
-            api_host: String::new(),
             tags: Vec::new(),
-            install_config_overrides: String::new(),
             ignored_host_checks: Default::default(),
             ignored_cluster_checks: Default::default(),
             ui_settings: String::new(),
             expected_hosts: Vec::new(),
             host_count: 0,
+            distribution: Distribution::OpenShift(OpenShiftSpec {
+                ssh_keys: vec!["ssh-ed25519 AAAA one".into()],
+                ..OpenShiftSpec::default()
+            }),
         };
         let time = "2026-01-01T00:00:00Z";
         let cluster = serde_json::from_value(json!({
             "id": "00000000-0000-0000-0000-0000000000c1", "kind": "Cluster", "name": "demo", "owner": "admin",
             "created_at": time, "updated_at": time, "imported": false, "version": version, "release_image": "",
             "architecture": "x86_64", "requested_architecture": "x86_64", "status": "ready", "status_info": "",
-            "status_updated_at": time, "settings": settings, "install": {}, "logs": {}, "manifests": [],
+            "status_updated_at": time, "record_format": 2, "spec": settings, "install": {}, "logs": {}, "manifests": [],
         }));
         let roles = std::iter::repeat_n(Role::Master, masters.into()).chain(others.iter().copied());
         let hosts = (1..).zip(roles).map(|(n, role)| host(n, role)).collect();
@@ -146,7 +143,7 @@ impl Rack {
     }
 
     pub fn user_managed(mut self, platform: PlatformType) -> Self {
-        let settings = &mut self.cluster.settings;
+        let settings = &mut self.cluster.spec;
         (settings.platform.kind, settings.networks.user_managed) = (platform, true);
         (settings.networks.api_vips, settings.networks.ingress_vips) = (Vec::new(), Vec::new());
         if self.hosts.len() > 1 {
@@ -155,8 +152,8 @@ impl Rack {
         self
     }
 
-    pub fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(&mut self.cluster.settings);
+    pub fn with(mut self, change: impl FnOnce(&mut ClusterSpec)) -> Self {
+        change(&mut self.cluster.spec);
         self
     }
 

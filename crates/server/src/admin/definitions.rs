@@ -8,11 +8,11 @@ use formwork_api::{
 use formwork_core::{
     Config, Context, Problems, Refusal,
     access::{Action, Resource},
-    cluster::{
-        ClusterState,
-        definition::{self, Contents, Current, Formats, Plan},
+    model::{ClusterState, InfraEnvState},
+    spec::{
+        Origin,
+        definition::{self, Contents, Current, Formats, Preview},
     },
-    infra_env::{InfraEnvState, Origin},
     value::pasted,
 };
 use formwork_render::openshift::{check_ignition_override, check_infra_env, install_config::check_overrides};
@@ -66,26 +66,33 @@ struct Mode {
     dry_run: bool,
 }
 
-fn report(plan: Plan, definition: &Definition, cluster_id: Option<ClusterId>, created: bool) -> Applied {
+fn report(preview: Preview, definition: &Definition, cluster_id: Option<ClusterId>, created: bool) -> Applied {
     let name = pasted(&definition.cluster.name).into();
-    Applied { cluster_id, name, created, changes: plan.changes, awaited_hosts: plan.awaited_hosts }
+    Applied {
+        cluster_id,
+        name,
+        created,
+        changes: preview.changes,
+        awaited_hosts: preview.awaited_hosts,
+        restarts: preview.restarts,
+    }
 }
 
 /// What creating the cluster would do on a server with the default settings that has its release.
 pub fn check_definition(definition: &Definition) -> Result<Applied, Refusal> {
     let (now, config, catalog) = (Timestamp::now(), Config::default(), definition::assumed_catalog(definition));
     let mut context = Context::new(now, now, &config, &catalog);
-    let plan = definition::plan(definition, None, FORMATS, Problems::default(), &mut context)?;
-    Ok(report(plan, definition, None, true))
+    let preview = definition::preview(definition, None, FORMATS, Problems::default(), &mut context)?;
+    Ok(report(preview, definition, None, true))
 }
 
 /// The caller must also be allowed the actions of the installer API's routes that the definition stands for.
-fn plan(
+fn preview(
     (app, caller): (&App, &Caller),
     definition: &Definition,
     current: Option<Current<'_>>,
     mut problems: Problems,
-) -> Result<Plan> {
+) -> Result<Preview> {
     let (name, own) = (pasted(&definition.cluster.name), current.map(|it| it.state.cluster()));
     let resource = own.map_or(Resource::ClusterNamed(name), Resource::Cluster);
     let places_hosts = definition.hosts.iter().flatten().any(|host| host.links.is_some() || host.mgmt.is_some());
@@ -109,16 +116,16 @@ fn plan(
         None if app.engine.cluster_named(name).is_some() => return Err(name_taken(name)),
         _ => {}
     }
-    let mut plan =
-        definition::plan(definition, current, FORMATS, problems, &mut app.engine.context(&app.engine.catalog()))?;
-    if plan.alters_infra_env && current.is_some_and(|it| it.infra_env.is_some()) {
+    let mut preview =
+        definition::preview(definition, current, FORMATS, problems, &mut app.engine.context(&app.engine.catalog()))?;
+    if preview.alters_infra_env && current.is_some_and(|it| it.infra_env.is_some()) {
         caller.require(Action::UpdateInfraEnv, resource)?;
     }
     // What a definition would replace is a part of the export, which needs this action.
     if !caller.may(Action::GetCredentials, resource) {
-        plan.changes.iter_mut().filter_map(|change| change.from.as_mut()).for_each(|old| *old = "(hidden)".into());
+        preview.changes.iter_mut().filter_map(|change| change.from.as_mut()).for_each(|old| *old = "(hidden)".into());
     }
-    Ok(plan)
+    Ok(preview)
 }
 
 pub fn name_taken(name: &str) -> Error {
@@ -178,9 +185,9 @@ async fn create(
     Query(mode): Query<Mode>,
     Draft(definition, problems): Draft<Definition>,
 ) -> Result<(StatusCode, Json<Applied>)> {
-    let plan = plan((&app, &caller), &definition, None, problems)?;
+    let preview = preview((&app, &caller), &definition, None, problems)?;
     if mode.dry_run {
-        return Ok((StatusCode::OK, Json(report(plan, &definition, None, true))));
+        return Ok((StatusCode::OK, Json(report(preview, &definition, None, true))));
     }
     let (id, owner) = (ClusterId(Uuid::new_v4()), &caller.actor.name);
     let define = |context: &mut Context<'_>| ClusterState::define(id, owner, &definition, FORMATS, context);
@@ -190,10 +197,10 @@ async fn create(
         Creation::Exists(_) => return Err(name_taken(name)),
     };
     // Should the server stop here, applying the definition again makes the infra-env.
-    if plan.alters_infra_env {
+    if preview.alters_infra_env {
         add_infra_env(&app, &caller, &state, &definition).await?;
     }
-    Ok((StatusCode::CREATED, Json(report(plan, &definition, Some(id), true))))
+    Ok((StatusCode::CREATED, Json(report(preview, &definition, Some(id), true))))
 }
 
 async fn apply(
@@ -207,17 +214,17 @@ async fn apply(
     let infra_env = app.engine.first_infra_env(id);
     let manifests = manifests_to_compare(&app, &state, &definition).await?;
     let current = Current { state: &state, infra_env: infra_env.as_deref(), manifests: &manifests };
-    let plan = plan((&app, &caller), &definition, Some(current), problems)?;
-    if plan.alters_cluster && !mode.dry_run {
+    let preview = preview((&app, &caller), &definition, Some(current), problems)?;
+    if preview.alters_cluster && !mode.dry_run {
         let redefine = |state: &mut ClusterState, context: &mut Context<'_>| {
-            state.redefine(&definition, (&manifests, &plan.changes), FORMATS, context)
+            state.redefine(&definition, (&manifests, &preview.changes), FORMATS, context)
         };
         (state, ()) = app.engine.change_cluster(&caller.actor, id, redefine).await?;
     }
     match infra_env {
-        _ if mode.dry_run || !plan.alters_infra_env => {}
+        _ if mode.dry_run || !preview.alters_infra_env => {}
         None => add_infra_env(&app, &caller, &state, &definition).await?,
         Some(old) => change_infra_env(&app, &caller, &state, old.id(), &definition).await?,
     }
-    Ok(Json(report(plan, &definition, Some(id), false)))
+    Ok(Json(report(preview, &definition, Some(id), false)))
 }

@@ -11,10 +11,8 @@ use axum::{
 use formwork_api::definition::{DefinedManifest, Definition};
 use formwork_core::{
     access::{Action, Resource},
-    cluster::{
-        ClusterState,
-        definition::{self, Contents, Current},
-    },
+    model::ClusterState,
+    spec::definition::{self, Contents, Current},
     yaml,
 };
 use futures_util::{Stream, StreamExt, stream};

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use axum::{Json, extract::State, http::StatusCode};
 use formwork_api::admin::{Enrolment, KeyApproval, Revision};
-use formwork_core::access::Action;
+use formwork_core::access::{Action, Resource};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -54,8 +54,14 @@ pub fn routes() -> Vec<Route> {
     own.into_iter().chain(modules.into_iter().flat_map(|routes| routes())).collect()
 }
 
-async fn enrolment(State(app): State<App>, InfraEnvPath(id): InfraEnvPath) -> Result<Json<Enrolment>> {
-    let token = token::for_hosts(&app, app.engine.infra_env(id)?.infra_env());
+/// For a running cluster, asking for this approves the joins of the hosts that use it, if the caller may approve joins.
+async fn enrolment(State(app): State<App>, caller: Caller, InfraEnvPath(id): InfraEnvPath) -> Result<Json<Enrolment>> {
+    let infra_env = app.engine.infra_env(id)?;
+    let state = infra_env.infra_env().cluster.and_then(|cluster| app.engine.cluster(cluster).ok());
+    let approves = state.is_some_and(|state| {
+        state.cluster().is_running_kubernetes() && caller.may(Action::ApproveJoin, Resource::Cluster(state.cluster()))
+    });
+    let token = if approves { token::for_joiners } else { token::for_hosts }(&app, infra_env.infra_env());
     let ca_pin = app.own_ca.as_deref().and_then(formwork_client::pin_of);
     Ok(Json(Enrolment { url: app.base_url.clone(), infra_env_id: id, token, ca_pin }))
 }

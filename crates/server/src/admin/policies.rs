@@ -11,7 +11,8 @@ use formwork_api::{
     vocabulary::Severity,
 };
 use formwork_core::{
-    access::{Action, Holder, Policy},
+    access::{Action, Holder},
+    model::Policy,
     value::saved_text,
 };
 use serde_json::{Map, Value, json};

@@ -6,9 +6,7 @@ use axum::{extract::FromRequestParts, http::request::Parts};
 use formwork_api::{ClusterId, InfraEnvId};
 use formwork_core::{
     access::{Action, Resource, Rights},
-    cluster::ClusterState,
-    host::{AgentKey, HostKey},
-    infra_env::InfraEnv,
+    model::{AgentKey, ClusterState, HostKey, InfraEnv},
 };
 
 use crate::{

@@ -17,7 +17,7 @@ pub use caller::{Caller, Principal, resource_of, with_cluster, with_infra_env, w
 use formwork_api::{ClusterId, HostId, InfraEnvId, RequestId};
 use formwork_core::{
     access::Rights,
-    host::{AgentKey, HostKey},
+    model::{AgentKey, HostKey},
     value::Secret,
 };
 use jiff::Timestamp;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::http::{HeaderMap, HeaderValue, request::Parts};
 use formwork_api::node::signature::{KEY_HEADER, SIGNATURE_HEADER, STAMP_HEADER, Stamp, TIME_HEADER, signed_text};
-use formwork_core::{host::AgentKey, value::base64_bytes};
+use formwork_core::{model::AgentKey, value::base64_bytes};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use ring::signature::{ED25519, UnparsedPublicKey};

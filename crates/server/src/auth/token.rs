@@ -5,7 +5,7 @@
 use axum::http::Uri;
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use formwork_api::InfraEnvId;
-use formwork_core::{infra_env::InfraEnv, json_text};
+use formwork_core::{json_text, model::InfraEnv};
 use jiff::Timestamp;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,9 @@ struct Claims {
     infra_env_id: Option<InfraEnvId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     exp: Option<i64>,
+    /// Until when a host that registers with it joins a running cluster with no further approval.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    joins_until: Option<i64>,
 }
 
 fn key_of(infra_env: &InfraEnv) -> hmac::Key {
@@ -53,6 +56,7 @@ fn of_infra_env(app: &App, infra_env: &InfraEnv, audience: &str, expiry: Option<
         sub: infra_env.id.to_string(),
         infra_env_id: Some(infra_env.id),
         exp: expiry.map(Timestamp::as_second),
+        joins_until: None,
     };
     (app.settings.auth == Auth::Token).then(|| sign(&key_of(infra_env), &claims))
 }
@@ -68,6 +72,27 @@ pub fn for_hosts(app: &App, infra_env: &InfraEnv) -> Option<String> {
     of_infra_env(app, infra_env, "hosts", None)
 }
 
+/// As [`for_hosts`], and for a day also the approval of their joins.
+pub fn for_joiners(app: &App, infra_env: &InfraEnv) -> Option<String> {
+    const DAY: i64 = 24 * 3600;
+    let claims = Claims {
+        aud: "hosts".into(),
+        sub: infra_env.id.to_string(),
+        infra_env_id: Some(infra_env.id),
+        exp: None,
+        joins_until: Some(Timestamp::now().as_second() + DAY),
+    };
+    (app.settings.auth == Auth::Token).then(|| sign(&key_of(infra_env), &claims))
+}
+
+/// Whether it is a token of [`for_joiners`] for this infra-env, whose day has not passed.
+pub fn approves_joins(app: &App, token: &str, infra_env: InfraEnvId) -> bool {
+    genuine(app, token).is_some_and(|(audience, claims)| {
+        matches!(audience, Audience::Hosts(id) if id == infra_env)
+            && claims.joins_until.is_some_and(|until| Timestamp::now().as_second() < until)
+    })
+}
+
 /// A token for an infra-env's boot files, to send as `image_token` or `api_key`. Nothing, when authentication is off.
 pub fn for_boot(app: &App, infra_env: &InfraEnv, expiry: Timestamp) -> Option<String> {
     of_infra_env(app, infra_env, "boot", Some(expiry))
@@ -75,7 +100,13 @@ pub fn for_boot(app: &App, infra_env: &InfraEnv, expiry: Timestamp) -> Option<St
 
 /// A URL by which anyone can GET `target`, a path with a query, until `expiry`.
 pub fn link(app: &App, target: &str, expiry: Timestamp) -> String {
-    let claims = Claims { aud: "link".into(), sub: target.into(), infra_env_id: None, exp: Some(expiry.as_second()) };
+    let claims = Claims {
+        aud: "link".into(),
+        sub: target.into(),
+        infra_env_id: None,
+        exp: Some(expiry.as_second()),
+        joins_until: None,
+    };
     format!("{}{target}&{LINK_PARAMETER}={}", app.base_url, sign(&app.link_key, &claims))
 }
 
@@ -85,29 +116,29 @@ pub fn link_target(uri: &Uri) -> &str {
     whole.rsplit_once('&').filter(|(_, last)| last.starts_with(LINK_PARAMETER)).map_or("", |(target, _)| target)
 }
 
-/// What a token is for and when it expires, if it is signed with a key that the server still has.
-fn genuine(app: &App, token: &str) -> Option<(Audience, Option<i64>)> {
+/// What a token is for and what it claims, if it is signed with a key that the server still has.
+fn genuine(app: &App, token: &str) -> Option<(Audience, Claims)> {
     let (signed, signature) = token.rsplit_once('.')?;
     let claims: Claims =
         serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.strip_prefix(HEADER)?.strip_prefix('.')?).ok()?).ok()?;
     let (key, audience) = match (claims.aud.as_str(), claims.infra_env_id) {
-        ("link", None) => (app.link_key.clone(), Audience::Link(claims.sub)),
+        ("link", None) => (app.link_key.clone(), Audience::Link(claims.sub.clone())),
         ("hosts", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Hosts(id)),
         ("boot", Some(id)) => (key_of(app.engine.infra_env(id).ok()?.infra_env()), Audience::Boot(id)),
         _ => return None,
     };
     hmac::verify(&key, signed.as_bytes(), &URL_SAFE_NO_PAD.decode(signature).ok()?).ok()?;
-    Some((audience, claims.exp))
+    Some((audience, claims))
 }
 
 pub fn expiry_of(app: &App, token: &str) -> Option<Timestamp> {
-    Timestamp::from_second(genuine(app, token)?.1?).ok()
+    Timestamp::from_second(genuine(app, token)?.1.exp?).ok()
 }
 
 pub fn verify(app: &App, token: &str) -> Result<Audience> {
     match genuine(app, token) {
         None => Err(Error::Unauthenticated("the token is not one of this server's, or has been revoked")),
-        Some((_, Some(expiry))) if expiry <= Timestamp::now().as_second() => {
+        Some((_, Claims { exp: Some(expiry), .. })) if expiry <= Timestamp::now().as_second() => {
             Err(Error::Unauthenticated("the token has expired: ask for a new link"))
         }
         Some((audience, _)) => Ok(audience),

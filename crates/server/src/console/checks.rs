@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use formwork_api::vocabulary::{ClusterStatus, HostStatus, PreparationStatus};
-use formwork_core::{
-    check::Finding,
-    host::{Host, Member},
-};
+use formwork_core::model::{Finding, Host, HostEntry};
 use maud::{Markup, html};
 
 use super::{
@@ -29,7 +26,7 @@ pub fn verdict(finding: &Finding) -> Verdict<'_> {
 }
 
 /// All that has not passed. Once its install has begun, only a host's state counts.
-pub fn of_host(member: &Member) -> Vec<Verdict<'_>> {
+pub fn of_host(member: &HostEntry) -> Vec<Verdict<'_>> {
     use HostStatus::{Error, PendingUserAction, PreparingFailed, Resetting};
     let host = &member.host;
     let mut found: Vec<Verdict<'_>> = match host.status {

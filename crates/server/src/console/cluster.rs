@@ -11,7 +11,7 @@ use axum::{
 use formwork_api::{ClusterId, vocabulary::ClusterStatus};
 use formwork_core::{
     access::{Action, Resource},
-    cluster::{Cluster, ClusterState},
+    model::{Cluster, ClusterState},
 };
 use maud::{Markup, html};
 use serde_json::Value;

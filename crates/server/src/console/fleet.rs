@@ -1,7 +1,7 @@
 //! The list of clusters. It reads each cluster's state once, and draws one page of them.
 
 use axum::response::Html;
-use formwork_core::{access::Action, cluster::ClusterState};
+use formwork_core::{access::Action, model::ClusterState};
 use maud::{Markup, html};
 
 use super::{
@@ -31,10 +31,10 @@ async fn fleet(visit: Visit, query: Form) -> Html<String> {
     let (sought, paging) = (query.get("q").to_lowercase(), Paging::new(query.get("page"), 50));
     let is_sought = |state: &&std::sync::Arc<ClusterState>| {
         let cluster = state.cluster();
-        [cluster.name.as_str(), &cluster.settings.base_domain, cluster.version.as_str()]
+        [cluster.name.as_str(), &cluster.spec.base_domain, cluster.version.as_str()]
             .iter()
             .any(|it| it.contains(&sought))
-            || cluster.settings.tags.iter().any(|tag| tag.eq_ignore_ascii_case(&sought))
+            || cluster.spec.tags.iter().any(|tag| tag.eq_ignore_ascii_case(&sought))
             || sought.parse() == Ok(cluster.id)
     };
     let found: Vec<_> = all.iter().filter(is_sought).map(|state| (parts::cluster_status(state).0, state)).collect();
@@ -89,7 +89,7 @@ fn row(state: &ClusterState) -> Markup {
     let (cluster, status) = (state.cluster(), parts::cluster_status(state));
     html! {
         tr id=(cluster.id) {
-            th scope="row" { a href=(cluster::path(cluster.id)) { (cluster.name) } span.sub { (cluster.settings.base_domain) } }
+            th scope="row" { a href=(cluster::path(cluster.id)) { (cluster.name) } span.sub { (cluster.spec.base_domain) } }
             td { .inline { (parts::badge(status)) @if status.0 == Tone::Busy { (parts::bar("Install", state.progress().total)) } } }
             td { (cluster::product(cluster)) }
             td data-label="Hosts" { (state.hosts.len()) }

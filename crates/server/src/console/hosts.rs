@@ -4,7 +4,7 @@ use axum::{http::Method, response::Response};
 use formwork_api::{agent::inventory::Disk, vocabulary::Role};
 use formwork_core::{
     access::Action,
-    host::{Host, HostKey, Member},
+    model::{Host, HostEntry, HostKey},
 };
 use maud::{Markup, html};
 use serde_json::{Value, json};
@@ -53,8 +53,8 @@ fn in_api(key: HostKey) -> String {
 }
 
 /// Those with something failing first, then the control plane, each by name.
-pub fn ordered(view: &View) -> Vec<&Member> {
-    let mut members: Vec<&Member> = view.state.hosts.iter().filter(|it| !it.host.is_turned_away()).collect();
+pub fn ordered(view: &View) -> Vec<&HostEntry> {
+    let mut members: Vec<&HostEntry> = view.state.hosts.iter().filter(|it| !it.host.is_turned_away()).collect();
     members.sort_by_cached_key(|member| {
         let is_failing = checks::of_host(member).first().is_some_and(|it| it.0 == Tone::Bad);
         (!is_failing, member.host.effective_role(), member.host.name().len(), member.host.name().into_owned())
@@ -70,8 +70,8 @@ pub fn disk_label(disk: &Disk) -> String {
 /// With `brief`, it has no pages of its own, and leads to the list that does.
 pub fn card(view: &View, paging: &Paging, brief: bool) -> Markup {
     let (members, with_disk) = (ordered(view), !view.cluster().is_kubernetes() && !brief);
-    let machine = &view.cluster().settings.networks.machine;
-    let row = |member: &Member| {
+    let machine = &view.cluster().spec.networks.machine;
+    let row = |member: &HostEntry| {
         let (host, hardware) = (&member.host, member.host.hardware.as_ref());
         let addresses = || hardware.into_iter().flat_map(|it| it.addresses()).map(|(_, address)| address.addr());
         let address = addresses().find(|it| machine.iter().any(|network| network.contains(it))).or(addresses().next());
@@ -211,7 +211,7 @@ fn devices(host: &Host) -> Markup {
     }
 }
 
-fn machine(member: &Member) -> Markup {
+fn machine(member: &HostEntry) -> Markup {
     let (host, hardware) = (&member.host, member.host.hardware.as_ref());
     let inventory = hardware.map(|it| &it.inventory);
     let cpu = inventory.and_then(|it| it.cpu.as_ref());

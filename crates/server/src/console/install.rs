@@ -5,7 +5,7 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
 };
 use formwork_api::{agent::inventory::Disk, installer::infra_env::InfraEnv, vocabulary::ClusterStatus};
-use formwork_core::{access::Action, host::Host};
+use formwork_core::{access::Action, model::Host};
 use maud::{Markup, html};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;

@@ -9,8 +9,8 @@ use formwork_api::{
 };
 use formwork_core::{
     access::Action,
-    formation::{DEFAULT_MTU, Network},
-    host::Host,
+    formation::DEFAULT_MTU,
+    model::{Host, Network},
 };
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -81,7 +81,7 @@ fn lanes(view: &View) -> Vec<Lane> {
     others.retain(|(network, _)| network.prefix_len() < network.max_prefix_len());
     others.sort_by_key(|(_, hosts)| std::cmp::Reverse(hosts.len()));
     let lane = |title: &str, network: IpNet| Lane { title: title.into(), network, formed: None };
-    let machine = view.cluster().settings.networks.machine.iter().map(|&network| lane("Machine network", network));
+    let machine = view.cluster().spec.networks.machine.iter().map(|&network| lane("Machine network", network));
     let mut seen = BTreeSet::new();
     let all = formed.chain(machine).chain(others.into_iter().map(|(network, _)| lane("Other network", network)));
     all.filter(|lane| seen.insert(lane.network)).take(MOST_LANES).collect()

@@ -6,7 +6,7 @@ use formwork_api::{
     vocabulary::Severity,
 };
 use formwork_client::paste;
-use formwork_core::{access::Action, host::HostKey};
+use formwork_core::{access::Action, model::HostKey};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde_json::{Value, json};

@@ -22,8 +22,7 @@ pub fn routes() -> Vec<Route> {
 }
 
 fn has_enough_hosts(view: &View) -> bool {
-    view.state.hosts.len() >= view.cluster().settings.control_plane_count.into()
-        && view.state.awaited_hosts().is_empty()
+    view.state.hosts.len() >= view.cluster().control_plane_count().into() && view.state.awaited_hosts().is_empty()
 }
 
 async fn overview(view: View) -> Result<Response> {
@@ -71,7 +70,7 @@ fn steps(view: &View) -> Markup {
         _ if has_enough_hosts(view) => 2,
         _ => 1,
     };
-    let needed = usize::from(cluster.settings.control_plane_count).max(count + view.state.awaited_hosts().len());
+    let needed = usize::from(cluster.control_plane_count()).max(count + view.state.awaited_hosts().len());
     let steps = [
         ("Define", "Done".to_owned()),
         ("Add hosts", format!("{count} of {needed} found")),
@@ -171,10 +170,10 @@ async fn connect(view: &View) -> Markup {
 }
 
 pub fn details(view: &View) -> Markup {
-    let (cluster, networks) = (view.cluster(), &view.cluster().settings.networks);
+    let (cluster, networks) = (view.cluster(), &view.cluster().spec.networks);
     let facts = parts::facts([
         ("Architecture", cluster.architecture.to_string()),
-        ("Control planes", cluster.settings.control_plane_count.to_string()),
+        ("Control planes", cluster.control_plane_count().to_string()),
         ("API VIP", parts::joined(&networks.api_vips)),
         ("Ingress VIP", parts::joined(&networks.ingress_vips)),
         ("Machine network", parts::joined(&networks.machine)),

@@ -4,7 +4,7 @@ use formwork_api::{
     formation::JoinState,
     vocabulary::{ClusterStatus, HostStatus, Role},
 };
-use formwork_core::{cluster::ClusterState, host::Host};
+use formwork_core::model::{ClusterState, Host};
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, Render, html};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use formwork_core::{host::Host, network::reach::Path};
+use formwork_core::model::{Host, reach::Path};
 use maud::{Markup, html};
 
 use super::{

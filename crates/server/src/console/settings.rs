@@ -7,7 +7,7 @@ use axum::{
 use formwork_api::definition::Applied;
 use formwork_core::{
     access::Action,
-    cluster::definition::{Contents, Current, export},
+    spec::definition::{Contents, Current, export},
     value::Version,
 };
 use maud::{Markup, html};
@@ -187,7 +187,7 @@ async fn create(visit: Visit, mut form: Form) -> Result<Response> {
 }
 
 fn shape_of(view: &View) -> Shape {
-    let networks = &view.cluster().settings.networks;
+    let networks = &view.cluster().spec.networks;
     Shape { openshift: !view.cluster().is_kubernetes(), vips: !networks.user_managed && !networks.dhcp_vips }
 }
 
@@ -212,7 +212,7 @@ pub fn held(view: &View) -> Form {
 }
 
 pub fn show(view: &View, form: &Form) -> Response {
-    let (shape, count) = (shape_of(view), view.cluster().settings.control_plane_count);
+    let (shape, count) = (shape_of(view), view.cluster().control_plane_count());
     let counts = (2..=5).filter(|it| shape.openshift || it % 2 == 1).map(|it: u8| (it.to_string(), it.to_string()));
     let secret = Field { hint: "Left empty, the cluster keeps the one that it has.", ..SECRET };
     let fields = html! {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use formwork_api::vocabulary::HostStage;
-use formwork_core::host::Host;
+use formwork_core::model::Host;
 use jiff::Timestamp;
 use maud::{Markup, html};
 

@@ -6,7 +6,8 @@ use std::{
 };
 
 use formwork_core::{
-    Changes, Context, DamagedRecord, cluster::ClusterState, host::Members, infra_env::InfraEnvState,
+    Changes, Context, DamagedRecord,
+    model::{ClusterState, Hosts, InfraEnvState},
     server::ServerState,
 };
 use formwork_store::Owner;
@@ -39,7 +40,7 @@ fn set<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, key: K, value: Optio
 }
 
 /// Whether a host has gone, or is now known by another key.
-fn lost_a_host(before: &Members, now: &Members) -> bool {
+fn lost_a_host(before: &Hosts, now: &Hosts) -> bool {
     let mut remaining = now.hosts();
     // Both are in the order of their keys.
     !before.hosts().all(|old| remaining.any(|host| host.key == old.key && host.agent_key == old.agent_key))
@@ -71,8 +72,9 @@ impl Aggregate for ClusterState {
     }
 
     fn announce(&self, before: Option<&Self>, engine: &Engine) {
-        let old_hosts = || before.into_iter().flat_map(|before| before.hosts.keys());
-        if !old_hosts().eq(self.hosts.keys()) {
+        let old_hosts = || before.into_iter().flat_map(|before| before.hosts.recorded()).map(|entry| entry.host.key);
+        let new_hosts = || self.hosts.recorded().map(|entry| entry.host.key);
+        if !old_hosts().eq(new_hosts()) {
             let mut bound = engine.bound.write();
             for key in old_hosts() {
                 // Another replica's move of a host can be read at its new cluster first.
@@ -81,7 +83,7 @@ impl Aggregate for ClusterState {
                     bound.remove(&key.infra_env);
                 }
             }
-            for key in self.hosts.keys() {
+            for key in new_hosts() {
                 bound.entry(key.infra_env).or_default().insert(key.id, self.id());
             }
         }

@@ -7,9 +7,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use formwork_api::{ClusterId, InfraEnvId, RequestId};
 use formwork_core::{
     Context, Refusal,
-    cluster::{Cluster, ClusterState},
-    host::{HostKey, Member},
-    infra_env::InfraEnvState,
+    model::{Cluster, ClusterState, HostEntry, HostKey, InfraEnvState},
     server::ServerState,
 };
 use formwork_store::{Commit, Owner, StoredEvent};
@@ -38,7 +36,7 @@ pub enum HostScope<'a> {
 }
 
 impl<'a> HostScope<'a> {
-    pub fn member(&mut self, key: HostKey) -> Result<&mut Member, Refusal> {
+    pub fn member(&mut self, key: HostKey) -> Result<&mut HostEntry, Refusal> {
         match self {
             Self::Cluster(state) => state.hosts.get_mut(key),
             Self::Pool(state) => state.hosts.get_mut(key),
@@ -59,7 +57,7 @@ impl<'a> HostScope<'a> {
 /// A host with what is around it, as they were at one moment.
 #[derive(Clone)]
 pub struct HostView {
-    pub member: Member,
+    pub member: HostEntry,
     pub infra_env: Arc<InfraEnvState>,
     pub cluster: Option<Arc<ClusterState>>,
 }
@@ -361,7 +359,8 @@ impl Engine {
             _ => None,
         };
         let delete = |held: &mut Held<InfraEnvState>, context: &mut Context<'_>| {
-            if let count @ 1.. = self.bound_hosts(id).len() {
+            let is_member = |view: &&HostView| view.cluster.is_some() && !view.member.host.is_removed();
+            if let count @ 1.. = self.hosts_of(id)?.iter().filter(is_member).count() {
                 return Err(Error::invalid(
                     "",
                     format!("{count} hosts of this infra-env are in clusters: delete or unbind them first"),

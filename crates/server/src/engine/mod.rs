@@ -22,9 +22,7 @@ use formwork_api::{ClusterId, HostId, InfraEnvId};
 use formwork_core::{
     Config, Context,
     catalog::{Catalog, ReleaseImage},
-    cluster::ClusterState,
-    host::HostKey,
-    infra_env::InfraEnvState,
+    model::{ClusterState, HostKey, InfraEnvState},
     operator::Source,
     server::ServerState,
 };
@@ -222,6 +220,7 @@ impl Engine {
         self.bound.read().get(&id).cloned().unwrap_or_default()
     }
 
+    /// With the removed members whose agents have yet to undo the install.
     pub fn hosts_of(&self, id: InfraEnvId) -> Result<Vec<HostView>> {
         let bound = self.bound_hosts(id).into_keys().map(|host| HostKey { id: host, infra_env: id });
         Ok(self.infra_env(id)?.hosts.keys().chain(bound).filter_map(|key| self.host(key).ok()).collect())

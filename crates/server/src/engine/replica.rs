@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use formwork_core::{cluster::ClusterState, host::Members, infra_env::InfraEnvState};
+use formwork_core::model::{ClusterState, Hosts, InfraEnvState};
 use formwork_store::{Loaded, Owner, Position};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::Mutex;
@@ -95,6 +95,6 @@ impl Engine {
     }
 
     pub(super) async fn reload(&self, owner: Owner, revision: u64) -> Result<Option<Loaded>> {
-        Ok(self.store.reload(owner, revision, &Members::REUSED).await?)
+        Ok(self.store.reload(owner, revision, &Hosts::REUSED).await?)
     }
 }

@@ -17,11 +17,11 @@ use formwork_api::{
 use formwork_core::{
     Problems, Refusal,
     access::Action,
-    cluster::ClusterState,
-    formation::APPROVAL_REFUSED,
-    host::{Arrival, HostKey},
-    infra_env::{InfraEnvState, Origin},
+    install::Arrival,
     json_text,
+    kubernetes::APPROVAL_REFUSED,
+    model::{ClusterState, HostKey, InfraEnvState, Membership},
+    spec::Origin,
 };
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -196,9 +196,11 @@ async fn approve(
     let is_proving =
         |state: &ClusterState| state.hosts.get(key).is_ok_and(|it| it.host.join_state() == Some(JoinState::Proving));
     let state = after_trial(&app, state.id(), |state| !is_proving(state)).await?;
-    match state.hosts.get(key)?.host.join.as_ref().filter(|join| !join.refusal.is_empty()) {
-        Some(join) => Err(Refusal::Declined(APPROVAL_REFUSED, join.refusal.clone()).into()),
-        None => view(&state, key),
+    match &state.hosts.get(key)?.host.membership {
+        Membership::Asking(request) if !request.refusal.is_empty() => {
+            Err(Refusal::Declined(APPROVAL_REFUSED, request.refusal.clone()).into())
+        }
+        _ => view(&state, key),
     }
 }
 

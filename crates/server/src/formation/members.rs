@@ -10,7 +10,11 @@ use formwork_api::{
     formation::{Member, Placement},
     node::spec::Drain,
 };
-use formwork_core::{Context, Refusal, access::Action, cluster::ClusterState, host::HostKey};
+use formwork_core::{
+    Context, Refusal,
+    access::Action,
+    model::{ClusterState, HostKey},
+};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -5,6 +5,7 @@
 
 mod joins;
 mod members;
+mod operations;
 
 use std::sync::Arc;
 
@@ -16,12 +17,14 @@ use axum::{
 use formwork_api::{
     ClusterId,
     formation::{Finding, Formation, MtuRequest, Purpose, ResetRequest},
+    operation::OperationState,
 };
 use formwork_core::{
     Refusal,
     access::Action,
-    cluster::ClusterState,
-    formation::{self, FORMATION_REFUSED, MTU_REFUSED},
+    formation,
+    kubernetes::{FORMATION_REFUSED, MTU_REFUSED},
+    model::ClusterState,
 };
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -31,7 +34,6 @@ use crate::{
     auth::Caller,
     error::{Error, Result},
     http::{Body, ChosenCluster, Draft, Route},
-    kubernetes,
 };
 
 fn path(rest: &str) -> String {
@@ -65,7 +67,7 @@ pub fn routes() -> Vec<Route> {
             .body::<ResetRequest>()
             .empty(202),
     ];
-    own.into_iter().chain(members::routes()).chain(joins::routes()).collect()
+    own.into_iter().chain(members::routes()).chain(joins::routes()).chain(operations::routes()).collect()
 }
 
 /// The cluster, once a trial has ended. The cluster's own deadline sees to it that one does.
@@ -109,32 +111,30 @@ async fn record(
     Draft(request, problems): Draft<Formation>,
 ) -> Result<Json<Formation>> {
     let begun = app.engine.change_cluster(&caller.actor, state.id(), |state, context| {
-        state.record_formation(&request, problems, context).map(|_| state.formation_on_trial().is_some())
+        let is_new = state.record_formation(&request, problems, context)?;
+        Ok::<_, Refusal>(state.link_change().map(|(trial, _)| trial.id).take_if(|_| is_new))
     });
-    let (state, on_trial) = begun.await?;
-    if !on_trial {
-        return Ok(Json(state.formation_view()));
-    }
-    // A task of its own, since the trial goes on if the caller hangs up.
-    tokio::spawn(follow_late_formation(app, caller, state.id())).await.map_err(anyhow::Error::from)?
+    let (state, trial) = begun.await?;
+    formation_after(&app, state, trial, FORMATION_REFUSED).await
 }
 
-async fn follow_late_formation(app: App, caller: Caller, id: ClusterId) -> Result<Json<Formation>> {
-    let state = after_trial(&app, id, |state| state.formation_on_trial().is_none()).await?;
-    if state.formation().is_none() {
-        let late =
-            state.cluster().install.growth.late.as_ref().ok_or(Error::conflict("the cluster was reset meanwhile"))?;
-        return Err(Refusal::Declined(FORMATION_REFUSED, late.refusal.clone()).into());
-    }
-    // The node may have an API VIP now. The earlier kubeconfig stays good for as long as the node is a member.
-    let kubeconfig = kubernetes::plan(&app, &state).await?.kubeconfig(Timestamp::now()).map_err(anyhow::Error::from)?;
-    let stored = app.engine.change_cluster(&caller.actor, state.id(), |now, context| {
-        if now.cluster().install.attempt == state.cluster().install.attempt && now.cluster().has_files() {
-            now.store_kubeconfig(kubeconfig.into(), context);
+/// The formation once the operation `trial`, if there is one, has kept its change; else why it has not, under `code`.
+async fn formation_after(
+    app: &App,
+    state: Arc<ClusterState>,
+    trial: Option<u32>,
+    code: &'static str,
+) -> Result<Json<Formation>> {
+    let Some(id) = trial else { return Ok(Json(state.formation_view())) };
+    let state = after_trial(app, state.id(), |state| state.planned().running().all(|running| running.id != id)).await?;
+    let operation = state.planned().operation(id).ok_or(Error::conflict("the cluster was reset meanwhile"))?;
+    match operation.state {
+        OperationState::Done => Ok(Json(state.formation_view())),
+        OperationState::Failed => Err(Refusal::Declined(code, operation.problems.clone()).into()),
+        OperationState::Running | OperationState::Cancelled => {
+            Err(Refusal::declined(code, "the trial was cancelled, and nothing changed").into())
         }
-        Ok::<_, Refusal>(())
-    });
-    Ok(Json(stored.await?.0.formation_view()))
+    }
 }
 
 #[derive(Deserialize)]
@@ -150,15 +150,8 @@ async fn set_mtu(
     Body(MtuRequest { mtu }): Body<MtuRequest>,
 ) -> Result<Json<Formation>> {
     let purpose: Purpose = purpose.parse().map_err(|_| Error::invalid("purpose", "must be storage or overlay"))?;
-    let begun = app.engine.change_cluster(&caller.actor, state.id(), |state, context| {
-        state.set_mtu(purpose, mtu, context).map(|()| state.mtu_on_trial().cloned())
-    });
-    let (state, Some(trial)) = begun.await? else { return Ok(Json(app.engine.cluster(state.id())?.formation_view())) };
-    let state = after_trial(&app, state.id(), |state| state.mtu_on_trial() != Some(&trial)).await?;
-    let kept = state.formation().and_then(|it| it.network(purpose)).is_some_and(|it| it.mtu == Some(trial.mtu));
-    match state.cluster().install.growth.mtu_change.as_ref().filter(|change| change.since == trial.since) {
-        Some(refused) => Err(Refusal::Declined(MTU_REFUSED, refused.refusal.clone()).into()),
-        None if kept => Ok(Json(state.formation_view())),
-        None => Err(Refusal::declined(MTU_REFUSED, "the trial was overtaken by another change: see the events").into()),
-    }
+    let begun =
+        app.engine.change_cluster(&caller.actor, state.id(), |state, context| state.set_mtu(purpose, mtu, context));
+    let (state, trial) = begun.await?;
+    formation_after(&app, state, trial, MTU_REFUSED).await
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{extract::FromRequestParts, http::request::Parts};
 use formwork_core::{
     access::{Action, Resource},
-    cluster::ClusterState,
+    model::ClusterState,
     value::{listed, quoted},
 };
 

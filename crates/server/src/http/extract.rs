@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use formwork_api::{ClusterId, HostId, InfraEnvId};
-use formwork_core::{Problems, Refusal, host::HostKey, value::quoted};
+use formwork_core::{Problems, Refusal, model::HostKey, value::quoted};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};

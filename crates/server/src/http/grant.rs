@@ -8,7 +8,7 @@ use axum::{
 use formwork_api::ClusterId;
 use formwork_core::{
     access::{Action, Resource},
-    host::AgentKey,
+    model::AgentKey,
 };
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;

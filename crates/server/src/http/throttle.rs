@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use axum::http::StatusCode;
-use formwork_core::host::HostKey;
+use formwork_core::model::HostKey;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 

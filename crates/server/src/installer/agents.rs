@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::{
     Json,
     extract::State,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, header::AUTHORIZATION},
 };
 use formwork_api::{
     agent::{Registration, StepReply, StepType, Steps},
@@ -14,11 +14,12 @@ use formwork_api::{
 };
 use formwork_core::{
     Context, Refusal,
-    access::Action,
-    host::{
-        Arrival, HostKey,
+    access::{Action, Resource, Rights},
+    install::{
+        Arrival,
         steps::{self, Situation},
     },
+    model::{HostKey, JoinApproval},
     value::without_logins,
 };
 use jiff::Timestamp;
@@ -29,7 +30,7 @@ use serde_json::json;
 use super::hosts::{HOST, HOSTS, show};
 use crate::{
     App,
-    auth::{Access, Caller, Principal, resource_of},
+    auth::{Access, Caller, Principal, resource_of, token},
     engine::{HostScope, HostView},
     error::{Error, Result},
     http::{Body, HostPath, InfraEnvPath, MIB, Query, Route},
@@ -86,8 +87,16 @@ async fn register(
     let agent_version =
         request.discovery_agent_version.as_deref().or(agent_version(&headers)).unwrap_or_default().to_owned();
     let arrival = Arrival { key, agent_version, agent_key: caller.agent_key };
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split(' ').next_back());
+    let has_approval = bearer.is_some_and(|token| token::approves_joins(&app, token, infra_env));
     let registered = app.engine.change_host(&caller.actor, key, |scope, context| match scope {
-        HostScope::Cluster(state) => state.register(&arrival, context),
+        HostScope::Cluster(state) => {
+            let may_approve = |rights: &Rights| rights.may(Action::ApproveJoin, Resource::Cluster(state.cluster()));
+            let is_approved =
+                has_approval || matches!(&caller.principal, Principal::User(rights) if may_approve(rights));
+            let approval = if is_approved { JoinApproval::Beforehand } else { JoinApproval::Awaited };
+            state.enrol(&arrival, approval, context)
+        }
         HostScope::Pool(state) => state.register(&arrival, context),
     });
     let runner = json!({"infra_env_id": infra_env, "host_id": key.id, "agent_version": app.engine.config.agent_image});

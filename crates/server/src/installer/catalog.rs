@@ -23,8 +23,7 @@ use formwork_core::{
         feature::{self, Target},
         olm,
     },
-    cluster::{Distribution, Platform},
-    value::{FORBIDDEN_HOSTNAMES, Version, quoted},
+    value::{DistributionKind, FORBIDDEN_HOSTNAMES, Platform, Version, quoted},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -183,9 +182,9 @@ struct Place {
 
 fn openshift_version(text: &str) -> Result<Version> {
     let version: Version = text.parse().map_err(|fault: String| Error::invalid("openshift_version", fault))?;
-    match Distribution::of(&version) {
-        Distribution::OpenShift => Ok(version),
-        Distribution::Kubernetes => {
+    match version.distribution() {
+        DistributionKind::OpenShift => Ok(version),
+        DistributionKind::Kubernetes => {
             Err(Error::invalid("openshift_version", "is a version of Kubernetes, and this table is OpenShift's"))
         }
     }

@@ -23,10 +23,10 @@ use formwork_core::{
     Context, Refusal,
     access::{Action, Resource},
     catalog::feature::{self, Target},
-    check,
-    cluster::{ClusterState, Platform},
+    install::check,
     json_text,
-    value::pasted,
+    model::ClusterState,
+    value::{Platform, pasted},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -296,7 +296,7 @@ async fn requirements(State(app): State<App>, ClusterPath(id): ClusterPath) -> R
 }
 
 fn ignored(state: &ClusterState) -> IgnoredValidations {
-    let settings = &state.cluster().settings;
+    let settings = &state.cluster().spec;
     let [host, cluster] = [&settings.ignored_host_checks, &settings.ignored_cluster_checks]
         .map(|ids| if ids.is_empty() { String::new() } else { json_text(ids) });
     IgnoredValidations { host, cluster }
@@ -318,7 +318,7 @@ async fn set_ignored(
 }
 
 async fn get_ui(State(app): State<App>, ClusterPath(id): ClusterPath) -> Result<Json<String>> {
-    Ok(Json(app.engine.cluster(id)?.cluster().settings.ui_settings.clone()))
+    Ok(Json(app.engine.cluster(id)?.cluster().spec.ui_settings.clone()))
 }
 
 async fn set_ui(
@@ -329,7 +329,7 @@ async fn set_ui(
 ) -> Result<Json<String>> {
     app.engine
         .change_cluster(&caller.actor, id, |state, context| {
-            state.edit(context.now).settings.ui_settings = text.clone();
+            state.edit(context.now).spec.ui_settings = text.clone();
             Ok::<_, Refusal>(())
         })
         .await?;

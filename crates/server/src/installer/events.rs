@@ -10,8 +10,8 @@ use formwork_api::{
 use formwork_core::{
     Refusal,
     access::{Action, Resource},
-    host::HostKey,
     json_text,
+    model::HostKey,
     value::last_words,
 };
 use formwork_store::{EventQuery, FoundEvents, StoredEvent, Within};

@@ -9,8 +9,8 @@ use formwork_api::{
 };
 use formwork_core::{
     access::{Action, Resource},
-    cluster::ClusterState,
     file,
+    model::ClusterState,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -110,10 +110,10 @@ async fn files(
 
 async fn read_credential(app: &App, id: ClusterId, wanted: Credential) -> Result<Vec<u8>> {
     let state = app.engine.cluster(id)?;
-    // Until OpenShift's ingress certificate is known, the kubeconfig without it stands in. Kubernetes has only the one.
+    // Until OpenShift's ingress certificate is known, the kubeconfig without it stands in. Kubernetes has only one.
     let stored = match wanted {
         Credential::Password => wanted,
-        _ if state.cluster().is_kubernetes() => Credential::Kubeconfig,
+        _ if state.cluster().is_kubernetes() => return crate::kubernetes::kubeconfig(app, &state).await,
         _ if !state.cluster().install.has_kubeconfig => Credential::KubeconfigWithoutIngress,
         _ => wanted,
     };

@@ -15,8 +15,7 @@ use formwork_api::{
 use formwork_core::{
     Problem, Refusal,
     access::{Action, Resource},
-    cluster::ClusterState,
-    host::Member,
+    model::{ClusterState, HostEntry},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -108,11 +107,11 @@ async fn of_cluster(
 ) -> Result<Response> {
     let (state, detail) =
         (app.engine.cluster(id)?, Detail { inventory: filter.with_inventory, connectivity: filter.with_connectivity });
-    let wanted = |member: &&Member| {
+    let wanted = |member: &&HostEntry| {
         filter.role.is_none_or(|role| member.host.role == role)
             && filter.status.as_ref().is_none_or(|it| member.host.status.as_str() == it)
     };
-    let members: Vec<Member> = state.hosts.iter().filter(wanted).cloned().collect();
+    let members: Vec<HostEntry> = state.hosts.iter().filter(wanted).cloned().collect();
     let secrets = Secrets::for_caller(&caller, Resource::Cluster(state.cluster()));
     Ok(json_list(
         members.into_iter().map(move |member| view::host(&member, Some(state.cluster()), detail).with(secrets)),
@@ -121,7 +120,7 @@ async fn of_cluster(
 
 async fn of_infra_env(State(app): State<App>, caller: Caller, InfraEnvPath(id): InfraEnvPath) -> Result<Response> {
     let mut hosts = app.engine.hosts_of(id)?;
-    hosts.retain(|host| caller.may(Action::DescribeHosts, resource_of(host)));
+    hosts.retain(|view| !view.member.host.is_removed() && caller.may(Action::DescribeHosts, resource_of(view)));
     Ok(json_list(hosts.into_iter().map(move |host| show(&caller, &host))))
 }
 

@@ -8,9 +8,9 @@ use formwork_api::{
 use formwork_core::{
     Context, Refusal,
     access::{Action, Resource},
-    cluster::{ClusterState, Distribution},
-    infra_env::{FormatCheck, InfraEnvState, Origin},
-    value::pasted,
+    model::{ClusterState, InfraEnvState},
+    spec::{FormatCheck, Origin},
+    value::{DistributionKind, pasted},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -64,7 +64,7 @@ pub fn routes() -> Vec<Route> {
 /// Only an API token is given a fresh link, or one token would renew itself for ever.
 fn show(app: &App, caller: &Caller, state: &InfraEnvState) -> InfraEnv {
     let env = state.infra_env();
-    let has_link = caller.rights().is_some() && env.distribution() == Distribution::OpenShift;
+    let has_link = caller.rights().is_some() && env.distribution() == DistributionKind::OpenShift;
     let view = view::infra_env(env, has_link.then(|| crate::openshift::image_url(app, env)));
     auth::with_infra_env(app, env, |resource| view.shown_to(caller, resource))
 }

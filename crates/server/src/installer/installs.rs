@@ -4,7 +4,7 @@ use axum::{Json, extract::State, http::StatusCode, response::Response};
 use formwork_api::installer::cluster::{
     Cluster, Completion, FinalizingProgress, MonitoredOperator, MonitoredOperatorReport,
 };
-use formwork_core::{Context, Refusal, access::Action, cluster::ClusterState};
+use formwork_core::{Context, Refusal, access::Action, model::ClusterState};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -8,7 +8,7 @@ use formwork_api::{
 use formwork_core::{
     Refusal,
     access::Action,
-    cluster::{ClusterState, manifest},
+    model::{self, ClusterState},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -47,7 +47,7 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-fn show(manifest: &manifest::Manifest) -> Manifest {
+fn show(manifest: &model::Manifest) -> Manifest {
     let manifest_source = if manifest.generated { ManifestSource::System } else { ManifestSource::User };
     Manifest { folder: manifest.folder, file_name: manifest.name.clone(), manifest_source }
 }
@@ -99,7 +99,7 @@ async fn content(app: &App, state: &ClusterState, folder: ManifestFolder, name: 
 }
 
 /// The user's manifests with their contents, for an install, whose files hold them all at once and several times over.
-pub async fn for_install(app: &App, state: &ClusterState) -> Result<Vec<(manifest::Manifest, Vec<u8>)>> {
+pub async fn for_install(app: &App, state: &ClusterState) -> Result<Vec<(model::Manifest, Vec<u8>)>> {
     const MOST: usize = 64 * MIB;
     let mut all = Vec::new();
     let mut size = 0;

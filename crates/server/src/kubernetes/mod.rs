@@ -1,18 +1,23 @@
 //! The Kubernetes distribution: preparing an install, and what nodes fetch and report during and after it.
 //!
-//! The preparation makes the install's [`Plan`] and stores it, encrypted, as one of the cluster's files. Each node's
-//! spec is rendered from that when the node asks for it.
+//! The preparation makes the install's [`InstallKeys`] and stores them, encrypted, as one of the cluster's files. A
+//! node's spec is made when the node asks for it.
 
 mod nodes;
 
-use formwork_core::cluster::{ClusterState, Prepared};
-use formwork_render::kubernetes::{ManifestFile, Plan, Settings};
+use formwork_api::node::spec::ManifestObject;
+use formwork_core::{
+    install::Prepared,
+    kubernetes::manifests::{self, ManifestFile},
+    model::ClusterState,
+};
+use formwork_render::kubernetes::{InstallKeys, kubeconfig_at};
 use jiff::Timestamp;
 pub use nodes::routes;
 
 use crate::{App, error::Error, installer::files::generated, settings::Variables};
 
-const PLAN_FILE: &str = "kubernetes-plan.json";
+const KEYS_FILE: &str = "kubernetes-plan.json";
 
 /// How long nodes' certificates last, in seconds.
 pub fn certificate_lifetime(variables: &mut Variables<'_>) -> u32 {
@@ -25,24 +30,38 @@ pub fn certificate_lifetime(variables: &mut Variables<'_>) -> u32 {
     checked.unwrap_or(YEAR)
 }
 
-/// The install's plan, with the members and networks of `state`.
-pub async fn plan(app: &App, state: &ClusterState) -> Result<Plan, Error> {
-    let plan = Plan::read(&generated(app, state, PLAN_FILE).await?);
-    plan.and_then(|mut plan| plan.follow(state).map(|()| plan)).map_err(|error| Error::conflict(error.to_string()))
+async fn keys(app: &App, state: &ClusterState) -> Result<InstallKeys, Error> {
+    InstallKeys::read(&generated(app, state, KEYS_FILE).await?).map_err(|error| Error::conflict(error.to_string()))
+}
+
+/// The objects of the user's manifests, as they are now.
+async fn manifest_objects(app: &App, state: &ClusterState) -> Result<Vec<ManifestObject>, Error> {
+    let mut files = Vec::new();
+    for (manifest, content) in crate::installer::manifests::for_install(app, state).await? {
+        files.push(ManifestFile { name: manifest.name, content: String::from_utf8_lossy(&content).into() });
+    }
+    manifests::objects(&files).map_err(|error| Error::conflict(error.to_string()))
+}
+
+/// The administrator's, with the address at which the API is now.
+pub async fn kubeconfig(app: &App, state: &ClusterState) -> Result<Vec<u8>, Error> {
+    let stored = generated(app, state, "kubeconfig").await?;
+    Ok(kubeconfig_at(&String::from_utf8_lossy(&stored), &state.api_url()).map_err(anyhow::Error::from)?.into())
 }
 
 pub async fn prepare(app: &App, state: &ClusterState) -> anyhow::Result<Prepared> {
     let release = app.releases.of(state.cluster())?;
-    let mut manifests = Vec::new();
-    for (manifest, content) in crate::installer::manifests::for_install(app, state).await? {
-        manifests.push(ManifestFile { name: manifest.name, content: String::from_utf8(content)? });
-    }
-    let settings = Settings::of(state, release, manifests, app.settings.certificate_lifetime_seconds);
+    // What would keep a node from getting its spec fails the install here, before any host is touched.
+    manifest_objects(app, state).await?;
+    state.node_layouts().map_err(anyhow::Error::msg)?;
+    let name = state.cluster().name.clone();
+    let api_url = state.api_url();
+    let lifetime = app.settings.certificate_lifetime_seconds;
     tokio::task::spawn_blocking(move || {
         let now = Timestamp::now();
-        let plan = Plan::new(settings, now)?;
-        let files =
-            vec![(PLAN_FILE.into(), serde_json::to_vec(&plan)?), ("kubeconfig".into(), plan.kubeconfig(now)?.into())];
+        let keys = InstallKeys::generate(&name, release, lifetime, now)?;
+        let kubeconfig = keys.kubeconfig(&name, &api_url, now)?;
+        let files = vec![(KEYS_FILE.into(), serde_json::to_vec(&keys)?), ("kubeconfig".into(), kubeconfig.into())];
         Ok(Prepared { files, ..Prepared::default() })
     })
     .await?

@@ -8,11 +8,12 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use formwork_api::{formation::JoinState, node::NodeReport, vocabulary::HostStatus};
-use formwork_core::{
-    cluster::ClusterState,
-    host::{AgentKey, HostKey},
+use formwork_api::{
+    formation::JoinState,
+    node::{NodeReport, spec::host_user},
+    vocabulary::HostStatus,
 };
+use formwork_core::model::{AgentKey, ClusterState, HostKey};
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -51,17 +52,18 @@ fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> 
 async fn spec(State(app): State<App>, HostPath(key): HostPath) -> Result<Response> {
     let (state, agent_key) = membership(&app, key)?;
     state.require_up_to_date(Timestamp::now())?;
-    let (cluster, plan) = (state.cluster(), super::plan(&app, &state).await?);
-    // A reset and a new install may have come between reading the record and reading the file.
-    if membership(&app, key)?.0.cluster().install.attempt != cluster.install.attempt {
+    let host = &state.hosts.get(key)?.host;
+    let keys = super::keys(&app, &state).await?;
+    let manifests = match host.seat() {
+        Some(seat) if seat.control_plane => super::manifest_objects(&app, &state).await?,
+        _ => Vec::new(),
+    };
+    // A reset and a new install may have come between reading the record and reading the files.
+    if membership(&app, key)?.0.cluster().install.attempt != state.cluster().install.attempt {
         return Err(Error::conflict("the install was started again: ask for steps"));
     }
-    let spec = plan.node_spec(key, &agent_key.0, cluster.install.generation(), Timestamp::now());
-    let (mut spec, host) = (spec.map_err(|error| Error::conflict(error.to_string()))?, &state.hosts.get(key)?.host);
-    spec.history = Some(cluster.history());
-    spec.founding = host.join.is_none() && host.is_installing();
-    spec.wiring = cluster.wiring_of(host);
-    spec.disks = host.seat.iter().flat_map(|seat| seat.disks.clone()).collect();
+    let supplies = keys.supplies(host_user(&host.name(), key.id), &agent_key.0, manifests, Timestamp::now());
+    let spec = state.node_spec(key, supplies.map_err(anyhow::Error::from)?)?;
     Ok(([(header::CACHE_CONTROL, "no-store")], Json(spec)).into_response())
 }
 

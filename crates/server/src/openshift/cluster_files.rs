@@ -5,8 +5,7 @@ use formwork_api::{installer::host::HostIgnition, vocabulary::ClusterStatus};
 use formwork_core::{
     Problems, Refusal,
     access::Action,
-    cluster::Cluster,
-    host::{Host, HostKey},
+    model::{Cluster, Host, HostKey},
     value::{certificates, pasted},
 };
 use formwork_render::openshift::{self as render, install_config};

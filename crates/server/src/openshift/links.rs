@@ -4,7 +4,7 @@ use formwork_api::{
     installer::{Time, file::PresignedUrl},
     vocabulary::ImageType,
 };
-use formwork_core::{catalog::OsImage, infra_env::InfraEnv};
+use formwork_core::{catalog::OsImage, model::InfraEnv};
 use formwork_render::openshift::{boot::ipxe::BootUrls, iso::Artifact};
 use url::{Url, form_urlencoded::Serializer};
 

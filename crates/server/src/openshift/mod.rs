@@ -14,7 +14,7 @@ mod release;
 mod settings;
 
 use anyhow::Context as _;
-use formwork_core::{Config, host::HostKey};
+use formwork_core::{Config, model::HostKey};
 use formwork_render::openshift::Site;
 pub use links::image_url;
 pub use plain_port::{bind_plain_port, serve_plain_port};

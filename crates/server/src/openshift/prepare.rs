@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 use formwork_api::vocabulary::Architecture;
 use formwork_core::{
     Refusal,
-    cluster::{Cluster, ClusterState, Prepared, ReleaseImages, manifest::Manifest},
-    infra_env::InfraEnvState,
+    install::Prepared,
+    model::{Cluster, ClusterState, InfraEnvState, Manifest, ReleaseImages},
 };
 use formwork_render::openshift::{Blueprint, manifests};
 
@@ -49,7 +49,7 @@ pub async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Resul
 }
 
 pub(super) fn source(cluster: &Cluster) -> Source<'_> {
-    let pull_secret = cluster.settings.pull_secret.as_ref().map_or(r#"{"auths":{}}"#, |secret| secret.expose());
+    let pull_secret = cluster.spec.pull_secret.as_ref().map_or(r#"{"auths":{}}"#, |secret| secret.expose());
     Source { image: &cluster.release_image, version: &cluster.version, pull_secret }
 }
 

@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use formwork_api::operator::{AttachRequest, Attachment};
-use formwork_core::{access::Action, cluster::ClusterState};
+use formwork_core::{access::Action, model::ClusterState};
 use formwork_kubeconfig::{Kubeconfig, OPERATORS, Remote};
 
 use super::{PREFIX, mirror};

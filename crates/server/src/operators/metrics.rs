@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use formwork_core::{
-    cluster::ClusterState,
+    model::ClusterState,
     operator::{AVAILABLE, DEGRADED, PROGRESSING, STALE},
 };
 use prometheus_client::{

@@ -7,7 +7,7 @@ use std::{convert::Infallible, time::Duration};
 use formwork_api::{ClusterId, vocabulary::Severity};
 use formwork_core::{
     Context,
-    cluster::ClusterState,
+    model::ClusterState,
     operator::{KUBECONFIG_FILE, Source},
 };
 use formwork_kubeconfig::{Kubeconfig, OPERATORS, Remote};

@@ -8,7 +8,7 @@ use axum::{
     http::{StatusCode, header, request::Parts},
     response::{IntoResponse, Response},
 };
-use formwork_core::{access::Action, cluster::ClusterState};
+use formwork_core::{access::Action, model::ClusterState};
 use formwork_operator_api::kube::{
     API_VERSION, BODY_LIMIT, Form, Page, Part, Query, RESOURCE, Reply, Request, Verb, Write,
 };

@@ -7,7 +7,7 @@ use axum::{
     http::header,
     response::{IntoResponse, Response},
 };
-use formwork_core::cluster::ClusterState;
+use formwork_core::model::ClusterState;
 use formwork_operator_api::kube::{Encoding, Failure, Form, Query, Watch};
 use jiff::Timestamp;
 use serde_json::{Value, json};

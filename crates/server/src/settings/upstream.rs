@@ -6,7 +6,7 @@ use formwork_api::vocabulary::{FinalizingStage, HostStage};
 use formwork_core::{
     Config, Timeouts,
     catalog::Catalog,
-    check,
+    install::check,
     value::{TimeSources, did_you_mean},
 };
 use jiff::SignedDuration;

@@ -1,11 +1,13 @@
 //! The tables, in a schema of their own, and the format version.
 
 use super::link::Session;
-use crate::{Error, FORMAT, SecretKey, require_usable};
+use crate::{Error, FORMAT, ONLY_RECORDS_CHANGE, SecretKey, require_usable};
 
 /// As SQLite's tables, with what replicas need: `head.position` counts transactions, an owner has the position of its
 /// last one and stays, with revision 0, when it is purged, and a record has the revision that last wrote it.
-const MIGRATIONS: [&str; FORMAT as usize] = ["
+const MIGRATIONS: [&str; FORMAT as usize] = [TABLES, ONLY_RECORDS_CHANGE];
+
+const TABLES: &str = "
     CREATE TABLE head (format integer NOT NULL, key_id text NOT NULL, position bigint NOT NULL);
     CREATE TABLE owners (id bytea PRIMARY KEY, revision bigint NOT NULL, position bigint NOT NULL);
     CREATE INDEX owners_by_position ON owners (position);
@@ -20,7 +22,7 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
     );
     CREATE INDEX events_of_cluster ON events (cluster) WHERE cluster IS NOT NULL;
     CREATE INDEX events_of_infra_env ON events (infra_env) WHERE infra_env IS NOT NULL;
-"];
+";
 
 /// Those of agents' recent requests. They are no part of the data: unlogged, so that they cost no sync, and in no backup.
 pub const NONCES: &str = "

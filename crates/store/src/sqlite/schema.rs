@@ -5,13 +5,15 @@ use std::path::Path;
 use rusqlite::{Connection, OpenFlags};
 
 use crate::{
-    Error, FORMAT, SecretKey,
+    Error, FORMAT, ONLY_RECORDS_CHANGE, SecretKey,
     draft::{draft_of, finish},
     require_usable,
 };
 
 /// Each takes the database from one format to the next; the format is the number that have run.
-const MIGRATIONS: [&str; FORMAT as usize] = ["
+const MIGRATIONS: [&str; FORMAT as usize] = [TABLES, ONLY_RECORDS_CHANGE];
+
+const TABLES: &str = "
     CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
     CREATE TABLE owners (id BLOB PRIMARY KEY, revision INTEGER NOT NULL) STRICT, WITHOUT ROWID;
     CREATE TABLE records (owner BLOB NOT NULL, name TEXT NOT NULL, body BLOB NOT NULL, UNIQUE (owner, name)) STRICT;
@@ -23,7 +25,7 @@ const MIGRATIONS: [&str; FORMAT as usize] = ["
     ) STRICT;
     CREATE INDEX events_of_cluster ON events (cluster) WHERE cluster IS NOT NULL;
     CREATE INDEX events_of_infra_env ON events (infra_env) WHERE infra_env IS NOT NULL;
-"];
+";
 
 /// The format of the data and the id of its key; nothing for a new database.
 pub fn identify(connection: &Connection) -> Result<Option<(u32, String)>, Error> {

@@ -22,7 +22,10 @@ use formwork_core::{Refusal, value::cluster_name};
 use sources::{Overrides, Remarks, Wanted};
 
 use crate::{
-    commands::cluster,
+    commands::{
+        cluster,
+        formation::operations::{self, Operations},
+    },
     connection::{Connection, block_on},
     output::{Output, printable},
     progress::Progress,
@@ -45,7 +48,7 @@ pub struct Args {
     /// Show what would change and every problem, and change nothing. Without a server, check the files alone
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
-    /// Then wait for the hosts, install, and show progress until the cluster is installed
+    /// Then wait for the hosts, install, and show progress until the cluster is installed and has its settings
     #[arg(long)]
     wait: bool,
     /// The cluster's name, in place of the file's
@@ -144,13 +147,13 @@ async fn send(client: &Client, Wanted { definition, .. }: &Wanted, dry_run: bool
 }
 
 fn account(all: &[Applied], args: &Args) -> String {
-    let change = |Change { field, from, to }: &Change| match (from, to) {
+    let change = |Change { field, from, to, .. }: &Change| match (from, to) {
         (Some(from), Some(to)) if from == to => format!("  ~ {field}"),
         (Some(from), Some(to)) => format!("  ~ {field}: {from} -> {to}"),
         (None, value) => format!("  + {field}: {}", value.as_deref().unwrap_or_default()),
         (Some(from), None) => format!("  - {field}: {from}"),
     };
-    let one = |Applied { name, created, changes, awaited_hosts, .. }: &Applied| {
+    let one = |Applied { name, created, changes, awaited_hosts, restarts, .. }: &Applied| {
         let verb = if *created { "created" } else { "changed" };
         let mut lines = vec![match args.dry_run {
             _ if changes.is_empty() => format!("{name} is unchanged."),
@@ -158,6 +161,10 @@ fn account(all: &[Applied], args: &Args) -> String {
             false => format!("{name} was {verb}:"),
         }];
         lines.extend(changes.iter().map(change));
+        lines.extend(operations::restart_lines(restarts));
+        if !args.dry_run && !args.wait && !restarts.is_empty() {
+            lines.push(format!("Follow that with `formwork cluster operations {name} --wait`."));
+        }
         if !args.dry_run && !awaited_hosts.is_empty() {
             lines.push(format!("Not yet discovered: {}.", awaited_hosts.join(", ")));
         }
@@ -188,6 +195,7 @@ async fn install(client: &Client, wanted: &Wanted, applied: &Applied) -> Result<
     };
     let name = cluster::install_when_ready(client, cluster, &mut progress).await?.name;
     drop(progress);
+    Operations::of(client, id).until_followed().await?;
     eprintln!("{name} is installed. Get its kubeconfig with `formwork kubeconfig {name}`.");
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use formwork_api::definition::Definition;
-use formwork_core::{cluster::manifest::Format, value::did_you_mean};
+use formwork_core::{spec::manifest::Format, value::did_you_mean};
 
 use super::{
     agent_installer, aicli,

@@ -23,6 +23,7 @@ use settings::Settings;
 use show::erasures;
 
 use crate::{
+    commands::formation::operations::{self, Operations},
     connection::Connection,
     lookup::{self, Which},
     output::{Output, confirm, printable, sections},
@@ -37,6 +38,9 @@ use crate::{
   formwork cluster enrol prod          # prints the command to run on each host
   formwork cluster show prod
   formwork cluster install prod --wait
+  formwork cluster operations prod --wait
+  formwork cluster cancel prod
+  formwork cluster resume prod
   formwork cluster export prod > cluster.yaml
   formwork cluster attach --kubeconfig old.kubeconfig
   formwork cluster detach old
@@ -74,7 +78,7 @@ enum Action {
         #[command(flatten)]
         settings: Box<Settings>,
     },
-    /// Change a cluster that is not yet installed
+    /// Change a cluster. A running Kubernetes cluster follows
     Set {
         #[command(flatten)]
         which: Which,
@@ -103,6 +107,24 @@ enum Action {
         #[arg(long)]
         wait: bool,
     },
+    /// Show a running cluster's joins, removals, drains, reboots and changes, and what each waits for
+    Operations {
+        #[command(flatten)]
+        which: Which,
+        /// First wait until the cluster has the settings that it was given, and fail if they were taken back
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Stop a running operation, and undo what it has done so far
+    Cancel {
+        #[command(flatten)]
+        which: Which,
+        /// Its id [default: the only one that is running]
+        #[arg(long, value_name = "ID")]
+        operation: Option<u32>,
+    },
+    /// Try settings again that were taken back, or whose operation was cancelled
+    Resume(Which),
     /// Have the server mirror the operators of any running cluster
     Attach(attach::Args),
     /// Stop mirroring, and delete the kubeconfig from the server
@@ -187,6 +209,19 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
                 true => format!("{name} is installed. Get its kubeconfig with `formwork kubeconfig {name}`."),
                 false => format!("{name} is being installed. Follow it with `formwork cluster install {name} --wait`."),
             })
+        }
+        Action::Operations { which, wait } => {
+            let cluster = Operations::of(client, lookup::cluster(client, which.name()).await?);
+            let all = if wait { cluster.until_followed().await? } else { cluster.list().await? };
+            output.show(&all, || operations::listing(&all))
+        }
+        Action::Cancel { which, operation } => {
+            let ended = Operations::of(client, lookup::cluster(client, which.name()).await?).cancel(operation).await?;
+            output.show(&ended, || operations::account(&ended))
+        }
+        Action::Resume(which) => {
+            let all = Operations::of(client, lookup::cluster(client, which.name()).await?).resume().await?;
+            output.show(&all, || operations::listing(&all))
         }
         Action::Attach(args) => {
             let (name, attachment) = attach::run(client, args).await?;

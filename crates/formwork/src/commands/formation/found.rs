@@ -21,7 +21,7 @@ use formwork_api::{
 use formwork_bundle::source::{self, Wanted};
 use formwork_client::{Client, Method, local};
 use formwork_core::{
-    Refusal, cluster::definition::defined_formation, formation::file::NodeFile, host::hardware::Hardware,
+    Refusal, formation::file::NodeFile, model::hardware::Hardware, spec::definition::defined_formation,
 };
 use serde_json::json;
 

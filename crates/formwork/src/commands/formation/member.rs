@@ -163,7 +163,7 @@ fn listing(members: &[Member]) -> String {
         [
             it.name.clone(),
             it.role.to_string(),
-            it.health.to_string(),
+            if it.in_maintenance { format!("{}, drained", it.health) } else { it.health.to_string() },
             mgmt,
             storage,
             overlay,

@@ -6,6 +6,7 @@ pub mod join;
 pub mod joins;
 pub mod member;
 pub mod network;
+pub mod operations;
 
 use std::{collections::BTreeMap, net::IpAddr};
 

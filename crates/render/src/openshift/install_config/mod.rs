@@ -4,7 +4,7 @@ mod overrides;
 mod platform;
 
 use formwork_api::vocabulary::Role;
-use formwork_core::{host::Host, value::Version};
+use formwork_core::{model::Host, value::Version};
 pub use overrides::{check_overrides, overridable_fields};
 use serde_json::{Value, json};
 
@@ -12,11 +12,11 @@ use super::{Blueprint, Error};
 
 pub fn render(blueprint: &Blueprint) -> Result<Value, Error> {
     let Blueprint { cluster, site, .. } = blueprint;
-    let settings = &cluster.settings;
+    let settings = &cluster.spec;
     let networks = &settings.networks;
     let machine = blueprint.machine_networks();
     let pool = |role: Role| {
-        let hyperthreading = if settings.hyperthreading.includes(role) { "Enabled" } else { "Disabled" };
+        let hyperthreading = if settings.openshift().hyperthreading.includes(role) { "Enabled" } else { "Disabled" };
         json!({"name": role, "replicas": blueprint.with_role(role).count(), "hyperthreading": hyperthreading})
     };
     let mut config = json!({
@@ -34,7 +34,7 @@ pub fn render(blueprint: &Blueprint) -> Result<Value, Error> {
         "platform": platform::render(blueprint, &machine),
         "fips": false,
         "pullSecret": settings.pull_secret.as_ref().map(|secret| secret.expose()),
-        "sshKey": settings.ssh_keys.join("\n"),
+        "sshKey": settings.openshift().ssh_keys.join("\n"),
     });
 
     if cluster.has_one_control_plane() {
@@ -60,7 +60,7 @@ pub fn render(blueprint: &Blueprint) -> Result<Value, Error> {
         config[mirror_fields(&cluster.version)[0]] = json!(mirrors.sources);
     }
 
-    overrides::apply(&mut config, &settings.install_config_overrides)?;
+    overrides::apply(&mut config, &settings.openshift().install_config_overrides)?;
     unite_mirrors(&mut config, &cluster.version);
     config["additionalTrustBundle"] = trust_bundle(blueprint, config["additionalTrustBundle"].as_str()).into();
     drop_unset(&mut config);

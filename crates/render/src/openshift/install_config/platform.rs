@@ -4,7 +4,7 @@
 //! now with an override. Their spelling is fixed: the stock installer and Red Hat's documentation look for it.
 
 use formwork_api::vocabulary::PlatformType;
-use formwork_core::host::Host;
+use formwork_core::model::Host;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::openshift::{Blueprint, blueprint::role_of};
 
 pub(super) fn render(blueprint: &Blueprint, machine: &[IpNet]) -> Value {
     let cluster = blueprint.cluster;
-    let (platform, networks) = (&cluster.settings.platform, &cluster.settings.networks);
+    let (platform, networks) = (&cluster.spec.platform, &cluster.spec.networks);
     let mut settings = match platform.kind {
         PlatformType::None => return json!({"none": {}}),
         PlatformType::External => {
@@ -52,7 +52,7 @@ fn baremetal(blueprint: &Blueprint, machine: &[IpNet]) -> Value {
             "bootMode": if boot.is_none_or(|boot| boot.current_boot_mode == "uefi") { "UEFI" } else { "legacy" },
         })
     };
-    let mut ntp = blueprint.cluster.settings.time_sources.additional.clone();
+    let mut ntp = blueprint.cluster.spec.openshift().time_sources.additional.clone();
     if ntp.is_empty() {
         ntp.extend(blueprint.infra_envs.iter().flat_map(|env| env.time_sources.additional.clone()));
         ntp.sort();

@@ -37,7 +37,7 @@ pub(super) fn machine_config(name: &str, role: Role, spec: Value) -> Value {
 
 /// The installed nodes keep the sources that they had during discovery, unless the user named the only ones.
 fn chrony(blueprint: &Blueprint) -> Ignition {
-    let own = &blueprint.cluster.settings.time_sources;
+    let own = &blueprint.cluster.spec.openshift().time_sources;
     let configured = || [own].into_iter().chain(blueprint.infra_envs.iter().map(|env| &env.time_sources));
     let exclusive = configured().map(|sources| &sources.exclusive).find(|sources| !sources.is_empty());
     let text = exclusive.map(chrony_conf).unwrap_or_else(|| {
@@ -65,7 +65,7 @@ fn iscsi() -> Ignition {
 }
 
 fn encryption(blueprint: &Blueprint, role: Role) -> Option<(String, Value)> {
-    let settings = &blueprint.cluster.settings.encryption;
+    let settings = &blueprint.cluster.spec.openshift().encryption;
     let tang = settings.tang_servers.iter().map(|server| json!({"url": server.url, "thumbprint": server.thumbprint}));
     let (kind, clevis, arguments) = match settings.mode_for(role)? {
         EncryptionMode::Tpm => ("tpm", json!({"tpm2": true}), json!([])),
@@ -89,8 +89,7 @@ fn single_node_dns(blueprint: &Blueprint) -> Result<Ignition, Error> {
     const SCRIPT: &str = "/etc/NetworkManager/dispatcher.d/forcedns";
     let address =
         blueprint.bootstrap_ip().ok_or_else(|| Error("the host has no address in the machine network".into()))?;
-    let [name, domain] =
-        [&blueprint.cluster.name, &blueprint.cluster.settings.base_domain].map(|text| quote::shell(text));
+    let [name, domain] = [&blueprint.cluster.name, &blueprint.cluster.spec.base_domain].map(|text| quote::shell(text));
     let body = include_str!("../files/formwork-single-node-dns.sh");
     let mut config = Ignition::new("3.1.0");
     config.set_file(SCRIPT, 0o755, format!("#!/bin/bash\nname={name}\ndomain={domain}\naddress={address}\n{body}"));

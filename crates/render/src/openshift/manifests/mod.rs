@@ -20,7 +20,7 @@ pub type Manifests = BTreeMap<(ManifestFolder, String), Vec<u8>>;
 pub fn generated(blueprint: &Blueprint) -> Result<Manifests, Error> {
     let mut files = machine_config::all(blueprint)?;
     files.extend(olm::install_manifests(blueprint)?);
-    if blueprint.cluster.settings.schedulable_masters || blueprint.with_role(Role::Worker).count() < 2 {
+    if blueprint.cluster.spec.schedulable_masters || blueprint.with_role(Role::Worker).count() < 2 {
         let name = "cluster-scheduler-02-config.yml.patch_ai_set_masters_schedulable";
         files.push((name.into(), json!([{"op": "add", "path": "/spec/mastersSchedulable", "value": true}])));
     }
@@ -34,7 +34,7 @@ pub fn generated(blueprint: &Blueprint) -> Result<Manifests, Error> {
 ///
 /// `added` holds Formwork's manifests and the user's. Patches apply in the order of their names.
 pub fn assemble(blueprint: &Blueprint, mut files: Manifests, added: Manifests) -> Result<Manifests, Error> {
-    if matches!(blueprint.cluster.settings.platform.kind, PlatformType::Vsphere | PlatformType::Nutanix) {
+    if matches!(blueprint.cluster.spec.platform.kind, PlatformType::Vsphere | PlatformType::Nutanix) {
         // The hosts exist already; with these, the cluster would try to create them.
         let machines = ["_master-machines-", "_worker-machineset-", "_master-control-plane-machine-set"];
         files.retain(|(_, name), _| !machines.iter().any(|part| name.contains(part)));

@@ -40,7 +40,7 @@ const MONITORED: &[&str] = &[
 /// Each operator with the resources that it is given after the install.
 fn operators(blueprint: &Blueprint) -> Vec<(&'static Operator, Vec<Value>)> {
     let cluster = blueprint.cluster;
-    let all = cluster.settings.olm.resolve(cluster.has_one_control_plane());
+    let all = cluster.spec.openshift().olm.resolve(cluster.has_one_control_plane());
     let chosen: Vec<&str> = all.iter().map(|chosen| chosen.operator.name.as_str()).collect();
     let resources =
         |it: &Operator| Context { blueprint, namespace: &it.namespace, chosen: &chosen }.resources(&it.name);

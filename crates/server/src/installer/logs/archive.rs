@@ -6,8 +6,7 @@ use axum::{body::Body, response::Response};
 use formwork_api::{ClusterId, vocabulary::EventCategory};
 use formwork_core::{
     access::{Action, Resource},
-    cluster::ClusterState,
-    host::{Host, HostKey},
+    model::{ClusterState, Host, HostKey},
 };
 use formwork_store::EventQuery;
 use futures_util::{StreamExt, TryStreamExt, stream};

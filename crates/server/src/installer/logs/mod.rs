@@ -13,8 +13,7 @@ use formwork_api::{HostId, InfraEnvId, installer::LogsProgress, words};
 use formwork_core::{
     Refusal,
     access::Action,
-    cluster::ClusterState,
-    host::{Host, HostKey},
+    model::{ClusterState, Host, HostKey},
 };
 use schemars::JsonSchema;
 use serde::Deserialize;

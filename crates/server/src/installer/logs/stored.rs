@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use formwork_api::ClusterId;
-use formwork_core::{cluster::logs::LogIndex, file, host::HostKey};
+use formwork_core::{file, install::logs::LogIndex, model::HostKey};
 use formwork_store::Owner;
 use futures_util::{
     Stream, StreamExt, TryStreamExt,

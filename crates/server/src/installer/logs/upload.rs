@@ -15,10 +15,9 @@ use axum::{
 };
 use formwork_api::ClusterId;
 use formwork_core::{
-    FileChange, Refusal,
-    cluster::logs::{LogIndex, UploadedLogs},
-    file,
-    host::HostKey,
+    FileChange, Refusal, file,
+    install::logs::{LogIndex, UploadedLogs},
+    model::HostKey,
 };
 use formwork_store::Owner;
 use futures_util::{StreamExt, stream};

@@ -8,11 +8,11 @@ use formwork_api::{
     vocabulary::{HighAvailabilityMode, HostStatus, OperatorType, PlatformType, VipType},
 };
 use formwork_core::{
-    Config, check,
-    cluster::{ClusterState, Monitored, Platform},
-    host::Member,
+    Config,
+    install::{Monitored, check, vip},
     json_text,
-    network::vip,
+    model::{ClusterState, HostEntry},
+    value::Platform,
 };
 use ipnet::IpNet;
 use serde_json::json;
@@ -85,15 +85,16 @@ pub fn cluster_json(
     view.host_networks =
         networks.map(|(cidr, host_ids)| wire::HostNetwork { cidr: cidr.to_string(), host_ids }).collect();
     let [head, tail] = json_object(&view, "hosts");
-    let members: Vec<Member> = state.hosts.iter().cloned().collect();
-    let render = move |member: Member| [json_part(&super::host(&member, Some(state.cluster()), detail).with(secrets))];
+    let members: Vec<HostEntry> = state.hosts.iter().cloned().collect();
+    let render =
+        move |member: HostEntry| [json_part(&super::host(&member, Some(state.cluster()), detail).with(secrets))];
     Box::new(iter::once(head).chain(json_array(members.into_iter().map(render))).chain([tail]))
 }
 
 /// Without its hosts.
 fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
     let (cluster, cluster_id) = (state.cluster(), Some(state.id()));
-    let (settings, networks, install) = (&cluster.settings, &cluster.settings.networks, &cluster.install);
+    let (settings, networks, install) = (&cluster.spec, &cluster.spec.networks, &cluster.install);
     let list =
         |cidrs: &[IpNet]| cidrs.iter().map(|cidr| wire::Network { cidr: cidr.to_string(), cluster_id }).collect();
     let first = |cidrs: &[IpNet]| cidrs.first().map(IpNet::to_string).unwrap_or_default();
@@ -110,12 +111,12 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
         host_prefix: Some(it.host_prefix),
         cluster_id,
     });
-    let bundles = settings
-        .olm
-        .bundles
-        .iter()
-        .map(|(id, taken)| wire::BundleChoice { id: id.clone(), optional_operators: taken.iter().cloned().collect() });
-    let (encryption, endpoint) = (&settings.encryption, &settings.ignition_endpoint);
+    let bundles =
+        settings.openshift().olm.bundles.iter().map(|(id, taken)| wire::BundleChoice {
+            id: id.clone(),
+            optional_operators: taken.iter().cloned().collect(),
+        });
+    let (encryption, endpoint) = (&settings.openshift().encryption, &settings.openshift().ignition_endpoint);
     let operator_checks = if cluster.is_kubernetes() { &[] } else { check::olm::cluster_checks() };
     wire::Cluster {
         kind: cluster.kind,
@@ -139,7 +140,7 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
         } else {
             HighAvailabilityMode::Full
         },
-        control_plane_count: settings.control_plane_count,
+        control_plane_count: cluster.control_plane_count(),
         platform: platform(&settings.platform),
         user_managed_networking: networks.user_managed,
         load_balancer: wire::LoadBalancer { kind: Some(networks.load_balancer) },
@@ -149,7 +150,7 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
         api_vips: vips(VipType::Api),
         ingress_vips: vips(VipType::Ingress),
         vip_dhcp_allocation: networks.dhcp_vips,
-        hyperthreading: settings.hyperthreading,
+        hyperthreading: settings.openshift().hyperthreading,
         schedulable_masters: settings.schedulable_masters,
         schedulable_masters_forced_true: state.masters_forced_schedulable(),
         disk_encryption: wire::DiskEncryption {
@@ -180,14 +181,14 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
         cluster_network_host_prefix: networks.pods.first().map_or(0, |pods| pods.host_prefix),
         service_network_cidr: first(&networks.services),
         machine_network_cidr: first(&networks.machine),
-        api_vip_dns_name: settings.api_host.clone(),
+        api_vip_dns_name: settings.openshift().api_host.clone(),
         pull_secret_set: settings.pull_secret.is_some(),
-        ssh_public_key: settings.ssh_keys.join("\n"),
+        ssh_public_key: settings.openshift().ssh_keys.join("\n"),
         http_proxy: settings.proxy.http.clone().unwrap_or_default(),
         https_proxy: settings.proxy.https.clone().unwrap_or_default(),
         no_proxy: settings.proxy.no_proxy.join(","),
-        additional_ntp_source: settings.time_sources.additional.join(","),
-        ntp_sources: settings.time_sources.exclusive.join(","),
+        additional_ntp_source: settings.openshift().time_sources.additional.join(","),
+        ntp_sources: settings.openshift().time_sources.exclusive.join(","),
         ignition_endpoint: (*endpoint != Default::default()).then(|| wire::IgnitionEndpoint {
             url: endpoint.url.clone(),
             ca_certificate: endpoint.ca_certificate.clone(),
@@ -201,7 +202,7 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
             &check::validations(state.findings(), operator_checks),
         ),
         logs_info: cluster.logs.state,
-        install_config_overrides: settings.install_config_overrides.clone(),
+        install_config_overrides: settings.openshift().install_config_overrides.clone(),
         connectivity_majority_groups: majority_groups(state),
         ip_collisions: unless_empty(state.mesh().collisions.is_empty(), &state.mesh().collisions),
         ignored_host_validations: unless_empty(settings.ignored_host_checks.is_empty(), &settings.ignored_host_checks),

@@ -7,10 +7,9 @@ use formwork_api::installer::{
     host::{self as wire, HostKind, MediaStatus},
 };
 use formwork_core::{
-    check,
-    cluster::{Cluster, percent},
-    host::{Host, Member},
+    install::{check, percent},
     json_text,
+    model::{Cluster, Host, HostEntry},
 };
 use serde_json::json;
 
@@ -39,7 +38,7 @@ fn disks_info(host: &Host) -> String {
     unless_empty(speeds.len() == 0, &speeds.collect::<BTreeMap<_, _>>())
 }
 
-pub fn host(member: &Member, cluster: Option<&Cluster>, detail: Detail) -> wire::Host {
+pub fn host(member: &HostEntry, cluster: Option<&Cluster>, detail: Detail) -> wire::Host {
     let (host, contact) = (&*member.host, member.contact);
     let (settings, reports, progress) = (&host.settings, &host.reports, &host.progress);
     let stages = cluster.map_or(&[][..], |cluster| host.stages(cluster));

@@ -7,7 +7,7 @@ mod host;
 pub use cluster::{cluster_json, monitored_operator};
 pub use conceal::{Conceal, Secrets};
 use formwork_api::installer::{Time, infra_env as wire};
-use formwork_core::{infra_env::InfraEnv, json_text, value::Proxy};
+use formwork_core::{json_text, model::InfraEnv, value::Proxy};
 pub use host::{Detail, host};
 
 use crate::http::INSTALLER_PREFIX;

@@ -192,7 +192,7 @@ async fn artifact(
     let (image, shelf) = (named.image(&app)?, &app.openshift.shelf);
     // Anyone may ask, so only an image that some infra-env boots is worth a gigabyte of the disk.
     let is_used = || {
-        let boots_it = |env: &formwork_core::infra_env::InfraEnv| {
+        let boots_it = |env: &formwork_core::model::InfraEnv| {
             find(&app, env.version.as_str(), env.architecture, false).as_ref() == Ok(&image)
         };
         app.engine.infra_envs().iter().any(|state| boots_it(state.infra_env()))

@@ -1,0 +1,49 @@
+//! Operations: the changes to a running Kubernetes cluster that take more than one step.
+//!
+//! | Route, under `/clusters/{cluster}/v1/admin/cluster` | Body |
+//! |---|---|
+//! | `GET /operations` | the running and the latest [`Operation`]s, oldest first |
+//! | `POST /operations/{id}/cancel` | answers with the [`Operation`] |
+//! | `POST /operations/resume` | tries settings again that were taken back; answers as `GET /operations` |
+//! | `POST /members/{id}/drain`, `/reboot[?force=true]` | answers with the [`Operation`] |
+//! | `POST /members/{id}/resume` | ends the member's maintenance |
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::words;
+
+words! {
+    OperationKind {
+        Join = "join",
+        Remove = "remove",
+        Promote = "promote",
+        Drain = "drain",
+        Reboot = "reboot",
+        Links = "links",
+        Rollout = "rollout",
+    }
+}
+
+words! {
+    OperationState { Running = "running", Done = "done", Failed = "failed", Cancelled = "cancelled" }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Operation {
+    /// Counts from 1 in each install.
+    pub id: u32,
+    pub kind: OperationKind,
+    /// What it is to do, such as `remove node-3`.
+    pub title: String,
+    pub state: OperationState,
+    /// What it waits for, or how it ended.
+    pub message: String,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub started_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub ended_at: Option<Timestamp>,
+}

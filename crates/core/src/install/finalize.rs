@@ -1,0 +1,244 @@
+//! The end of an install: the operators that it waits for, the controller's reports, and how far it has come.
+
+use formwork_api::{
+    installer::cluster::{Completion, MonitoredOperatorReport},
+    node::NODE_OPERATORS,
+    vocabulary::{ClusterStatus, FinalizingStage, HostStatus, OperatorState, PreparationStatus, Severity},
+};
+use jiff::SignedDuration;
+
+use crate::{
+    Config, Context, Refusal,
+    catalog::olm::Chosen,
+    config::minutes,
+    deadline::{Watch, spoken},
+    install::cluster_machine::Move,
+    json_text,
+    model::{ClusterState, Finalizing},
+    operator::Summary,
+    value::{last_words, listed, quoted},
+};
+
+/// An operator that the install waits for.
+pub struct Monitored {
+    pub name: &'static str,
+    /// Nothing for one that is part of the distribution.
+    pub olm: Option<Chosen>,
+    pub summary: Option<Summary>,
+}
+
+impl Monitored {
+    pub fn state(&self) -> Option<OperatorState> {
+        self.summary.as_ref()?.state
+    }
+
+    pub fn timeout_minutes(&self) -> u32 {
+        self.olm.as_ref().map_or(60, |chosen| chosen.operator.timeout_minutes)
+    }
+
+    /// A cluster can do without an OLM operator, so one that has failed is waited for no longer.
+    fn is_finished(&self) -> bool {
+        self.state() == Some(OperatorState::Available)
+            || (self.olm.is_some() && self.state() == Some(OperatorState::Failed))
+    }
+}
+
+/// Percentages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    pub preparing: u8,
+    pub installing: u8,
+    pub finalizing: u8,
+    pub total: u8,
+}
+
+pub fn percent(part: usize, whole: usize) -> u8 {
+    (part.min(whole) * 100).checked_div(whole).unwrap_or(0) as u8
+}
+
+impl ClusterState {
+    pub fn monitored_operators(&self, config: &Config) -> Vec<Monitored> {
+        let cluster = self.cluster();
+        let mut built_in = Vec::new();
+        if cluster.is_kubernetes() {
+            built_in.extend(NODE_OPERATORS);
+        } else {
+            let capabilities = cluster.overridden("/capabilities").unwrap_or_default();
+            let adds_console = capabilities["additionalEnabledCapabilities"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|it| it == "Console"));
+            let no_console =
+                cluster.version.at_least(4, 12) && capabilities["baselineCapabilitySet"] == "None" && !adds_console;
+            built_in.extend(
+                (!no_console).then_some("console").into_iter().chain(config.check_cluster_version.then_some("cvo")),
+            );
+        }
+        let olm = self.olm_operators().into_iter().map(|chosen| (chosen.operator.name.as_str(), Some(chosen)));
+        let all = built_in.into_iter().map(|name| (name, None)).chain(olm);
+        all.map(|(name, olm)| Monitored { name, olm, summary: self.operators.summary(name) }).collect()
+    }
+
+    pub fn monitored_operator(&self, name: &str, config: &Config) -> Result<Monitored, Refusal> {
+        let found = self.monitored_operators(config).into_iter().find(|operator| operator.name == name);
+        found.ok_or_else(|| {
+            Refusal::NotFound(format!("cluster {} does not monitor an operator {}", self.cluster().name, quoted(name)))
+        })
+    }
+
+    pub fn progress(&self) -> Progress {
+        let cluster = self.cluster();
+        if matches!(cluster.status, ClusterStatus::Installed | ClusterStatus::AddingHosts) && !cluster.imported {
+            return Progress { preparing: 100, installing: 100, finalizing: 100, total: 100 };
+        } else if !cluster.has_files() || cluster.install.preparation != PreparationStatus::Success {
+            return Progress::default();
+        }
+        let reached = self.hosts.hosts().map(|host| host.stages_reached(cluster)).sum();
+        let installing = percent(reached, self.hosts.hosts().map(|host| host.stages(cluster).len()).sum());
+        let finalizing = cluster.install.operators_percent;
+        let total = (1000 + 70 * u32::from(installing) + 15 * u32::from(finalizing)) / 100;
+        Progress { preparing: 100, installing, finalizing, total: total as u8 }
+    }
+
+    pub(super) fn note_operator_progress(&mut self, context: &Context<'_>) {
+        let operators = self.monitored_operators(context.config);
+        let now = percent(operators.iter().filter(|operator| operator.is_finished()).count(), operators.len());
+        if now > self.cluster().install.operators_percent {
+            self.edit(context.now).install.operators_percent = now;
+        }
+    }
+
+    pub(super) fn next_while_finalizing(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> Option<Move> {
+        let (cluster, config) = (self.cluster(), context.config);
+        let operators = self.monitored_operators(config);
+        let unfinished =
+            operators.iter().filter(|operator| !operator.is_finished()).map(|operator| match &operator.summary {
+                Some(Summary { info, .. }) if !info.is_empty() => {
+                    format!("the operator {} ({})", operator.name, last_words(info))
+                }
+                _ => format!("the operator {}", operator.name),
+            });
+        let hosts = self.hosts.hosts().filter(|host| !matches!(host.status, HostStatus::Installed | HostStatus::Error));
+        let certificate = (!cluster.install.has_kubeconfig).then(|| "the ingress certificate".to_owned());
+        let awaited = listed(unfinished.chain(hosts.map(|host| format!("host {}", host.name()))).chain(certificate));
+        if awaited.is_empty() {
+            return Some((ClusterStatus::Installed, self.closing_words(&operators)));
+        }
+        let waiting = format!("Waiting for {awaited}.");
+        if !config.soft_timeouts && watch.passed(cluster.status_updated_at, config.timeouts.finalizing) {
+            return Some((
+                ClusterStatus::Error,
+                format!("The install was not finalized within {}. {waiting}", spoken(config.timeouts.finalizing)),
+            ));
+        }
+        if let Some(Finalizing { stage, started_at, timed_out: false }) = cluster.install.finalizing {
+            let (limit, fatal) = stage_limit(stage, &operators, config);
+            if watch.passed(started_at, limit) {
+                let overdue = format!("The stage \"{stage}\" has taken more than {}. {waiting}", spoken(limit));
+                if fatal && !config.soft_timeouts {
+                    return Some((ClusterStatus::Error, overdue));
+                }
+                context.cluster_event(cluster.id, "finalizing_stage_timed_out", Severity::Warning, overdue);
+                // The controller has no clock of its own for these stages: it waits for this flag.
+                self.edit(context.now).install.finalizing = Some(Finalizing { stage, started_at, timed_out: true });
+            }
+        }
+        Some((ClusterStatus::Finalizing, waiting))
+    }
+
+    fn closing_words(&self, operators: &[Monitored]) -> String {
+        let failed = operators.iter().filter(|operator| operator.state() == Some(OperatorState::Failed));
+        let lost = self
+            .hosts
+            .hosts()
+            .filter(|host| host.status == HostStatus::Error)
+            .map(|host| format!("host {}", host.name()));
+        match listed(failed.map(|operator| format!("the operator {}", operator.name)).chain(lost)) {
+            missing if missing.is_empty() => "The cluster is installed.".into(),
+            missing => format!("The cluster is installed, but without {missing}."),
+        }
+    }
+
+    /// The stock controller's report on one operator.
+    pub fn report_operator(
+        &mut self,
+        report: &MonitoredOperatorReport,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let operator = self.monitored_operator(&report.name, context.config)?;
+        if self.cluster().is_kubernetes() {
+            return Err(Refusal::Conflict("a Kubernetes cluster's operators are reported by its nodes alone".into()));
+        }
+        let info = last_words(&report.status_info);
+        self.operators.report(operator.name, report.status, &info, &last_words(&report.version), context.now);
+        if let Some(state) = report.status.filter(|&state| Some(state) != operator.state()) {
+            let severity = if state == OperatorState::Failed { Severity::Warning } else { Severity::Info };
+            let message = format!("The operator {} is {state}. {info}", operator.name);
+            context.cluster_event(self.id(), "cluster_operator_status", severity, message.trim_end());
+        }
+        Ok(())
+    }
+
+    pub fn report_finalizing_stage(
+        &mut self,
+        stage: FinalizingStage,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let cluster = self.cluster();
+        // The cluster is installed the moment that its last operator is, which may be before the controller says Done.
+        if !cluster.is_installing() && cluster.status != ClusterStatus::Installed {
+            return Err(Refusal::invalid(
+                "",
+                format!("cluster {} is {}, so it has no finalizing stage", cluster.name, cluster.status),
+            ));
+        }
+        if cluster.install.finalizing.as_ref().is_none_or(|current| current.stage != stage) {
+            context.cluster_event(
+                cluster.id,
+                "cluster_finalizing_stage_updated",
+                Severity::Info,
+                format!("The controller reached \"{stage}\"."),
+            );
+            self.edit(context.now).install.finalizing =
+                Some(Finalizing { stage, started_at: context.now, timed_out: false });
+        }
+        Ok(())
+    }
+
+    /// The controller's last word. A success changes nothing, since only the facts make a cluster installed.
+    pub fn complete(&mut self, completion: &Completion, context: &mut Context<'_>) -> Result<(), Refusal> {
+        let cluster = self.cluster();
+        if !cluster.has_files() {
+            return Err(Refusal::Conflict(format!(
+                "cluster {} is {}: no install has begun",
+                cluster.name, cluster.status
+            )));
+        }
+        let (severity, message) = match completion.is_success {
+            true => (Severity::Info, "The controller has finished.".to_owned()),
+            false => (Severity::Error, format!("The controller gave up: {}", last_words(&completion.error_info))),
+        };
+        let gives_up = !completion.is_success && cluster.is_installing();
+        context.cluster_event(cluster.id, "cluster_installation_completed", severity, &message);
+        if let (Some(event), Some(data)) = (context.events.last_mut(), &completion.data) {
+            event.props = json_text(data);
+        }
+        if gives_up {
+            self.move_to(ClusterStatus::Error, message, context);
+        }
+        Ok(())
+    }
+}
+
+/// How long a stage may take, and whether passing that fails the install.
+fn stage_limit(stage: FinalizingStage, operators: &[Monitored], config: &Config) -> (SignedDuration, bool) {
+    let slowest =
+        operators.iter().filter(|it| it.olm.is_some()).map(|it| i64::from(it.timeout_minutes())).max().unwrap_or(0);
+    let (limit, fatal) = match stage {
+        FinalizingStage::WaitingForOperators => (if config.soft_timeouts { 70 } else { 600 }, true),
+        FinalizingStage::AddingRouterCa | FinalizingStage::Done => (70, true),
+        FinalizingStage::WaitingForCsvInitialization | FinalizingStage::WaitingForCsv => (slowest.max(70), false),
+        FinalizingStage::ApplyingOlmManifests => (10, false),
+        FinalizingStage::WaitingForSetupJobs => (slowest.max(10), true),
+    };
+    (config.timeouts.finalizing_stages.get(&stage).copied().unwrap_or(minutes(limit)), fatal)
+}

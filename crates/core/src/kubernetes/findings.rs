@@ -1,0 +1,169 @@
+//! What is amiss with a cluster's formation. Worked out when asked, from what the members last said.
+
+use formwork_api::{
+    formation::{Finding, JoinState, Purpose},
+    node::spec::VipKind,
+    vocabulary::{Role, Severity},
+};
+use jiff::Timestamp;
+
+use super::admission::{NO_VIPS, clock_skew};
+use crate::{
+    Problems,
+    model::{ClusterState, Formation, Host, LinkChange, Standing, UPDATE_AGENT, Work},
+    value::{last_words, listed},
+};
+
+const MOST_MANIFEST_FAULTS: usize = 20;
+
+fn finding(code: &str, severity: Severity, host: Option<&Host>, message: impl AsRef<str>) -> Finding {
+    let (code, member) = (code.into(), host.map(|host| host.name().into()));
+    Finding { code, severity, member, message: format!("{}.", message.as_ref()) }
+}
+
+/// What only an agent of Formwork's could apply.
+fn not_applied(formation: &Formation) -> Option<Finding> {
+    let further = formation.vips.iter().filter(|vip| !matches!(vip.kind, VipKind::Api | VipKind::Ingress));
+    let further = further.map(|vip| format!("the {} VIP {}", vip.kind, vip.address));
+    let further = further.chain(formation.network(Purpose::Overlay).map(|_| "the overlay as the pods' link".into()));
+    let all = listed(further.chain(formation.provider_spec().map(|_| "the provider settings".into())));
+    let message = format!("These are recorded, but OpenShift's nodes run no agent to apply them: {all}");
+    (!all.is_empty()).then(|| finding("NOT_APPLIED", Severity::Warning, None, message))
+}
+
+impl ClusterState {
+    /// The worst first.
+    pub fn formation_findings(&self, now: Timestamp) -> Vec<Finding> {
+        let (cluster, running, mut all) = (self.cluster(), self.require_running().is_ok(), Vec::new());
+        let size = if running { self.voters(now).len() } else { self.with_role(Role::Master).count() };
+        if let Some(planned) = self.formation().map(|it| it.planned_size).filter(|&planned| size < planned.into()) {
+            let rest = if self.has_shared_endpoint() { ". Add more".into() } else { format!(", and {NO_VIPS}") };
+            let message = format!("The control plane has {size} of the {planned} members that are planned{rest}");
+            all.push(finding("FEWER_MEMBERS_THAN_PLANNED", Severity::Warning, None, message));
+        }
+        if size > 0 && size % 2 == 0 && self.with_role(Role::Arbiter).count() == 0 {
+            let message =
+                format!("etcd has {size} members, which survive no more failures than {}. Add or remove one", size - 1);
+            all.push(finding("EVEN_ETCD_SIZE", Severity::Warning, None, message));
+        }
+        all.extend(self.formation().filter(|_| !cluster.is_kubernetes()).and_then(not_applied));
+        if cluster.is_before_install() && self.formation().is_some() {
+            let mut problems = Problems::default();
+            self.founding_seats(&mut problems);
+            all.extend(problems.iter().map(|it| finding("HOST_CANNOT_BE_PLACED", Severity::Error, None, &it.message)));
+        }
+        all.extend(self.behind_message(now).map(|message| finding("SERVER_BEHIND", Severity::Critical, None, message)));
+        // What a server that is behind knows of the members is out of date.
+        if running && !self.is_behind(now) {
+            self.members_findings(now, &mut all);
+            all.extend(self.held_back_findings());
+        }
+        all.sort_by(|a, b| (b.severity, &a.code, &a.member).cmp(&(a.severity, &b.code, &b.member)));
+        all
+    }
+
+    /// What the user wants, and the planner has given up on.
+    fn held_back_findings(&self) -> Vec<Finding> {
+        let planned = self.planned();
+        let name = &self.cluster().name;
+        let last = |is_meant: fn(&Work) -> bool, code: &str, what: &str| {
+            let operation = planned.operations.iter().rfind(|operation| is_meant(&operation.work))?;
+            let message = format!(
+                "The cluster does not have the {what} that it was given. Operation {} was to {}, and is {}. {} Correct the \
+                 {what}, or try them again with `formwork cluster resume {name}`",
+                operation.id, operation.title, operation.state, operation.message
+            );
+            Some(finding(code, Severity::Error, None, message))
+        };
+        let mut all = Vec::new();
+        if planned.held_back.is_some() {
+            all.extend(last(|work| matches!(work, Work::Rollout(_)), "CHANGE_TAKEN_BACK", "settings"));
+        }
+        if planned.refused_vips.is_some() {
+            all.extend(last(|work| matches!(work, Work::Links(LinkChange::Vips { .. })), "VIPS_REFUSED", "VIPs"));
+        }
+        all
+    }
+
+    fn members_findings(&self, now: Timestamp, all: &mut Vec<Finding>) {
+        for host in self.hosts.hosts().filter(|host| host.join_state() == Some(JoinState::Failed)) {
+            let (name, cause) = (host.name(), host.status_info.trim_end_matches('.'));
+            let message = format!("{name} did not join. {cause}. Changes wait for `formwork member remove {name}`");
+            all.push(finding("JOIN_FAILED", Severity::Error, Some(host), message));
+        }
+        if let Some(loss) = self.data_loss(now) {
+            all.push(finding("ETCD_DATA_LOST", Severity::Critical, None, format!("{}. {}", loss.summary, loss.advice)));
+        }
+        for host in self.hosts.hosts() {
+            let name = host.name();
+            if let Some(removal) = self.removal_of(host, now).filter(|removal| !removal.blocked_by.is_empty()) {
+                let message = format!(
+                    "The removal of {name} is blocked: {}. Mend that, or run `formwork member remove {name}` with \
+                     --cancel or --force",
+                    removal.blocked_by.join("; ")
+                );
+                all.push(finding("REMOVAL_BLOCKED", Severity::Warning, Some(host), message));
+            }
+        }
+        let members = self.seated().filter(|(_, seat)| seat.standing == Standing::Member).map(|(host, _)| host);
+        for host in members.clone() {
+            let mut note = |code, severity, message: String| all.push(finding(code, severity, Some(host), message));
+            let name = host.name();
+            if host.has_outdated_agent() {
+                let message = format!("The agent of {name} is too old to talk to this server. {UPDATE_AGENT}");
+                note("AGENT_OUTDATED", Severity::Error, message);
+            } else if !self.is_heard(host, now) {
+                note(
+                    "MEMBER_SILENT",
+                    Severity::Error,
+                    format!("{name} is silent. Start it and its agent, or remove it"),
+                );
+            }
+            if host.seat().is_some_and(|seat| seat.in_maintenance) {
+                let message = format!("{name} is drained, and takes no pods until `formwork host resume {name}`");
+                note("IN_MAINTENANCE", Severity::Warning, message);
+            }
+            let Some(facts) = self.facts(host, now) else { continue };
+            if let Some(cause) = &facts.rejected_spec {
+                let message =
+                    format!("{name} refuses its spec, and goes on with an earlier one: {}", last_words(cause));
+                note("SPEC_REJECTED", Severity::Error, message);
+            }
+            for fault in facts.manifest_faults.iter().take(MOST_MANIFEST_FAULTS) {
+                note("MANIFEST_NOT_APPLIED", Severity::Error, last_words(fault.trim_end_matches('.')));
+            }
+            if let Some(fault) = self.hosts.get(host.key).ok().and_then(clock_skew) {
+                note("CLOCK_SKEW", Severity::Warning, fault);
+            }
+            if let Some(fault) = &facts.link_fault {
+                note(
+                    "LINKS_NOT_APPLIED",
+                    Severity::Error,
+                    format!("{name} cannot set up its links: {}", last_words(fault)),
+                );
+            }
+            for shortfall in facts.shortfalls.iter().take(3) {
+                note("MTU_DRIFT", Severity::Error, self.shortfall(host, &self.cluster().wiring_of(host), shortfall));
+            }
+            if !facts.expiring.is_empty() {
+                let which = last_words(&listed(&facts.expiring));
+                let message = format!(
+                    "{name} has not renewed its certificates for {which}, which expire soon. Read its agent's log"
+                );
+                note("CERTIFICATES_EXPIRING", Severity::Error, message);
+            }
+        }
+        // An agent that cannot report may well hold one.
+        if members.clone().any(Host::has_outdated_agent) {
+            return;
+        }
+        for vip in self.vips_in_force() {
+            if !members.clone().any(|host| self.facts(host, now).is_some_and(|facts| facts.vips.contains(&vip.address)))
+            {
+                let message =
+                    format!("No member holds the {} VIP {}: its service works on none", vip.kind, vip.address);
+                all.push(finding("VIP_NOT_HELD", Severity::Error, None, message));
+            }
+        }
+    }
+}

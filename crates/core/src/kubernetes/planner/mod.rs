@@ -1,0 +1,140 @@
+//! The planner: one pure function from what is wanted and what is observed to each node's spec and the operations.
+//!
+//! It runs after every command and report, and at its deadlines. All that it decides is stored with the cluster, so a
+//! restart of the server is no event to it. It disturbs one control-plane node at a time, and none that etcd cannot do
+//! without. While the server is behind its nodes it does nothing.
+
+mod health;
+mod joins;
+mod links;
+mod maintenance;
+mod node_spec;
+mod removals;
+mod revisions;
+mod rollout;
+
+use formwork_api::vocabulary::ClusterStatus;
+pub use node_spec::Supplies;
+
+use super::operations::Ending;
+use crate::{
+    Context,
+    deadline::Watch,
+    json_text,
+    model::{ClusterState, Work},
+};
+
+/// One operation's end can begin another, whose first step can end it; no real chain is half this long.
+const MOST_PASSES: usize = 12;
+
+/// Where an operation stands after a look at it.
+enum Progress {
+    /// With what it waits for, as a sentence.
+    Waiting(String),
+    /// It has taken a step, and may be able to take another at once.
+    Stepped,
+    Ended(Ending),
+}
+
+impl ClusterState {
+    pub(crate) fn plan(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
+        self.notice_silent_operators(watch, context);
+        if self.is_behind(context.now) {
+            return;
+        }
+        match self.cluster().status {
+            ClusterStatus::Preparing => self.judge_founders(watch, context),
+            ClusterStatus::Installed => self.plan_running_cluster(watch, context),
+            _ => {}
+        }
+    }
+
+    fn plan_running_cluster(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
+        if self.planned().revisions.is_empty() {
+            self.adopt_installed_settings();
+        }
+        for _ in 0..MOST_PASSES {
+            // Those under way come first: what they finish decides what may begin.
+            let has_moved = self.advance_operations(watch, context);
+            let last = self.planned().operations.last().map(|operation| operation.id);
+            self.admit_enrolled_hosts(context);
+            self.begin_promotions(context);
+            self.follow_wanted_vips(context);
+            self.follow_wanted_settings(context);
+            if !has_moved && last == self.planned().operations.last().map(|operation| operation.id) {
+                break;
+            }
+        }
+        self.follow_wanted_schedulability(context);
+        self.count_control_planes(context);
+        self.announce_changed_specs(context);
+    }
+
+    /// The oldest goes first. Tells whether any has moved.
+    fn advance_operations(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> bool {
+        let mut has_moved = false;
+        for id in self.planned().running().map(|operation| operation.id).collect::<Vec<_>>() {
+            let Some(operation) = self.planned().operation(id).filter(|it| it.is_running()).cloned() else { continue };
+            let mut work = operation.work.clone();
+            let progress = match &mut work {
+                work if work.host().is_some_and(|host| self.seat_of(host).is_none()) => {
+                    Progress::Ended(Ending::Cancelled("The host is no member of the cluster.".into()))
+                }
+                Work::Join(host) => self.advance_join(*host, watch, context),
+                Work::Promote(host) => self.advance_promotion(*host, context),
+                Work::Remove(host) => self.advance_removal(*host, context),
+                Work::Drain(host) => self.advance_drain(*host),
+                Work::Reboot(reboot) => self.advance_reboot(reboot, watch, context),
+                Work::Links(change) => self.advance_link_change(change, operation.started_at, watch, context),
+                Work::Rollout(rollout) => self.advance_rollout(rollout, watch, context),
+            };
+            if work != operation.work
+                && let Some(stored) = self.operation_mut(id)
+            {
+                stored.work = work;
+            }
+            has_moved |= !matches!(progress, Progress::Waiting(_));
+            match progress {
+                Progress::Waiting(message) if message != operation.message => {
+                    if let Some(stored) = self.operation_mut(id) {
+                        stored.message = message;
+                    }
+                }
+                Progress::Waiting(_) | Progress::Stepped => {}
+                Progress::Ended(ending) => self.end_operation(id, ending, context),
+            }
+        }
+        has_moved
+    }
+
+    /// Takes the cluster as its install has left it for the first good revision.
+    fn adopt_installed_settings(&mut self) {
+        self.planned_mut().proven_vips = self.cluster().held_vips();
+        let installed = self.wanted_settings();
+        self.planned_mut().revisions.insert(0, installed);
+        self.planned_mut().specs_digest = Some(self.specs_digest());
+    }
+
+    fn specs_digest(&self) -> String {
+        hex::encode(ring::digest::digest(&ring::digest::SHA256, json_text(&self.spec_inputs()).as_bytes()))
+    }
+
+    /// Raises the specs' generation, which has every member fetch its own again, if any of them differs.
+    fn announce_changed_specs(&mut self, context: &Context<'_>) {
+        if !self.specs_may_differ {
+            return;
+        }
+        let digest = Some(self.specs_digest());
+        if digest != self.planned().specs_digest {
+            self.planned_mut().specs_digest = digest;
+            self.record_change(context);
+            self.edit(context.now).install.amendments += 1;
+        }
+        self.specs_may_differ = false;
+    }
+
+    /// The generation of the specs that will hold what is being planned now.
+    fn next_generation(&self) -> u64 {
+        self.cluster().install.generation() + 1
+    }
+}

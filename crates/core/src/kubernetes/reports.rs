@@ -1,0 +1,86 @@
+//! Observed: takes in what nodes say of themselves and of the cluster.
+
+use formwork_api::{
+    node::{NODE_OPERATORS, NODE_STAGES, NodeFailure, NodeReport, REPORT_INTERVAL_SECONDS},
+    vocabulary::{HostStatus, OperatorState, Severity},
+};
+use jiff::SignedDuration;
+
+use crate::{
+    Context, Refusal,
+    deadline::Watch,
+    model::{ClusterState, HostKey, Seat},
+    value::last_words,
+};
+
+/// Operators are unknown after three missed reports.
+const SILENCE: SignedDuration = SignedDuration::from_secs(3 * REPORT_INTERVAL_SECONDS as i64 + 5);
+
+impl ClusterState {
+    /// A node's report. Reports repeat and may be late, so one that tells nothing new changes nothing.
+    pub fn take_node_report(
+        &mut self,
+        key: HostKey,
+        report: &NodeReport,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let mut member = self.hosts.get(key)?.clone();
+        member.check_in(None, None, context);
+        member.host.announce_etcd_data(report.facts.etcd_data, context);
+        member.record(|it| &mut it.node, Some(report.facts.clone()), context);
+        member.record(|it| &mut it.generation, Some(report.generation), context);
+        let cluster = self.cluster();
+        let is_node = cluster.is_kubernetes() && cluster.has_files();
+        // After a restore, the same generation may stand for another spec.
+        let is_ahead = member.host.ahead_at.is_some();
+        let current = is_node && !is_ahead && report.generation == cluster.install.generation();
+        let rank = |stage| NODE_STAGES.iter().position(|&it| Some(it) == stage);
+        if current && member.host.is_installing() {
+            if rank(Some(report.stage)) >= rank(member.host.progress.stage).max(Some(0)) {
+                member.take_progress(report.stage, &report.info, cluster, context)?;
+            }
+            if let Some(NodeFailure { step, cause }) = &report.failure {
+                member.move_to(
+                    HostStatus::Error,
+                    format!("Could not {}: {}", last_words(step), last_words(cause)),
+                    context,
+                );
+            }
+        }
+        // Neither a worker nor a machine that has only asked to join may speak for the control plane.
+        let may_speak = member.host.seat().is_some_and(Seat::is_in_control_plane);
+        self.hosts.put(member);
+        if !may_speak || report.operators.is_empty() || !(current || is_node && is_ahead) {
+            return Ok(());
+        }
+        self.operators_heard_at = Some(context.now);
+        if current && !self.is_behind(context.now) {
+            self.take_drains(&report.drains, context);
+            self.take_departures(&report.departed, context);
+        }
+        for operator in report.operators.iter().filter(|operator| NODE_OPERATORS.contains(&operator.name.as_str())) {
+            let state = |state: &Self| state.operators.summary(&operator.name).and_then(|summary| summary.state);
+            let before = state(self);
+            self.operators.observe(operator, context.now);
+            if let Some(now) = state(self).filter(|&now| Some(now) != before) {
+                let severity = if now == OperatorState::Failed { Severity::Warning } else { Severity::Info };
+                let message =
+                    format!("The operator {} is {now}. {}", operator.name, last_words(&operator.available.message));
+                context.cluster_event(self.id(), "cluster_operator_status", severity, message);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn notice_silent_operators(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
+        if self.operators_heard_at.is_some_and(|heard_at| watch.passed(heard_at.max(watch.up_since), SILENCE)) {
+            const WHY: &str = "No control-plane node has reported to the server lately.";
+            self.operators_heard_at = None;
+            let revision = self.operators.revision();
+            self.operators.silence(WHY, context.now);
+            if self.operators.revision() != revision {
+                context.cluster_event(self.id(), "cluster_operators_unknown", Severity::Warning, WHY);
+            }
+        }
+    }
+}

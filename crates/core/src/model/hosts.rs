@@ -1,0 +1,128 @@
+//! The hosts of a cluster or an infra-env, each with its heartbeat and the results of its checks.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Finding, Host, HostKey};
+use crate::Refusal;
+
+/// When the host last called.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Contact {
+    pub checked_in_at: Timestamp,
+    /// How far its clock is ahead of the server's, in seconds, once it has said.
+    pub clock_offset: Option<i64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HostEntry {
+    pub host: Arc<Host>,
+    pub contact: Contact,
+    /// Worked out, never stored.
+    pub findings: Arc<[Finding]>,
+    /// Whether the findings and the state reflect the host as it is now.
+    pub(crate) judged: bool,
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+impl HostEntry {
+    pub(crate) fn new(host: Host, contact: Contact) -> Self {
+        Self { host: Arc::new(host), contact, findings: Arc::new([]), judged: false, deadline: None }
+    }
+
+    /// The host, to change.
+    pub fn edit(&mut self, now: Timestamp) -> &mut Host {
+        self.judged = false;
+        let host = Arc::make_mut(&mut self.host);
+        host.updated_at = now;
+        host
+    }
+
+    pub(crate) fn needs_judging(&self, now: Timestamp) -> bool {
+        !self.judged || self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+}
+
+/// In the order of their ids. Cloning it copies pointers, not hosts.
+#[derive(Clone, Debug, Default)]
+pub struct Hosts {
+    pub(crate) present: BTreeMap<HostKey, HostEntry>,
+    /// Members that were removed, until their agents have undone the install. They are in no list and no count, and only
+    /// their keys find them.
+    pub(crate) removed: BTreeMap<HostKey, HostEntry>,
+}
+
+fn unknown(key: HostKey) -> Refusal {
+    Refusal::NotFound(format!("infra-env {} has no host {}", key.infra_env, key.id))
+}
+
+impl Hosts {
+    /// The most hosts of one cluster, or waiting in one infra-env.
+    pub const MOST: usize = 5000;
+
+    pub fn get(&self, key: HostKey) -> Result<&HostEntry, Refusal> {
+        self.find(key).ok_or_else(|| unknown(key))
+    }
+
+    pub fn find(&self, key: HostKey) -> Option<&HostEntry> {
+        self.present.get(&key).or_else(|| self.removed.get(&key))
+    }
+
+    pub fn get_mut(&mut self, key: HostKey) -> Result<&mut HostEntry, Refusal> {
+        self.present.get_mut(&key).or_else(|| self.removed.get_mut(&key)).ok_or_else(|| unknown(key))
+    }
+
+    pub(crate) fn remove(&mut self, key: HostKey) -> Result<HostEntry, Refusal> {
+        self.present.remove(&key).or_else(|| self.removed.remove(&key)).ok_or_else(|| unknown(key))
+    }
+
+    pub(crate) fn insert(&mut self, member: HostEntry) -> Result<(), Refusal> {
+        if self.len() >= Self::MOST {
+            return Err(Refusal::Conflict(format!("there are {} hosts here already, which is the most", Self::MOST)));
+        }
+        self.put(member);
+        Ok(())
+    }
+
+    /// Replaces a host with a changed copy.
+    pub(crate) fn put(&mut self, entry: HostEntry) {
+        let key = entry.host.key;
+        if entry.host.is_removed() {
+            self.present.remove(&key);
+            self.removed.insert(key, entry);
+        } else {
+            self.present.insert(key, entry);
+        }
+    }
+
+    /// Every host that has a record: those that are present, and then those that were removed.
+    pub fn recorded(&self) -> impl Iterator<Item = &HostEntry> + Clone {
+        self.present.values().chain(self.removed.values())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &HostEntry> + Clone {
+        self.present.values()
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> + Clone {
+        self.iter().map(|member| &*member.host)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = HostKey> {
+        self.present.keys().copied()
+    }
+
+    pub fn len(&self) -> usize {
+        self.present.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.present.is_empty()
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Timestamp> {
+        self.iter().filter_map(|member| member.deadline).min()
+    }
+}

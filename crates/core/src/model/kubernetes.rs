@@ -1,0 +1,70 @@
+//! The settings that only Kubernetes has.
+
+use std::collections::BTreeMap;
+
+use formwork_api::node::config::Component;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::value::Secret;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KubernetesSpec {
+    pub services: ServiceSettings,
+    /// Further names and addresses that the API's certificate is good for.
+    pub api_names: Vec<String>,
+    /// By the host, and perhaps port, that images name.
+    pub registries: BTreeMap<String, RegistrySpec>,
+    /// The user has said that control planes are not schedulable, and not merely left it open. They are then tainted as
+    /// soon as there is a worker, even if the cluster began without one.
+    pub reserves_control_planes: bool,
+}
+
+/// What is laid over the defaults of a node's services. A change restarts the service.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceSettings {
+    pub kubelet: Map<String, Value>,
+    pub containerd: Map<String, Value>,
+    /// A component with no further arguments has no entry.
+    pub args: BTreeMap<Component, BTreeMap<String, String>>,
+    pub oidc: Option<OidcSpec>,
+    pub audit: AuditSpec,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OidcSpec {
+    pub issuer_url: String,
+    pub client_id: String,
+    pub username_claim: Option<String>,
+    pub username_prefix: Option<String>,
+    pub groups_claim: Option<String>,
+    pub groups_prefix: Option<String>,
+    /// PEM.
+    pub ca: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AuditSpec {
+    pub policy: Option<Map<String, Value>>,
+    pub max_size_mb: Option<u32>,
+    pub max_files: Option<u32>,
+    pub max_age_days: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RegistrySpec {
+    pub mirrors: Vec<String>,
+    /// PEM.
+    pub ca: Option<String>,
+    pub login: Option<RegistryLogin>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RegistryLogin {
+    pub username: String,
+    pub password: Secret,
+}

@@ -1,0 +1,8 @@
+//! What is particular to OpenShift: what its installer accepts, the stock agent's install, and day 2.
+
+pub(crate) mod day2;
+mod import;
+pub(crate) mod install_command;
+pub mod installable;
+mod settings;
+pub mod usage;
