@@ -26,6 +26,7 @@ fn each_rule_of_the_installers_keeps_the_cluster_from_ready() {
     let none = json!({});
     let only = |added: &[&str]| json!({"capabilities": {"baselineCapabilitySet": "None", "additionalEnabledCapabilities": added}});
     let join = |cidr: &str| json!({"networking": {"ovnKubernetesConfig": {"ipv4": {"internalJoinSubnet": cidr}}}});
+    let services = |cidrs: &[&str]| json!({"networking": {"serviceNetwork": cidrs}});
     for (fields, overrides, because) in [
         (json!({"cluster_networks": [pods("fd01::/48", 80)]}), &none, "must be /64 in IPv6"),
         (
@@ -44,6 +45,16 @@ fn each_rule_of_the_installers_keeps_the_cluster_from_ready() {
         (json!({"ssh_public_key": ED25519}), &json!({"fips": true}), "RSA or an ECDSA key"),
         (json!({}), &json!({"fips": true}), "in FIPS mode"),
         (json!({}), &json!({"controlPlane": {"replicas": 3}}), "own count of control-plane nodes, 1"),
+        (json!({}), &services(&["172.30.0.0/16", "172.31.0.0/16"]), "one service network of each family"),
+        (json!({}), &services(&["172.30.0.0/16", "fd02::/112"]), "the pod networks are IPv4, and the service"),
+        (json!({}), &json!({"networking": {"clusterNetwork": [{"hostPrefix": 33}]}}), "must be /32 or shorter"),
+        (json!({}), &json!({"networking": {"machineNetwork": [{}, {"cidr": "192.0.2.0/25"}]}}), "overlaps the machine"),
+        (json!({}), &json!({"networking": {"machineNetwork": [{"cidr": "2001:db8::/64"}]}}), "no machine network"),
+        (json!({}), &json!({"proxy": {"noProxy": ".example.com"}}), "needs an httpProxy or an httpsProxy"),
+        (json!({}), &json!({"platform": {"vsphere": {}}}), "must leave one platform"),
+        (json!({}), &json!({"platform": {"none": null}}), "must leave one platform"),
+        (json!({}), &json!({"bootstrapInPlace": null}), "cannot be removed from a single node"),
+        (json!({}), &json!({"arbiter": {"replicas": 1}}), "two control-plane nodes"),
         (json!({}), &only(&[]), "lacks Ingress"),
         (json!({}), &only(&["Ingress", "marketplace"]), "lacks OperatorLifecycleManager"),
     ] {
@@ -69,6 +80,37 @@ fn each_rule_of_the_installers_keeps_the_cluster_from_ready() {
 }
 
 #[test]
+fn a_bare_metal_clusters_vips_and_hosts_are_judged_as_the_overrides_leave_them() {
+    let baremetal = |settings: Value| json!({"platform": {"baremetal": settings}});
+    let mut rack = Rack::of(3, with_vips(json!({})));
+    let own_ingress = rack.state.cluster().spec.networks.ingress_vips[0];
+    for (overrides, because) in [
+        (baremetal(json!({"apiVIPs": ["198.51.100.1"]})), "198.51.100.1 is in no machine network"),
+        (json!({"networking": {"machineNetwork": [{"cidr": "198.51.100.0/24"}]}}), "is in no machine network"),
+        (baremetal(json!({"apiVIPs": [own_ingress]})), "both the API and the ingress"),
+        (baremetal(json!({"apiVIPs": []})), "apiVIPs must not be empty"),
+        (baremetal(json!({"ingressVIPs": ["192.0.2.240", "192.0.2.241"]})), "one address of each family"),
+        (baremetal(json!({"apiVIP": "192.0.2.240"})), "is not among the apiVIPs"),
+        (baremetal(json!({"hosts": [{}]})), "have 3 replicas, and its platform.baremetal.hosts has 1"),
+        (json!({"compute": [{"replicas": 2}]}), "have 5 replicas, and its platform.baremetal.hosts has 3"),
+        (json!({"metadata": {"name": "a.b"}}), "no dots on the platform baremetal"),
+    ] {
+        overriding(&mut rack, &overrides).unwrap();
+        assert!(rack.failures().contains(because), "{because}: {}", rack.failures());
+    }
+    for overrides in [
+        baremetal(json!({"apiVIPs": ["192.0.2.240"], "apiVIP": "192.0.2.240", "hosts": [{}, {}, {}]})),
+        baremetal(json!({"apiVIPs": ["198.51.100.1"], "loadBalancer": {"type": "UserManaged"}})),
+        json!({"networking": {"machineNetwork": [{}, {"cidr": "198.51.100.0/24"}]}}),
+        json!({"platform": {"baremetal": null, "none": {}}, "metadata": {"name": "a.b"}}),
+        json!({"proxy": {"httpsProxy": "https://proxy.example.com", "noProxy": ".example.com,192.0.2.0/24,::1"}}),
+    ] {
+        overriding(&mut rack, &overrides).unwrap();
+        assert_eq!(rack.status(), ClusterStatus::Ready, "{overrides}: {}", rack.failures());
+    }
+}
+
+#[test]
 fn an_override_that_can_never_be_right_is_refused_by_its_path() {
     let mirror = |name: &str| json!({"imageDigestSources": [{"source": "quay.io/a", "mirrors": ["[2001:db8::1]:5000/a_b", name]}]});
     let mut rack = single_node(json!({}));
@@ -82,6 +124,24 @@ fn an_override_that_can_never_be_right_is_refused_by_its_path() {
         ),
         (json!({"featureGates": ["A=true"]}), "featureGates"),
         (json!({"networking": {"machineNetwork": [{"cidr": "192.0.2.1/24"}]}}), "networking.machineNetwork[0].cidr"),
+        (json!({"networking": {"serviceNetwork": ["0.0.0.0/16"]}}), "networking.serviceNetwork[0]"),
+        (json!({"networking": {"machineNetwork": []}}), "networking.machineNetwork"),
+        (json!({"networking": {"networkType": "OpenShiftSDN"}}), "networking.networkType"),
+        (json!({"baseDomain": "Example.com"}), "baseDomain"),
+        (json!({"baseDomain": null}), "baseDomain"),
+        (json!({"metadata": {"name": "Prod"}}), "metadata.name"),
+        (json!({"proxy": {"httpProxy": "https://proxy.example.com"}}), "proxy.httpProxy"),
+        (json!({"proxy": {"noProxy": "a.example.com, b.example.com"}}), "proxy.noProxy"),
+        (json!({"proxy": {"noProxy": "*.example.com"}}), "proxy.noProxy"),
+        (json!({"pullSecret": r#"{"auths": {"quay.io": {}}}"#}), "pullSecret"),
+        (json!({"compute": [{}, {"name": "worker"}]}), "compute"),
+        (json!({"platform": {"vsphere": {"apiVIPs": ["api.example.com"]}}}), "platform.vsphere.apiVIPs[0]"),
+        (
+            json!({"platform": {"baremetal": {"hosts": [{"name": "a"}, {"name": "a"}]}}}),
+            "platform.baremetal.hosts[1].name",
+        ),
+        (json!({"imageContentSources": [{"source": ""}]}), "imageContentSources[0].source"),
+        (mirror("mirror/a"), "imageDigestSources[0].mirrors[1]"),
         (mirror("https://mirror.example.com"), "imageDigestSources[0].mirrors[1]"),
         (mirror("mirror.example.com/a:latest"), "imageDigestSources[0].mirrors[1]"),
     ] {

@@ -70,12 +70,18 @@ pub(super) fn check_names(given: &Value, version: &Version, problems: &mut Probl
     }
 }
 
+/// Whether these `capabilities` leave one in. With no baseline set, all are.
+pub(super) fn includes(given: &Value, name: &str) -> bool {
+    let Some(baseline) = baseline(given) else { return true };
+    CAPABILITIES.iter().any(|(own, since)| *own == name && *since <= baseline)
+        || items(&given["additionalEnabledCapabilities"]).any(|(_, added)| added == name)
+}
+
 pub(super) fn check_needs(given: &Value, cluster: &Cluster, problems: &mut Problems) {
-    let Some(baseline) = baseline(given) else { return };
-    let has = |name: &str| {
-        CAPABILITIES.iter().any(|(own, since)| *own == name && *since <= baseline)
-            || items(&given["additionalEnabledCapabilities"]).any(|(_, added)| added == name)
-    };
+    if baseline(given).is_none() {
+        return;
+    }
+    let has = |name: &str| includes(given, name);
     let platform = &cluster.spec.platform;
     let has_cloud = !matches!(platform.kind, PlatformType::Baremetal | PlatformType::None);
     let has_controller = has_cloud && (platform.kind != PlatformType::External || platform.external_controller);

@@ -7,8 +7,9 @@ mod capabilities;
 mod networks;
 mod overrides;
 pub mod ovn;
+mod platform;
 
-use formwork_api::vocabulary::Role;
+use formwork_api::vocabulary::{PlatformType, Role};
 use serde_json::Value;
 
 use crate::{
@@ -57,7 +58,11 @@ impl Cluster {
             let message = format!("must be the cluster's own count of control-plane nodes, {control_planes}");
             problems.invalid(&format!("{OVERRIDES}.controlPlane.replicas"), message);
         }
-        networks::check(&given, self, &mut problems);
+        let networks = networks::overridden(&self.spec.networks, &given["networking"]);
+        networks::check(&given, &networks, self, &mut problems);
+        if !given.is_null() {
+            platform::check(&given, &networks, self, &mut problems);
+        }
         if given["fips"] == true {
             let own_keys = self.spec.openshift().ssh_keys.join("\n");
             // The installer looks at the first key alone. Nodes would turn the others away, and nothing more.
@@ -88,5 +93,24 @@ impl ClusterState {
             Some(format!("{place} has the role {role}, and host {} has {}", host.name(), host.effective_role()))
         };
         items(&listed).filter_map(fault).collect()
+    }
+
+    /// On bare metal the Machine API needs a listed host for each replica of each pool.
+    pub(crate) fn hosts_short_of_replicas(&self) -> Option<String> {
+        let cluster = self.cluster();
+        let given = cluster.overridden("")?;
+        let is_baremetal = cluster.spec.platform.kind == PlatformType::Baremetal;
+        if !is_baremetal || !capabilities::includes(&given["capabilities"], "MachineAPI") {
+            return None;
+        }
+        let listed = given["platform"]["baremetal"]["hosts"].as_array().map_or(self.hosts.len(), Vec::len);
+        let workers = self.with_role(Role::Worker).count();
+        let wanted = given["compute"][0]["replicas"].as_u64().map_or(workers, |count| count as usize);
+        let replicas = (self.hosts.len() - workers).saturating_add(wanted);
+        (listed < replicas).then(|| {
+            format!(
+                "The install config's pools have {replicas} replicas, and its platform.baremetal.hosts has {listed}"
+            )
+        })
     }
 }

@@ -9,12 +9,12 @@ use super::{OVERRIDES, items};
 use crate::{
     Problems,
     model::{Cluster, OvnPurpose},
-    network::{Networks, PodNetwork, overlap},
-    value::http_url,
+    network::{Networks, PodNetwork, families, overlap},
+    value::{http_url, listed},
 };
 
 /// An overriding list sets the length, and each of its entries is laid over the one in the same place.
-fn overridden(own: &Networks, given: &Value) -> Networks {
+pub(super) fn overridden(own: &Networks, given: &Value) -> Networks {
     let cidr = |value: &Value| value.as_str()?.parse::<IpNet>().ok();
     let mut networks = own.clone();
     if given["clusterNetwork"].is_array() {
@@ -32,22 +32,34 @@ fn overridden(own: &Networks, given: &Value) -> Networks {
         networks.services = items(&given["serviceNetwork"]).filter_map(|(_, entry)| cidr(entry)).collect();
     }
     if given["machineNetwork"].is_array() {
-        networks.machine = items(&given["machineNetwork"]).filter_map(|(_, entry)| cidr(&entry["cidr"])).collect();
+        let machine = items(&given["machineNetwork"]);
+        networks.machine =
+            machine.filter_map(|(index, entry)| cidr(&entry["cidr"]).or(own.machine.get(index).copied())).collect();
     }
     networks
 }
 
-pub(super) fn check(given: &Value, cluster: &Cluster, problems: &mut Problems) {
+/// `networks` are the cluster's, as `given` leaves them.
+pub(super) fn check(given: &Value, networks: &Networks, cluster: &Cluster, problems: &mut Problems) {
+    // The cluster's own overlaps and families have checks of their own.
     let own = &cluster.spec.networks;
-    let networks = overridden(own, &given["networking"]);
-    // The cluster's own overlaps have a check of their own.
-    let own_overlaps = own.overlaps();
-    for fault in networks.overlaps().into_iter().filter(|fault| !own_overlaps.contains(fault)) {
-        problems.invalid(&format!("{OVERRIDES}.networking"), fault);
+    if networks != own {
+        let own_overlaps = own.overlaps();
+        let overlaps = networks.overlaps().into_iter().filter(|fault| !own_overlaps.contains(fault));
+        for fault in overlaps.chain(family_fault(networks)) {
+            problems.invalid(&format!("{OVERRIDES}.networking"), fault);
+        }
     }
-    check_sizes(&networks, cluster, problems);
-    check_ovn(&networks, given, cluster, problems);
+    check_sizes(networks, cluster, problems);
+    check_ovn(networks, given, cluster, problems);
     let proxy = &cluster.spec.proxy;
+    let has_url = |field: &str, own: &Option<String>| match given["proxy"].get(field) {
+        Some(url) => url.as_str().is_some_and(|url| !url.is_empty()),
+        None => own.is_some(),
+    };
+    if given["proxy"].is_object() && !has_url("httpProxy", &proxy.http) && !has_url("httpsProxy", &proxy.https) {
+        problems.invalid(&format!("{OVERRIDES}.proxy"), "needs an httpProxy or an httpsProxy");
+    }
     for (key, field, own) in [("http", "httpProxy", &proxy.http), ("https", "httpsProxy", &proxy.https)] {
         let Some(address) = given["proxy"][field].as_str().or(own.as_deref()).and_then(address_of) else { continue };
         if let Some((kind, network)) = networks.inner().find(|(_, network)| network.contains(&address)) {
@@ -55,6 +67,20 @@ pub(super) fn check(given: &Value, cluster: &Cluster, problems: &mut Problems) {
             problems.invalid(&format!("cluster.proxy.{key}"), message);
         }
     }
+}
+
+fn family_fault(networks: &Networks) -> Option<String> {
+    let stack = families(networks.services.iter().copied());
+    if stack.len() < networks.services.len() {
+        return Some("there may be one service network of each family".into());
+    }
+    let of_pods = networks.families();
+    if of_pods != stack {
+        return Some(format!("the pod networks are {}, and the service networks {}", listed(of_pods), listed(stack)));
+    }
+    let of_machines = families(networks.machine.iter().copied());
+    let missing = stack.iter().find(|family| !of_machines.is_empty() && !of_machines.contains(family))?;
+    Some(format!("there is a service network in {missing}, and no machine network"))
 }
 
 fn address_of(url: &str) -> Option<IpAddr> {
@@ -71,6 +97,7 @@ fn check_sizes(networks: &Networks, cluster: &Cluster, problems: &mut Problems) 
         let rule = match first_ipv4 {
             _ if host_prefix == 0 && !cluster.runs_ovn() => continue,
             _ if host_prefix < cidr.prefix_len() => format!("must be /{} or longer", cidr.prefix_len()),
+            _ if host_prefix > cidr.max_prefix_len() => format!("must be /{} or shorter", cidr.max_prefix_len()),
             _ if cidr.addr().is_ipv6() && host_prefix != 64 => "must be /64 in IPv6".into(),
             Some(first)
                 if cidr.addr().is_ipv4() && first.host_prefix != host_prefix && cluster.version.at_least(4, 18) =>

@@ -1,6 +1,6 @@
 //! The values that each field of the install-config overrides may have.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, net::IpAddr, sync::LazyLock};
 
 use ipnet::IpNet;
 use regex_lite::Regex;
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::items;
 use crate::{
     Problems,
-    value::{Version, http_url, listed, quoted, ssh_keys},
+    value::{Mac, Version, cluster_name, dns_name, host_or_address, http_url, listed, quoted, ssh_keys},
 };
 
 const THREADING: &[&str] = &["Enabled", "Disabled"];
@@ -32,19 +32,47 @@ const WORDS: &[(&str, &[&str])] = &[
     ("platform.external.cloudControllerManager", &["External"]),
 ];
 
-const NETWORKS: &[&str] = &[
-    "networking.clusterNetwork[].cidr",
-    "networking.machineNetwork[].cidr",
-    "networking.serviceNetwork[]",
-    "networking.ovnKubernetesConfig.ipv4.internalJoinSubnet",
-    "platform.baremetal.provisioningNetworkCIDR",
+/// Gives what is wrong with a text, if anything.
+type Form = fn(&str) -> Result<(), String>;
+
+/// Fields that hold a text of some form. The installer takes each as it is written, so nothing is mended here.
+const FORMS: &[(&str, Form)] = &[
+    ("baseDomain", domain),
+    ("metadata.name", |text| cluster_name(text).map(drop)),
+    ("networking.clusterNetwork[].cidr", network),
+    ("networking.machineNetwork[].cidr", network),
+    ("networking.serviceNetwork[]", network),
+    ("networking.ovnKubernetesConfig.ipv4.internalJoinSubnet", network),
+    ("proxy.httpProxy", plain_http_url),
+    ("proxy.httpsProxy", |text| http_url(text).map(drop)),
+    ("proxy.noProxy", no_proxy),
+    ("pullSecret", pull_secret),
+    ("sshKey", |text| ssh_keys(text).map(drop)),
+    ("imageDigestSources[].source", repository),
+    ("imageDigestSources[].mirrors[]", repository),
+    ("imageContentSources[].source", repository),
+    ("imageContentSources[].mirrors[]", repository),
+    ("platform.baremetal.provisioningNetworkCIDR", network),
+    ("platform.baremetal.clusterProvisioningIP", address),
+    ("platform.baremetal.additionalNTPServers[]", |text| host_or_address(text).map(drop)),
+    ("platform.baremetal.hosts[].name", domain),
+    ("platform.baremetal.hosts[].bootMACAddress", |text| text.parse::<Mac>().map(drop)),
 ];
 
-const REPOSITORIES: &[&str] = &[
-    "imageDigestSources[].source",
-    "imageDigestSources[].mirrors[]",
-    "imageContentSources[].source",
-    "imageContentSources[].mirrors[]",
+/// Fields without which the installer stops, or falls back on a default that is not the cluster's.
+const NEEDED: &[&str] = &[
+    "/apiVersion",
+    "/baseDomain",
+    "/metadata",
+    "/metadata/name",
+    "/networking",
+    "/networking/clusterNetwork",
+    "/networking/machineNetwork",
+    "/networking/serviceNetwork",
+    "/controlPlane",
+    "/compute",
+    "/platform",
+    "/pullSecret",
 ];
 
 /// Fields that an older installer passes over, each with the first minor version of 4 that knows it.
@@ -73,14 +101,88 @@ fn texts<'a>(given: &'a Value, pattern: &str) -> Vec<(String, &'a str)> {
 }
 
 /// A registry, with a port and a repository's path if it likes, and with no scheme, tag or digest.
-fn is_repository(text: &str) -> bool {
+fn repository(text: &str) -> Result<(), String> {
     static FORM: LazyLock<Regex> = LazyLock::new(|| {
         let label = "[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?";
         let part = "[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*";
         let form = format!(r"^({label}(\.{label})*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/{part})*$");
         Regex::new(&form).expect("the pattern is valid")
     });
-    FORM.is_match(text)
+    let advice = match text.split_once('/') {
+        _ if !FORM.is_match(text) => "write REGISTRY[:PORT][/PATH], with no scheme, tag or digest",
+        // Such a name would be read as a repository of Docker Hub's.
+        Some((registry, _)) if registry != "localhost" && !registry.contains(['.', ':']) => {
+            "begin it with a registry that has a dot or a port"
+        }
+        _ => return Ok(()),
+    };
+    Err(format!("{} is not a repository: {advice}", quoted(text)))
+}
+
+fn network(text: &str) -> Result<(), String> {
+    match text.parse::<IpNet>() {
+        Ok(network) if network == network.trunc() && !network.addr().is_unspecified() => Ok(()),
+        _ => Err(format!("{} is not a network's CIDR such as 192.0.2.0/24", quoted(text))),
+    }
+}
+
+fn address(text: &str) -> Result<(), String> {
+    text.parse::<IpAddr>().map(drop).map_err(|_| format!("{} is not an IP address", quoted(text)))
+}
+
+fn domain(text: &str) -> Result<(), String> {
+    match dns_name(text)? {
+        name if name == text.trim_end_matches('.') => Ok(()),
+        name => Err(format!("{} must be written as {name}", quoted(text))),
+    }
+}
+
+fn plain_http_url(text: &str) -> Result<(), String> {
+    match http_url(text)?.scheme() {
+        "http" => Ok(()),
+        _ => Err("must start with http://; only httpsProxy may name a proxy that speaks TLS".into()),
+    }
+}
+
+fn no_proxy(text: &str) -> Result<(), String> {
+    let is_valid = |entry: &&str| {
+        entry.parse::<IpNet>().is_ok() || address(entry).is_ok() || domain(entry.trim_start_matches('.')).is_ok()
+    };
+    match text.split(',').find(|entry| !is_valid(entry)) {
+        Some(entry) if text != "*" => Err(format!(
+            "{} is not a domain, an IP address or a CIDR: write them in lower case, with no spaces or wildcards",
+            quoted(entry)
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn pull_secret(text: &str) -> Result<(), String> {
+    let secret: Value = serde_json::from_str(text).unwrap_or_default();
+    let has_login = |entry: &Value| entry.get("auth").or(entry.get("credsStore")).is_some();
+    match secret["auths"].as_object() {
+        Some(auths) if !auths.is_empty() && auths.values().all(has_login) => Ok(()),
+        _ => Err("must be JSON whose auths have an auth for each registry".into()),
+    }
+}
+
+fn check_lists(given: &Value, problems: &mut Problems) {
+    if given["compute"].as_array().is_some_and(|pools| pools.len() > 1) {
+        problems.invalid("compute", "may have one pool, worker");
+    }
+    for list in ["imageDigestSources", "imageContentSources"] {
+        for (index, _) in items(&given[list]).filter(|(_, entry)| entry["source"] == "") {
+            problems.invalid(&format!("{list}[{index}].source"), "must not be empty");
+        }
+    }
+    for pattern in ["platform.baremetal.hosts[].name", "platform.baremetal.hosts[].bootMACAddress"] {
+        let mut seen = BTreeSet::new();
+        for (path, text) in texts(given, pattern) {
+            if !seen.insert(text.to_lowercase()) {
+                problems.invalid(&path, format!("{} is that of another host too", quoted(text)));
+            }
+        }
+    }
 }
 
 pub(super) fn check(given: &Value, version: &Version, problems: &mut Problems) {
@@ -92,16 +194,26 @@ pub(super) fn check(given: &Value, version: &Version, problems: &mut Problems) {
             problems.invalid(&path, format!("is {}, and must be one of {}", quoted(text), listed(*words)));
         }
     }
-    for (path, text) in NETWORKS.iter().flat_map(|pattern| texts(given, pattern)) {
-        if !text.parse::<IpNet>().is_ok_and(|network| network == network.trunc()) {
-            problems.invalid(&path, format!("{} is not a network's CIDR such as 192.0.2.0/24", quoted(text)));
+    for (pattern, form) in FORMS {
+        for (path, text) in texts(given, pattern) {
+            problems.check(&path, form(text));
         }
     }
-    for (path, text) in REPOSITORIES.iter().flat_map(|pattern| texts(given, pattern)) {
-        if !is_repository(text) {
-            let form = "write REGISTRY[:PORT][/PATH], with no scheme, tag or digest";
-            problems.invalid(&path, format!("{} is not a repository: {form}", quoted(text)));
+    for platform in ["baremetal", "vsphere", "nutanix"] {
+        let fields = ["apiVIP", "apiVIPs[]", "ingressVIP", "ingressVIPs[]"];
+        for (path, text) in fields.iter().flat_map(|field| texts(given, &format!("platform.{platform}.{field}"))) {
+            problems.check(&path, address(text));
         }
+    }
+    let is_emptied = |value: &Value| value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty);
+    for pointer in NEEDED.iter().filter(|pointer| given.pointer(pointer).is_some_and(is_emptied)) {
+        problems.invalid(&pointer[1..].replace('/', "."), "cannot be removed or left empty");
+    }
+    check_lists(given, problems);
+    let plugin = &given["networking"]["networkType"];
+    if (plugin == "OpenShiftSDN" || plugin == "Kuryr") && version.at_least(4, 15) {
+        problems
+            .invalid("networking.networkType", format!("{plugin} cannot be installed from 4.15: use OVNKubernetes"));
     }
     for (pointer, minor) in NEWER_FIELDS {
         if given.pointer(pointer).is_some_and(|it| !it.is_null()) && version.is_known() && !version.at_least(4, *minor)
@@ -117,11 +229,5 @@ pub(super) fn check(given: &Value, version: &Version, problems: &mut Problems) {
         } else if given["featureSet"] != "CustomNoUpgrade" {
             problems.invalid("featureGates", "needs featureSet to be CustomNoUpgrade");
         }
-    }
-    for (path, url) in ["proxy.httpProxy", "proxy.httpsProxy"].iter().flat_map(|pattern| texts(given, pattern)) {
-        problems.check(&path, http_url(url));
-    }
-    for (path, keys) in texts(given, "sshKey") {
-        problems.check(&path, ssh_keys(keys));
     }
 }

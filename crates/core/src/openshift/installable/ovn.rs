@@ -1,8 +1,12 @@
 //! The subnets that OVN-Kubernetes uses inside a cluster, and that no other network may overlap.
 
-use std::fmt;
+use std::{
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 
 use formwork_api::vocabulary::NetworkType;
+use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::model::{Cluster, OvnPurpose, OvnSubnet};
@@ -31,16 +35,25 @@ const FIELDS: &[(OvnPurpose, &str)] = &[
 ];
 
 /// Each with the first minor version of 4 that uses it. An earlier entry stands in for the later ones of its kind.
-const DEFAULTS: &[(OvnPurpose, &str, u32)] = &[
-    (OvnPurpose::Join, "100.64.0.0/16", 0),
-    (OvnPurpose::Join, "fd98::/64", 0),
-    (OvnPurpose::Transit, "100.88.0.0/16", 14),
-    (OvnPurpose::Transit, "fd97::/64", 14),
-    (OvnPurpose::Masquerade, "169.254.0.0/17", 17),
-    (OvnPurpose::Masquerade, "fd69::/112", 17),
-    (OvnPurpose::Masquerade, "169.254.169.0/29", 0),
-    (OvnPurpose::Masquerade, "fd69::/125", 0),
+const DEFAULTS: &[(OvnPurpose, IpNet, u32)] = &[
+    (OvnPurpose::Join, ipv4([100, 64, 0, 0], 16), 0),
+    (OvnPurpose::Join, ipv6(0xfd98, 64), 0),
+    (OvnPurpose::Transit, ipv4([100, 88, 0, 0], 16), 14),
+    (OvnPurpose::Transit, ipv6(0xfd97, 64), 14),
+    (OvnPurpose::Masquerade, ipv4([169, 254, 0, 0], 17), 17),
+    (OvnPurpose::Masquerade, ipv6(0xfd69, 112), 17),
+    (OvnPurpose::Masquerade, ipv4([169, 254, 169, 0], 29), 0),
+    (OvnPurpose::Masquerade, ipv6(0xfd69, 125), 0),
 ];
+
+const fn ipv4([a, b, c, d]: [u8; 4], prefix: u8) -> IpNet {
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(a, b, c, d)), prefix)
+}
+
+/// The network `first_group::/prefix`.
+const fn ipv6(first_group: u16, prefix: u8) -> IpNet {
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(first_group, 0, 0, 0, 0, 0, 0, 0)), prefix)
+}
 
 fn set_in(config: &Value) -> impl Iterator<Item = OvnSubnet> {
     FIELDS.iter().filter_map(|&(purpose, field)| {
@@ -66,11 +79,11 @@ impl Cluster {
         if !self.runs_ovn() {
             return Vec::new();
         }
-        let overridden = self.overridden("/networking/ovnKubernetesConfig").unwrap_or_default();
+        let overridden = self.overridden("/networking/ovnKubernetesConfig");
         let defaults = DEFAULTS.iter().filter(|(.., since)| self.version.at_least(4, *since));
-        let defaults = defaults.filter_map(|&(purpose, cidr, _)| Some(OvnSubnet { purpose, cidr: cidr.parse().ok()? }));
+        let defaults = defaults.map(|&(purpose, cidr, _)| OvnSubnet { purpose, cidr });
         let mut subnets = Vec::<OvnSubnet>::new();
-        for subnet in self.moved_ovn_subnets.values().flatten().copied().chain(set_in(&overridden)).chain(defaults) {
+        for subnet in self.moved_ovn_subnets.values().flatten().copied().chain(overridden.iter().flat_map(set_in)).chain(defaults) {
             let is_same_kind = |it: &OvnSubnet| {
                 it.purpose == subnet.purpose && it.cidr.addr().is_ipv4() == subnet.cidr.addr().is_ipv4()
             };
