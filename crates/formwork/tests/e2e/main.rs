@@ -32,3 +32,4 @@ mod server;
 mod sizes;
 mod statuses;
 mod uniqueness;
+mod web_ui;

@@ -92,7 +92,8 @@ pub(crate) fn run(state: &ClusterState, operators: &[Chosen], config: &Config) -
             olm::cluster_outcome(operator, state, operators, config),
         ))
     });
-    own.chain(of_operators).filter_map(|(check, outcome)| Finding::new(check, outcome, waivers)).collect()
+    let notice = olm::gpu_notice(operators).map(|check| (check, Outcome::Pass));
+    own.chain(of_operators).chain(notice).filter_map(|(check, outcome)| Finding::new(check, outcome, waivers)).collect()
 }
 
 const NO_HOSTS: &str = "Waiting for a host's inventory.";
@@ -330,6 +331,7 @@ fn install_config(it: &Subject<'_>) -> Outcome {
     };
     let mut faults: Vec<String> = problems.iter().map(in_words).collect();
     faults.extend(it.state.overruled_roles());
+    faults.extend(it.state.hosts_short_of_replicas());
     if it.cluster.needs_fips_server() && !it.config.fips {
         faults.push("The install config's fips needs Formwork's server to run on a machine in FIPS mode".into());
     }

@@ -120,6 +120,7 @@ pub fn validations<'a>(findings: &'a [Finding], operators: &'static [Check]) -> 
     let own = findings.iter().filter(|finding| finding.check.category != olm::CATEGORY);
     let of_operator = |check: &'static Check| match findings.iter().find(|finding| finding.check.id == check.id) {
         Some(finding) => shown(check, finding.status, finding.message()),
+        None if check.id == olm::GPU_NOTICE => shown(check, CheckStatus::Success, ""),
         None => shown(check, CheckStatus::Success, "The operator is not chosen."),
     };
     let mut all = Validations::new();

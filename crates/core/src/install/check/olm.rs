@@ -20,6 +20,10 @@ use crate::{
 
 pub const CATEGORY: &str = "operators";
 
+/// A check that always passes, as GPUs are checked by their own operators. Red Hat's web UI shows its message as a
+/// notice, so it has one only when there is something to say.
+pub(super) const GPU_NOTICE: &str = "openshift-ai-gpu-requirements-satisfied";
+
 const fn check(id: &'static str) -> Check {
     Check { id, category: CATEGORY, gate: Gate::Ready, passed: "The operator's needs are met." }
 }
@@ -31,12 +35,22 @@ pub fn host_checks() -> &'static [Check] {
 
 pub fn cluster_checks() -> &'static [Check] {
     static CHECKS: LazyLock<Vec<Check>> = LazyLock::new(|| {
-        // Clients look for this id, though GPUs are checked by their own operators.
-        let mut checks = [host_checks(), &[check("openshift-ai-gpu-requirements-satisfied")]].concat();
+        let notice =
+            Check { passed: "No GPU operator is chosen, so OpenShift AI will use no GPU.", ..check(GPU_NOTICE) };
+        let mut checks = [host_checks(), &[notice]].concat();
         checks.sort_by_key(|check| check.id);
         checks
     });
     &CHECKS
+}
+
+/// The check [`GPU_NOTICE`], if OpenShift AI is chosen without an operator for GPUs.
+pub(super) fn gpu_notice(operators: &[Chosen]) -> Option<&'static Check> {
+    let has_ai = operators.iter().any(|chosen| chosen.operator.name == "openshift-ai");
+    if !has_ai || operators.iter().any(|chosen| chosen.operator.gpu_vendor.is_some()) {
+        return None;
+    }
+    cluster_checks().iter().find(|check| check.id == GPU_NOTICE)
 }
 
 pub(super) fn check_of(checks: &'static [Check], operator: &Operator) -> Option<&'static Check> {
