@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::schema::{self, Checker};
+use super::schema::{Checker, Schema};
 use crate::{
     App,
     error::{Error, Result},
@@ -84,7 +84,7 @@ fn conform<T: JsonSchema + DeserializeOwned + 'static>(
     reject_unknown_fields: bool,
 ) -> Result<Draft<T>, Refusal> {
     let mut problems = Problems::default();
-    let readable = Checker { problems: &mut problems, reject_unknown_fields }.check(schema::of::<T>(), &mut value, "");
+    let readable = Checker { problems: &mut problems, reject_unknown_fields }.check(Schema::of::<T>(), &mut value, "");
     match readable.then(|| serde_json::from_value(value)) {
         Some(Ok(value)) => Ok(Draft(value, problems)),
         _ if !problems.is_empty() => Err(Refusal::Invalid(problems)),
@@ -150,7 +150,7 @@ impl<T: JsonSchema + DeserializeOwned + 'static, S: Sync> FromRequestParts<S> fo
         for (name, text) in url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
             .filter(|(_, text)| !text.is_empty())
         {
-            let value = match schema::kind(schema::required(&schema::of::<T>()["properties"][&*name])) {
+            let value = match Schema::of::<T>().property(&name).and_then(|schema| schema.kind.as_deref()) {
                 None => continue,
                 Some("array") => {
                     let earlier =

@@ -54,7 +54,7 @@ pub fn router(app: &App, routes: Vec<Route>) -> Router {
         let (chooses, app) = (route.path.starts_with(CLUSTER_PREFIX), app.clone());
         let gate = Gate { operation, access, action, chooses, dialect, limit, streams };
         let guard = from_fn(move |request: Request, next: Next| gate.pass(app.clone(), request, next));
-        let handler = route.handler.clone().route_layer(DefaultBodyLimit::max(gate.limit)).route_layer(guard);
+        let handler = route.handler.clone().route_layer(guard);
         router = route.paths().iter().fold(router, |router, path| router.route(path, handler.clone()));
     }
     fn refuse(uri: &Uri, status: StatusCode, message: String) -> Response {
@@ -71,7 +71,8 @@ pub fn router(app: &App, routes: Vec<Route>) -> Router {
 }
 
 impl Gate {
-    async fn pass(self, app: App, request: Request, next: Next) -> Response {
+    async fn pass(self, app: App, mut request: Request, next: Next) -> Response {
+        DefaultBodyLimit::max(self.limit).apply(&mut request);
         let started = Instant::now();
         let is_from_agent = signature::claims_a_key(request.headers());
         let response = self.answer(&app, request, next).await.unwrap_or_else(|error| error.render(self.dialect));

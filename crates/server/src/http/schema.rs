@@ -3,7 +3,7 @@
 //! It knows the part of JSON Schema that the wire types use. What is wrong is also taken out, so that the rest of the
 //! request can still be read and its own problems reported in the same reply.
 
-use std::{any::TypeId, collections::HashMap, sync::LazyLock};
+use std::{any::TypeId, collections::BTreeMap, sync::LazyLock};
 
 use formwork_core::{
     Problems,
@@ -16,29 +16,96 @@ use serde_json::{Map, Value};
 /// No list in a request may be longer.
 pub const LONGEST_LIST: usize = 1024;
 
-/// A type's schema with nothing left to look up.
-pub fn of<T: JsonSchema + 'static>() -> &'static Value {
-    static KNOWN: LazyLock<RwLock<HashMap<TypeId, &'static Value>>> = LazyLock::new(RwLock::default);
-    if let Some(schema) = KNOWN.read().get(&TypeId::of::<T>()) {
-        return schema;
+/// What a JSON schema asks of a value. It is read once, since looking its keywords up by name would cost each request.
+#[derive(Default)]
+pub struct Schema {
+    /// The one type, other than null, that it allows; nothing if it allows any.
+    pub kind: Option<String>,
+    /// The key that an object's short form, a bare value, stands for.
+    pub shorthand: Option<String>,
+    /// The format of the document that a text holds.
+    pub document: Option<String>,
+    items: Option<Box<Schema>>,
+    properties: Option<Vec<(String, Schema)>>,
+    additional_properties: Option<Box<Schema>>,
+    required: Vec<String>,
+    /// Its `enum`.
+    words: Option<Vec<String>>,
+    format: Option<String>,
+    min_length: Option<u64>,
+    max_length: Option<u64>,
+    minimum: Option<i64>,
+    maximum: Option<i64>,
+}
+
+impl Schema {
+    /// A type's schema with nothing left to look up.
+    pub fn of<T: JsonSchema + 'static>() -> &'static Self {
+        static KNOWN: LazyLock<RwLock<BTreeMap<TypeId, &'static Schema>>> = LazyLock::new(RwLock::default);
+        if let Some(schema) = KNOWN.read().get(&TypeId::of::<T>()) {
+            return schema;
+        }
+        let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+        let schema = Self::read(settings.into_generator().into_root_schema_for::<T>().as_value());
+        KNOWN.write().entry(TypeId::of::<T>()).or_insert_with(|| Box::leak(Box::new(schema)))
     }
-    let generator = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true).into_generator();
-    KNOWN
-        .write()
-        .entry(TypeId::of::<T>())
-        .or_insert_with(|| Box::leak(Box::new(generator.into_root_schema_for::<T>().to_value())))
-}
 
-/// The schema of an optional value's content.
-pub fn required(schema: &Value) -> &Value {
-    schema["anyOf"].as_array().and_then(|choices| choices.first()).unwrap_or(schema)
-}
+    fn read(json: &Value) -> Self {
+        // That of an optional value is a choice of its content and null.
+        let json = json["anyOf"].get(0).unwrap_or(json);
+        let text = |value: &Value| value.as_str().map(String::from);
+        let texts = |list: &Value| list.as_array().map(|list| list.iter().filter_map(text).collect::<Vec<_>>());
+        let property = |(name, json): (&String, &Value)| (name.clone(), Self::read(json));
+        let inner = |keyword: &str| json.get(keyword).map(|json| Box::new(Self::read(json)));
+        let required = texts(&json["required"]).unwrap_or_default();
+        let shorthand = match required.as_slice() {
+            [only] => Some(only.clone()),
+            _ => text(&json["x-shorthand"]),
+        };
+        Self {
+            shorthand,
+            document: text(&json["x-document"]),
+            additional_properties: inner("additionalProperties"),
+            kind: text(&json["type"]).or_else(|| texts(&json["type"])?.into_iter().find(|kind| kind != "null")),
+            items: inner("items"),
+            properties: json["properties"].as_object().map(|known| known.iter().map(property).collect()),
+            required,
+            words: texts(&json["enum"]),
+            format: text(&json["format"]),
+            min_length: json["minLength"].as_u64(),
+            max_length: json["maxLength"].as_u64(),
+            minimum: json["minimum"].as_i64(),
+            maximum: json["maximum"].as_i64(),
+        }
+    }
 
-/// The one type, other than null, that a schema allows; nothing if it allows any.
-pub fn kind(schema: &Value) -> Option<&str> {
-    schema["type"]
-        .as_str()
-        .or_else(|| schema["type"].as_array()?.iter().filter_map(Value::as_str).find(|kind| *kind != "null"))
+    /// The schema that allows every value.
+    pub fn any() -> &'static Self {
+        static ANY: LazyLock<Schema> = LazyLock::new(Schema::default);
+        &ANY
+    }
+
+    pub fn items(&self) -> &Self {
+        self.items.as_deref().unwrap_or(Self::any())
+    }
+
+    /// Whether it is of an object with keys of the user's choice, whose values are text.
+    pub fn is_map_of_text(&self) -> bool {
+        self.properties.is_none() && self.other_properties().kind.as_deref() == Some("string")
+    }
+
+    /// For the keys that [`Self::property`] does not know.
+    pub fn other_properties(&self) -> &Self {
+        self.additional_properties.as_deref().unwrap_or(Self::any())
+    }
+
+    pub fn property(&self, name: &str) -> Option<&Self> {
+        self.properties.as_ref()?.iter().find(|(known, _)| known == name).map(|(_, schema)| schema)
+    }
+
+    fn is_plain_text(&self) -> bool {
+        self.kind.as_deref() == Some("string") && self.words.is_none() && self.format.is_none()
+    }
 }
 
 pub struct Checker<'a> {
@@ -48,9 +115,8 @@ pub struct Checker<'a> {
 
 impl Checker<'_> {
     /// Whether `value` can be read as the type, after what has been mended or taken out.
-    pub fn check(&mut self, schema: &Value, value: &mut Value, path: &str) -> bool {
-        let schema = required(schema);
-        let fault = match (kind(schema), value) {
+    pub fn check(&mut self, schema: &Schema, value: &mut Value, path: &str) -> bool {
+        let fault = match (schema.kind.as_deref(), value) {
             (None, _) | (Some("boolean"), Value::Bool(_)) | (Some("number"), Value::Number(_)) => None,
             (Some("object"), Value::Object(fields)) => return self.check_object(schema, fields, path),
             (Some("array"), Value::Array(items)) if items.len() > LONGEST_LIST => {
@@ -59,7 +125,7 @@ impl Checker<'_> {
             (Some("array"), Value::Array(items)) => {
                 let mut whole = true;
                 for (index, item) in items.iter_mut().enumerate() {
-                    whole &= self.check(&schema["items"], item, &format!("{path}[{index}]"));
+                    whole &= self.check(schema.items(), item, &format!("{path}[{index}]"));
                 }
                 return whole;
             }
@@ -76,10 +142,10 @@ impl Checker<'_> {
         fault.map(|fault| self.problems.malformed(path, format!("{whole}{fault}"))).is_none()
     }
 
-    fn check_object(&mut self, schema: &Value, fields: &mut Map<String, Value>, path: &str) -> bool {
-        let Some(known) = schema["properties"].as_object() else { return true };
+    fn check_object(&mut self, schema: &Schema, fields: &mut Map<String, Value>, path: &str) -> bool {
+        let Some(known) = &schema.properties else { return true };
         let inside = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
-        fields.retain(|name, value| match known.get(name) {
+        fields.retain(|name, value| match schema.property(name) {
             // As in Go, null is a field left out.
             _ if value.is_null() => false,
             Some(schema) => self.check(schema, value, &inside(name)),
@@ -88,22 +154,22 @@ impl Checker<'_> {
                     let name: String = name.chars().take(80).collect();
                     self.problems.malformed(
                         &inside(&name),
-                        format!("is not a field here{}", did_you_mean(&name, known.keys().map(String::as_str))),
+                        format!(
+                            "is not a field here{}",
+                            did_you_mean(&name, known.iter().map(|(known, _)| known.as_str()))
+                        ),
                     );
                 }
                 false
             }
         });
         let mut whole = true;
-        for name in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        for name in &schema.required {
             if !fields.contains_key(name) {
                 if !self.problems.concern(&inside(name)) {
                     self.problems.malformed(&inside(name), "is required");
                 }
-                let plain_text = known
-                    .get(name)
-                    .is_some_and(|it| kind(it) == Some("string") && it.get("enum").or(it.get("format")).is_none());
-                whole &= plain_text;
+                whole &= schema.property(name).is_some_and(Schema::is_plain_text);
                 fields.insert(name.to_owned(), "".into());
             }
         }
@@ -112,9 +178,9 @@ impl Checker<'_> {
 }
 
 /// Also mends what has only one meaning: spaces around an id or a word, and a word's letter case.
-fn check_text(schema: &Value, text: &mut String) -> Option<String> {
-    if let Some(words) = schema["enum"].as_array() {
-        let words = || words.iter().filter_map(Value::as_str);
+fn check_text(schema: &Schema, text: &mut String) -> Option<String> {
+    if let Some(words) = &schema.words {
+        let words = || words.iter().map(String::as_str);
         let typed = pasted(text).replace(", ", ",");
         let Some(word) = words().find(|word| word.eq_ignore_ascii_case(&typed)) else {
             return Some(format!(
@@ -126,7 +192,7 @@ fn check_text(schema: &Value, text: &mut String) -> Option<String> {
         *text = word.to_owned();
         return None;
     }
-    match schema["format"].as_str() {
+    match schema.format.as_deref() {
         Some("uuid") => {
             return pasted(text)
                 .parse::<uuid::Uuid>()
@@ -140,15 +206,16 @@ fn check_text(schema: &Value, text: &mut String) -> Option<String> {
         _ => {}
     }
     let length = || pasted(text).chars().count() as u64;
-    match (schema["minLength"].as_u64(), schema["maxLength"].as_u64()) {
+    match (schema.min_length, schema.max_length) {
         (Some(least), _) if length() < least => Some("must not be empty".into()),
         (_, Some(most)) if length() > most => Some(format!("is {} characters long; the most is {most}", length())),
         _ => None,
     }
 }
 
-fn check_integer(schema: &Value, number: i64) -> Option<String> {
-    let widest = if schema["format"] == "uint32" { u32::MAX.into() } else { i64::MAX };
-    let (least, most) = (schema["minimum"].as_i64().unwrap_or(i64::MIN), schema["maximum"].as_i64().unwrap_or(widest));
+fn check_integer(schema: &Schema, number: i64) -> Option<String> {
+    let widest = if schema.format.as_deref() == Some("uint32") { u32::MAX.into() } else { i64::MAX };
+    let least = schema.minimum.unwrap_or(i64::MIN);
+    let most = schema.maximum.unwrap_or(widest);
     (!(least..=most).contains(&number)).then(|| format!("is {number}, and must be from {least} to {most}"))
 }

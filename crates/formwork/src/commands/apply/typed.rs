@@ -8,7 +8,7 @@ use std::{
 
 use formwork_api::definition::Definition;
 use formwork_core::{Problems, yaml};
-use formwork_server::schema::{self, Checker};
+use formwork_server::schema::{Checker, Schema};
 use serde_json::Value;
 
 use super::tree::{Content, Node, Place, Remark, boolean};
@@ -36,7 +36,7 @@ impl Places {
 
 /// The definition, as far as it can be read.
 pub fn definition(root: &Node, problems: &mut Vec<Remark>) -> (Option<Definition>, Places) {
-    let (schema, mut found) = (schema::of::<Definition>(), Problems::default());
+    let (schema, mut found) = (Schema::of::<Definition>(), Problems::default());
     let mut typer = Typer { places: Places(HashMap::new(), root.place.clone()), problems: &mut found };
     let mut value = typer.value(root, schema, "");
     let places = typer.places;
@@ -65,14 +65,13 @@ struct Typer<'a> {
 
 impl Typer<'_> {
     /// What cannot be given the schema's type is left as it is, for the checker to name.
-    fn value(&mut self, node: &Node, schema: &Value, path: &str) -> Value {
+    fn value(&mut self, node: &Node, schema: &Schema, path: &str) -> Value {
         self.places.0.insert(path.into(), node.place.clone());
-        let schema = schema::required(schema);
-        match (schema::kind(schema), &node.content) {
+        match (schema.kind.as_deref(), &node.content) {
             (_, Content::Null) => Value::Null,
             (Some("array"), _) => {
                 let items = node.items().into_iter().enumerate();
-                items.map(|(index, item)| self.value(&item, &schema["items"], &format!("{path}[{index}]"))).collect()
+                items.map(|(index, item)| self.value(&item, schema.items(), &format!("{path}[{index}]"))).collect()
             }
             (Some("string"), Content::Text { text, .. }) => text.as_str().into(),
             (Some("string"), Content::Map(_)) => self.text_of(node, schema, path),
@@ -80,18 +79,15 @@ impl Typer<'_> {
                 text.trim().parse::<i64>().map_or_else(|_| text.as_str().into(), Value::from)
             }
             (Some("boolean"), Content::Text { text, .. }) => boolean(text).map_or(text.as_str().into(), Value::from),
-            (Some("object"), Content::Text { .. }) => {
-                let only_needed = schema["required"].as_array().filter(|names| names.len() == 1).map(|names| &names[0]);
-                match only_needed.unwrap_or(&schema["x-shorthand"]).as_str() {
-                    Some(key) => self.value(&node.with_map([(key, Some(node.clone()))]), schema, path),
-                    None => node.guessed(),
-                }
-            }
+            (Some("object"), Content::Text { .. }) => match schema.shorthand.as_deref() {
+                Some(key) => self.value(&node.with_map([(key, Some(node.clone()))]), schema, path),
+                None => node.guessed(),
+            },
             (Some("object"), Content::Map(fields)) => {
                 let field = |(key, value): &(String, Node)| {
                     let inner = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-                    let rule = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
-                    let is_free_text = schema["properties"].is_null() && schema::kind(rule) == Some("string");
+                    let rule = schema.property(key).unwrap_or(schema.other_properties());
+                    let is_free_text = schema.is_map_of_text();
                     let typed = match self.value(value, rule, &inner) {
                         Value::Null if is_free_text => "".into(),
                         other if is_free_text && !other.is_string() => {
@@ -106,15 +102,17 @@ impl Typer<'_> {
                 fields.iter().filter(|(key, _)| !(path.is_empty() && key.starts_with("x-"))).map(field).collect()
             }
             _ => {
-                node.fields().iter().for_each(|(key, it)| drop(self.value(it, &Value::Null, &format!("{path}.{key}"))));
+                node.fields()
+                    .iter()
+                    .for_each(|(key, it)| drop(self.value(it, Schema::any(), &format!("{path}.{key}"))));
                 node.guessed()
             }
         }
     }
 
     /// Any text may be `{file: PATH}`, and text that is a document may be written as YAML.
-    fn text_of(&mut self, node: &Node, schema: &Value, path: &str) -> Value {
-        let text = match (node.get("file").filter(|_| node.fields().len() == 1), schema["x-document"].as_str()) {
+    fn text_of(&mut self, node: &Node, schema: &Schema, path: &str) -> Value {
+        let text = match (node.get("file").filter(|_| node.fields().len() == 1), schema.document.as_deref()) {
             (Some(file), _) => read_text(&path_in(file)).map_err(|error| format!("{error:#}")),
             (None, Some("yaml")) => yaml::to_string(&node.guessed()).map_err(|error| error.to_string()),
             (None, Some(_)) => Ok(node.guessed().to_string()),
