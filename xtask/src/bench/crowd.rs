@@ -18,17 +18,23 @@ use formwork_client::{Client, Method, Trust};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::process::{Server, free_port};
+use super::{
+    postgres::Postgres,
+    process::{Server, free_port},
+};
 
 const IN_FLIGHT: usize = 8;
 const NETWORKS: [&str; 2] = ["10.7.0", "10.7.1"];
 const AGENT: &str = "quay.io/edge-infrastructure/assisted-installer-agent:latest";
+const SECRET_KEY: &str = "YSBiZW5jaG1hcmsncyBrZXksIDMyIGJ5dGVzIGxvbmc=";
 const PULL_SECRET: &str = r#"{"auths":{"quay.io":{"auth":"YmVuY2g6YmVuY2g="}}}"#;
 
-/// `formwork serve` on SQLite, with tokens on.
+/// `formwork serve`, with tokens on.
 pub struct Site {
     pub server: Arc<Server>,
     pub client: Client,
+    /// Nothing, on SQLite.
+    database: Option<Arc<Postgres>>,
 }
 
 pub struct Cluster {
@@ -49,27 +55,41 @@ pub async fn each<T, R>(items: impl IntoIterator<Item = T>, work: impl AsyncFn(T
 
 impl Site {
     pub async fn start(formwork: &Path, dir: &Path) -> Result<Self> {
+        Self::start_on(None, formwork, dir).await
+    }
+
+    pub async fn start_on(database: Option<Postgres>, formwork: &Path, dir: &Path) -> Result<Self> {
         let (port, data): (u16, PathBuf) = (free_port()?, dir.join("data"));
         let mut serve = Command::new(formwork);
         serve.args(["serve", "--listen", &format!("127.0.0.1:{port}"), "--data-dir"]).arg(&data).env_clear();
+        if let Some(database) = &database {
+            serve.env("FORMWORK_DATABASE", &database.url).env("FORMWORK_SECRET_KEY", SECRET_KEY);
+        }
         let server = Server::start(serve.env("DELETED_UNREGISTERED_AFTER", "5s").stderr(Stdio::null()), port)?;
         let url = format!("http://127.0.0.1:{port}");
         let anonymous = Client::new(&url, None, Trust::System).await?;
         anonymous.send(anonymous.request(Method::GET, "/ready")).await?;
         let token = std::fs::read_to_string(data.join(formwork_client::local::TOKEN_FILE))?;
-        Ok(Self { server: server.into(), client: Client::new(&url, Some(token), Trust::System).await? })
+        let client = Client::new(&url, Some(token), Trust::System).await?;
+        Ok(Self { server: server.into(), client, database: database.map(Arc::new) })
     }
 
     /// The same server, with connections of its own for another thread's runtime.
     pub async fn apart(&self) -> Result<Self> {
         let client = Client::new(self.client.url(), self.client.token().map(Into::into), Trust::System).await?;
-        Ok(Self { server: self.server.clone(), client })
+        Ok(Self { server: self.server.clone(), client, database: self.database.clone() })
     }
 
-    /// The server's CPU time, in milliseconds, while `work` runs.
+    fn cpu_ms(&self) -> Result<f64> {
+        let of_database = self.database.as_ref().map_or(Ok(0.0), |database| database.server.cpu_ms())?;
+        Ok(self.server.cpu_ms()? + of_database)
+    }
+
+    /// The CPU time of the server and its database, in milliseconds, while `work` runs.
     pub async fn cost<T>(&self, work: impl Future<Output = Result<T>>) -> Result<(f64, T)> {
-        let (before, done) = (self.server.cpu_ms()?, work.await?);
-        Ok((self.server.cpu_ms()? - before, done))
+        let before = self.cpu_ms()?;
+        let done = work.await?;
+        Ok((self.cpu_ms()? - before, done))
     }
 
     /// Returns the length of the reply.

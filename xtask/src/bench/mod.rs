@@ -4,6 +4,7 @@ mod crowd;
 mod install;
 mod iso;
 mod kubeadm;
+mod postgres;
 mod process;
 mod running;
 mod server;
@@ -29,6 +30,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "install", needs: &[needs::LAB, needs::RELEASE, kubeadm::NEED], run: install::run },
     Benchmark { name: "iso", needs: iso::NEEDS, run: iso::run },
     Benchmark { name: "requests", needs: &[], run: server::requests },
+    Benchmark { name: "postgres", needs: &[needs::POSTGRES], run: server::postgres },
     Benchmark { name: "fleet", needs: &[], run: server::fleet },
     Benchmark { name: "churn", needs: &[], run: server::churn },
 ];

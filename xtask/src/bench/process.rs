@@ -41,12 +41,21 @@ impl Server {
         Ok(kib.context("no VmRSS")? / 1024.0)
     }
 
-    /// User and system time of all its threads, which Linux counts in hundredths of a second.
+    /// User and system time of all its threads and of its children, living or ended.
     pub fn cpu_ms(&self) -> Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 10.0)
+        let id = self.0.id().to_string();
+        let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children"))?;
+        // A child that ends meanwhile is counted with its parent, which is therefore read last.
+        let of_children: f64 = children.split_whitespace().filter_map(|child| cpu_ms_of(child).ok()).sum();
+        Ok(of_children + cpu_ms_of(&id)?)
     }
+}
+
+/// Of a process and the children that it has waited for. Linux counts in hundredths of a second.
+fn cpu_ms_of(process: &str) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
+    Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 10.0)
 }
 
 /// Prints each figure beside the most that it may be, and fails if any is more.

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use super::{
     crowd::{Cluster, Site, each},
+    postgres::Postgres,
     process::judge,
 };
 use crate::workspace;
@@ -45,6 +46,22 @@ async fn paced(site: &Site, clusters: &[Cluster]) -> Result<f64> {
     let polling =
         try_join_all(hosts.iter().enumerate().map(|(place, host)| site.obey(host, first(place), start + MINUTE)));
     Ok(site.cost(polling).await?.0 / hosts.len() as f64)
+}
+
+async fn create_cost(site: &Site) -> Result<f64> {
+    const CLUSTERS: usize = 1000;
+    Ok(site.cost(each(0..CLUSTERS, async |_| site.define(3).await)).await?.0 / CLUSTERS as f64)
+}
+
+/// CPU milliseconds for one host's round, when rounds follow each other without a pause.
+async fn round_cost(site: &Site, clusters: &[Cluster]) -> Result<f64> {
+    const ROUNDS: usize = 20;
+    let hosts: usize = clusters.iter().map(|cluster| cluster.hosts.len()).sum();
+    let mut spent = 0.0;
+    for _ in 0..ROUNDS {
+        spent += site.cost(site.rounds(clusters)).await?.0;
+    }
+    Ok(spent / (ROUNDS * hosts) as f64)
 }
 
 async fn read_cost(site: &Site, path: &str) -> Result<f64> {
@@ -85,18 +102,14 @@ pub fn requests(formwork: &Path, _: u8) -> Result<()> {
     block_on(async {
         let (idle, create, list) = on_new_site(formwork, async |site| {
             let idle = site.server.resident_mib()?;
-            let (create, _) = site.cost(each(0..1000, async |_| site.define(3).await)).await?;
-            Ok((idle, create / 1000.0, read_cost(site, "/v2/clusters").await?))
+            Ok((idle, create_cost(site).await?, read_cost(site, "/v2/clusters").await?))
         })
         .await?;
         let (round, minute, reaction, to_ready) = on_new_site(formwork, async |site| {
             let clusters = site.ready_clusters(20, 5).await?;
-            let mut spent = 0.0;
-            for _ in 0..20 {
-                spent += site.cost(site.rounds(&clusters)).await?.0;
-            }
+            let round = round_cost(site, &clusters).await?;
             let minute = paced(site, &clusters).await?;
-            Ok((spent / 2000.0, minute, reactions(site, &clusters[0]).await?, seconds_to_ready(site).await?))
+            Ok((round, minute, reactions(site, &clusters[0]).await?, seconds_to_ready(site).await?))
         })
         .await?;
         let get =
@@ -128,6 +141,23 @@ pub fn requests(formwork: &Path, _: u8) -> Result<()> {
             ("first registration to ready, paced, s", to_ready, 15.0),
         ])
     })
+}
+
+/// The same work on both back ends, one after the other.
+pub fn postgres(formwork: &Path, _: u8) -> Result<()> {
+    let measure = async |name: &str, database: Option<Postgres>| {
+        let dir = on_disk()?;
+        let site = Site::start_on(database, formwork, dir.path()).await?;
+        let clusters = site.ready_clusters(20, 5).await?;
+        let round = round_cost(&site, &clusters).await?;
+        let minute = paced(&site, &clusters).await?;
+        let create = create_cost(&site).await?;
+        println!("{name}, CPU ms: {round:.2} a round, {minute:.2} a paced host-minute, {create:.2} a new cluster");
+        anyhow::Ok(round)
+    };
+    let on_sqlite = block_on(measure("SQLite", None))?;
+    let on_postgres = block_on(measure("PostgreSQL", Some(Postgres::start()?)))?;
+    judge(&[("one host's round on PostgreSQL, as a multiple of SQLite's", on_postgres / on_sqlite, 3.0)])
 }
 
 pub fn fleet(formwork: &Path, _: u8) -> Result<()> {
