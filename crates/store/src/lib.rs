@@ -10,6 +10,7 @@
 pub mod backup;
 mod draft;
 mod events;
+mod group;
 mod postgres;
 mod seal;
 mod sqlite;
@@ -22,7 +23,7 @@ use formwork_core::{FileChange, RecordChange};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use postgres::Postgres;
-pub use postgres::{DatabaseUrl, Lease};
+pub use postgres::{DatabaseUrl, Lease, Turn};
 pub use seal::SecretKey;
 use sqlite::Sqlite;
 use uuid::Uuid;
@@ -32,8 +33,6 @@ pub const FORMAT: u32 = 2;
 /// The migration to a format whose tables are those of the last. `core` migrates records as it reads them, and the new
 /// number keeps an older server away from them.
 const ONLY_RECORDS_CHANGE: &str = "";
-/// The most commits that share one transaction.
-const LARGEST_GROUP: usize = 512;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -115,6 +114,8 @@ pub struct Commit {
     pub events: Vec<StoredEvent>,
     /// Cuts each cluster and infra-env down to this many of the events that no API token made.
     pub keep_events: Option<u32>,
+    /// Given if it was decided without this turn's lease. It is then a conflict if another replica has the lease.
+    pub turn: Option<Turn>,
 }
 
 /// An owner as it was stored.
@@ -245,7 +246,7 @@ impl Store {
         }
     }
 
-    /// Returns when a commit has probably been made. It is only a hint, which may be lost.
+    /// Returns when another replica has probably made a commit. It is only a hint, which may be lost.
     pub async fn hint(&self) {
         match self.shared() {
             Some(postgres) => postgres.hint().await,
@@ -260,6 +261,12 @@ impl Store {
             Some(postgres) => self.noted(postgres.leases.take(owner, work, patience).await),
             None => Ok(Lease::default()),
         }
+    }
+
+    /// Waits until no other task of this replica does `work` for `owner`, which costs no statement. A commit that is
+    /// given the turn takes the lease for as long as it runs. Without replicas there are no turns.
+    pub async fn turn(&self, owner: Owner, work: &str) -> Option<Turn> {
+        Some(self.shared()?.leases.turn(owner, work).await)
     }
 
     /// Whether no replica has been given this nonce lately. It is remembered for `memory` at least. Without replicas

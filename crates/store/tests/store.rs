@@ -440,4 +440,23 @@ mod replicas {
         other.lease(A, "work", Duration::ZERO).await.unwrap();
         other.commit(commit(vec![write(A, 2, "a", "taken")])).await.unwrap();
     }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL"]
+    async fn a_commit_without_the_lease_gives_way_to_the_replica_that_has_it() {
+        let place = Place::postgres();
+        let (one, other) = tokio::join!(place.open(), place.open());
+        let unleased = async |owner: Owner, revision: u64| {
+            let turn = other.turn(owner, "work").await;
+            other.commit(Commit { turn, ..commit(vec![write(owner, revision, "a", "unleased")]) }).await
+        };
+        unleased(A, 0).await.unwrap();
+        assert!(matches!(unleased(A, 0).await, Err(Error::Conflict)), "its revision is stale");
+
+        let _lease = one.lease(A, "work", Duration::ZERO).await.unwrap();
+        assert!(matches!(unleased(A, 1).await, Err(Error::Conflict)));
+        unleased(B, 0).await.unwrap();
+        one.commit(commit(vec![write(A, 1, "a", "leased")])).await.unwrap();
+        assert_eq!(other.file(A, "a").await.unwrap().unwrap(), b"leased");
+    }
 }

@@ -82,7 +82,7 @@ impl ClusterState {
         self.impose_role(arrival.key, context)
     }
 
-    pub fn take_reply(&mut self, key: HostKey, reply: StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
+    pub fn take_reply(&mut self, key: HostKey, reply: &StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
         let host = &self.hosts.get(key)?.host;
         if host.is_removed() && (reply.step_type, reply.exit_code) == (Some(StepType::NodeReset), 0) {
             host.announce_kept_snapshot(&reply.output, context);

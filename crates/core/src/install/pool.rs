@@ -45,7 +45,7 @@ impl InfraEnvState {
         }
     }
 
-    pub fn take_reply(&mut self, key: HostKey, reply: StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
+    pub fn take_reply(&mut self, key: HostKey, reply: &StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.hosts.get_mut(key)?.take_reply(reply, 0, context).map(drop)
     }
 

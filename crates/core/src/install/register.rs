@@ -140,8 +140,15 @@ impl HostEntry {
         {
             self.edit(context.now).reports.generation = None;
         }
-        self.contact = Contact { checked_in_at: context.now, clock_offset: offset.or(self.contact.clock_offset) };
-        self.judged = false;
+        let clock_offset = offset.or(self.contact.clock_offset);
+        // A stock agent that waits for its install, and was not missed, says nothing new by calling. Its deadline for
+        // silence stays as it is, and is moved when it comes.
+        let was_heard =
+            matches!(self.host.status, HostStatus::Known | HostStatus::Insufficient | HostStatus::PendingForInput);
+        if !was_heard || self.host.runs_own_agent() || clock_offset != self.contact.clock_offset {
+            self.judged = false;
+        }
+        self.contact = Contact { checked_in_at: context.now, clock_offset };
         if let Some(version) =
             agent_version.map(last_words).filter(|it| !it.is_empty() && *it != self.host.agent_version)
         {

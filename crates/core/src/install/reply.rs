@@ -7,7 +7,7 @@ use formwork_api::{
         StepReply, StepType,
         probe::{
             AgentUpgrade, ApiConnectivity, DhcpLeases, DiskSpeedReport, ImagesReport, NtpReport, ResolutionReport,
-            TangConnectivity,
+            TangConnectivity, VipProbe,
         },
     },
     node::{Preflight, ResetReport, traffic::PortReport},
@@ -66,7 +66,7 @@ impl HostEntry {
     /// `sync_limit_ms` is how quickly the host's disk should sync; zero is no limit.
     pub(crate) fn take_reply(
         &mut self,
-        reply: StepReply,
+        reply: &StepReply,
         sync_limit_ms: i64,
         context: &mut Context<'_>,
     ) -> Result<Option<DhcpLeases>, Refusal> {
@@ -82,52 +82,61 @@ impl HostEntry {
             self.edit(context.now).media_lost = media_lost;
         }
         if reply.exit_code != 0 {
-            self.take_failure(step, &reply, context);
+            self.take_failure(step, reply, context);
             return Ok(None);
         }
-        let (output, now) = (reply.output, context.now);
+        let output = reply.output.as_str();
+        let now = context.now;
         match step {
-            StepType::Inventory => self.take_inventory(&output, context)?,
+            StepType::Inventory => self.take_inventory(output, context)?,
             StepType::Connectivity if self.host.reach.as_ref().is_none_or(|old| old.sent_digest != digest(&output)) => {
-                self.edit(now).reach = Some(Reach::parse(&output).map_err(|error| unreadable(step, error))?.into());
+                self.edit(now).reach = Some(Reach::parse(output).map_err(|error| unreadable(step, error))?.into());
             }
             StepType::FreeAddresses if self.host.scan.as_ref().is_none_or(|old| old.sent_digest != digest(&output)) => {
-                self.edit(now).scan = Some(Scan::parse(&output).map_err(|error| unreadable(step, error))?.into());
+                self.edit(now).scan = Some(Scan::parse(output).map_err(|error| unreadable(step, error))?.into());
             }
+            // These three come in every round, so they are compared in place: `record` copies all reports to compare one.
             StepType::Ntp => {
-                self.record(|it| &mut it.ntp, Some(parse::<NtpReport>(step, &output)?.ntp_sources), context)
+                let sources = Some(parse::<NtpReport>(step, output)?.ntp_sources);
+                if self.host.reports.ntp != sources {
+                    self.edit(now).reports.ntp = sources;
+                }
             }
             StepType::DomainResolution => {
-                self.record(
-                    |it| &mut it.resolutions,
-                    Some(parse::<ResolutionReport>(step, &output)?.resolutions),
-                    context,
-                );
+                let resolutions = Some(parse::<ResolutionReport>(step, output)?.resolutions);
+                if self.host.reports.resolutions != resolutions {
+                    self.edit(now).reports.resolutions = resolutions;
+                }
             }
-            StepType::VerifyVips => self.record(|it| &mut it.vips, parse(step, &output)?, context),
-            StepType::TangConnectivity => self.record(|it| &mut it.tang, Some(parse(step, &output)?), context),
+            StepType::VerifyVips => {
+                let vips: Vec<VipProbe> = parse(step, output)?;
+                if self.host.reports.vips != vips {
+                    self.edit(now).reports.vips = vips;
+                }
+            }
+            StepType::TangConnectivity => self.record(|it| &mut it.tang, Some(parse(step, output)?), context),
             StepType::ApiConnectivity => {
-                self.record(|it| &mut it.ignition, Some(Arc::new(parse::<ApiConnectivity>(step, &output)?)), context);
+                self.record(|it| &mut it.ignition, Some(Arc::new(parse::<ApiConnectivity>(step, output)?)), context);
             }
             // With no output, these two say only that the same step is still running.
             StepType::DiskSpeed if !output.is_empty() => {
-                let report: DiskSpeedReport = parse(step, &output)?;
+                let report: DiskSpeedReport = parse(step, output)?;
                 self.warn_if_slow(&report.path, report.io_sync_duration, sync_limit_ms, context);
                 self.take_disk_speed(&report, 0, context);
             }
-            StepType::Images if !output.is_empty() => self.take_images(parse(step, &output)?, context),
+            StepType::Images if !output.is_empty() => self.take_images(parse(step, output)?, context),
             StepType::NodePreflight => {
-                let report: Preflight = parse(step, &output)?;
+                let report: Preflight = parse(step, output)?;
                 if self.host.reports.preflight.is_none() {
                     self.warn_if_slow(&report.data_dir, (report.sync_micros / 1000) as i64, sync_limit_ms, context);
                 }
                 self.record(|it| &mut it.preflight, Some(report), context);
             }
-            StepType::PortCheck => self.record(|it| &mut it.ports, Some(parse(step, &output)?), context),
-            StepType::LinkTrial => self.record(|it| &mut it.trial, Some(parse(step, &output)?), context),
-            StepType::NodeReset if self.host.runs_own_agent() => self.take_reset(&output, context),
+            StepType::PortCheck => self.record(|it| &mut it.ports, Some(parse(step, output)?), context),
+            StepType::LinkTrial => self.record(|it| &mut it.trial, Some(parse(step, output)?), context),
+            StepType::NodeReset if self.host.runs_own_agent() => self.take_reset(output, context),
             StepType::UpgradeAgent => {
-                let AgentUpgrade { agent_image, result } = parse(step, &output)?;
+                let AgentUpgrade { agent_image, result } = parse(step, output)?;
                 let (name, severity, verb) = match result.as_str() {
                     "success" => ("upgrade_agent_finished", Severity::Info, "has pulled"),
                     _ => ("upgrade_agent_failed", Severity::Error, "could not pull"),
@@ -139,7 +148,7 @@ impl HostEntry {
                     format!("{verb} the agent {}.", last_words(&agent_image)),
                 );
             }
-            StepType::DhcpLease => return parse(step, &output).map(Some),
+            StepType::DhcpLease => return parse(step, output).map(Some),
             _ => {}
         }
         Ok(None)

@@ -253,7 +253,7 @@ fn a_waiting_host_is_bound_and_comes_back_when_its_cluster_is_deleted() {
     let output = rack.machines[0].inventory.to_string();
     pool.take_reply(
         key,
-        StepReply { step_type: Some(StepType::Inventory), output, ..StepReply::default() },
+        &StepReply { step_type: Some(StepType::Inventory), output, ..StepReply::default() },
         &mut context,
     )
     .unwrap();

@@ -248,7 +248,7 @@ impl Rack {
         let (key, error) = (self.machines[index].key, if exit_code == 0 { String::new() } else { output.into() });
         let reply =
             StepReply { step_type: Some(step), step_id: String::new(), exit_code, output: output.into(), error };
-        self.run(|state, context| state.take_reply(key, reply, context))
+        self.run(|state, context| state.take_reply(key, &reply, context))
     }
 
     pub fn round(&mut self, index: usize) {

@@ -72,6 +72,38 @@ fn any_replica_shows_every_acknowledged_write_and_none_is_lost_in_a_race() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn hosts_that_call_two_replicas_at_once_lose_no_report_and_fail_no_users_change() {
+    let postgres = Postgres::new();
+    let servers = [replica(&postgres, &[]), replica(&postgres, &[])];
+    let cluster = servers[0].cluster(json!({}));
+    let infra_env = servers[0].infra_env(&cluster, json!({}));
+    let hosts = [1, 2, 3, 4].map(|number| Machine::boot(&servers[0], &infra_env, number).path);
+    thread::scope(|scope| {
+        for (host, server) in hosts.iter().zip(servers.iter().cycle()) {
+            scope.spawn(move || {
+                let steps = format!("{host}/instructions");
+                for number in 0..20 {
+                    server.get(&steps).expect(200);
+                    let source = format!("ntp{number}.example.com");
+                    let output = json!({"ntp_sources": [{"source_name": source, "source_state": "synced"}]});
+                    let reply = json!({"step_type": "ntp-synchronizer", "output": output.to_string()});
+                    server.post(&steps, reply).expect(204);
+                    assert!(server.get(host).text().contains(&source));
+                }
+            });
+        }
+        for (number, server) in servers.iter().cycle().take(20).enumerate() {
+            server.patch(&cluster, json!({"tags": format!("t{number}")})).expect(201);
+        }
+    });
+    for server in &servers {
+        assert_eq!(server.get(&cluster).expect(200)["tags"], "t19");
+        assert!(hosts.iter().all(|host| server.get(host).text().contains("ntp19.example.com")));
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_signed_request_that_one_replica_has_taken_is_refused_by_another() {
     let postgres = Postgres::new();
     let servers = [replica(&postgres, &[]), replica(&postgres, &[])];

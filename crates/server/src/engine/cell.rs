@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use formwork_core::{Changes, Context, DamagedRecord, FileChange};
-use formwork_store::{Change, Lease, Loaded};
+use formwork_store::{Change, Lease, Loaded, Turn};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
@@ -18,6 +18,8 @@ use crate::error::{Error, Result};
 /// How often a replica asks for a state that another is changing, and for how long.
 const ASK_AGAIN: Duration = Duration::from_millis(4);
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
+/// The work that a command's lease is for.
+const CHANGE: &str = "change";
 /// Heartbeats are stored at multiples of this many seconds, so that those of all clusters share one commit.
 const HEARTBEAT_SECONDS: i64 = 5;
 
@@ -44,6 +46,10 @@ struct Slot {
     /// When the timers will next wake it.
     armed: Option<Timestamp>,
     purged: bool,
+}
+
+fn held_elsewhere() -> Error {
+    Error::Unavailable("another replica is holding on to this".into())
 }
 
 impl<T: Aggregate> Cell<T> {
@@ -75,15 +81,31 @@ impl<T: Aggregate> Cell<T> {
     }
 
     pub async fn lease(&self, engine: &Engine) -> Result<Lease> {
-        let lease = tokio::time::timeout(LONGEST_WAIT, engine.store.lease(self.state().owner(), "change", ASK_AGAIN));
-        Ok(lease.await.map_err(|_| Error::Unavailable("another replica is holding on to this".into()))??)
+        let lease = tokio::time::timeout(LONGEST_WAIT, engine.store.lease(self.state().owner(), CHANGE, ASK_AGAIN));
+        Ok(lease.await.map_err(|_| held_elsewhere())??)
+    }
+
+    /// Waits for the other tasks of this replica. Nothing, if there are no replicas.
+    pub async fn turn(&self, engine: &Engine) -> Result<Option<Turn>> {
+        let turn = tokio::time::timeout(LONGEST_WAIT, engine.store.turn(self.state().owner(), CHANGE));
+        turn.await.map_err(|_| held_elsewhere())
     }
 
     pub async fn hold_with(self: Arc<Self>, lease: Lease, engine: &Engine) -> Result<Option<Held<T>>> {
         let mut slot = self.slot.clone().lock_owned().await;
         self.refresh(engine, &mut slot).await?;
+        Ok(self.held(slot, lease))
+    }
+
+    /// Holds it as it is in memory, which may be behind the store, and against this replica's tasks alone.
+    pub async fn hold_unleased(self: Arc<Self>) -> Option<Held<T>> {
+        let slot = self.slot.clone().lock_owned().await;
+        self.held(slot, Lease::default())
+    }
+
+    fn held(self: Arc<Self>, slot: OwnedMutexGuard<Slot>, lease: Lease) -> Option<Held<T>> {
         let state = T::clone(&self.state());
-        Ok((!slot.purged).then(|| Held { state, cell: self, slot, lease, purge: false, fence: false, flush: false }))
+        (!slot.purged).then(|| Held { state, cell: self, slot, lease, purge: false, fence: false, flush: false })
     }
 
     /// Reads it from the store, unless it has come as far as `revision`; 0 is its purge.

@@ -15,7 +15,7 @@ use formwork_store::{Commit, Owner, StoredEvent};
 use super::{
     Engine,
     aggregate::Aggregate,
-    cell::{Held, Publish},
+    cell::{Cell, Held, Publish},
     unknown_cluster,
 };
 use crate::error::{Error, Result};
@@ -113,7 +113,7 @@ impl Engine {
         Batch { mut commit, publish, told, .. }: Batch,
         actor: &Actor,
         mut context: Context<'_>,
-    ) -> Result<()> {
+    ) -> Result<(), formwork_store::Error> {
         if let (Some(operation), Some(change), Some(false)) = (actor.operation, commit.changes.first(), told) {
             context.server_event("changed", format!("{} called {operation}.", actor.name));
             context.events.rotate_right(1);
@@ -141,7 +141,7 @@ impl Engine {
             publish.into_iter().for_each(|publish| publish(&engine));
             Ok(())
         });
-        stored.await.map_err(anyhow::Error::from)?
+        stored.await.map_err(|error| formwork_store::Error::Unconfirmed(error.to_string()))?
     }
 
     /// Runs a command on one held state.
@@ -284,29 +284,54 @@ impl Engine {
         }
     }
 
-    /// Whether `decide` would be taken and change nothing, going by the state as it was when the request came. Replicas
-    /// ask this first of what is mostly a repetition, which spares them the lease and its three statements.
-    pub fn changes_nothing(
-        &self,
+    /// A replica's first try at what hosts do all the time. It spares the lease and its three statements, by deciding on
+    /// the state as it was when the request came.
+    ///
+    /// Nothing, if there are no replicas, `decide` refuses, or another replica was in the way. Nothing has changed then,
+    /// and [`Self::change_host`] gives the answer.
+    pub async fn try_change_host(
+        self: &Arc<Self>,
+        actor: &Actor,
         key: HostKey,
         decide: impl FnOnce(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal>,
-    ) -> bool {
-        let Ok(view) = self.host(key) else { return false };
+    ) -> Result<Option<HostView>> {
+        if !self.store.is_shared() {
+            return Ok(None);
+        }
+        let Some(id) = self.cluster_of(key)? else {
+            let cell = self.infra_env_cell(key.infra_env)?;
+            let changed = self.run_unleased(actor, cell, |state, context| Ok(decide(HostScope::Pool(state), context)?));
+            return changed.await?.map(|state| HostView::of(key, state, None)).transpose();
+        };
+        let changed = self.run_unleased(actor, self.cluster_cell(id)?, |state, context| {
+            if state.cluster().deleted_at.is_some() {
+                return Err(unknown_cluster(id));
+            }
+            Ok(decide(HostScope::Cluster(state), context)?)
+        });
+        changed.await?.map(|state| HostView::of(key, self.infra_env(key.infra_env)?, Some(state))).transpose()
+    }
+
+    async fn run_unleased<T: Aggregate>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        cell: Arc<Cell<T>>,
+        decide: impl FnOnce(&mut T, &mut Context<'_>) -> Result<()>,
+    ) -> Result<Option<Arc<T>>> {
+        let mut batch = self.batch();
+        batch.commit.turn = cell.turn(self).await?;
+        let Some(mut held) = cell.hold_unleased().await else { return Ok(None) };
         let catalog = self.catalog();
         let mut context = self.context(&catalog);
-        let changes = match &view.cluster {
-            Some(before) => {
-                let mut state = ClusterState::clone(before);
-                decide(HostScope::Cluster(&mut state), &mut context).map(|()| state.changes_since(Some(before)))
-            }
-            None => {
-                let mut state = InfraEnvState::clone(&view.infra_env);
-                decide(HostScope::Pool(&mut state), &mut context).map(|()| state.changes_since(Some(&view.infra_env)))
-            }
-        };
-        changes.is_ok_and(|changes| changes.records.is_empty() && changes.heartbeats.is_empty())
-            && context.events.is_empty()
-            && context.files.is_empty()
+        if decide(&mut held.state, &mut context).is_err() {
+            return Ok(None);
+        }
+        let state = batch.add(held, &mut context);
+        match self.commit(batch, actor, context).await {
+            Ok(()) => Ok(Some(state)),
+            Err(formwork_store::Error::Conflict) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Changes a cluster and some infra-envs in one commit, as moving hosts between them must.
@@ -329,7 +354,7 @@ impl Engine {
             held.state = state;
             batch.add(held, &mut context);
         }
-        self.commit(batch, actor, context).await
+        Ok(self.commit(batch, actor, context).await?)
     }
 
     pub async fn delete_cluster(self: &Arc<Self>, actor: &Actor, id: ClusterId) -> Result<()> {
@@ -382,7 +407,7 @@ impl Engine {
 
     /// A deadline has come.
     pub(super) async fn settle(self: &Arc<Self>, owner: Owner) -> Result<()> {
-        async fn wake<T: Aggregate>(engine: &Arc<Engine>, cell: Result<Arc<super::Cell<T>>>) -> Result<()> {
+        async fn wake<T: Aggregate>(engine: &Arc<Engine>, cell: Result<Arc<Cell<T>>>) -> Result<()> {
             let Ok(cell) = cell else { return Ok(()) };
             let Some(mut held) = cell.hold(engine).await? else { return Ok(()) };
             held.woken();

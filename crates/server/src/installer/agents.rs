@@ -119,6 +119,23 @@ pub(super) async fn as_host(
     changed.await?
 }
 
+/// As [`as_host`], for the calls of every round. `decide` runs a second time if another replica was in the way.
+async fn as_host_in_a_round(
+    app: &App,
+    caller: &Caller,
+    key: HostKey,
+    decide: impl Fn(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal>,
+) -> Result<HostView> {
+    let tried = app.engine.try_change_host(&caller.actor, key, |mut scope, context| {
+        scope.member(key)?.host.require_key(caller.agent_key)?;
+        decide(scope, context)
+    });
+    match tried.await? {
+        Some(view) => Ok(view),
+        None => as_host(app, caller, key, decide).await,
+    }
+}
+
 #[derive(Deserialize, JsonSchema)]
 struct Poll {
     /// The host's clock, in seconds since 1970.
@@ -168,7 +185,7 @@ async fn poll(
 ) -> Result<Json<Steps>> {
     let position = poll.position.as_deref().map(str::parse::<Position>).transpose();
     let position = position.map_err(|error| Error::invalid("position", error.to_string()))?;
-    let checked_in = as_host(&app, &caller, key, |mut scope, context| {
+    let checked_in = as_host_in_a_round(&app, &caller, key, |mut scope, context| {
         scope.member(key)?.check_in(poll.timestamp, agent_version(&headers), context);
         match scope {
             HostScope::Cluster(state) if caller.agent_key.is_some() => state.take_position(key, position, context),
@@ -208,19 +225,10 @@ async fn reply(
         reply.error = without_secrets(&app, key, &reply.error);
         reply.output = without_secrets(&app, key, &reply.output);
     }
-    let take = |scope: HostScope<'_>, reply: StepReply, context: &mut Context<'_>| match scope {
-        HostScope::Cluster(state) => state.take_reply(key, reply, context),
-        HostScope::Pool(state) => state.take_reply(key, reply, context),
-    };
-    let is_a_repetition = app.engine.store.is_shared()
-        && app.engine.changes_nothing(key, |mut scope, context| {
-            scope.member(key)?.host.require_key(caller.agent_key)?;
-            take(scope, reply.clone(), context)
-        });
-    if is_a_repetition {
-        return Ok(StatusCode::NO_CONTENT);
-    }
-    let taken = as_host(&app, &caller, key, |scope, context| take(scope, reply, context));
+    let taken = as_host_in_a_round(&app, &caller, key, |scope, context| match scope {
+        HostScope::Cluster(state) => state.take_reply(key, &reply, context),
+        HostScope::Pool(state) => state.take_reply(key, &reply, context),
+    });
     taken.await.map(|_| StatusCode::NO_CONTENT)
 }
 

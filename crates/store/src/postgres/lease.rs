@@ -22,10 +22,16 @@ pub struct Leases {
 #[derive(Default)]
 pub struct Lease(Option<Taken>);
 
+/// The first place in this replica's queue for a lease. Given up when it is dropped.
+pub struct Turn {
+    /// That of the advisory lock.
+    pub(super) key: i64,
+    _place: OwnedMutexGuard<()>,
+}
+
 struct Taken {
-    key: i64,
     session: Arc<Session>,
-    turn: Arc<OwnedMutexGuard<()>>,
+    turn: Arc<Turn>,
 }
 
 impl Lease {
@@ -40,13 +46,13 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (Some(Taken { key, session, turn }), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
+        let (Some(Taken { session, turn }), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current())
         else {
             return;
         };
         runtime.spawn(async move {
             // If this fails the session has ended, which does the same.
-            let _ = session.run("SELECT pg_advisory_unlock($1)", &[&key]).await;
+            let _ = session.run("SELECT pg_advisory_unlock($1)", &[&turn.key]).await;
             drop(turn);
         });
     }
@@ -69,16 +75,21 @@ impl Leases {
         })
     }
 
-    pub async fn take(&self, owner: Owner, work: &str, patience: Duration) -> Result<Lease, Error> {
+    pub async fn turn(&self, owner: Owner, work: &str) -> Turn {
         let hash = digest::digest(&digest::SHA256, &[&owner.key(), work.as_bytes()].concat());
         let key = hash.as_ref().first_chunk().copied().map_or(0, i64::from_be_bytes);
-        let (turn, mut pause) = (Arc::new(self.queue(key).lock_owned().await), Duration::from_millis(1));
+        Turn { key, _place: self.queue(key).lock_owned().await }
+    }
+
+    pub async fn take(&self, owner: Owner, work: &str, patience: Duration) -> Result<Lease, Error> {
+        let turn = Arc::new(self.turn(owner, work).await);
+        let mut pause = Duration::from_millis(1);
         loop {
             let (session, turn) = (self.link.session().await?, turn.clone());
             // A task of its own, so that a lock which is granted after its caller has gone is given up again.
             let attempt = tokio::spawn(async move {
-                let rows = session.run("SELECT 1 WHERE pg_try_advisory_lock($1)", &[&key]).await?;
-                Ok::<_, Error>((!rows.is_empty()).then(|| Lease(Some(Taken { key, session, turn }))))
+                let rows = session.run("SELECT 1 WHERE pg_try_advisory_lock($1)", &[&turn.key]).await?;
+                Ok::<_, Error>((!rows.is_empty()).then(|| Lease(Some(Taken { session, turn }))))
             });
             if let Some(lease) = attempt.await.map_err(|error| Error::Failed(error.to_string()))?? {
                 return Ok(lease);

@@ -29,6 +29,19 @@ impl From<tokio_postgres::Error> for Error {
     }
 }
 
+/// News of other replicas' commits.
+pub struct Notices {
+    /// The payload of this replica's own notifications, which tell it nothing.
+    pub own: String,
+    pub arrived: Notify,
+}
+
+impl Default for Notices {
+    fn default() -> Self {
+        Self { own: uuid::Uuid::new_v4().to_string(), arrived: Notify::new() }
+    }
+}
+
 pub struct Session {
     pub client: Client,
     /// Cancelled when the connection ends, and with it every lock that it held.
@@ -37,15 +50,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn connect(url: &DatabaseUrl, setup: &str, notices: Arc<Notify>) -> Result<Self, Error> {
+    pub async fn connect(url: &DatabaseUrl, setup: &str, notices: Arc<Notices>) -> Result<Self, Error> {
         let connected = tokio::time::timeout(CONNECT_TIME, url.config.connect(url.tls.clone())).await;
         let (client, mut connection) = connected.map_err(|_| Error::Failed(format!("{url} does not answer")))??;
         let ended = CancellationToken::new();
         let guard = ended.clone().drop_guard();
         tokio::spawn(ended.clone().run_until_cancelled_owned(async move {
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
-                if matches!(message, AsyncMessage::Notification(_)) {
-                    notices.notify_one();
+                if matches!(message, AsyncMessage::Notification(notice) if notice.payload() != notices.own) {
+                    notices.arrived.notify_one();
                 }
             }
             drop(guard);
@@ -54,17 +67,17 @@ impl Session {
         Ok(Self { client, ended, prepared: parking_lot::Mutex::default() })
     }
 
+    pub async fn prepared(&self, sql: &'static str) -> Result<Statement, Error> {
+        if let Some(statement) = self.prepared.lock().get(sql) {
+            return Ok(statement.clone());
+        }
+        let statement = self.client.prepare(sql).await?;
+        self.prepared.lock().insert(sql, statement.clone());
+        Ok(statement)
+    }
+
     pub async fn run(&self, sql: &'static str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>, Error> {
-        let known = self.prepared.lock().get(sql).cloned();
-        let statement = match known {
-            Some(statement) => statement,
-            None => {
-                let statement = self.client.prepare(sql).await?;
-                self.prepared.lock().insert(sql, statement.clone());
-                statement
-            }
-        };
-        Ok(self.client.query(&statement, values).await?)
+        Ok(self.client.query(&self.prepared(sql).await?, values).await?)
     }
 }
 
@@ -77,7 +90,7 @@ enum State {
 pub struct Link {
     url: DatabaseUrl,
     setup: &'static str,
-    pub notices: Arc<Notify>,
+    pub notices: Arc<Notices>,
     state: Mutex<State>,
 }
 

@@ -18,8 +18,8 @@ use std::{
 };
 
 use futures_util::TryStreamExt;
-pub use lease::Lease;
 use lease::Leases;
+pub use lease::{Lease, Turn};
 use link::{Link, Session};
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::types::{FromSqlOwned, Type};
@@ -35,6 +35,13 @@ const DIALECT: Dialect =
 const NEWS_TIME: Duration = Duration::from_secs(10);
 const RECORDS_TIME: Duration = Duration::from_secs(60);
 const FILE_TIME: Duration = Duration::from_secs(600);
+/// A live replica asks for news every second, so only a frozen or vanished one loses its leases by the timeout. The
+/// question is asked before each request, so it is planned once, and by the index however few owners there are by then.
+const NEWS_SETUP: &str = "
+    SET idle_session_timeout = '20s'; SET plan_cache_mode = force_generic_plan;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; LISTEN formwork";
+/// Planning a commit's statements for their own values would cost more than running them.
+const WRITER_SETUP: &str = "SET plan_cache_mode = force_generic_plan";
 /// For a statement that takes no values.
 pub const NOTHING: [i64; 0] = [];
 
@@ -81,9 +88,8 @@ impl Postgres {
         session.client.batch_execute(schema::NONCES).await?;
         session.client.batch_execute("COMMIT").await?;
         let (commits, waiting) = mpsc::unbounded_channel();
-        tokio::spawn(writer::run(Link::new(url, ""), waiting));
-        // A live replica asks for news every second, so only a frozen or vanished one loses its leases by this.
-        let news = Arc::new(Link::new(url, "SET idle_session_timeout = '20s'; LISTEN formwork"));
+        let news = Arc::new(Link::new(url, NEWS_SETUP));
+        tokio::spawn(writer::run(Link::new(url, WRITER_SETUP), news.notices.own.clone(), waiting));
         let (records, bulk, leases) = (Link::new(url, ""), Link::new(url, ""), Leases::new(news.clone()));
         Ok(Self { commits, records, bulk, news, rewound: AtomicBool::new(false), leases })
     }
@@ -125,9 +131,10 @@ impl Postgres {
     pub async fn changed_since(&self, Position(after): Position) -> Result<(Vec<(Owner, u64)>, Position), Error> {
         const CHANGED: &str = "
             SELECT id, revision, position FROM owners WHERE position > $1
-            UNION ALL SELECT NULL, NULL, position FROM head WHERE position < $1 ORDER BY position";
+            UNION ALL SELECT NULL, NULL, position FROM head WHERE position < $1";
         let (mut changed, mut position) = (Vec::new(), after);
-        let rows = self.news.run(NEWS_TIME, CHANGED, &[&after]).await?;
+        let mut rows = self.news.run(NEWS_TIME, CHANGED, &[&after]).await?;
+        rows.sort_by_key(|row| row.try_get::<_, i64>(2).ok());
         let behind = rows.first().map(|row| row.try_get::<_, i64>(2)).transpose()?.is_some_and(|head| head < after);
         if self.rewound.fetch_or(behind, Ordering::Relaxed) || behind {
             return Err(Error::Failed("it has been set back to an earlier state: restart every replica".into()));
@@ -151,7 +158,7 @@ impl Postgres {
     }
 
     pub async fn hint(&self) {
-        self.news.notices.notified().await;
+        self.news.notices.arrived.notified().await;
     }
 
     pub async fn file(&self, owner: Owner, name: &str) -> Result<Option<Vec<u8>>, Error> {

@@ -1,8 +1,12 @@
 //! Group commit: one task takes every commit that is waiting, and stores them in a few statements of one transaction.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Instant,
+};
 
 use formwork_core::FileChange;
+use futures_util::future::join3;
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::types::ToSql;
 
@@ -11,57 +15,92 @@ use super::{
     link::{Link, Session},
 };
 use crate::{
-    Change, Commit, Error, FORMAT, LARGEST_GROUP, Owner,
+    Change, Commit, Error, FORMAT, Owner,
     events::{self, Row},
+    group::{LARGEST_GROUP, pause_after},
 };
 
 pub type Request = (Commit, oneshot::Sender<Result<(), Error>>);
 
-pub async fn run(link: Link, mut waiting: mpsc::UnboundedReceiver<Request>) {
+/// `payload` is that of the notification which follows each transaction.
+pub async fn run(link: Link, payload: String, mut waiting: mpsc::UnboundedReceiver<Request>) {
+    let commit = format!("NOTIFY formwork, '{payload}'; COMMIT");
     let mut group = Vec::new();
     while waiting.recv_many(&mut group, LARGEST_GROUP).await > 0 {
-        let results = write_group(&link, &group).await.unwrap_or_else(|error| vec![Err(error); group.len()]);
+        let began = Instant::now();
+        let size = group.len();
+        let results = write_group(&link, &group, &commit).await.unwrap_or_else(|error| vec![Err(error); size]);
         for ((_, reply), result) in group.drain(..).zip(results) {
             // Nobody listens if the server is stopping.
             let _ = reply.send(result);
         }
+        if let Some(pause) = pause_after(size, began) {
+            tokio::time::sleep(pause).await;
+        }
     }
 }
 
-async fn write_group(link: &Link, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
+async fn write_group(link: &Link, group: &[Request], commit: &str) -> Result<Vec<Result<(), Error>>, Error> {
     let session = link.session().await?;
     let written = write(&session, group).await;
-    match (
-        session.client.batch_execute(if written.is_ok() { "NOTIFY formwork; COMMIT" } else { "ROLLBACK" }).await,
-        written,
-    ) {
+    let ended = session.client.batch_execute(if written.is_ok() { commit } else { "ROLLBACK" }).await;
+    match (ended, written) {
         (Err(error), Ok(_)) => Err(Error::Unconfirmed(error.to_string())),
         (_, written) => written,
     }
 }
 
-async fn write(session: &Session, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
-    session.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+/// What a transaction finds when its place in the order has come.
+struct Begun {
+    position: i64,
+    /// Of the group's owners that exist, by their keys. Nothing, once a commit of the group has changed one.
+    revisions: HashMap<Vec<u8>, Option<i64>>,
+    /// The keys of the group's turns whose leases other replicas have.
+    leased_elsewhere: Vec<i64>,
+}
+
+async fn begin(session: &Session, group: &[Request]) -> Result<Begun, Error> {
     // The lock on this row puts all replicas' transactions in one order, which is that of their positions.
-    let head = session.run("UPDATE head SET position = position + 1 RETURNING position, format", &[]).await?;
-    let head = head.first().ok_or_else(|| Error::Damaged("the table head".into()))?;
-    let (position, found): (i64, u32) = (head.try_get(0)?, head.try_get::<_, i32>(1)?.unsigned_abs());
+    const TAKE_PLACE: &str = "
+        UPDATE head SET position = position + 1
+        RETURNING position, format, ARRAY(SELECT key FROM unnest($1::bigint[]) key WHERE NOT pg_try_advisory_xact_lock(key))";
+    let take_place = session.prepared(TAKE_PLACE).await?;
+    let read_revisions = session.prepared("SELECT id, revision FROM owners WHERE id = ANY($1)").await?;
+    let commits = || group.iter().map(|(commit, _)| commit);
+    let turns: Vec<i64> = commits().filter_map(|commit| commit.turn.as_ref()).map(|turn| turn.key).collect();
+    let changed = commits().flat_map(|commit| &commit.changes).map(|change| change.owner);
+    let with_pieces = commits().flat_map(|commit| &commit.pieces).map(|(owner, _)| *owner);
+    let keys: Vec<_> = changed.chain(with_pieces).map(|owner| owner.key()).collect();
+    // Each is sent when it is first polled, so the three go out in this order and share one round trip.
+    let (begun, head, owners) = join3(
+        session.client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED"),
+        session.client.query(&take_place, &[&turns]),
+        session.client.query(&read_revisions, &[&keys]),
+    )
+    .await;
+    begun?;
+    let head = head?.pop().ok_or_else(|| Error::Damaged("the table head".into()))?;
+    let found = head.try_get::<_, i32>(1)?.unsigned_abs();
     if found != FORMAT {
         return Err(Error::NewerFormat { found, known: FORMAT });
     }
-    let changed = group.iter().flat_map(|(commit, _)| &commit.changes).map(|change| change.owner);
-    let with_pieces = group.iter().flat_map(|(commit, _)| &commit.pieces).map(|(owner, _)| *owner);
-    let keys: Vec<_> = changed.chain(with_pieces).map(|owner| owner.key()).collect();
-    let mut revisions = HashMap::<Vec<u8>, Option<i64>>::new();
-    for row in session.run("SELECT id, revision FROM owners WHERE id = ANY($1)", &[&keys]).await? {
+    let mut revisions = HashMap::new();
+    for row in owners? {
         revisions.insert(row.try_get(0)?, row.try_get(1)?);
     }
+    Ok(Begun { position: head.try_get(0)?, revisions, leased_elsewhere: head.try_get(2)? })
+}
+
+async fn write(session: &Session, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
+    let Begun { position, mut revisions, leased_elsewhere } = begin(session, group).await?;
     let (mut results, mut events, mut changes) = (Vec::new(), Vec::new(), Vec::new());
     for (commit, _) in group {
         let is_current =
             |it: &Change| *revisions.get(&it.owner.key()).unwrap_or(&Some(0)) == Some(it.revision.cast_signed());
         let exists = |owner: &Owner| revisions.get(&owner.key()).is_some_and(|revision| *revision != Some(0));
-        let current = commit.changes.iter().all(is_current) && commit.pieces.iter().all(|(owner, _)| exists(owner));
+        let has_lease = commit.turn.as_ref().is_none_or(|turn| !leased_elsewhere.contains(&turn.key));
+        let current =
+            has_lease && commit.changes.iter().all(is_current) && commit.pieces.iter().all(|(owner, _)| exists(owner));
         if current {
             // Before the changes of the group, so that a purge among them takes these too.
             for (owner, file) in &commit.pieces {

@@ -3,14 +3,18 @@
 use std::{
     sync::mpsc::{self, TryRecvError},
     thread,
+    time::Instant,
 };
 
 use formwork_core::FileChange;
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension};
 use tokio::sync::oneshot;
 
 use super::{DIALECT, insert_event, space::Reclaiming};
-use crate::{Change, Commit, Error, LARGEST_GROUP, Owner, events};
+use crate::{
+    Change, Commit, Error, Owner, events,
+    group::{LARGEST_GROUP, pause_after},
+};
 
 type Request = (Commit, oneshot::Sender<Result<(), Error>>);
 
@@ -20,7 +24,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(mut connection: Connection) -> Result<Self, Error> {
+    pub fn start(connection: Connection) -> Result<Self, Error> {
         let (queue, waiting) = mpsc::channel::<Request>();
         let work = move || {
             let mut reclaiming = Reclaiming::Done;
@@ -37,14 +41,18 @@ impl Writer {
                     Err(TryRecvError::Disconnected) => return,
                 };
                 let group: Vec<Request> = [first].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP)).collect();
-                let results =
-                    write_group(&mut connection, &group).unwrap_or_else(|error| vec![Err(error); group.len()]);
+                let began = Instant::now();
+                let size = group.len();
+                let results = write_group(&connection, &group).unwrap_or_else(|error| vec![Err(error); group.len()]);
                 if reclaiming == Reclaiming::Done && group.iter().any(|(commit, _)| frees_space(commit)) {
                     reclaiming = Reclaiming::Begin;
                 }
                 for ((_, reply), result) in group.into_iter().zip(results) {
                     // Nobody listens if the server is stopping.
                     let _ = reply.send(result);
+                }
+                if let Some(pause) = pause_after(size, began) {
+                    thread::sleep(pause);
                 }
             }
         };
@@ -79,32 +87,43 @@ fn frees_space(commit: &Commit) -> bool {
 }
 
 /// A conflict fails one commit. Any other error may have undone the transaction, so it fails them all.
-fn write_group(connection: &mut Connection, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+fn write_group(connection: &Connection, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
+    // rusqlite's own transactions would parse these statements anew each time.
+    let run = |sql: &str| connection.prepare_cached(sql)?.execute([]);
+    run("BEGIN IMMEDIATE")?;
+    let written = write(connection, group).and_then(|results| run("COMMIT").map(|_| results));
+    if !connection.is_autocommit() {
+        // The error that left the transaction open is the one to report.
+        let _ = run("ROLLBACK");
+    }
+    Ok(written?)
+}
+
+fn write(connection: &Connection, group: &[Request]) -> rusqlite::Result<Vec<Result<(), Error>>> {
     let mut results = Vec::with_capacity(group.len());
     for (commit, _) in group {
         let mut current = true;
         for change in &commit.changes {
-            current &= revision(&transaction, change.owner)? == change.revision;
+            current &= revision(connection, change.owner)? == change.revision;
         }
         for (owner, _) in &commit.pieces {
-            current &= revision(&transaction, *owner)? > 0;
+            current &= revision(connection, *owner)? > 0;
         }
         if current {
-            commit.pieces.iter().try_for_each(|(owner, file)| change_file(&transaction, &owner.key(), file))?;
-            commit.events.iter().try_for_each(|event| insert_event(&transaction, &event.into()))?;
-            commit.changes.iter().try_for_each(|change| apply(&transaction, change))?;
-            commit.keep_events.map_or(Ok(()), |kept| transaction.execute_batch(&events::trim(kept)))?;
+            commit.pieces.iter().try_for_each(|(owner, file)| change_file(connection, &owner.key(), file))?;
+            commit.events.iter().try_for_each(|event| insert_event(connection, &event.into()))?;
+            commit.changes.iter().try_for_each(|change| apply(connection, change))?;
+            commit.keep_events.map_or(Ok(()), |kept| connection.execute_batch(&events::trim(kept)))?;
         }
         results.push(if current { Ok(()) } else { Err(Error::Conflict) });
     }
-    transaction.commit()?;
     Ok(results)
 }
 
 fn revision(connection: &Connection, owner: Owner) -> rusqlite::Result<u64> {
-    let mut query = connection.prepare_cached("SELECT coalesce(max(revision), 0) FROM owners WHERE id = ?")?;
-    query.query_row([owner.key()], |row| row.get(0)).map(|revision: i64| revision as u64)
+    let mut query = connection.prepare_cached("SELECT revision FROM owners WHERE id = ?")?;
+    let revision: Option<i64> = query.query_row([owner.key()], |row| row.get(0)).optional()?;
+    Ok(revision.map_or(0, i64::unsigned_abs))
 }
 
 fn apply(connection: &Connection, change: &Change) -> rusqlite::Result<()> {

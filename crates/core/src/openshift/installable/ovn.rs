@@ -83,7 +83,9 @@ impl Cluster {
         let defaults = DEFAULTS.iter().filter(|(.., since)| self.version.at_least(4, *since));
         let defaults = defaults.map(|&(purpose, cidr, _)| OvnSubnet { purpose, cidr });
         let mut subnets = Vec::<OvnSubnet>::new();
-        for subnet in self.moved_ovn_subnets.values().flatten().copied().chain(overridden.iter().flat_map(set_in)).chain(defaults) {
+        for subnet in
+            self.moved_ovn_subnets.values().flatten().copied().chain(overridden.iter().flat_map(set_in)).chain(defaults)
+        {
             let is_same_kind = |it: &OvnSubnet| {
                 it.purpose == subnet.purpose && it.cidr.addr().is_ipv4() == subnet.cidr.addr().is_ipv4()
             };
