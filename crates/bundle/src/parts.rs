@@ -34,7 +34,7 @@ pub const KUBERNETES: Part = Part {
 
 pub const ETCD: Part = Part {
     name: "etcd",
-    default: "3.6.16",
+    default: "3.6.17",
     oldest: Number::new(3, 4, 0),
     needed_for: "members that join as learners",
     floors: &[Number::new(3, 5, 25), Number::new(3, 6, 6)],
