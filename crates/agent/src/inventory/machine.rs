@@ -51,7 +51,7 @@ fn cpu(root: &Path) -> Cpu {
 }
 
 /// A host that is itself a container has no more than its root cgroup allows.
-fn memory(root: &Path) -> Memory {
+pub fn memory(root: &Path) -> Memory {
     let info = read_text(root.join("proc/meminfo"));
     let total = values(&info, "MemTotal").find_map(|value| value.trim_end_matches(" kB").parse::<u64>().ok());
     let limits = ["sys/fs/cgroup/memory.max", "sys/fs/cgroup/memory/memory.limit_in_bytes"];

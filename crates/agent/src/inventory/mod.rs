@@ -1,7 +1,7 @@
 //! Describes the host, from sysfs, procfs and netlink alone. The same host gives the same inventory each time.
 
 pub mod disks;
-mod machine;
+pub mod machine;
 mod network;
 
 use std::path::Path;

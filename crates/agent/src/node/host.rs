@@ -24,6 +24,7 @@ pub struct Host {
     /// Nor may it size the connection table, which belongs to the whole machine.
     pub may_size_conntrack: bool,
     pub firewall: Firewall,
+    pub memory_bytes: u64,
 }
 
 impl Host {
@@ -37,6 +38,7 @@ impl Host {
                 .is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_RESOURCE)),
             may_size_conntrack: sysfs_writable && conntrack.map_or(true, |file| file.permissions().mode() & 0o200 != 0),
             firewall: Firewall::detect().await.unwrap_or_default(),
+            memory_bytes: crate::inventory::machine::memory(Path::new("/")).usable_bytes,
         }
     }
 }

@@ -21,6 +21,7 @@ mod position;
 pub mod processes;
 mod progress;
 mod release;
+mod reserved;
 pub mod reset;
 mod services;
 pub mod shutdown;

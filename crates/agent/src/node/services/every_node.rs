@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use formwork_api::node::spec::VipKind;
+use formwork_api::node::{spec::VipKind, traffic::NodeKind};
 use serde_json::json;
 
 use super::{After, Plan, joined};
@@ -16,7 +16,7 @@ use crate::{
         firewall::Firewall,
         host::name_servers,
         network::{USER_CONFIG, USER_PLUGINS, dns_address, dns_endpoint},
-        pause, ports, zone,
+        pause, ports, reserved, zone,
     },
     program::SYSTEM_PATH,
     state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR},
@@ -106,6 +106,7 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
         "cgroupDriver": if node.host.systemd { "systemd" } else { "cgroupfs" },
         "failCgroupV1": false,
         "failSwapOn": false,
+        "kubeReserved": reserved::for_services(NodeKind::of(me.control_plane), node.host.memory_bytes),
         "clusterDNS": [dns_address(me)],
         "clusterDomain": "cluster.local",
         "resolvConf": resolvers.into_iter().find(|path| Path::new(path).exists()).unwrap_or_default(),
