@@ -16,6 +16,21 @@ pub enum Firewall {
     Iptables,
 }
 
+/// What the agent's and kube-proxy's rules use, which a kernel may be built without. It is only checked, never loaded.
+const NFT_TRIAL: &str = "table inet formwork-trial {
+  chain leaving {
+    type nat hook postrouting priority 110
+    masquerade fully-random
+  }
+}
+table ip formwork-trial {
+  chain arriving {
+    type nat hook prerouting priority -100
+    fib daddr type local numgen random mod 2 0 dnat to 192.0.2.1
+  }
+}
+";
+
 /// The numbers of the first version in a text such as `nftables v1.0.6 (Lester Gooch #5)`.
 fn version(text: &str) -> Vec<u32> {
     let from_digits = text.trim_start_matches(|c: char| !c.is_ascii_digit());
@@ -24,13 +39,13 @@ fn version(text: &str) -> Vec<u32> {
 }
 
 impl Firewall {
-    /// nftables, where both it and the kernel are as new as kube-proxy needs.
+    /// nftables, where both it and the kernel are as new as kube-proxy needs, and the kernel has the parts.
     pub async fn detect() -> Option<Self> {
         let kernel = version(&rustix::system::uname().release().to_string_lossy());
         let nft = version(&Program::new("nft", &["--version"]).output().await.unwrap_or_default());
         if kernel >= vec![5, 13]
             && nft >= vec![1, 0, 1]
-            && Program::new("nft", &["list", "tables"]).output().await.is_ok()
+            && Program::new("nft", &["--check", "-f", "-"]).input(NFT_TRIAL.into()).output().await.is_ok()
         {
             return Some(Self::Nftables);
         }
