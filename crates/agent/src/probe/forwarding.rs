@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use ipnet::IpNet;
 use rustix::thread::UnshareFlags;
 
@@ -20,19 +20,19 @@ use crate::{
 /// The host's ends of the two veths.
 const LINKS: [&str; 2] = ["formwork-try0", "formwork-try1"];
 const ATTEMPTS: usize = 5;
+/// Room for the subnets of both veths.
+const BLOCK_PREFIX: u8 = 29;
 
 /// `pods` is an IPv4 pod network. Only the two veths forward, and they are gone afterwards.
 pub async fn works(pods: IpNet) -> Result<bool> {
     let netlink = Netlink::open()?;
     remove_links(&netlink).await?;
-    if let Some(network) =
-        netlink.routes().await?.iter().map(|(route, _)| route.destination).find(|it| hides(pods, *it))
-    {
-        bail!("the pod network {pods} overlaps {network}, which this host uses");
-    }
+    let routes: Vec<Route> = netlink.routes().await?.into_iter().map(|(route, _)| route).collect();
+    let block = block_to_borrow(pods, &routes)
+        .with_context(|| format!("all of the pod network {pods} is on one of this host's own links"))?;
     let outcome = async {
-        let sender = stand_in(&netlink, LINKS[0], nth_address(pods, 1), nth_address(pods, 2)).await?;
-        let receiver = stand_in(&netlink, LINKS[1], nth_address(pods, 5), nth_address(pods, 6)).await?;
+        let sender = stand_in(&netlink, LINKS[0], nth_address(block, 1), nth_address(block, 2)).await?;
+        let receiver = stand_in(&netlink, LINKS[1], nth_address(block, 5), nth_address(block, 6)).await?;
         blocking(move || {
             receiver.set_read_timeout(Some(Duration::from_millis(300)))?;
             let target = receiver.local_addr()?;
@@ -44,9 +44,20 @@ pub async fn works(pods: IpNet) -> Result<bool> {
     remove_links(&netlink).await.and(outcome)
 }
 
-/// Whether addresses from `pods` could take the place of a gateway or a peer that the host has a route to.
-fn hides(pods: IpNet, routed: IpNet) -> bool {
-    routed.prefix_len() > 0 && (routed.contains(&pods) || pods.contains(&routed))
+/// Eight addresses of `pods` that hide no neighbour and no gateway of the host while the trial has them. Of those, the
+/// ones that only the widest route leads to are least likely to be in use.
+fn block_to_borrow(pods: IpNet, routes: &[Route]) -> Option<IpNet> {
+    let overlap = |one: IpNet, other: IpNet| one.contains(&other) || other.contains(&one);
+    let routes_to = |block: IpNet| routes.iter().filter(move |route| overlap(route.destination, block));
+    let is_harmless = |&block: &IpNet| {
+        let is_on_a_link = routes_to(block).any(|route| route.gateway.is_none() && route.destination.prefix_len() > 0);
+        let has_a_gateway = routes.iter().filter_map(|route| route.gateway).any(|gateway| block.contains(&gateway));
+        !is_on_a_link && !has_a_gateway
+    };
+    // The last block of each of 256 equal parts, since addresses are given out from the start of a network.
+    let parts = pods.subnets((pods.prefix_len() + 8).min(BLOCK_PREFIX)).ok()?;
+    let blocks = parts.filter_map(|part| Some(IpNet::new(part.broadcast(), BLOCK_PREFIX).ok()?.trunc()));
+    blocks.filter(is_harmless).min_by_key(|&block| routes_to(block).map(|route| route.destination.prefix_len()).max())
 }
 
 /// Also those of a trial that was cut short.
@@ -87,8 +98,16 @@ async fn stand_in(host: &Netlink, name: &'static str, gateway: IpAddr, address: 
 }
 
 #[test]
-fn no_trial_is_made_in_a_network_that_the_host_uses() {
-    let routes = ["0.0.0.0/0", "192.0.2.0/24", "fd00::/64", "10.128.0.0/20", "10.0.0.0/8"];
-    let hidden = routes.map(|routed| hides("10.128.0.0/14".parse().unwrap(), routed.parse().unwrap()));
-    assert_eq!(hidden, [false, false, false, true, true]);
+fn the_trial_borrows_addresses_that_hide_no_neighbour_and_no_gateway() {
+    let block = |routes: &[(&str, &str)]| {
+        let route = |(to, via): &(&str, &str)| Route::to(to.parse().unwrap(), via.parse().ok(), 1);
+        let routes: Vec<Route> = routes.iter().map(route).collect();
+        block_to_borrow("10.128.0.0/14".parse().unwrap(), &routes).map(|block| block.to_string())
+    };
+    assert_eq!(block(&[("0.0.0.0/0", ""), ("192.0.2.0/24", ""), ("fd00::/64", "")]).unwrap(), "10.128.3.248/29");
+    assert_eq!(block(&[("10.0.0.0/8", "192.0.2.1")]).unwrap(), "10.128.3.248/29");
+    assert_eq!(block(&[("10.128.0.0/20", "")]).unwrap(), "10.128.19.248/29");
+    assert_eq!(block(&[("10.128.0.0/16", "192.0.2.1")]).unwrap(), "10.129.3.248/29");
+    assert_eq!(block(&[("0.0.0.0/0", "10.128.3.254")]).unwrap(), "10.128.7.248/29");
+    assert_eq!(block(&[("10.0.0.0/8", "")]), None);
 }
