@@ -18,6 +18,7 @@ mod net;
 mod node;
 mod probe;
 mod program;
+mod removal;
 mod server;
 mod session;
 mod state;
@@ -48,7 +49,9 @@ use crate::{
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/formwork/node";
 
 /// Runs until SIGTERM or SIGINT, and leaves the node's services running unless the host is shutting down.
-pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
+///
+/// `on_removal` is called if the server removes the host. The agent then does nothing more until it is stopped.
+pub fn run(state_dir: &Path, change: EnrolmentChange, on_removal: impl FnOnce()) -> Result<()> {
     let state = StateDir::new(state_dir)?;
     let enrolment = enrolment::merge(&state, change)?;
     let _lock = take_over(&state)?;
@@ -66,9 +69,19 @@ pub fn run(state_dir: &Path, change: EnrolmentChange) -> Result<()> {
         let server = Arc::new(Server::new(enrolment, identity));
         let keeper = Arc::new(Keeper::resume(state.clone(), server.clone()).await);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let work = async {
+            tokio::select! {
+                () = session::run(server.clone(), keeper.clone(), state.clone()) => {}
+                () = keeper.wirer.keep() => {}
+                () = removal::wait(&server, &state) => {}
+            }
+            removal::let_go(&state).await?;
+            on_removal();
+            // An agent that ended would be started again, perhaps with flags that enrol the host anew.
+            std::future::pending::<Result<()>>().await
+        };
         tokio::select! {
-            () = session::run(server, keeper.clone(), state.clone()) => {}
-            () = keeper.wirer.keep() => {}
+            outcome = work => outcome?,
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
@@ -155,8 +168,7 @@ impl Local {
         let _lock = self.state.lock()?;
         let undone = block_on(async {
             let undone = node::reset::run(&self.state).await?;
-            admission::withdraw(&self.state).await?;
-            links::release(&self.state).await.map(|()| undone)
+            removal::undo_preparations(&self.state).await.map(|()| undone)
         })?;
         enrolment::forget(&self.state).map(|()| undone)
     }

@@ -2,7 +2,10 @@
 
 use std::{
     net::IpAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -19,7 +22,7 @@ use formwork_client::{Client, Error, Method, Response, StatusCode, Trust, reqwes
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::OnceCell;
+use tokio::sync::{Notify, OnceCell};
 
 use crate::identity::Identity;
 
@@ -36,6 +39,10 @@ pub struct Server {
     clock: Mutex<Option<(Timestamp, Instant)>>,
     /// The members on which a backup of the server may have been restored.
     pub standbys: Mutex<Vec<IpAddr>>,
+    /// Whether the last registration or poll succeeded.
+    was_known: AtomicBool,
+    /// Told when the server has removed this host.
+    pub removal: Notify,
 }
 
 struct Line {
@@ -47,7 +54,15 @@ struct Line {
 impl Server {
     pub fn new(enrolment: Enrolment, identity: Identity) -> Self {
         let line = Mutex::new(Arc::new(Line { url: enrolment.url.clone(), client: OnceCell::new() }));
-        Self { enrolment, identity, line, clock: Mutex::default(), standbys: Mutex::default() }
+        Self {
+            enrolment,
+            identity,
+            line,
+            clock: Mutex::default(),
+            standbys: Mutex::default(),
+            was_known: AtomicBool::new(false),
+            removal: Notify::new(),
+        }
     }
 
     /// The server's `host:port`.
@@ -95,7 +110,9 @@ impl Server {
     }
 
     pub async fn register(&self) -> Result<(), Error> {
-        self.submit(Method::POST, &self.hosts(), &self.registration()).await
+        let outcome = self.submit(Method::POST, &self.hosts(), &self.registration()).await;
+        self.was_known.store(outcome.is_ok(), Ordering::Relaxed);
+        outcome
     }
 
     pub async fn poll(&self, after: Option<&str>, position: Option<Position>) -> Result<Steps, Error> {
@@ -103,7 +120,24 @@ impl Server {
         query.extend(after.map(|after| ("after", after.to_owned())));
         query.extend(position.map(|position| ("position", position.to_string())));
         let call = Call { query, patience: Some(POLL_PATIENCE), ..Call::get(self.instructions()) };
-        self.send(call).await?.json().await.map_err(unreadable)
+        let outcome = self.send(call).await;
+        let was_known = self.was_known.swap(outcome.is_ok(), Ordering::Relaxed);
+        let status = outcome.as_ref().err().and_then(Error::status);
+        let is_refused = matches!(status, Some(StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED));
+        // A server that was restored from a backup may not know the host either, but a call has failed in between.
+        if was_known && is_refused && self.denies_knowing_this_host().await {
+            self.removal.notify_one();
+        }
+        outcome?.json().await.map_err(unreadable)
+    }
+
+    /// Asks a route that takes no token. Only the server's own answer counts, and not that of a proxy before it.
+    async fn denies_knowing_this_host(&self) -> bool {
+        let line = self.line.lock().clone();
+        let Some(client) = line.client.get() else { return false };
+        let answer = self.attempt(client, &Call::get(self.node("spec"))).await;
+        answer
+            .is_ok_and(|answer| answer.status() == StatusCode::NOT_FOUND && answer.headers().contains_key(TIME_HEADER))
     }
 
     pub async fn reply(&self, reply: &StepReply) -> Result<(), Error> {

@@ -5,6 +5,7 @@
 //! the administrator had made already stays theirs.
 
 mod opening;
+pub mod waiting;
 
 use std::{
     collections::BTreeSet,
@@ -33,6 +34,9 @@ use crate::{
 const FILE: &str = "admitted.json";
 /// firewalld and ufw are slow to ask, and keep what they are told. They are asked again after this long.
 const RECHECK: Duration = Duration::from_secs(600);
+
+/// Held by whoever changes the ledger and the firewalls.
+static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 #[derive(Serialize, Deserialize)]
 struct Ledger {
@@ -81,6 +85,7 @@ pub struct Admitter {
 impl Admitter {
     /// Does nothing on a host that runs none of these firewalls.
     pub async fn admit(&mut self, state: &StateDir, traffic: &Traffic) -> Result<()> {
+        let _turn = TURN.lock().await;
         let active = Manager::active().await;
         let is_current = |(told, managers, at): &(Traffic, Vec<Manager>, Instant)| {
             told == traffic && *managers == active && at.elapsed() < RECHECK && state.has(FILE)
@@ -103,6 +108,11 @@ impl Admitter {
 
 /// Closes every opening that the agent has made.
 pub async fn withdraw(state: &StateDir) -> Result<()> {
+    let _turn = TURN.lock().await;
+    close_all(state).await
+}
+
+async fn close_all(state: &StateDir) -> Result<()> {
     if state.has(FILE) {
         Ledger::load(state)?.close(state, |_| true).await?;
         std::fs::remove_file(state.path(FILE))?;

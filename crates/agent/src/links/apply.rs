@@ -14,7 +14,10 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use super::plan::{Device, Kind, Plan};
+use super::{
+    managers,
+    plan::{Device, Kind, Plan},
+};
 use crate::{
     net::netlink::{Link, Netlink, Route},
     state::{StateDir, read_text},
@@ -33,6 +36,8 @@ struct Ledger {
     /// How each of the host's own devices was found.
     found: BTreeMap<String, Found>,
     ports: BTreeMap<String, Port>,
+    /// Addresses of the wiring that the host had on a lease when they were last seen. The agent never adds these.
+    leases: BTreeSet<IpAddr>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,6 +45,9 @@ struct Found {
     mtu: u32,
     up: bool,
     arp_ignore: String,
+    /// Whether it was a plain NIC that the host made no use of. The agent claims those from the network manager.
+    #[serde(default)]
+    spare: bool,
 }
 
 /// A device that was put in a bond or bridge, and what it handed over to that.
@@ -74,6 +82,7 @@ fn set_arp_ignore(device: &str, value: &str) -> Result<()> {
 
 pub async fn apply(state: &StateDir, wiring: &[Attachment]) -> Result<Plan> {
     if wiring.is_empty() && !state.has(LEDGER) {
+        managers::claim(&[]).await?;
         return Ok(Plan::default());
     }
     let (netlink, ledger) = (Netlink::open()?, state.load::<Ledger>(LEDGER)?.unwrap_or_default());
@@ -83,6 +92,11 @@ pub async fn apply(state: &StateDir, wiring: &[Attachment]) -> Result<Plan> {
     change.undo().await?;
     let devices = change.plan.devices.clone();
     for device in &devices {
+        change.refuse_to_move_a_lease(device)?;
+        change.note_as_found(device)?;
+    }
+    change.claim_devices().await?;
+    for device in &devices {
         change.build(device).await?;
     }
     for device in &devices {
@@ -91,6 +105,7 @@ pub async fn apply(state: &StateDir, wiring: &[Attachment]) -> Result<Plan> {
     for device in &devices {
         change.address(device).await?;
     }
+    change.require_leases()?;
     if wiring.is_empty() {
         fs::remove_file(state.path(LEDGER))?;
     }
@@ -161,6 +176,57 @@ impl Change<'_> {
         Ok(())
     }
 
+    /// A DHCP client hears nothing on a port of a bond or bridge, so its lease would run out while the address is in use.
+    fn refuse_to_move_a_lease(&self, device: &Device) -> Result<()> {
+        let (Some(controller), Ok(link)) = (&device.controller, self.link(&device.name)) else { return Ok(()) };
+        if link.controller.is_some() || self.ledger.ports.contains_key(&link.name) {
+            return Ok(());
+        }
+        // A VIP lapses too, and has no subnet. Router advertisements give an IPv6 address to the new device by themselves.
+        let is_from_dhcp = |address: &IpNet| address.addr().is_ipv4() && address.prefix_len() < 32;
+        let is_needed = |address: &IpNet| self.plan.addresses().any(|(_, wanted)| wanted == address.addr());
+        let mut leases = link.addresses.iter().filter(|address| link.leases.contains(&address.addr()));
+        if let Some(lease) = leases.find(|address| is_from_dhcp(address) || is_needed(address)) {
+            bail!(
+                "{} has {} on a lease, which would not be renewed in {controller}: make the address static, or turn \
+                 DHCP off on that interface",
+                link.name,
+                lease.addr()
+            );
+        }
+        Ok(())
+    }
+
+    fn note_as_found(&mut self, device: &Device) -> Result<()> {
+        let name = &device.name;
+        let Ok(link) = self.link(name) else { return Ok(()) };
+        if self.ledger.made.contains_key(name) || self.ledger.found.contains_key(name) {
+            return Ok(());
+        }
+        let is_plain = matches!(link.kind.as_deref(), None | Some("veth"));
+        let is_built_on = link.controller.is_some() || self.links.iter().any(|other| other.parent == Some(link.index));
+        let found = Found {
+            mtu: link.mtu,
+            up: link.is_up(),
+            arp_ignore: read_text(arp_ignore(name)),
+            spare: is_plain && !is_built_on && link.addresses.is_empty(),
+        };
+        self.note(|ledger| ledger.found.insert(name.clone(), found))
+    }
+
+    /// The host's own links stay with its network manager, which also keeps their leases and name servers.
+    async fn claim_devices(&mut self) -> Result<()> {
+        let is_ours = |device: &&Device| match self.ledger.found.get(&device.name) {
+            _ if self.ledger.made.contains_key(&device.name) => true,
+            Some(found) => found.spare,
+            None => device.kind.is_some(),
+        };
+        let names: Vec<&str> = self.plan.devices.iter().filter(is_ours).map(|device| device.name.as_str()).collect();
+        managers::claim(&names).await?;
+        // A manager may take down a link that it gives up.
+        self.reread().await
+    }
+
     /// Makes the device if need be, and brings it up at its MTU.
     async fn build(&mut self, device: &Device) -> Result<()> {
         let name = &device.name;
@@ -179,10 +245,6 @@ impl Change<'_> {
         }
         let link = self.link(name)?;
         let made = self.ledger.made.contains_key(name);
-        if !made && !self.ledger.found.contains_key(name) {
-            let found = Found { mtu: link.mtu, up: link.is_up(), arp_ignore: read_text(arp_ignore(name)) };
-            self.note(|ledger| ledger.found.insert(name.clone(), found))?;
-        }
         let bonded = device
             .controller
             .as_ref()
@@ -222,7 +284,9 @@ impl Change<'_> {
             port.controller = name.clone();
             // What the host gave the port at this boot replaces what it gave it at the last.
             if !link.addresses.is_empty() {
-                (port.addresses, port.routes) = (link.addresses.iter().copied().collect(), routes.collect());
+                let lasting = link.addresses.iter().filter(|address| !link.leases.contains(&address.addr()));
+                port.addresses = lasting.copied().collect();
+                port.routes = routes.collect();
             }
         })?;
         for &address in &link.addresses {
@@ -262,7 +326,14 @@ impl Change<'_> {
         if !device.addresses.is_empty() && self.plan.devices.iter().filter(|it| !it.addresses.is_empty()).count() > 1 {
             set_arp_ignore(name, "1")?;
         }
-        for &address in device.addresses.iter().filter(|address| !link.has(address.addr())) {
+        for &address in &device.addresses {
+            if link.has(address.addr()) {
+                self.note_whether_leased(&link, address)?;
+                continue;
+            }
+            if self.ledger.leases.contains(&address.addr()) {
+                continue;
+            }
             if let Some(other) = self.links.iter().find(|other| other.has(address.addr())) {
                 bail!("{} is to be on {name}, and the host has it on {}", address.addr(), other.name);
             }
@@ -276,6 +347,29 @@ impl Change<'_> {
             if self.netlink.routes().await?.iter().all(|(route, _)| route.destination != anywhere) {
                 self.netlink.offer_route(Route::to(anywhere, Some(gateway), link.index), 2048).await?;
             }
+        }
+        Ok(())
+    }
+
+    fn note_whether_leased(&mut self, link: &Link, address: IpNet) -> Result<()> {
+        match (link.leases.contains(&address.addr()), self.ledger.leases.contains(&address.addr())) {
+            (true, false) => self.note(|ledger| {
+                ledger.addresses.remove(&(link.name.clone(), address));
+                ledger.leases.insert(address.addr())
+            }),
+            (false, true) => self.note(|ledger| ledger.leases.remove(&address.addr())),
+            _ => Ok(()),
+        }
+    }
+
+    /// The DHCP server may have given a lost lease to another machine, so it is reported and not taken.
+    fn require_leases(&self) -> Result<()> {
+        for (name, address) in self.plan.addresses().filter(|(_, address)| self.ledger.leases.contains(address)) {
+            ensure!(
+                self.link(name)?.has(address),
+                "{name} had {address} on a lease, and has lost it: reserve the address for this host in the DHCP \
+                 server, or make it static"
+            );
         }
         Ok(())
     }

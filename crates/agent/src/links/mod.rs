@@ -4,6 +4,7 @@
 //! while the server keeps asking for it, so one that cuts the host off undoes itself.
 
 mod apply;
+pub mod managers;
 mod plan;
 mod trial;
 
@@ -54,6 +55,10 @@ pub async fn found(state: &StateDir, wiring: &[Attachment]) -> Result<()> {
         Ok(_) => state.store(FOUNDING, &wiring),
         Err(error) => release(state).await.and(Err(error)),
     }
+}
+
+pub fn serve_a_founder(state: &StateDir) -> bool {
+    state.load::<Vec<Attachment>>(FOUNDING).ok().flatten().is_some_and(|wiring| !wiring.is_empty())
 }
 
 /// Undoes all but what the founder's server needs.

@@ -63,6 +63,11 @@ impl Plan {
         self.devices.iter().find(|device| device.name == name)
     }
 
+    /// Every address, with the name of its device.
+    pub fn addresses(&self) -> impl Iterator<Item = (&str, IpAddr)> {
+        self.devices.iter().flat_map(|device| device.addresses.iter().map(|address| (&*device.name, address.addr())))
+    }
+
     /// A port passes its traffic up, so its addresses belong to its bond or bridge.
     pub fn top_of(&self, name: &str) -> String {
         self.device(name)

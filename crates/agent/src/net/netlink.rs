@@ -44,6 +44,8 @@ pub struct Link {
     pub tunnel: Option<Tunnel>,
     /// Those that others can reach it at.
     pub addresses: Vec<IpNet>,
+    /// Those of its addresses that lapse unless they are renewed, as one from DHCP does.
+    pub leases: Vec<IpAddr>,
 }
 
 /// What cannot be changed about a VXLAN without making it anew.
@@ -187,6 +189,9 @@ impl Netlink {
                 && !temporary;
             if let Some(link) = links.iter_mut().find(|link| usable && link.index == header.index) {
                 link.addresses.extend(address);
+                if !header.flags.contains(AddressHeaderFlags::Permanent) {
+                    link.leases.extend(address.map(|address| address.addr()));
+                }
             }
         }
         Ok(links)

@@ -62,7 +62,9 @@ impl Checker {
         unmet_needs.extend(trials.veth.into_iter().chain(trials.vxlan.filter(|_| request.pod_network)));
         unmet_needs.extend(self.earlier_node());
         let disk = rustix::fs::statvfs(self.state.root()).context("cannot measure the free disk space")?;
+        let links = Netlink::open()?.links().await?;
         Ok(Preflight {
+            leased_addresses: links.into_iter().flat_map(|link| link.leases).collect(),
             ports_in_use: blocking(move || Ok(ports::in_use(&request))).await?,
             unmet_needs,
             data_dir: self.state.root().into(),
@@ -105,7 +107,8 @@ fn kernel_needs(root: &Path, request: &PreflightRequest) -> Vec<UnmetNeed> {
     let missing: Vec<&str> = if cgroups.join("cgroup.controllers").exists() {
         let present = read_text(cgroups.join("cgroup.controllers"));
         let is_missing = |name: &&str| !present.split(' ').any(|present| present == *name);
-        ["cpu", "cpuset", "memory", "pids"].into_iter().filter(is_missing).collect()
+        // With cgroup v2 the kubelet does without cpuset, unless it is told to pin pods to cores.
+        ["cpu", "memory", "pids"].into_iter().filter(is_missing).collect()
     } else {
         let is_missing = |name: &&str| !cgroups.join(name).join("cgroup.procs").exists();
         ["cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids"].into_iter().filter(is_missing).collect()
@@ -180,7 +183,7 @@ mod tests {
     #[test]
     fn missing_controllers_are_named_for_both_kinds_of_cgroup() {
         let unified = "sys/fs/cgroup/cgroup.controllers";
-        assert!(found(&[(unified, "cpuset cpu io memory pids\n")], false).is_empty());
+        assert!(found(&[(unified, "cpu io memory pids\n")], false).is_empty());
         assert_eq!(found(&[(unified, "cpuset io pids")], false), ["these cgroup controllers are missing: cpu, memory"]);
         let split = ["cpu", "cpuacct", "cpuset", "devices", "freezer", "pids"]
             .map(|c| format!("sys/fs/cgroup/{c}/cgroup.procs"));

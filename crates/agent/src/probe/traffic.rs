@@ -14,12 +14,14 @@ use parking_lot::Mutex;
 use tokio::{task::AbortHandle, time::sleep};
 
 use super::{arrivals::Prober, forwarding};
-use crate::{admission::Admitter, node, state::StateDir};
+use crate::{admission::waiting::ProofOpenings, node, state::StateDir};
 
 /// How long a step waits for the probes of a peer that may have been given its own step later.
 const PATIENCE: Duration = Duration::from_secs(4);
 /// How long a trial of forwarding that passed is believed.
 const FORWARDING_MEMORY: Duration = Duration::from_secs(30);
+/// How long a proof stands on a host whose firewall has to be opened for each one.
+const PROOF_MEMORY: Duration = Duration::from_secs(600);
 
 /// A prober, and the peers that it sends to.
 type Sender = Arc<Mutex<(Prober, Vec<PortPeer>)>>;
@@ -27,7 +29,9 @@ type Sender = Arc<Mutex<(Prober, Vec<PortPeer>)>>;
 pub struct Checker {
     state: StateDir,
     probing: Mutex<Option<Probing>>,
-    admitter: Arc<tokio::sync::Mutex<Admitter>>,
+    openings: Arc<ProofOpenings>,
+    /// The last request that passed through openings of the agent's, and when.
+    proven: Mutex<Option<(PortCheck, Instant)>>,
     forwarded_at: Mutex<Option<Instant>>,
 }
 
@@ -56,23 +60,40 @@ async fn keep_sending(shared: Sender) {
 
 impl Checker {
     pub fn new(state: StateDir) -> Self {
-        Self { state, probing: Mutex::default(), admitter: Default::default(), forwarded_at: Mutex::default() }
+        Self {
+            openings: ProofOpenings::start(state.clone()),
+            state,
+            probing: Mutex::default(),
+            proven: Mutex::default(),
+            forwarded_at: Mutex::default(),
+        }
     }
 
     /// The server no longer gives the step.
     pub fn stop(&self) {
         self.probing.lock().take();
+        self.proven.lock().take();
     }
 
     pub async fn check(&self, request: PortCheck) -> Result<PortReport> {
         let shared = self.probe(&request)?;
+        self.proven.lock().take_if(|(proven, at)| *proven != request || at.elapsed() > PROOF_MEMORY);
+        if self.proven.lock().is_some() {
+            return Ok(PortReport::default());
+        }
+        let report = self.prove(&request, &shared).await;
+        if report == PortReport::default() && request.admit.is_some() && self.openings.exist() {
+            *self.proven.lock() = Some((request, Instant::now()));
+        }
+        Ok(report)
+    }
+
+    async fn prove(&self, request: &PortCheck, shared: &Sender) -> PortReport {
         let mut report = PortReport::default();
         // A node of some earlier install keeps its rules and its routes as they are.
         if !node::is_present(&self.state) {
-            if let Some(traffic) = request.admit {
-                // A task of its own, since a newer request ends this one, and must not end a firewall's command half-way.
-                let (mut admitter, state) = (self.admitter.clone().lock_owned().await, self.state.clone());
-                let admitted = tokio::spawn(async move { admitter.admit(&state, &traffic).await }).await?;
+            if let Some(traffic) = request.admit.clone() {
+                let admitted = self.openings.clone().open(traffic).await;
                 report.admission_fault = admitted.err().map(|error| format!("{error:#}"));
             }
             if let Some(pods) = request.forward_in {
@@ -83,7 +104,7 @@ impl Checker {
         loop {
             report.blocked = shared.lock().0.missing(&request.peers);
             if report.blocked.is_empty() || began.elapsed() > PATIENCE {
-                return Ok(report);
+                return report;
             }
             sleep(Duration::from_millis(50)).await;
         }

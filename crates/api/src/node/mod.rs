@@ -44,6 +44,8 @@ pub struct Preflight {
     pub data_free_bytes: u64,
     /// The 99th percentile of a small write followed by `fdatasync`, in `data_dir`.
     pub sync_micros: u64,
+    /// The host's addresses that last only while DHCP or a router renews them.
+    pub leased_addresses: Vec<std::net::IpAddr>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -96,6 +96,20 @@ fn what_a_running_linux_lacks_keeps_the_cluster_from_ready() {
 }
 
 #[test]
+fn a_node_address_that_is_a_lease_is_named_and_holds_nothing_back() {
+    let mut rack = three_and_one();
+    let leased =
+        || on(StepType::NodePreflight, |report| report["leased_addresses"] = json!(["192.0.2.11", "10.9.0.1"]));
+    rack.machines[0].twist = leased();
+    rack.machines[1].twist = leased();
+    rack.rounds();
+    assert_eq!(rack.status(), ClusterStatus::Ready);
+    let failures = rack.failures();
+    assert!(failures.contains("node-1 address-permanent: It has 192.0.2.11 on a lease"), "{failures}");
+    assert!(!failures.contains("node-2 address-permanent"), "{failures}");
+}
+
+#[test]
 fn it_is_installed_only_when_every_operator_is_available_and_a_worker_cannot_say_so() {
     let mut rack = three_and_one().installing();
     (0..3).for_each(|index| report(&mut rack, index, operators("dns")));

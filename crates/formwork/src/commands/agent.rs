@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use formwork_agent::{DEFAULT_STATE_DIR, EnrolmentChange, Local, Undone};
 use formwork_api::InfraEnvId;
 use tracing_subscriber::filter::Targets;
 
-use super::formation::background;
+use super::formation::{background, selinux};
 use crate::output::{say, sections};
 
 /// Offer this host to a server, and run it as a Kubernetes node
@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<()> {
     let change =
         EnrolmentChange { url: args.url, infra_env_id: args.infra_env, token: args.token, ca_pin: args.ca_pin };
     match args.command {
-        None => formwork_agent::run(&args.state_dir, change)?,
+        None => formwork_agent::run(&args.state_dir, change, background::retire_own_agent_unit)?,
         Some(Command::Install) => {
             let local = Local::open(&args.state_dir)?;
             local.enrol(&local.enrolment_with(change)?)?;
@@ -93,7 +93,13 @@ pub fn run(args: Args) -> Result<()> {
             let erased = erased_text(&formwork_agent::reset(&args.state_dir)?);
             say(erased.unwrap_or_else(|| "This host is not a node; nothing was changed.".into()));
         }
-        Some(Command::SystemdUnit) => print!("{}", unit(&args.state_dir)?),
+        Some(Command::SystemdUnit) => {
+            let program = selinux::this_program()?;
+            if selinux::forbids_as_service(&program) {
+                eprintln!("warning: SELinux lets systemd start no such file: copy the program to {}", selinux::COPY);
+            }
+            print!("{}", unit(&program, &args.state_dir)?);
+        }
     }
     Ok(())
 }
@@ -114,8 +120,8 @@ pub fn unit_path(path: &Path) -> Result<String> {
 }
 
 /// The packages' unit, for this program and this directory.
-pub fn unit(state_dir: &Path) -> Result<String> {
-    let program = unit_path(&std::env::current_exe().context("cannot find this program's path")?)?;
+pub fn unit(program: &Path, state_dir: &Path) -> Result<String> {
+    let program = unit_path(program)?;
     let state_dir = unit_path(state_dir)?;
     let packaged = include_str!("../../../../packaging/formwork-agent.service");
     Ok(packaged.replace(DEFAULT_STATE_DIR, &state_dir).replace("ExecStart=formwork", &format!("ExecStart={program}")))

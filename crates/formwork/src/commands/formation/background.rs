@@ -12,9 +12,11 @@ use anyhow::{Context, Result};
 use formwork_agent::{Local, RunningAgent};
 use formwork_bundle::packages::output_of;
 
+use super::selinux;
 use crate::commands::agent;
 
 const UNITS: &str = "/etc/systemd/system";
+const AGENT_UNIT: &str = "formwork-agent.service";
 const LOGS: &str = "/var/log/formwork";
 
 pub struct Service {
@@ -34,14 +36,15 @@ pub fn log_of(name: &str) -> String {
 }
 
 impl Service {
-    pub fn start(&self, unit: impl FnOnce() -> Result<String>) -> Result<()> {
+    /// `unit` gives the unit's text, from the path of the program.
+    pub fn start(&self, unit: impl FnOnce(&Path) -> Result<String>) -> Result<()> {
         let name = self.name;
         if has_systemd() {
             let (file, path) = (format!("formwork-{name}.service"), Path::new(UNITS));
-            fs::write(path.join(&file), unit()?)
+            fs::write(path.join(&file), unit(&selinux::program_for_unit()?)?)
                 .with_context(|| format!("cannot write {file} in {}", path.display()))?;
-            output_of(Command::new("systemctl").arg("daemon-reload"))?;
-            return output_of(Command::new("systemctl").args(["enable", "--now", &file])).map(drop);
+            systemctl(&["daemon-reload"])?;
+            return systemctl(&["enable", "--now", &file]).map(drop);
         }
         let log = fs::create_dir_all(LOGS)
             .and_then(|()| File::options().create(true).append(true).mode(0o600).open(log_of(name)));
@@ -65,25 +68,45 @@ pub fn start_agent(local: &Local, state_dir: &Path) -> Result<()> {
         return Ok(());
     }
     let args = vec!["agent".into(), "--state-dir".into(), std::path::absolute(state_dir)?.into()];
-    let start = || Service { name: "agent", args, env: Vec::new() }.start(|| agent::unit(state_dir));
+    let start = || Service { name: "agent", args, env: Vec::new() }.start(|program| agent::unit(program, state_dir));
     let stop = || outdated.map_or(Ok(()), RunningAgent::stop);
     // systemd starts the agent again by itself, so its unit must name this program first.
     if has_systemd() { start().and_then(|()| stop()) } else { stop().and_then(|()| start()) }
 }
 
-/// Keeps systemd from starting the agent again, and removes the unit that [`start_agent`] wrote.
+fn systemctl(arguments: &[&str]) -> Result<String> {
+    output_of(Command::new("systemctl").args(arguments))
+}
+
+/// Stops the agent, and keeps systemd from starting it again.
 pub fn disable_agent() -> Result<()> {
-    const UNIT: &str = "formwork-agent.service";
     // This fails for a unit that systemd does not have.
-    if !has_systemd() || output_of(Command::new("systemctl").args(["cat", UNIT])).is_err() {
+    if !has_systemd() || systemctl(&["cat", AGENT_UNIT]).is_err() {
         return Ok(());
     }
-    output_of(Command::new("systemctl").args(["disable", "--now", UNIT]))?;
-    let written = Path::new(UNITS).join(UNIT);
+    systemctl(&["stop", AGENT_UNIT])?;
+    remove_agent_unit()
+}
+
+/// For an agent whose host was removed. It does nothing unless this very process is the unit's.
+pub fn retire_own_agent_unit() {
+    let is_this_process = |pid: String| pid.trim() == std::process::id().to_string();
+    if !has_systemd() || !systemctl(&["show", "--property=MainPID", "--value", AGENT_UNIT]).is_ok_and(is_this_process) {
+        return;
+    }
+    if let Err(error) = remove_agent_unit().and_then(|()| systemctl(&["stop", "--no-block", AGENT_UNIT])) {
+        eprintln!("cannot remove the agent's service; run `formwork agent uninstall`: {error:#}");
+    }
+}
+
+/// Disables the unit, and removes the file that [`start_agent`] wrote.
+fn remove_agent_unit() -> Result<()> {
+    systemctl(&["disable", AGENT_UNIT])?;
+    let written = Path::new(UNITS).join(AGENT_UNIT);
     if written.exists() {
         fs::remove_file(&written).with_context(|| format!("cannot remove {}", written.display()))?;
     }
-    output_of(Command::new("systemctl").arg("daemon-reload")).map(drop)
+    systemctl(&["daemon-reload"]).map(drop)
 }
 
 /// Nothing, where systemd sees to it.

@@ -171,8 +171,9 @@ async fn server(file: &NodeFile, data_dir: &Path) -> Result<Client> {
     let consoles = all.filter(|(kind, _)| *kind == VipKind::Console).map(|(_, address)| address);
     let names = super::joined(consoles.chain([format!("console.{}", zone(&file.name, &file.domain))]), ",");
     let args = vec!["serve".into(), "--listen".into(), listen.to_string().into(), "--data-dir".into(), data_dir.into()];
-    Service { name: "server", args, env: vec![("FORMWORK_TLS_NAMES", names.clone())] }.start(|| {
-        let (program, data_dir) = (agent::unit_path(&std::env::current_exe()?)?, agent::unit_path(data_dir)?);
+    Service { name: "server", args, env: vec![("FORMWORK_TLS_NAMES", names.clone())] }.start(|program| {
+        let program = agent::unit_path(program)?;
+        let data_dir = agent::unit_path(data_dir)?;
         Ok(format!(
             "[Unit]\nDescription=Formwork server\nWants=network-online.target\nAfter=network-online.target\n\
              RequiresMountsFor={data_dir}\nStartLimitIntervalSec=0\n\n\

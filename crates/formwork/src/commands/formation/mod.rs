@@ -7,6 +7,7 @@ pub mod joins;
 pub mod member;
 pub mod network;
 pub mod operations;
+pub mod selinux;
 
 use std::{collections::BTreeMap, net::IpAddr};
 

@@ -207,6 +207,7 @@ static TABLE: &[Row] = table! {
         "ntp-synced", None, BOTH, network::ntp, "Its clock follows an NTP server.";
         "mtu-valid", None, OPENSHIFT, peers::mtu, "Full-size packets reach every peer.";
         "mtu-valid", Ready, KUBERNETES, peers::mtu, "Full-size packets reach every peer.";
+        "address-permanent", None, KUBERNETES, node::permanent_address, "Its address is no lease.";
         "ports-available", Ready, KUBERNETES, node::ports, "The ports that it needs are free.";
         "firewall-admits-cluster", Ready, KUBERNETES, node::firewall, "Its firewall lets the cluster's traffic in and through.";
     }

@@ -55,6 +55,21 @@ pub(super) fn prerequisites(subject: &Subject<'_>) -> Verdict {
     }))
 }
 
+/// Only advice, since a host cannot tell whether its DHCP server has reserved the address for it.
+pub(super) fn permanent_address(subject: &Subject<'_>) -> Verdict {
+    only_if(subject.host.is_before_install())?;
+    let hardware = subject.host.hardware.as_deref().ok_or(Outcome::Hidden)?;
+    let preflight = preflight(subject).map_err(|_| Outcome::Hidden)?;
+    let machine_networks = &subject.cluster()?.settings.networks.machine;
+    let own = machine_networks.iter().filter_map(|network| hardware.address_in(network));
+    let leased = listed(own.map(|(_, address)| address).filter(|address| preflight.leased_addresses.contains(address)));
+    only_if(!leased.is_empty())?;
+    Ok(Outcome::Advice(format!(
+        "It has {leased} on a lease, from DHCP or a router, and a node stops working if its address changes. Reserve \
+         the address for this host in the DHCP server, or make it static."
+    )))
+}
+
 pub(super) fn ports(subject: &Subject<'_>) -> Verdict {
     let taken =
         preflight(subject)?.ports_in_use.iter().filter(|port| !port.control_plane_only || is_control_plane(subject));
