@@ -22,7 +22,7 @@ pub async fn let_go(state: &StateDir) -> Result<()> {
     if let Err(error) = undo_preparations(state).await {
         warn!("cannot undo all changes to this host; run `formwork agent uninstall`: {error:#}");
     }
-    info!("the server has removed this host, so the agent has forgotten it. To come back, enrol the host again");
+    info!("the server has removed this host, so the agent lets go of it");
     Ok(())
 }
 

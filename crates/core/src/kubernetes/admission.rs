@@ -84,8 +84,7 @@ impl ClusterState {
         let host = entry.edit(context.now);
         if host.agent_key.is_some_and(|key| self.planned().departed_keys.contains(&key)) {
             return Err(Refusal::Conflict(format!(
-                "this machine was removed from cluster {}. To bring it back, run `formwork join` on it, or `formwork \
-                 agent uninstall` before you enrol it again",
+                "this machine was removed from cluster {}. To bring it back, run `formwork join` on it",
                 self.cluster().name
             )));
         }

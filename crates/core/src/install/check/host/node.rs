@@ -60,7 +60,7 @@ pub(super) fn permanent_address(subject: &Subject<'_>) -> Verdict {
     only_if(subject.host.is_before_install())?;
     let hardware = subject.host.hardware.as_deref().ok_or(Outcome::Hidden)?;
     let preflight = preflight(subject).map_err(|_| Outcome::Hidden)?;
-    let machine_networks = &subject.cluster()?.settings.networks.machine;
+    let machine_networks = &subject.cluster()?.spec.networks.machine;
     let own = machine_networks.iter().filter_map(|network| hardware.address_in(network));
     let leased = listed(own.map(|(_, address)| address).filter(|address| preflight.leased_addresses.contains(address)));
     only_if(!leased.is_empty())?;
