@@ -22,8 +22,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterId, HostId, InfraEnvId, agent::inventory::Inventory, installer::FieldError, node::spec::VipKind,
-    vocabulary::Severity, words,
+    ClusterId, HostId, InfraEnvId, agent::inventory::Inventory, installer::FieldError, vocabulary::Severity, words,
 };
 
 words! {
@@ -33,6 +32,17 @@ words! {
 
 words! {
     Topology { Bridged = "bridged", RoutedHost = "routed-host" }
+}
+
+words! {
+    VipKind {
+        Api = "api",
+        Ingress = "ingress",
+        Console = "console",
+        Dns = "dns",
+        Registry = "registry",
+        ProviderGw = "providerGw",
+    }
 }
 
 words! {

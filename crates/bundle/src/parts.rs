@@ -1,8 +1,9 @@
 //! The parts of a release: which versions are downloaded, which cannot work, and which are not safe to run.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use crate::source::Versions;
+/// Versions by the names of [`PARTS`].
+pub type Versions = BTreeMap<String, String>;
 
 /// One row of [`PARTS`].
 #[derive(Debug)]

@@ -76,7 +76,7 @@ fn main() -> ExitCode {
         Command::Backup(args) => finish(commands::backup::backup(args)),
         Command::Restore(args) => finish(commands::backup::restore(args)),
         Command::Lab(args) => finish(commands::lab::run(args)),
-        Command::Completions(args) => finish(commands::completions::run(args)),
+        Command::Completions(args) => finish(commands::completions::run(args, help::command())),
     }
 }
 

@@ -12,6 +12,7 @@ mod cgroup;
 mod enter;
 mod host;
 mod lan;
+mod network;
 mod process;
 mod programs;
 mod server;
@@ -24,7 +25,8 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 pub use host::{Host, Init, Nic};
-pub use lan::{Family, LinkState, Port};
+pub use network::{Family, LinkState, Port};
+use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 /// The name of the place on the LAN where this machine's own programs run.
@@ -33,6 +35,7 @@ pub const OUTSIDE: &str = "outside";
 pub const SERVER: &str = "server";
 pub const DEFAULT_DIR: &str = "/var/lib/formwork/lab";
 
+const ADMIN: CapabilitySet = CapabilitySet::SYS_ADMIN;
 const LAB_FILE: &str = "lab.json";
 const FORMAT: u32 = 1;
 /// All that a lab puts in its directory, and so all that `down` deletes. The lab's own file goes last.
@@ -56,7 +59,7 @@ pub struct Lab {
 pub fn obstacle() -> Option<String> {
     if !rustix::process::geteuid().is_root() {
         Some("a lab needs root, to make namespaces, cgroups and loop disks".into())
-    } else if !rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(host::ADMIN)) {
+    } else if !rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(ADMIN)) {
         Some("a lab needs CAP_SYS_ADMIN, which this root lacks: in a container, make it privileged".into())
     } else {
         None

@@ -5,8 +5,11 @@
 //! access checks and the OpenAPI document are all made from those declarations.
 
 mod admin;
+mod app;
+mod artifacts;
 mod auth;
 pub mod backup;
+mod boot_links;
 mod console;
 mod data_dir;
 mod engine;
@@ -41,31 +44,19 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{data_dir::DataDir, engine::Engine, metrics::Metrics, releases::Releases, settings::Settings};
+use crate::{
+    app::{App, Shared, SpentStamps, throttle::Throttle},
+    artifacts::Artifacts,
+    data_dir::DataDir,
+    engine::Engine,
+    metrics::Metrics,
+    releases::Releases,
+    settings::Settings,
+};
 
-/// What every handler and job shares.
-type App = Arc<Shared>;
+const MIB: usize = 1024 * 1024;
 
-struct Shared {
-    engine: Arc<Engine>,
-    settings: Settings,
-    /// The server's address as hosts see it, without a final slash.
-    base_url: String,
-    /// In PEM, when the server speaks TLS with a CA of its own.
-    own_ca: Option<String>,
-    /// The same, also when it speaks TLS only to clients that ask for it.
-    offered_ca: Option<String>,
-    data_dir: DataDir,
-    link_key: ring::hmac::Key,
-    releases: Releases,
-    openshift: openshift::OpenShift,
-    metrics: Metrics,
-    throttle: http::Throttle,
-    spent_stamps: auth::signature::SpentStamps,
-    /// Cancelled when the server is asked to stop. Whatever holds a request open must end then.
-    stopping: CancellationToken,
-}
-
+/// Every route of the APIs. Two of them describe all the others, and so are handed this function.
 fn routes() -> Vec<http::Route> {
     [
         installer::routes(),
@@ -73,9 +64,9 @@ fn routes() -> Vec<http::Route> {
         formation::routes(),
         openshift::routes(),
         operators::routes(),
-        admin::routes(),
+        admin::routes(routes),
         program::routes(),
-        system::routes(),
+        system::routes(routes),
     ]
     .into_iter()
     .flatten()
@@ -106,8 +97,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         Auth::None => tracing::warn!("authentication is off: whoever can reach the server is its administrator"),
     }
     let plain = openshift::bind_plain_port(&settings.openshift, address.ip()).await?;
-    let openshift =
-        openshift::OpenShift::open(&settings, &engine.config, &base_url, own_ca.as_deref(), plain.as_ref())?;
+    let openshift = Artifacts::open(&settings, &engine.config, &base_url, own_ca.as_deref(), plain.as_ref())?;
     let (metrics, stopping) = (Metrics::default(), CancellationToken::new());
     let app = Arc::new(Shared {
         engine,
@@ -120,8 +110,8 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         releases,
         openshift,
         metrics,
-        throttle: http::Throttle::default(),
-        spent_stamps: auth::signature::SpentStamps::since(jiff::Timestamp::now()),
+        throttle: Throttle::default(),
+        spent_stamps: SpentStamps::since(jiff::Timestamp::now()),
         stopping,
     });
 
@@ -136,7 +126,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     if let Some(listener) = plain {
         tokio::spawn(openshift::serve_plain_port(app.clone(), listener));
     }
-    let router = console::beside(&app, http::router(&app, routes()));
+    let router = console::beside(&app, http::router(&app, routes(), operators::dialect_of_path));
     let serving = tokio::spawn(http::listen(listener, identity, router, app.stopping.clone()));
     app.data_dir.announce(&local_url, app.own_ca.as_deref())?;
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());

@@ -30,9 +30,9 @@ use tokio::{io::AsyncReadExt, sync::Mutex, task::spawn_blocking};
 use tokio_util::io::ReaderStream;
 
 use crate::{
+    MIB,
     engine::{Actor, Engine},
     error::{Error, Result},
-    http::MIB,
 };
 
 /// Part of the stored format.

@@ -1,6 +1,6 @@
 //! The routes about the server itself.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use axum::{
     extract::State,
@@ -13,14 +13,11 @@ use crate::{
     App,
     auth::Access,
     error::{Error, Result},
-    http::{Route, openapi},
+    http::{HEALTH, Route, openapi},
     metrics,
 };
 
-/// The one operation that answers while the database does not.
-pub const HEALTH: &str = "health";
-
-pub fn routes() -> Vec<Route> {
+pub fn routes(all_routes: fn() -> Vec<Route>) -> Vec<Route> {
     vec![
         Route::get("/health", HEALTH, "Whether the server runs", async || StatusCode::OK)
             .access(Access::Public)
@@ -30,7 +27,7 @@ pub fn routes() -> Vec<Route> {
             .action(Action::GetMetrics)
             .file(),
         Route::get("/ca.pem", "getCertificateAuthority", "The server's own CA", own_ca).access(Access::Public).file(),
-        Route::get("/openapi.json", "getOpenApi", "This document", document)
+        Route::get("/openapi.json", "getOpenApi", "This document", move || document(all_routes))
             .access(Access::Public)
             .reply::<serde_json::Value>(200),
     ]
@@ -41,7 +38,7 @@ async fn ready(State(app): State<App>) -> Result<()> {
 }
 
 async fn metrics(State(app): State<App>) -> Result<impl IntoResponse> {
-    let text = metrics::render(&app).map_err(anyhow::Error::from)?;
+    let text = metrics::render(&app.metrics, &app.engine).map_err(anyhow::Error::from)?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
@@ -50,7 +47,8 @@ async fn own_ca(State(app): State<App>) -> Result<impl IntoResponse> {
     Ok(([(CONTENT_TYPE, "application/x-pem-file")], pem))
 }
 
-async fn document() -> impl IntoResponse {
-    static DOCUMENT: LazyLock<String> = LazyLock::new(|| openapi::document(&crate::routes()).to_string());
-    ([(CONTENT_TYPE, "application/json")], DOCUMENT.as_str())
+async fn document(all_routes: fn() -> Vec<Route>) -> impl IntoResponse {
+    static DOCUMENT: OnceLock<String> = OnceLock::new();
+    let document = DOCUMENT.get_or_init(|| openapi::document(&all_routes()).to_string());
+    ([(CONTENT_TYPE, "application/json")], document.as_str())
 }

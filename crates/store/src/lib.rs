@@ -157,7 +157,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub const FILE: &str = "formwork.db";
+    pub const FILE: &str = sqlite::FILE;
 
     /// Opens or creates the database. Data that it cannot use is left as it is.
     pub async fn open(location: &Location, key: SecretKey) -> Result<Self, Error> {

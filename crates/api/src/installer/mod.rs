@@ -39,6 +39,9 @@ use serde_json::value::RawValue;
 
 use crate::vocabulary::{CheckStatus, LogsState};
 
+/// Every `/v2` route is also served under this.
+pub const PREFIX: &str = "/api/assisted-install";
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -17,6 +17,7 @@ use super::{
     history::History,
     wiring::Attachment,
 };
+pub use crate::formation::VipKind;
 use crate::{ClusterId, HostId, InfraEnvId, formation::Topology, release::Release, words};
 
 pub const SPEC_FORMAT: u32 = 1;
@@ -164,17 +165,6 @@ pub struct Overlay {
     pub vni: u32,
     /// What every member's link to it carries. Pods get this less the tunnel's headers.
     pub link_mtu: u32,
-}
-
-words! {
-    VipKind {
-        Api = "api",
-        Ingress = "ingress",
-        Console = "console",
-        Dns = "dns",
-        Registry = "registry",
-        ProviderGw = "providerGw",
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,6 @@ mod downloads;
 mod packaged;
 
 use std::{
-    collections::BTreeMap,
     fmt,
     path::{Path, PathBuf},
     str::FromStr,
@@ -17,6 +16,7 @@ pub use downloads::from_downloads;
 use formwork_api::vocabulary::Architecture;
 pub use packaged::from_packages;
 
+pub use crate::parts::Versions;
 use crate::{Contents, cache, packages, parts};
 
 /// The Kubernetes version that is used when none is named.
@@ -24,9 +24,6 @@ pub const DEFAULT_VERSION: &str = parts::KUBERNETES.default;
 
 /// The parts of a release that have versions of their own.
 pub const COMPONENTS: [&str; 6] = ["kubernetes", "etcd", "containerd", "runc", "cni-plugins", "coredns"];
-
-/// Versions by the names in [`COMPONENTS`].
-pub type Versions = BTreeMap<String, String>;
 
 /// A Kubernetes version to look for: `1.34` means its newest patch.
 #[derive(Clone, Debug, PartialEq, Eq)]

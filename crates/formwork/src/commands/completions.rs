@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::{help, output::say};
+use crate::output::say;
 
 /// Print a script that completes formwork's commands in a shell
 #[derive(clap::Args)]
@@ -12,9 +12,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(args: Args, mut command: clap::Command) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut help::command(), "formwork", &mut script);
+    clap_complete::generate(args.shell, &mut command, "formwork", &mut script);
     say(String::from_utf8(script)?.trim_end());
     Ok(())
 }

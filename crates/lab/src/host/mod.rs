@@ -22,11 +22,11 @@ use uuid::Uuid;
 use crate::{
     Lab, Port,
     cgroup::{self, Group},
-    lan::LARGEST_MTU,
-    load, on_own_thread, process, save,
+    load,
+    network::LARGEST_MTU,
+    on_own_thread, process, save,
 };
 
-pub(crate) const ADMIN: CapabilitySet = CapabilitySet::SYS_ADMIN;
 pub(crate) const ENVIRONMENT: [(&str, &str); 2] =
     [("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"), ("HOME", "/root")];
 const MOST_HOSTS: u8 = 200;

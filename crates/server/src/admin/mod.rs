@@ -21,7 +21,7 @@ use crate::{
     http::{Body, ChosenCluster, HostPath, InfraEnvPath, Query, Route},
 };
 
-pub fn routes() -> Vec<Route> {
+pub fn routes(all_routes: fn() -> Vec<Route>) -> Vec<Route> {
     let own = [
         Route::get(
             "/v1/admin/infra-envs/{infra_env_id}/enrolment",
@@ -50,8 +50,8 @@ pub fn routes() -> Vec<Route> {
         .query::<After>()
         .reply::<Revision>(200),
     ];
-    let modules = [definitions::routes, releases::routes, tokens::routes, policies::routes];
-    own.into_iter().chain(modules.into_iter().flat_map(|routes| routes())).collect()
+    let modules = [definitions::routes(), releases::routes(), tokens::routes(), policies::routes(all_routes)];
+    own.into_iter().chain(modules.into_iter().flatten()).collect()
 }
 
 /// For a running cluster, asking for this approves the joins of the hosts that use it, if the caller may approve joins.

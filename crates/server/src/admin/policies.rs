@@ -30,7 +30,8 @@ const LARGEST_DOCUMENT: usize = MIB / 16;
 
 type Document = Map<String, Value>;
 
-pub fn routes() -> Vec<Route> {
+pub fn routes(all_routes: fn() -> Vec<Route>) -> Vec<Route> {
+    let actions = move || actions(all_routes);
     let one = format!("{POLICIES}/{{name}}");
     vec![
         Route::get("/v1/admin/iam/actions", "listActions", "The actions that policies can name", actions)
@@ -70,8 +71,8 @@ fn read(body: &Bytes, holder: Holder) -> Result<Policy> {
     document.and_then(|document| Policy::parse(&document, holder)).map_err(Error::PolicyRejected)
 }
 
-async fn actions() -> Json<Vec<ActionInfo>> {
-    let routes = crate::routes();
+async fn actions(all_routes: fn() -> Vec<Route>) -> Json<Vec<ActionInfo>> {
+    let routes = all_routes();
     let describe = |&action: &Action| ActionInfo {
         action: action.to_string(),
         server_wide: action.is_server_wide(),

@@ -6,6 +6,7 @@
 
 pub mod api_token;
 mod caller;
+mod path_ids;
 pub mod signature;
 pub mod token;
 
@@ -21,13 +22,13 @@ use formwork_core::{
     value::Secret,
 };
 use jiff::Timestamp;
+pub use path_ids::PathIds;
 use token::Audience;
 
 use crate::{
     App, Auth,
     engine::Actor,
     error::{Error, Result},
-    http::PathIds,
 };
 
 /// Who may call a route. An API token may call all but [`Access::Node`], if it is allowed the route's action.

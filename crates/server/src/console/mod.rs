@@ -27,6 +27,7 @@ use axum::{Extension, Router, middleware::from_fn_with_state};
 
 use crate::{
     App,
+    error::Error,
     http::{self, Route},
 };
 
@@ -53,7 +54,7 @@ fn routes() -> Vec<Route> {
 
 /// The APIs, with the console beside them.
 pub fn beside(app: &App, api: Router) -> Router {
-    let pages = http::router(app, routes()).reset_fallback();
+    let pages = http::router(app, routes(), |_| Error::for_installer).reset_fallback();
     let pages = pages.route_layer(Extension(visit::Api(api.clone())));
     api.merge(pages.route_layer(from_fn_with_state(app.clone(), session::guard)))
 }

@@ -1,14 +1,12 @@
 //! Reads a request's path, query and body into typed values.
 
-use std::str::FromStr;
-
 use axum::{
     body::Bytes,
-    extract::{FromRequest, FromRequestParts, RawPathParams, Request},
+    extract::{FromRequest, FromRequestParts, Request},
     http::{StatusCode, request::Parts},
 };
-use formwork_api::{ClusterId, HostId, InfraEnvId};
-use formwork_core::{Problems, Refusal, model::HostKey, value::quoted};
+use formwork_api::{ClusterId, InfraEnvId};
+use formwork_core::{Problems, Refusal, model::HostKey};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -16,48 +14,9 @@ use serde_json::{Map, Value};
 use super::schema::{Checker, Schema};
 use crate::{
     App,
+    auth::PathIds,
     error::{Error, Result},
 };
-
-/// The ids that a route's path names, by the parameters `cluster_id`, `infra_env_id`, `host_id`, `cluster` and `token`.
-#[derive(Clone, Default)]
-pub struct PathIds {
-    pub cluster: Option<ClusterId>,
-    pub infra_env: Option<InfraEnvId>,
-    pub host: Option<HostId>,
-    /// A cluster's id or name.
-    pub(super) chosen: Option<String>,
-    /// An image's token, where its URL has no other place for one.
-    pub token: Option<String>,
-}
-
-impl PathIds {
-    pub(super) async fn read(parts: &mut Parts) -> Result<Self> {
-        fn id<T: FromStr>(name: &str, text: &str, problems: &mut Problems) -> Option<T> {
-            text.parse().map_err(|_| problems.malformed(name, format!("is {}, not a UUID", quoted(text)))).ok()
-        }
-        let parameters = RawPathParams::from_request_parts(parts, &()).await;
-        let parameters =
-            parameters.map_err(|_| Error::Http(StatusCode::BAD_REQUEST, "the path is not UTF-8".into()))?;
-        let (mut ids, mut problems) = (Self::default(), Problems::default());
-        for (name, text) in &parameters {
-            match name {
-                "cluster_id" => ids.cluster = id(name, text, &mut problems),
-                "infra_env_id" => ids.infra_env = id(name, text, &mut problems),
-                "host_id" => ids.host = id(name, text, &mut problems),
-                "cluster" => ids.chosen = Some(text.to_owned()),
-                "token" => ids.token = Some(text.to_owned()),
-                _ => {}
-            }
-        }
-        problems.into_result()?;
-        Ok(ids)
-    }
-
-    pub fn host_key(&self) -> Option<HostKey> {
-        Some(HostKey { id: self.host?, infra_env: self.infra_env? })
-    }
-}
 
 macro_rules! path {
     ($name:ident($id:ty), $read:expr) => {

@@ -14,22 +14,16 @@ use formwork_core::access::Action;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
 
-use super::{
-    PathIds, Route,
-    choice::Choice,
-    choose_cluster,
-    grant::Grant,
-    route::CLUSTER_PREFIX,
-    throttle::{Room, SMALL_BODY},
-};
+use super::{Route, choice::Choice, choose_cluster, grant::Grant, route::CLUSTER_PREFIX};
 use crate::{
     App,
-    auth::{self, Access, Caller, Principal, Shown, signature},
+    app::throttle::{Room, SMALL_BODY},
+    auth::{self, Access, Caller, PathIds, Principal, Shown, signature},
     error::{Dialect, Error, Result},
-    operators,
-    system::HEALTH,
 };
 
+/// The one operation that answers while the database does not.
+pub const HEALTH: &str = "health";
 /// How long a body may take to arrive, unless its route streams it.
 const BODY_TIME: Duration = Duration::from_secs(60);
 
@@ -45,7 +39,8 @@ struct Gate {
     streams: bool,
 }
 
-pub fn router(app: &App, routes: Vec<Route>) -> Router {
+/// `dialect_of_path` gives the shape of the error for a request that no route takes.
+pub fn router(app: &App, routes: Vec<Route>, dialect_of_path: fn(&str) -> Dialect) -> Router {
     let mut router = Router::new();
     for route in routes {
         let Route { operation, access, action, dialect, limit, streams, .. } = route;
@@ -57,14 +52,11 @@ pub fn router(app: &App, routes: Vec<Route>) -> Router {
         let handler = route.handler.clone().route_layer(guard);
         router = route.paths().iter().fold(router, |router, path| router.route(path, handler.clone()));
     }
-    fn refuse(uri: &Uri, status: StatusCode, message: String) -> Response {
-        let dialect = if operators::is_kubernetes_path(uri.path()) { operators::dialect } else { Error::for_installer };
-        dialect(&Error::Http(status, message))
-    }
-    let missing = async |uri: Uri| {
+    let refuse = move |uri: &Uri, status, message| dialect_of_path(uri.path())(&Error::Http(status, message));
+    let missing = async move |uri: Uri| {
         refuse(&uri, StatusCode::NOT_FOUND, format!("there is no route {}; /openapi.json lists them", uri.path()))
     };
-    let not_allowed = async |method: Method, uri: Uri| {
+    let not_allowed = async move |method: Method, uri: Uri| {
         refuse(&uri, StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
     };
     router.fallback(missing).method_not_allowed_fallback(not_allowed).with_state(app.clone())

@@ -14,10 +14,9 @@ use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::PathIds;
 use crate::{
     App,
-    auth::{self, Access, Caller, Shown},
+    auth::{self, Access, Caller, PathIds, Shown},
     error::{Error, Result},
 };
 

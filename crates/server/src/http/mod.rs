@@ -9,14 +9,15 @@ pub mod openapi;
 mod reply;
 mod route;
 pub mod schema;
-mod throttle;
 mod tidy;
 
 pub use choice::{ChosenCluster, choose_cluster};
-pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, PathIds, Query};
-pub use gate::router;
+pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, Query};
+pub use formwork_api::installer::PREFIX as INSTALLER_PREFIX;
+pub use gate::{HEALTH, router};
 pub use grant::Farewell;
 pub use listen::listen;
 pub use reply::{attachment, json_array, json_list, json_object, json_part, json_parts, json_stream};
-pub use route::{INSTALLER_PREFIX, MIB, Route};
-pub use throttle::{Throttle, busy};
+pub use route::Route;
+
+pub use crate::{MIB, app::throttle::busy};

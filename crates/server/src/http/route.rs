@@ -8,15 +8,12 @@ use axum::{
 use formwork_core::access::Action;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+use super::INSTALLER_PREFIX;
 use crate::{
-    App,
+    App, MIB,
     auth::Access,
     error::{Dialect, Error},
 };
-
-pub const MIB: usize = 1024 * 1024;
-/// Every `/v2` route is also served under this.
-pub const INSTALLER_PREFIX: &str = "/api/assisted-install";
 
 pub(super) const CLUSTER_PREFIX: &str = "/clusters/{cluster}";
 

@@ -65,7 +65,7 @@ pub fn routes() -> Vec<Route> {
 fn show(app: &App, caller: &Caller, state: &InfraEnvState) -> InfraEnv {
     let env = state.infra_env();
     let has_link = caller.rights().is_some() && env.distribution() == DistributionKind::OpenShift;
-    let view = view::infra_env(env, has_link.then(|| crate::openshift::image_url(app, env)));
+    let view = view::infra_env(env, has_link.then(|| crate::boot_links::image_url(app, env)));
     auth::with_infra_env(app, env, |resource| view.shown_to(caller, resource))
 }
 

@@ -15,20 +15,9 @@ use formwork_render::kubernetes::{InstallKeys, kubeconfig_at};
 use jiff::Timestamp;
 pub use nodes::routes;
 
-use crate::{App, error::Error, installer::files::generated, settings::Variables};
+use crate::{App, error::Error, installer::files::generated};
 
 const KEYS_FILE: &str = "kubernetes-plan.json";
-
-/// How long nodes' certificates last, in seconds.
-pub fn certificate_lifetime(variables: &mut Variables<'_>) -> u32 {
-    const NAME: &str = "FORMWORK_CERTIFICATE_LIFETIME";
-    const YEAR: u32 = 365 * 24 * 3600;
-    let checked = variables.duration(NAME).and_then(|lifetime| {
-        let seconds = u32::try_from(lifetime.as_secs()).ok().filter(|seconds| (120..=10 * YEAR).contains(seconds));
-        seconds.or_else(|| variables.refuse(NAME, "must be between 2m and 87600h"))
-    });
-    checked.unwrap_or(YEAR)
-}
 
 async fn keys(app: &App, state: &ClusterState) -> Result<InstallKeys, Error> {
     InstallKeys::read(&generated(app, state, KEYS_FILE).await?).map_err(|error| Error::conflict(error.to_string()))
@@ -65,20 +54,4 @@ pub async fn prepare(app: &App, state: &ClusterState) -> anyhow::Result<Prepared
         Ok(Prepared { files, ..Prepared::default() })
     })
     .await?
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lifetime_too_short_to_renew_in_is_refused() {
-        let read = |text: &str| {
-            let lookup = |_: &str| Some(text.to_owned());
-            let mut variables = Variables::new(&lookup);
-            let seconds = certificate_lifetime(&mut variables);
-            variables.finish().ok().map(|()| seconds)
-        };
-        assert_eq!(["", "720h", "90s", "999999h"].map(read), [Some(31_536_000), Some(2_592_000), None, None]);
-    }
 }

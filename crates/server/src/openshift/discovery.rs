@@ -1,7 +1,6 @@
 //! An infra-env's own boot files: its Ignition, ramdisk and iPXE script, and the URLs that lead to them.
 
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -12,7 +11,6 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use bytes::Bytes;
 use formwork_api::{
     InfraEnvId,
     installer::file::PresignedUrl,
@@ -32,20 +30,20 @@ use formwork_render::openshift::{
     iso::Additions,
 };
 use formwork_store::Owner;
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{
-    generate::Installer,
-    links, prepare,
-    programs::{self, Secrets},
-    release::{Source, write_private},
-    short_hash,
-};
+use super::{generate::Installer, prepare};
 use crate::{
     App,
+    artifacts::{
+        Files,
+        programs::{self, Secrets},
+        release::{Source, write_private},
+        short_hash, urls,
+    },
     auth::{Access, Caller, Principal, token},
+    boot_links,
     engine::Actor,
     error::{Error, Result},
     http::{InfraEnvPath, Query, Route, attachment},
@@ -140,21 +138,6 @@ pub(super) fn bootable(app: &App, id: InfraEnvId) -> Result<InfraEnv> {
 
 pub(super) fn modified(env: &InfraEnv) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(env.updated_at.as_second().unsigned_abs())
-}
-
-/// What one infra-env's settings render to, for one type of image.
-pub(super) struct Files {
-    env: InfraEnv,
-    ignition: Bytes,
-    pub additions: Additions,
-}
-
-/// A BMC reads an ISO in thousands of requests, so what they have in common is kept.
-#[derive(Default)]
-pub(super) struct Rendered {
-    recent: Mutex<HashMap<(InfraEnvId, ImageType), Arc<Files>>>,
-    /// Held while the installer makes a disconnected Ignition, which is different each time.
-    installer: tokio::sync::Mutex<()>,
 }
 
 pub(super) async fn files(app: &App, env: &InfraEnv, kind: ImageType) -> Result<Arc<Files>> {
@@ -319,7 +302,7 @@ async fn ramdisk(State(app): State<App>, InfraEnvPath(id): InfraEnvPath) -> Resu
 }
 
 async fn link_to_image(State(app): State<App>, InfraEnvPath(id): InfraEnvPath) -> Result<Json<PresignedUrl>> {
-    Ok(Json(links::image_url(&app, &bootable(&app, id)?)))
+    Ok(Json(boot_links::image_url(&app, &bootable(&app, id)?)))
 }
 
 async fn link_to_file(
@@ -331,8 +314,8 @@ async fn link_to_file(
     if wanted.ipxe_script_type.is_some() && wanted.file_name != FileName::Script {
         return Err(Error::invalid("ipxe_script_type", format!("is only for file_name={}", FileName::Script)));
     }
-    Ok(Json(links::signed(&app, &env, |token| match wanted.file_name {
+    Ok(Json(boot_links::signed(&app, &env, |token| match wanted.file_name {
         FileName::Script => app.openshift.links.script(&env, &script_query(wanted.ipxe_script_type), token),
-        other => links::file(&app.base_url, &env, &[("file_name", other.as_str())], token),
+        other => urls::file(&app.base_url, &env, &[("file_name", other.as_str())], token),
     })))
 }

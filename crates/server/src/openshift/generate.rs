@@ -9,8 +9,8 @@ use formwork_render::openshift::{
 };
 use tokio::process::Command;
 
-use super::{
-    host_file,
+use super::host_file;
+use crate::artifacts::{
     programs::{self, Secrets},
     release::{unwritable, write_private},
 };

@@ -13,12 +13,13 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use super::{Settings, discovery, images};
+use super::{discovery, images};
 use crate::{
     App, Auth,
     auth::token::{self, Audience},
     error::Error,
     http,
+    settings::openshift::Settings,
 };
 
 pub async fn bind_plain_port(settings: &Settings, address: IpAddr) -> anyhow::Result<Option<TcpListener>> {

@@ -10,8 +10,8 @@ use formwork_core::{
 };
 use formwork_render::openshift::{Blueprint, manifests};
 
-use super::{generate::Installer, release::Source};
-use crate::{App, engine::Actor};
+use super::generate::Installer;
+use crate::{App, artifacts::release::Source, engine::Actor};
 
 pub async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Result<Prepared, String> {
     let cluster = state.cluster();

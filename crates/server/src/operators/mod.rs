@@ -1,10 +1,9 @@
-//! The ClusterOperator API, and what is built on it: diagnosis, history, metrics, and mirrors of other clusters.
+//! The ClusterOperator API, and what is built on it: diagnosis, history, and mirrors of other clusters.
 //!
-//! What a request means is decided in `formwork_core::operator`; this is its HTTP.
+//! What a request means is decided in `formwork_operator_api`; this is its HTTP.
 
 mod attachment;
 mod diagnosis;
-pub mod metrics;
 pub mod mirror;
 mod objects;
 mod watch;
@@ -19,7 +18,10 @@ use formwork_core::access::Action;
 use formwork_operator_api::kube::{API_VERSION, Failure, GROUP, discovery, openapi};
 use serde_json::Value;
 
-use crate::{error::Error, http::Route};
+use crate::{
+    error::{Dialect, Error},
+    http::Route,
+};
 
 const PREFIX: &str = "/clusters/{cluster}";
 
@@ -65,10 +67,13 @@ fn header_of(parts: &Parts, name: header::HeaderName) -> &str {
     parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-/// Whether a path that no route takes was meant for this API, so that its client expects a `Status`.
-pub fn is_kubernetes_path(path: &str) -> bool {
+/// A path that no route takes may have been meant for this API, and then its client expects a `Status`.
+pub fn dialect_of_path(path: &str) -> Dialect {
     let mut steps = path.split('/').skip(if path.starts_with("/clusters/") { 3 } else { 1 });
-    matches!((steps.next(), steps.next()), (Some("apis"), _) | (Some("api"), Some("v1")))
+    match (steps.next(), steps.next()) {
+        (Some("apis"), _) | (Some("api"), Some("v1")) => dialect,
+        _ => Error::for_installer,
+    }
 }
 
 /// The server's own errors, as a Kubernetes `Status`.

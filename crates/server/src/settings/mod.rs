@@ -1,5 +1,6 @@
 //! The server's settings: its flags, and the environment variables that it shares with assisted-service.
 
+pub mod openshift;
 pub mod release_sources;
 mod upstream;
 mod variables;
@@ -69,7 +70,7 @@ pub struct Settings {
     /// Of the certificates of Kubernetes nodes that are installed from now on.
     pub certificate_lifetime_seconds: u32,
     pub release_sources: Option<ReleaseSources>,
-    pub openshift: crate::openshift::Settings,
+    pub openshift: openshift::Settings,
 }
 
 impl Settings {
@@ -114,9 +115,9 @@ impl Settings {
             link_lifetime: variables.duration("IMAGE_EXPIRATION_TIME").unwrap_or(SignedDuration::from_hours(4)),
             refuse_presigned_files: variables.text("STORAGE").is_some_and(|storage| storage == "filesystem"),
             reject_unknown_fields: variables.flag("ENABLE_REJECT_UNKNOWN_FIELDS").unwrap_or(true),
-            certificate_lifetime_seconds: crate::kubernetes::certificate_lifetime(&mut variables),
+            certificate_lifetime_seconds: certificate_lifetime(&mut variables),
             release_sources: ReleaseSources::read(&mut variables, ignored),
-            openshift: crate::openshift::Settings::read(&mut variables),
+            openshift: openshift::Settings::read(&mut variables),
         };
         let config = upstream::config(&mut variables);
         variables.finish()?;
@@ -149,4 +150,31 @@ fn outward(target: IpAddr) -> Option<IpAddr> {
     let any: IpAddr = if target.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0)).ok()?;
     socket.connect((target, 9)).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
+}
+
+/// How long nodes' certificates last, in seconds.
+fn certificate_lifetime(variables: &mut Variables<'_>) -> u32 {
+    const NAME: &str = "FORMWORK_CERTIFICATE_LIFETIME";
+    const YEAR: u32 = 365 * 24 * 3600;
+    let checked = variables.duration(NAME).and_then(|lifetime| {
+        let seconds = u32::try_from(lifetime.as_secs()).ok().filter(|seconds| (120..=10 * YEAR).contains(seconds));
+        seconds.or_else(|| variables.refuse(NAME, "must be between 2m and 87600h"))
+    });
+    checked.unwrap_or(YEAR)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lifetime_too_short_to_renew_in_is_refused() {
+        let read = |text: &str| {
+            let lookup = |_: &str| Some(text.to_owned());
+            let mut variables = Variables::new(&lookup);
+            let seconds = certificate_lifetime(&mut variables);
+            variables.finish().ok().map(|()| seconds)
+        };
+        assert_eq!(["", "720h", "90s", "999999h"].map(read), [Some(31_536_000), Some(2_592_000), None, None]);
+    }
 }

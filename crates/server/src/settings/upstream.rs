@@ -47,7 +47,7 @@ pub fn config(variables: &mut Variables<'_>) -> Config {
     set(&mut config.default_image_type, variables.parse("ISO_IMAGE_TYPE", parsed));
     set(&mut config.disabled_steps, variables.list("DISABLED_STEPS", parsed));
     config.fips =
-        crate::openshift::is_in_fips_mode() || variables.text("OPENSHIFT_INSTALL_SKIP_HOSTCRYPT_VALIDATION").is_some();
+        super::openshift::is_in_fips_mode() || variables.text("OPENSHIFT_INSTALL_SKIP_HOSTCRYPT_VALIDATION").is_some();
     config.bootstrap_mac = variables.parse("BOOTSTRAP_HOST_MAC", parsed);
     config.disabled_host_checks = check_ids(variables, "DISABLED_HOST_VALIDATIONS", &check::host::ids());
     config.disabled_cluster_checks = check_ids(variables, "DISABLED_CLUSTER_VALIDATIONS", &check::cluster::ids());

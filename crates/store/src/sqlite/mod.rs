@@ -10,10 +10,12 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, ToSql, params_from_iter, types::FromSql};
 
 use crate::{
-    Commit, Error, EventQuery, FoundEvents, Loaded, Owner, SecretKey, Store,
+    Commit, Error, EventQuery, FoundEvents, Loaded, Owner, SecretKey,
     events::{Dialect, Row},
 };
 
+/// The database, in its directory.
+pub const FILE: &str = "formwork.db";
 const DIALECT: Dialect = Dialect { id: |id| format!("x'{}'", id.simple()), matches: "GLOB", anything: "*", literal };
 
 fn literal(character: char) -> String {
@@ -48,7 +50,7 @@ pub fn lock(dir: &Path) -> Result<File, Error> {
 
 impl Sqlite {
     pub fn open(dir: &Path, key: &SecretKey) -> Result<Self, Error> {
-        let (lock, path) = (lock(dir)?, dir.join(Store::FILE));
+        let (lock, path) = (lock(dir)?, dir.join(FILE));
         let connection = schema::open(&path, key)?;
         let reader = Arc::new(Mutex::new(schema::open_reader(&path)?));
         Ok(Self { reader, writer: writer::Writer::start(connection)?, _lock: lock })

@@ -18,9 +18,9 @@ use tokio_util::io::StreamReader;
 use super::{Parameters, find_by_path};
 use crate::{
     App,
+    artifacts::release::unwritable,
     error::{Error, Result},
     http::{MIB, Query, Route},
-    openshift::release::unwritable,
 };
 
 /// The base of a disconnected ISO holds a whole release.

@@ -1,8 +1,6 @@
 //! Boot images, at the paths of Red Hat's image service.
 
 mod admin;
-mod fetch;
-mod shelf;
 mod stream;
 
 use std::collections::HashMap;
@@ -25,12 +23,12 @@ use formwork_render::openshift::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
-pub use shelf::Shelf;
 use stream::Download;
 
-use super::{discovery, links};
+use super::discovery;
 use crate::{
     App, Auth,
+    artifacts::urls,
     auth::{
         Access,
         token::{self, Audience},
@@ -131,7 +129,7 @@ async fn iso_by_id(
     Path(path): Parameters,
     request: HeaderMap,
 ) -> Result<Response> {
-    let kind = ImageType::ALL.iter().copied().find(|kind| links::iso_name(*kind) == path["file"]);
+    let kind = ImageType::ALL.iter().copied().find(|kind| urls::iso_name(*kind) == path["file"]);
     let unknown =
         || Error::not_found(format!("{} is not full.iso, minimal.iso or disconnected.iso", quoted(&path["file"])));
     let kind = kind.ok_or_else(unknown)?;

@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use formwork_core::value::{certificates, http_url};
 use formwork_render::openshift::{Mirrors, Site};
 
-use crate::settings::Variables;
+use super::Variables;
 
 /// Where assisted-service looks for its mirrors and their certificates.
 const REGISTRIES_CONF: &str = "/etc/containers/registries.conf";
@@ -13,17 +13,17 @@ const REGISTRIES_CA: &str = "/etc/pki/ca-trust/extracted/pem/user-registry-ca-bu
 
 pub struct Settings {
     /// Lacks what is known only once the server listens.
-    pub(super) site: Site,
-    pub(super) image_service: Option<String>,
-    pub(super) plain_port: Option<u16>,
+    pub site: Site,
+    pub image_service: Option<String>,
+    pub plain_port: Option<u16>,
     /// An installer, or a folder of `<version>/openshift-install`.
-    pub(super) installer: Option<PathBuf>,
+    pub installer: Option<PathBuf>,
     /// Read in place of every release.
-    pub(super) substitute_release: Option<String>,
-    pub(super) okd_packages: Option<String>,
-    pub(super) invoker: String,
+    pub substitute_release: Option<String>,
+    pub okd_packages: Option<String>,
+    pub invoker: String,
     /// For the infra-envs that set none.
-    pub(super) discovery_delay_seconds: u32,
+    pub discovery_delay_seconds: u32,
 }
 
 fn read(path: &str) -> Result<String, String> {
@@ -78,4 +78,8 @@ fn mirrors(variables: &mut Variables<'_>) -> Option<Mirrors> {
         variables.parse("FORMWORK_REGISTRIES_CA", read_certificates).or_else(|| read_certificates(REGISTRIES_CA).ok());
     let accept_unsigned = variables.flag("FORCE_INSECURE_POLICY_JSON").unwrap_or(false);
     Some(Mirrors { certificates: certificates.unwrap_or_default(), accept_unsigned, ..mirrors })
+}
+
+pub fn is_in_fips_mode() -> bool {
+    fs::read("/proc/sys/crypto/fips_enabled").is_ok_and(|flag| flag.starts_with(b"1"))
 }

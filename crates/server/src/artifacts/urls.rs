@@ -1,18 +1,13 @@
 //! The URLs of boot files.
 
-use formwork_api::{
-    installer::{Time, file::PresignedUrl},
-    vocabulary::ImageType,
-};
+use formwork_api::{installer::PREFIX, vocabulary::ImageType};
 use formwork_core::{catalog::OsImage, model::InfraEnv};
 use formwork_render::openshift::{boot::ipxe::BootUrls, iso::Artifact};
 use url::{Url, form_urlencoded::Serializer};
 
-use crate::{App, auth::token, http::INSTALLER_PREFIX};
-
 /// What URLs begin with. iPXE's differ from the others when there is a plain port for it.
 pub struct Bases {
-    images: String,
+    pub images: String,
     ipxe_images: String,
     ipxe_scripts: String,
 }
@@ -57,32 +52,10 @@ fn naming(image: &OsImage, token: Option<&str>) -> String {
 }
 
 pub fn file(base: &str, env: &InfraEnv, pairs: &[(&str, &str)], token: Option<&str>) -> String {
-    format!("{base}{INSTALLER_PREFIX}/v2/infra-envs/{}/downloads/files?{}", env.id, query(pairs, token))
+    format!("{base}{PREFIX}/v2/infra-envs/{}/downloads/files?{}", env.id, query(pairs, token))
 }
 
 /// The last part of an ISO's path.
 pub fn iso_name(kind: ImageType) -> String {
     kind.as_str().replace('-', ".")
-}
-
-/// A URL with a fresh token for boot files. With authentication off it has none, and never expires.
-pub fn signed(app: &App, env: &InfraEnv, url: impl FnOnce(Option<&str>) -> String) -> PresignedUrl {
-    let expiry = token::expiry(app);
-    let token = token::for_boot(app, env, expiry);
-    PresignedUrl { url: url(token.as_deref()), expires_at: token.map_or_else(Time::default, |_| Time(expiry)) }
-}
-
-/// Where an OpenShift infra-env's ISO is downloaded.
-pub fn image_url(app: &App, env: &InfraEnv) -> PresignedUrl {
-    let url = |token: Option<&str>| {
-        let owner = token.map_or_else(|| format!("byid/{}", env.id), |token| format!("bytoken/{token}"));
-        format!(
-            "{}/{owner}/{}/{}/{}",
-            app.openshift.links.images,
-            env.version,
-            env.architecture,
-            iso_name(env.image_type)
-        )
-    };
-    signed(app, env, url)
 }

@@ -19,10 +19,10 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{
-    Settings,
     programs::{self, Secrets},
     short_hash,
 };
+use crate::settings::openshift::{Settings, is_in_fips_mode};
 
 /// An installer takes about 600 MB.
 const INSTALLERS_KEPT: usize = 5;
@@ -103,7 +103,7 @@ impl Releases {
                 .map_err(|error| format!("FORMWORK_OPENSHIFT_INSTALL: {}: {error}", path.display()));
         }
         // Before 4.16 only this build knew bare metal, and it is still the one that runs in FIPS mode.
-        let name = if source.version.at_least(4, 16) && !super::is_in_fips_mode() {
+        let name = if source.version.at_least(4, 16) && !is_in_fips_mode() {
             "openshift-install"
         } else {
             "openshift-baremetal-install"

@@ -1,5 +1,7 @@
 //! `/metrics`, in the OpenMetrics text format.
 
+mod operators;
+
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -13,7 +15,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::App;
+use crate::engine::Engine;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -40,9 +42,9 @@ impl Metrics {
 }
 
 /// Counts of clusters and hosts are taken when they are asked for, so nothing keeps them up to date.
-pub fn render(app: &App) -> Result<String, std::fmt::Error> {
+pub fn render(metrics: &Metrics, engine: &Engine) -> Result<String, std::fmt::Error> {
     let (clusters, hosts) = (Family::<Labels<1>, Gauge>::default(), Family::<Labels<1>, Gauge>::default());
-    let (states, pools) = (app.engine.clusters(false), app.engine.infra_envs());
+    let (states, pools) = (engine.clusters(false), engine.infra_envs());
     for state in &states {
         clusters.get_or_create(&[("status", state.cluster().status.as_str())]).inc();
     }
@@ -52,15 +54,15 @@ pub fn render(app: &App) -> Result<String, std::fmt::Error> {
         hosts.get_or_create(&[("status", host.status.as_str())]).inc();
     }
     let mut registry = Registry::with_prefix("formwork");
-    registry.register("requests", "Requests answered", app.metrics.requests.clone());
+    registry.register("requests", "Requests answered", metrics.requests.clone());
     registry.register(
         "request_seconds",
         "Time until a reply began; long polls wait on purpose",
-        app.metrics.durations.clone(),
+        metrics.durations.clone(),
     );
     registry.register("clusters", "Clusters in each state", clusters);
     registry.register("hosts", "Hosts in each state", hosts);
-    crate::operators::metrics::register(&mut registry, &states);
+    operators::register(&mut registry, &states);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)

@@ -7,8 +7,10 @@ use formwork_core::model::HostKey;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::MIB;
-use crate::error::{Error, Result};
+use crate::{
+    MIB,
+    error::{Error, Result},
+};
 
 /// A body up to this size costs about as much as its connection, and waits for nothing.
 pub const SMALL_BODY: usize = MIB / 16;

@@ -18,8 +18,7 @@ use parking_lot::Mutex;
 use ring::digest;
 use tokio::sync::watch;
 
-use super::fetch::fetch;
-use crate::openshift::{release::unwritable, short_hash};
+use super::{fetch::fetch, release::unwritable, short_hash};
 
 /// An image that is ready to be served.
 pub struct Base {
