@@ -7,7 +7,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use formwork_core::yaml;
+use formwork_core::{value::decode_text, yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ fn without_unset(section: &Value) -> Value {
 impl Kubeconfig {
     /// Takes the named context, else the current one, else the only one.
     pub fn parse(text: &str, context: Option<&str>) -> Result<Self, ConfigError> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &*decode_text(text.as_bytes()).text;
         let file: Value = serde_json::from_str(text)
             .or_else(|_| yaml::from_str(text))
             .map_err(|error| ConfigError(format!("the kubeconfig is not YAML: {error}")))?;
@@ -97,7 +97,7 @@ impl Kubeconfig {
     /// Reads a file, and the files that it names.
     pub fn load(path: &Path, context: Option<&str>) -> Result<Self, ConfigError> {
         let bytes = read(path)?;
-        let mut config = Self::parse(&formwork_core::diagnose::decode(&bytes), context)?;
+        let mut config = Self::parse(&decode_text(&bytes).text, context)?;
         config.inline_files(path.parent().unwrap_or(Path::new("")))?;
         Ok(config)
     }

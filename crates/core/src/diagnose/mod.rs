@@ -15,7 +15,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use dump::{Dump, DumpError, decode};
+pub use dump::{Dump, DumpError};
 use formwork_api::operator::{Diagnosis, OperatorStatus};
 use groups::Groups;
 use jiff::{SignedDuration, Timestamp};

@@ -280,6 +280,6 @@ fn host_network(index: usize, network: &StaticNetwork, problems: &mut Problems) 
         let mac = nic.mac_address.parse().map_err(|fault: String| problems.malformed(&field, fault)).ok()?;
         Some(NicName { name: pasted(&nic.logical_nic_name).to_owned(), mac })
     };
-    let yaml = network.network_yaml.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let yaml = crate::value::decode_text(network.network_yaml.as_bytes()).text.replace("\r\n", "\n");
     HostNetwork { yaml, nics: network.mac_interface_map.iter().enumerate().filter_map(nic).collect() }
 }

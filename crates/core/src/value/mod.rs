@@ -51,10 +51,23 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
+/// What [`decode_text`] made of some bytes.
+pub struct Decoded<'a> {
+    pub text: Cow<'a, str>,
+    /// Whether some bytes were no text, and became U+FFFD.
+    pub is_lossy: bool,
+}
+
+/// The one place where users' bytes become text: UTF-8, or the UTF-16 that a byte order mark announces. The mark is dropped.
+pub fn decode_text(bytes: &[u8]) -> Decoded<'_> {
+    let (text, _, is_lossy) = encoding_rs::UTF_8.decode(bytes);
+    Decoded { text, is_lossy }
+}
+
+/// The text of a file, unless any of its bytes are no text.
 pub fn saved_text(bytes: Vec<u8>) -> Option<String> {
-    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
-    (!has_errors).then(|| text.into_owned())
+    let decoded = decode_text(&bytes);
+    (!decoded.is_lossy).then(|| decoded.text.into_owned())
 }
 
 /// Reads base64 in either alphabet, padded or not, wrapped or not.

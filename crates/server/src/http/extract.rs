@@ -6,7 +6,7 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use formwork_api::{ClusterId, InfraEnvId};
-use formwork_core::{Problems, Refusal, model::HostKey};
+use formwork_core::{Problems, Refusal, model::HostKey, value::{Decoded, decode_text}};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -75,11 +75,15 @@ impl<T: JsonSchema + DeserializeOwned + 'static> FromRequest<App> for Draft<T> {
 
     async fn from_request(request: Request, app: &App) -> Result<Self> {
         let bytes = Bytes::from_request(request, app).await.map_err(|it| Error::Http(it.status(), it.body_text()))?;
-        if bytes.len() > MOST_VALUES && count_values(&bytes) > MOST_VALUES {
+        let Decoded { text, is_lossy } = decode_text(&bytes);
+        if is_lossy {
+            return Err(Refusal::malformed("", "the body is not JSON: it is not text in UTF-8").into());
+        }
+        if text.len() > MOST_VALUES && count_values(text.as_bytes()) > MOST_VALUES {
             return Err(Refusal::malformed("", format!("the body has more than {MOST_VALUES} values")).into());
         }
         // serde_json refuses nesting deeper than 128, and its syntax errors quote nothing.
-        let value = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
+        let value = serde_json::from_str(&text);
         let value = value.map_err(|error| Refusal::malformed("", format!("the body is not JSON: {error}")))?;
         Ok(conform(value, app.settings.reject_unknown_fields)?)
     }

@@ -19,7 +19,10 @@ use formwork_api::operator::OperatorStatus;
 use serde_json::Value;
 
 use super::{Facts, Finding, symptom::is_healthy};
-use crate::operator::{AVAILABLE, DEGRADED};
+use crate::{
+    operator::{AVAILABLE, DEGRADED},
+    value::decode_text,
+};
 
 /// Operators and nodes together. A cluster has about 35 operators, and at most 5,000 nodes.
 const MOST_OBJECTS: usize = 10_000;
@@ -95,18 +98,13 @@ pub struct Dump {
     conditions: usize,
 }
 
-/// Windows PowerShell redirects output as UTF-16, and its editors add a byte order mark.
-pub fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.into_owned()
-}
-
 impl Dump {
     pub fn read(&mut self, bytes: &[u8]) -> Result<(), DumpError> {
         let packed = [&b"\x1f\x8b"[..], b"PK\x03\x04", b"\xfd7zXZ"].iter().any(|magic| bytes.starts_with(magic));
         if packed || bytes.get(257..263) == Some(b"ustar\0") || bytes.get(257..265) == Some(b"ustar  \0") {
             return Err(DumpError::Archive);
         }
-        let text = paste::tidy(decode(bytes));
+        let text = paste::tidy(decode_text(bytes).text.into_owned());
         if text.contains('\0') {
             return Err(DumpError::NotText);
         }

@@ -22,7 +22,7 @@ impl Ignition {
 
     /// Reads what a user wrote, and lists every reason for which a host would refuse it or ignore a part of it.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim_start_matches('\u{feff}');
+        let text = formwork_core::value::pasted(text);
         let config: Value = serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
         let problems = check::problems(text, &config);
         if problems.is_empty() { Ok(Self(config)) } else { Err(problems.join("; ")) }

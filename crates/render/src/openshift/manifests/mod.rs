@@ -90,7 +90,6 @@ fn patch(files: &mut Manifests, target: &str, operations: Value) -> Result<(), S
 
 /// Splits at YAML's markers, which no document may hold at the start of a line, so each keeps the user's own bytes.
 fn split_documents(contents: &[u8]) -> Vec<Vec<u8>> {
-    let contents = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
     let mut documents = Vec::new();
     let mut current = Vec::new();
     for line in contents.split_inclusive(|byte| *byte == b'\n') {
@@ -132,7 +131,7 @@ mod tests {
 
     #[test]
     fn documents_keep_their_bytes_and_empty_ones_go() {
-        let text = "\u{feff}# note\n---\r\na: 0644\r\nb: |\r\n  ---\r\n--- # two\nc: yes\n...\n---\n--- {d: 1}";
+        let text = "# note\n---\r\na: 0644\r\nb: |\r\n  ---\r\n--- # two\nc: yes\n...\n---\n--- {d: 1}";
         let documents = split_documents(text.as_bytes()).into_iter().map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(Vec::from_iter(documents), ["a: 0644\r\nb: |\r\n  ---\r\n", "# two\nc: yes\n", "{d: 1}"]);
     }
