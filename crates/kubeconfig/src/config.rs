@@ -1,4 +1,6 @@
 //! One context of a kubeconfig file.
+//!
+//! `kube` could read the file and run its plugin too, but its errors quote both, and it runs a plugin three times.
 
 use std::{
     fs,
@@ -8,7 +10,7 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use formwork_core::{value::decode_text, yaml};
-use serde::{Deserialize, Serialize};
+use kube::config::{AuthInfo, Cluster, ExecAuthCluster};
 use serde_json::{Value, json};
 
 /// Says what is wrong with a kubeconfig without quoting its secrets.
@@ -16,49 +18,30 @@ use serde_json::{Value, json};
 #[error("{0}")]
 pub struct ConfigError(pub(crate) String);
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(crate) struct Cluster {
-    pub server: String,
-    pub certificate_authority: Option<String>,
-    pub certificate_authority_data: Option<String>,
-    pub insecure_skip_tls_verify: bool,
-    pub tls_server_name: Option<String>,
-    pub proxy_url: Option<String>,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-pub(crate) struct User {
-    pub token: Option<String>,
-    #[serde(rename = "tokenFile")]
-    pub token_file: Option<String>,
-    pub client_certificate: Option<String>,
-    pub client_certificate_data: Option<String>,
-    pub client_key: Option<String>,
-    pub client_key_data: Option<String>,
-    pub username: Option<String>,
-    pub password: Option<String>,
-    #[serde(rename = "as")]
-    pub impersonate: Option<String>,
-    pub as_groups: Vec<String>,
-    pub exec: Option<Value>,
-    pub auth_provider: Option<Value>,
-}
-
 /// A cluster and a user. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone)]
 pub struct Kubeconfig {
     /// What the file calls the cluster.
     pub name: String,
     pub(crate) cluster: Cluster,
-    pub(crate) user: User,
+    pub(crate) user: AuthInfo,
 }
 
 /// Go writes an unset field as null or as the empty text.
 fn without_unset(section: &Value) -> Value {
     let members = section.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && *value != "");
     members.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// Base64 may be wrapped over several lines.
+fn unwrap_base64(section: &mut Value) {
+    for (name, value) in section.as_object_mut().into_iter().flatten() {
+        if let Value::String(text) = value
+            && name.ends_with("-data")
+        {
+            text.retain(|c| !c.is_whitespace());
+        }
+    }
 }
 
 impl Kubeconfig {
@@ -84,12 +67,15 @@ impl Kubeconfig {
         };
         let context = section("context", &chosen)?;
         let name = name_of(&context["cluster"]);
-        let user = context.get("user").map_or(Ok(json!({})), |user| section("user", &name_of(user)))?;
+        let mut cluster = section("cluster", &name)?;
+        let mut user = context.get("user").map_or(Ok(json!({})), |user| section("user", &name_of(user)))?;
+        unwrap_base64(&mut cluster);
+        unwrap_base64(&mut user);
         // The parser's own words would quote the value.
         let mistyped = |kind: &str| ConfigError(format!("a field of the kubeconfig's {kind} has the wrong type"));
         Ok(Self {
-            cluster: Cluster::deserialize(section("cluster", &name)?).map_err(|_| mistyped("cluster"))?,
-            user: User::deserialize(user).map_err(|_| mistyped("user"))?,
+            cluster: serde_json::from_value(cluster).map_err(|_| mistyped("cluster"))?,
+            user: serde_json::from_value(user).map_err(|_| mistyped("user"))?,
             name,
         })
     }
@@ -104,18 +90,19 @@ impl Kubeconfig {
 
     /// Replaces each path by what its file holds. Relative paths start at `folder`.
     pub fn inline_files(&mut self, folder: &Path) -> Result<(), ConfigError> {
-        let (cluster, user) = (&mut self.cluster, &mut self.user);
-        for (path, data) in [
-            (&mut cluster.certificate_authority, &mut cluster.certificate_authority_data),
-            (&mut user.client_certificate, &mut user.client_certificate_data),
-            (&mut user.client_key, &mut user.client_key_data),
-        ] {
-            if let (Some(path), None) = (path.take(), &data) {
-                *data = Some(STANDARD.encode(read(&folder.join(path))?));
-            }
+        let Self { cluster, user, .. } = self;
+        let base64_of = |path: String| read(&folder.join(path)).map(|bytes| STANDARD.encode(bytes));
+        if let (Some(path), None) = (cluster.certificate_authority.take(), &cluster.certificate_authority_data) {
+            cluster.certificate_authority_data = Some(base64_of(path)?);
+        }
+        if let (Some(path), None) = (user.client_certificate.take(), &user.client_certificate_data) {
+            user.client_certificate_data = Some(base64_of(path)?);
+        }
+        if let (Some(path), None) = (user.client_key.take(), &user.client_key_data) {
+            user.client_key_data = Some(base64_of(path)?.into());
         }
         if let Some(path) = user.token_file.take() {
-            user.token = Some(String::from_utf8_lossy(&read(&folder.join(path))?).trim().to_owned());
+            user.token = Some(decode_text(&read(&folder.join(path))?).text.trim().into());
         }
         Ok(())
     }
@@ -123,18 +110,16 @@ impl Kubeconfig {
     /// Runs the user's credential plugin, if there is one, and keeps the credentials that it prints.
     pub fn run_plugin(&mut self, folder: &Path) -> Result<(), ConfigError> {
         let Some(exec) = self.user.exec.take() else { return Ok(()) };
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let items = |field: &str| exec[field].as_array().into_iter().flatten();
-        let program = text(&exec["command"]);
+        let program = exec.command.unwrap_or_default();
         let failed = |why: String| ConfigError(format!("the kubeconfig's credential plugin {program} {why}"));
         let mut spec = json!({"interactive": false});
-        if exec["provideClusterInfo"] == true {
-            spec["cluster"] = without_unset(&json!(self.cluster));
+        if exec.provide_cluster_info {
+            spec["cluster"] = json!(ExecAuthCluster::try_from(&self.cluster).ok());
         }
-        let request = json!({"apiVersion": exec["apiVersion"], "kind": "ExecCredential", "spec": spec});
+        let request = json!({"apiVersion": exec.api_version, "kind": "ExecCredential", "spec": spec});
         let output = Command::new(if program.contains('/') { folder.join(&program) } else { program.clone().into() })
-            .args(items("args").map(text))
-            .envs(items("env").map(|pair| (text(&pair["name"]), text(&pair["value"]))))
+            .args(exec.args.unwrap_or_default())
+            .envs(exec.env.iter().flatten().filter_map(|pair| Some((pair.get("name")?, pair.get("value")?))))
             .env("KUBERNETES_EXEC_INFO", request.to_string())
             .stderr(Stdio::inherit())
             .output()
@@ -146,34 +131,33 @@ impl Kubeconfig {
         let given = |field: &str| reply["status"][field].as_str();
         self.user.token = given("token").map(Into::into);
         self.user.client_certificate_data = given("clientCertificateData").map(|pem| STANDARD.encode(pem));
-        self.user.client_key_data = given("clientKeyData").map(|pem| STANDARD.encode(pem));
+        self.user.client_key_data = given("clientKeyData").map(|pem| STANDARD.encode(pem).into());
         Ok(())
     }
 
     /// A kubeconfig that shows `token` to `server`, and trusts the CA in `ca_pem` or else the machine's.
     pub fn with_token(name: &str, server: String, ca_pem: Option<&str>, token: String) -> Self {
         let certificate_authority_data = ca_pem.map(|pem| STANDARD.encode(pem));
-        let cluster = Cluster { server, certificate_authority_data, ..Cluster::default() };
-        Self { name: name.to_owned(), cluster, user: User { token: Some(token), ..User::default() } }
+        let cluster = Cluster { server: Some(server), certificate_authority_data, ..Cluster::default() };
+        Self { name: name.to_owned(), cluster, user: AuthInfo { token: Some(token.into()), ..AuthInfo::default() } }
+    }
+
+    /// A kubeconfig that holds this context and no other.
+    pub(crate) fn document(&self) -> Value {
+        let name = &self.name;
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": name, "cluster": self.cluster}],
+            "users": [{"name": name, "user": self.user}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "current-context": name,
+        })
     }
 
     /// A file that holds this context and no other.
     pub fn to_text(&self) -> Result<String, ConfigError> {
-        let set = |section: Value| -> Value {
-            let members = section.as_object().into_iter().flatten();
-            let members = members.filter(|(_, value)| ![json!(null), json!(false), json!([])].contains(value));
-            members.map(|(name, value)| (name.clone(), value.clone())).collect()
-        };
-        let name = &self.name;
-        let file = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": name, "cluster": set(json!(self.cluster))}],
-            "users": [{"name": name, "user": set(json!(self.user))}],
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "current-context": name,
-        });
-        yaml::to_string(&file).map_err(|error| ConfigError(error.to_string()))
+        yaml::to_string(&self.document()).map_err(|error| ConfigError(error.to_string()))
     }
 }
 
@@ -183,6 +167,8 @@ fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
 
 #[cfg(test)]
 mod tests {
+    use secrecy::ExposeSecret;
+
     use super::*;
     use crate::Remote;
 
@@ -200,6 +186,35 @@ mod tests {
         - {name: odd, context: {cluster: two, user: odd}}
         current-context: file";
 
+    fn token(config: &Kubeconfig) -> Option<&str> {
+        config.user.token.as_ref().map(ExposeSecret::expose_secret)
+    }
+
+    #[tokio::test]
+    async fn what_cannot_be_used_is_named_and_never_quoted() {
+        let server = "server: 'https://127.0.0.1:1'";
+        let pem = |kind: &str| STANDARD.encode(format!("-----BEGIN {kind}-----\nhunter2\n"));
+        let broken_key = format!("client-certificate-data: {}, client-key-data: {}", pem("CERTIFICATE"), pem("PRIVATE KEY"));
+        for (cluster, user, why) in [
+            ("server: 'https://me:hunter2@127.0.0.1:1'", "", "server must be"),
+            (server, r#"token: "hunter2\nX-Other: 1""#, "control character"),
+            (server, "auth-provider: {name: gcp, config: {cmd-path: hunter2}}", "plugin"),
+            (server, "client-key: /hunter2", "names a file"),
+            (server, "client-key-data: aHVudGVyMg==", "both a client certificate and its key"),
+            (server, &broken_key, "cannot be used for TLS"),
+            (&format!("{server}, certificate-authority: /hunter2"), "", "names a file"),
+            (&format!("{server}, certificate-authority-data: aHVudGVyMg=="), "", "no PEM certificate"),
+            (&format!("{server}, proxy-url: 'socks5://me:hunter2@127.0.0.1:1'"), "", "proxy"),
+        ] {
+            let text = format!(
+                "clusters: [{{name: c, cluster: {{{cluster}}}}}]\nusers: [{{name: u, user: {{{user}}}}}]\n\
+                 contexts: [{{name: x, context: {{cluster: c, user: u}}}}]"
+            );
+            let error = Remote::new(&Kubeconfig::parse(&text, None).unwrap()).err().expect(why).to_string();
+            assert!(error.contains(why) && !error.contains("hunter2"), "{why}: {error}");
+        }
+    }
+
     #[test]
     fn one_context_is_kept_with_its_files_inside() {
         let folder = tempfile::tempdir().unwrap();
@@ -208,7 +223,7 @@ mod tests {
         let text = Kubeconfig::load(&folder.path().join("config"), None).unwrap().to_text().unwrap();
         assert!(!text.contains("plugin") && !text.contains("tokenFile"), "{text}");
         let again = Kubeconfig::parse(&text, None).unwrap();
-        assert_eq!((&*again.cluster.server, again.user.token.as_deref()), ("https://127.0.0.1:1", Some("sesame")));
+        assert_eq!((again.cluster.server.as_deref(), token(&again)), (Some("https://127.0.0.1:1"), Some("sesame")));
     }
 
     #[test]
@@ -223,7 +238,7 @@ mod tests {
     fn a_plugin_supplies_the_token_when_asked_to() {
         let mut config = Kubeconfig::parse(TWO, Some("plugin")).unwrap();
         config.run_plugin(Path::new("")).unwrap();
-        assert_eq!(config.user.token.as_deref(), Some("made"));
+        assert_eq!(token(&config), Some("made"));
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! [`Kubeconfig::run_plugin`], which the command line calls for the user's own file. [`Remote`] refuses both, so a
 //! kubeconfig that is sent to the server can neither read the server's files nor start a program there.
 
+mod client;
 mod config;
 mod remote;
 

@@ -1,16 +1,19 @@
 //! Lists and watches on a cluster's API. Nothing here writes.
+//!
+//! Replies are read here, since `kube` would take one of any size, and would repeat a stranger's page in its errors.
 
 use std::{error::Error, time::Duration};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use reqwest::{
-    Certificate, Identity, Proxy, Response, Url,
-    dns::{Addrs, Name, Resolve, Resolving},
-    header::{AUTHORIZATION, HeaderMap, HeaderValue},
+use http_body_util::BodyExt;
+use kube::{
+    api::{ListParams, WatchParams},
+    client::Body,
+    core::Request,
 };
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
-use crate::{ConfigError, Kubeconfig};
+use crate::{ConfigError, Kubeconfig, client};
 
 pub const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
 
@@ -18,7 +21,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
 /// The most that one list or one event may take.
 const REPLY_LIMIT: usize = 64 << 20;
 /// A watch is asked to end after this long. One that outlasts it is on a connection that died without a sign.
-const WATCH_SECONDS: u64 = 20;
+const WATCH_SECONDS: u32 = 10;
+
+type Prepared = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RemoteError {
@@ -42,106 +47,29 @@ impl RemoteError {
 
 #[derive(Clone)]
 pub struct Remote {
-    http: reqwest::Client,
-    /// Where requests go. It differs from `server` when the certificate has another name.
-    base: String,
+    client: kube::Client,
     server: String,
 }
 
-/// Answers every lookup with the addresses of one host.
-struct Redirect(String);
-
-impl Resolve for Redirect {
-    fn resolve(&self, _: Name) -> Resolving {
-        let host = self.0.clone();
-        Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((host, 0)).await?) as Addrs) })
-    }
-}
-
-fn headers(config: &Kubeconfig) -> Result<HeaderMap, ConfigError> {
-    let user = &config.user;
-    let basic = user.username.as_ref().map(|name| format!("{name}:{}", user.password.as_deref().unwrap_or_default()));
-    let bearer = user.token.as_ref().map(|token| format!("Bearer {}", token.trim()));
-    let credentials = bearer.or(basic.map(|pair| format!("Basic {}", STANDARD.encode(pair))));
-    let pairs = (credentials.iter().map(|value| (AUTHORIZATION.as_str(), value)))
-        .chain(user.impersonate.iter().map(|name| ("impersonate-user", name)))
-        .chain(user.as_groups.iter().map(|group| ("impersonate-group", group)));
-    let mut headers = HeaderMap::new();
-    for (name, value) in pairs {
-        let unsendable = |_| ConfigError("the kubeconfig's user holds a line break or a control character".to_owned());
-        let mut value = HeaderValue::from_str(value).map_err(unsendable)?;
-        value.set_sensitive(true);
-        headers.append(name, value);
-    }
-    Ok(headers)
-}
-
 impl Remote {
-    /// Contacts nothing yet.
+    /// Contacts nothing yet, but needs a Tokio runtime.
     pub fn new(config: &Kubeconfig) -> Result<Self, ConfigError> {
-        let (cluster, user) = (&config.cluster, &config.user);
-        let bad = |what: &str| ConfigError(format!("the kubeconfig{what}"));
-        let paths = [&cluster.certificate_authority, &user.client_certificate, &user.client_key, &user.token_file];
-        if paths.iter().any(|path| path.is_some()) {
-            return Err(bad(" names a file: put its content in, as `kubectl config view --flatten --minify` does"));
-        } else if user.exec.is_some() || user.auth_provider.is_some() {
-            return Err(bad(" gets its credentials from a plugin: use one with a token or a client certificate"));
-        }
-        let url = Url::parse(cluster.server.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-        let mut url = url.filter(|url| url.username().is_empty()).ok_or(bad("'s server must be https://HOST:PORT"))?;
-        let server = url.as_str().trim_end_matches('/').to_owned();
-        let decode = |field: &str, data: &str| {
-            let data: String = data.split_whitespace().collect();
-            STANDARD.decode(data).map_err(|_| bad(&format!("'s {field} is not base64")))
-        };
-
-        let mut builder = formwork_client::http_builder()
-            .default_headers(headers(config)?)
-            .user_agent(concat!("formwork/", env!("CARGO_PKG_VERSION")))
-            // A host that has lost its power closes nothing, so ask it now and then.
-            .tcp_keepalive(Duration::from_secs(5))
-            .tcp_keepalive_interval(Duration::from_secs(2))
-            .tcp_keepalive_retries(3)
-            .redirect(reqwest::redirect::Policy::none());
-        if cluster.insecure_skip_tls_verify {
-            builder = builder.tls_danger_accept_invalid_certs(true);
-        } else if let Some(data) = &cluster.certificate_authority_data {
-            let bundle = Certificate::from_pem_bundle(&decode("certificate-authority-data", data)?).ok();
-            let bundle = bundle.filter(|bundle| !bundle.is_empty());
-            builder = builder.tls_certs_only(bundle.ok_or(bad("'s certificate authority holds no PEM certificate"))?);
-        } else if url.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        match (&user.client_certificate_data, &user.client_key_data) {
-            (Some(certificate), Some(key)) => {
-                let pem =
-                    [decode("client-certificate-data", certificate)?, decode("client-key-data", key)?].join(&b'\n');
-                builder = builder.identity(Identity::from_pem(&pem).map_err(|_| bad("'s client key is not PEM"))?);
-            }
-            (None, None) => {}
-            _ => return Err(bad(" needs both a client certificate and its key")),
-        }
-        if let Some(proxy) = &cluster.proxy_url {
-            builder = builder.proxy(Proxy::all(proxy).map_err(|_| bad("'s proxy-url is not a URL"))?);
-        }
-        if let Some(name) = &cluster.tls_server_name {
-            let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-            let unusable = || bad("'s tls-server-name must be a DNS name, and cannot go with proxy-url");
-            url.set_host(Some(name)).map_err(|_| unusable())?;
-            url.domain().filter(|_| cluster.proxy_url.is_none()).ok_or_else(unusable)?;
-            builder = builder.no_proxy().dns_resolver(Redirect(host));
-        }
-        let http = builder.build().map_err(|error| bad(&format!(" cannot be used: {}", root_cause(&error))))?;
-        Ok(Self { http, base: url.as_str().trim_end_matches('/').to_owned(), server })
+        let (client, server) = client::connect(config)?;
+        Ok(Self { client, server })
     }
 
     pub fn server(&self) -> &str {
         &self.server
     }
 
-    fn unreachable(&self, error: &reqwest::Error) -> RemoteError {
-        let why = if error.is_timeout() { "it does not answer in time".to_owned() } else { root_cause(error) };
-        RemoteError::Unreachable { server: self.server.clone(), why }
+    /// Waits for a step of an exchange.
+    async fn until<T>(&self, deadline: Instant, step: impl Future<Output = kube::Result<T>>) -> Result<T, RemoteError> {
+        let why = match timeout_at(deadline, step).await {
+            Ok(Ok(outcome)) => return Ok(outcome),
+            Ok(Err(error)) => root_cause(&error),
+            Err(_) => "it does not answer in time".to_owned(),
+        };
+        Err(RemoteError::Unreachable { server: self.server.clone(), why })
     }
 
     fn garbled(&self, why: &'static str) -> RemoteError {
@@ -159,11 +87,12 @@ impl Remote {
         RemoteError::Refused { server: self.server.clone(), code, message }
     }
 
-    async fn get(&self, path: &str, query: &[(&str, &str)], timeout: Duration) -> Result<Events, RemoteError> {
-        let request = self.http.get(format!("{}{path}", self.base)).query(query).header("accept", "application/json");
-        let response = request.timeout(timeout).send().await.map_err(|error| self.unreachable(&error))?;
+    async fn send(&self, request: Prepared, timeout: Duration) -> Result<Events, RemoteError> {
+        let deadline = Instant::now() + timeout;
+        let request = request.map_err(|_| self.garbled("its resource version cannot be sent back"))?;
+        let response = self.until(deadline, self.client.send(request.map(Body::from))).await?;
         let status = response.status();
-        let body = Events { remote: self.clone(), response, buffer: Vec::new() };
+        let body = Events { remote: self.clone(), body: response.into_body(), deadline, buffer: Vec::new() };
         match status.is_success() {
             true => Ok(body),
             false => Err(self.refused(status.as_u16(), &body.whole().await.unwrap_or_default())),
@@ -172,7 +101,7 @@ impl Remote {
 
     /// A list, with its `items` and its `metadata.resourceVersion`.
     pub async fn list(&self, path: &str) -> Result<Value, RemoteError> {
-        let list = self.get(path, &[], REPLY_TIMEOUT).await?.whole().await?;
+        let list = self.send(Request::new(path).list(&ListParams::default()), REPLY_TIMEOUT).await?.whole().await?;
         match list["items"].is_array() && list["metadata"]["resourceVersion"].is_string() {
             true => Ok(list),
             false => Err(self.garbled("its reply is not a list")),
@@ -181,14 +110,8 @@ impl Remote {
 
     /// The changes after `version`, for some seconds. Watch again when they end.
     pub async fn watch(&self, path: &str, version: &str) -> Result<Events, RemoteError> {
-        let seconds = WATCH_SECONDS.to_string();
-        let query = [
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("resourceVersion", version),
-            ("timeoutSeconds", &seconds),
-        ];
-        self.get(path, &query, Duration::from_secs(WATCH_SECONDS + 5)).await
+        let request = Request::new(path).watch(&WatchParams::default().timeout(WATCH_SECONDS), version);
+        self.send(request, Duration::from_secs((WATCH_SECONDS + 5).into())).await
     }
 }
 
@@ -202,18 +125,21 @@ fn root_cause(mut error: &dyn Error) -> String {
 /// The body of a reply.
 pub struct Events {
     remote: Remote,
-    response: Response,
+    body: Body,
+    deadline: Instant,
     buffer: Vec<u8>,
 }
 
 impl Events {
     /// Whether there was more to read.
     async fn fill(&mut self) -> Result<bool, RemoteError> {
-        let chunk = self.response.chunk().await.map_err(|error| self.remote.unreachable(&error))?;
-        self.buffer.extend_from_slice(chunk.as_deref().unwrap_or_default());
+        let frame = self.remote.until(self.deadline, async { self.body.frame().await.transpose() }).await?;
+        if let Some(bytes) = frame.as_ref().and_then(|frame| frame.data_ref()) {
+            self.buffer.extend_from_slice(bytes);
+        }
         match self.buffer.len() > REPLY_LIMIT {
             true => Err(self.remote.garbled("its reply is too large")),
-            false => Ok(chunk.is_some()),
+            false => Ok(frame.is_some()),
         }
     }
 

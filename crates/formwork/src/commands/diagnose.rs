@@ -62,9 +62,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn of_live_cluster(path: &Path, context: Option<&str>) -> Result<Diagnosis> {
     let mut config = Kubeconfig::load(path, context)?;
     config.run_plugin(path.parent().unwrap_or(Path::new("")))?;
-    let remote = Remote::new(&config)?;
-    let (operators, nodes) =
-        block_on(async { Ok(tokio::join!(remote.list(OPERATORS), remote.list("/api/v1/nodes"))) })?;
+    let (remote, operators, nodes) = block_on(async {
+        let remote = Remote::new(&config)?;
+        let (operators, nodes) = tokio::join!(remote.list(OPERATORS), remote.list("/api/v1/nodes"));
+        Ok((remote, operators, nodes))
+    })?;
     if let Err(error @ (RemoteError::Unreachable { .. } | RemoteError::Refused { code: 500.., .. })) = &operators {
         let cause = Cause {
             summary: format!(
