@@ -29,9 +29,8 @@ fn require_self_contained(Kubeconfig { cluster, user, .. }: &Kubeconfig) -> Resu
 
 /// The URL of the API, which holds no password and so may be shown.
 fn server_of(config: &Kubeconfig) -> Result<String, ConfigError> {
-    let is_plain = |url: &Url| {
-        ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none()
-    };
+    let is_plain =
+        |url: &Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none();
     let url = Url::parse(config.cluster.server.as_deref().unwrap_or_default().trim()).ok().filter(is_plain);
     let url = url.ok_or_else(|| unusable("'s server must be https://HOST:PORT"))?;
     Ok(url.as_str().trim_end_matches('/').to_owned())

@@ -194,7 +194,8 @@ mod tests {
     async fn what_cannot_be_used_is_named_and_never_quoted() {
         let server = "server: 'https://127.0.0.1:1'";
         let pem = |kind: &str| STANDARD.encode(format!("-----BEGIN {kind}-----\nhunter2\n"));
-        let broken_key = format!("client-certificate-data: {}, client-key-data: {}", pem("CERTIFICATE"), pem("PRIVATE KEY"));
+        let broken_key =
+            format!("client-certificate-data: {}, client-key-data: {}", pem("CERTIFICATE"), pem("PRIVATE KEY"));
         for (cluster, user, why) in [
             ("server: 'https://me:hunter2@127.0.0.1:1'", "", "server must be"),
             (server, r#"token: "hunter2\nX-Other: 1""#, "control character"),

@@ -59,7 +59,8 @@ fn start_logging() -> anyhow::Result<()> {
         other => bail!("LOG_LEVEL is {other:?}, and must be debug, info, warn or error"),
     };
     // kube logs an error at each try to reach an attached cluster, whose operators say so once.
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("{level},kube_client=off")));
+    let filter =
+        EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(format!("{level},kube_client=off")));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
     match env::var("LOG_FORMAT").is_ok_and(|format| format == "json") {
         true => logs.json().init(),

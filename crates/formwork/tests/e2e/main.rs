@@ -15,6 +15,7 @@ mod formation;
 mod formats;
 mod hostile_text;
 mod machine;
+mod modules;
 mod open_requests;
 mod openshift;
 mod operators;
