@@ -1,5 +1,5 @@
 //! `cargo xtask lint`: shellcheck on every shell script of the project, ESLint and TypeScript on its JavaScript, ruff on
-//! all its Python, and mypy on any that is no test.
+//! all its Python, mypy on any that is no test, and cargo-deny on its dependencies.
 
 use std::{fs, process::Command};
 
@@ -17,6 +17,16 @@ pub fn run() -> Result<()> {
     let tool = |name: &str| Command::new(needs::bin().join(name));
     Need::Unpacked { packages: &["shellcheck"], programs: &["shellcheck"] }.meet()?;
     crate::run(tool("shellcheck").args(written_in(".sh", "#!/bin/")))?;
+
+    Need::Conda { packages: &["cargo-deny=0.19"], programs: &["cargo-deny"] }.meet()?;
+    crate::run(tool("cargo-deny").args([
+        "--locked",
+        "check",
+        "--hide-inclusion-graph",
+        "licenses",
+        "bans",
+        "sources",
+    ]))?;
 
     Need::Npm.meet()?;
     let of_npm = |name: &str| Command::new(format!("tests/browser/node_modules/.bin/{name}"));

@@ -29,7 +29,7 @@ enum Chore {
     Bench(bench::Args),
     /// Build a tarball and a Debian package
     Dist(dist::Args),
-    /// Lint and type-check the shell scripts, Python and JavaScript
+    /// Lint and type-check the shell scripts, Python and JavaScript, and check the dependencies against deny.toml
     Lint,
     /// Install the tools of the usual suites, and print the directory to put first on PATH for plain `cargo test`
     Tools,
