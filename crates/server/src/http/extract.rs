@@ -3,7 +3,7 @@
 use axum::{
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Request},
-    http::{StatusCode, request::Parts},
+    http::request::Parts,
 };
 use formwork_api::{ClusterId, InfraEnvId};
 use formwork_core::{Problems, Refusal, model::HostKey, value::{Decoded, decode_text}};

@@ -20,4 +20,4 @@ pub use listen::listen;
 pub use reply::{attachment, json_array, json_list, json_object, json_part, json_parts, json_stream};
 pub use route::Route;
 
-pub use crate::{MIB, app::throttle::busy};
+pub(crate) use crate::{MIB, app::throttle::busy};

@@ -11,6 +11,7 @@ use axum::{
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use formwork_api::{
     InfraEnvId,
     installer::file::PresignedUrl,

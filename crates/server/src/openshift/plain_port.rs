@@ -33,7 +33,8 @@ pub async fn bind_plain_port(settings: &Settings, address: IpAddr) -> anyhow::Re
 
 pub async fn serve_plain_port(app: App, listener: TcpListener) {
     let routes = images::downloads().into_iter().chain([discovery::script_route()]).collect();
-    let router = http::router(&app, routes).layer(from_fn_with_state(app.clone(), only_boot_tokens));
+    let router =
+        http::router(&app, routes, |_| Error::for_installer).layer(from_fn_with_state(app.clone(), only_boot_tokens));
     http::listen(listener, None, router, app.stopping.clone()).await;
 }
 
