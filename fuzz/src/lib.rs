@@ -6,8 +6,9 @@ mod tests;
 use std::io::Cursor;
 
 use formwork_core::{
-    access::{Holder, Policy},
+    access::Holder,
     diagnose::{Dump, diagnose},
+    model::Policy,
     value::{self, Mac, PullSecret, TimeSources, Version, decode_text},
 };
 use formwork_kubeconfig::Kubeconfig;

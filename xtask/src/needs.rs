@@ -50,7 +50,13 @@ pub enum Need {
     Installed(&'static [&'static str]),
     /// The npm packages of `tests/browser`, in its `node_modules`.
     Npm,
+    /// Beside the tools' directory, `formwork-earlier`: release 0.1.0, built from this repository's history.
+    EarlierRelease,
 }
+
+const EARLIER_COMMIT: &str = "cfd775d";
+/// Names a ready build of that commit.
+const EARLIER_VARIABLE: &str = "FORMWORK_EARLIER_RELEASE";
 
 pub const LAB: Need = Need::Lab;
 pub const RELEASE: Need = Need::Release;
@@ -88,6 +94,10 @@ impl Need {
         match self {
             Self::Lab => formwork_lab::obstacle(),
             Self::Release => None,
+            Self::EarlierRelease if env::var_os(EARLIER_VARIABLE).is_some() => None,
+            Self::EarlierRelease => output_of(Command::new("git").args(["cat-file", "commit", EARLIER_COMMIT]))
+                .err()
+                .map(|_| format!("it needs a clone that has the commit {EARLIER_COMMIT}")),
             Self::PodImage => without_apt(BUSYBOX),
             Self::Conda { packages, .. } => {
                 packages::conda_client().is_none().then(|| format!("{packages:?} need micromamba, mamba or conda"))
@@ -134,6 +144,13 @@ impl Need {
                 replace(&bin().with_file_name(name), |draft| Ok(std::os::unix::fs::symlink(unpacked, draft)?))
             }
             Self::Installed(packages) => install(packages),
+            Self::EarlierRelease if env::var_os(EARLIER_VARIABLE).is_some() => Ok(()),
+            Self::EarlierRelease => {
+                let program = entry("formwork", &[EARLIER_COMMIT], build_earlier_release)?.join("formwork");
+                replace(&bin().with_file_name("formwork-earlier"), |draft| {
+                    Ok(std::os::unix::fs::symlink(program, draft)?)
+                })
+            }
             Self::Npm => {
                 let (lock, met) =
                     (fs::read("tests/browser/package-lock.json")?, "tests/browser/node_modules/.lock-met");
@@ -159,6 +176,17 @@ pub fn release() -> Result<PathBuf> {
     entry("release", &[&bundle.to_string_lossy()], |home| {
         Ok(formwork_bundle::unpack(File::open(&bundle)?, home).map(drop)?)
     })
+}
+
+/// Leaves the program alone in `home`.
+fn build_earlier_release(home: &Path) -> Result<()> {
+    let source = tempfile::tempdir_in(home)?;
+    let archive = source.path().join("source.tar");
+    output_of(Command::new("git").args(["archive", EARLIER_COMMIT, "--output"]).arg(&archive))?;
+    tar::Archive::new(File::open(&archive)?).unpack(&source)?;
+    let build = ["build", "--locked", "--bin", "formwork", "--target-dir", "target"];
+    crate::run(crate::cargo().args(build).current_dir(&source))?;
+    Ok(fs::rename(source.path().join("target/debug/formwork"), home.join("formwork"))?)
 }
 
 pub fn conda(packages: &[&str]) -> Result<PathBuf> {

@@ -86,5 +86,11 @@ pub const SUITES: &[Suite] = &[
         needs: &[Need::Installed(&["cpio"])],
     },
     Suite { name: "lab-variants", tier: Tier::Full, prefix: Some("variants::"), needs: CLUSTER },
+    Suite {
+        name: "lab-upgrade",
+        tier: Tier::Full,
+        prefix: Some("upgrade::"),
+        needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, Need::EarlierRelease],
+    },
     Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },
 ];

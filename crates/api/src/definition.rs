@@ -60,6 +60,8 @@ part! {
         hosts: Vec<DefinedHost>,
         /// Every manifest: those not listed are deleted.
         manifests: Vec<DefinedManifest>,
+        /// With `true`, manifests that are not listed stay.
+        keep_other_manifests: bool,
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod commands;
 mod connection;
+mod definition;
 mod files;
 mod findings;
 mod help;

@@ -27,6 +27,7 @@ mod program;
 mod release_sources;
 mod releases;
 mod settings;
+mod stored_files;
 mod system;
 mod tls;
 

@@ -68,7 +68,7 @@ impl Link {
     }
 }
 
-pub(super) fn carrier(links: &[Link], purpose: Purpose) -> Option<&Link> {
+pub(crate) fn carrier(links: &[Link], purpose: Purpose) -> Option<&Link> {
     links.iter().find(|link| link.purposes.contains(&purpose))
 }
 

@@ -1,7 +1,6 @@
 //! A cluster's formation: the networks that its founder chose, and how each host meets them. Both distributions have one.
 
 pub mod allocate;
-pub mod file;
 pub(crate) mod links;
 pub(crate) mod parse;
 mod record;

@@ -19,7 +19,7 @@ use crate::{
 
 const MOST_FLOATING_RANGES: usize = 64;
 
-pub(super) fn address(text: &str) -> Result<IpAddr, String> {
+pub(crate) fn address(text: &str) -> Result<IpAddr, String> {
     pasted(text).parse().map_err(|_| format!("{} is not an IP address", quoted(text)))
 }
 

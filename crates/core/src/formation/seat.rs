@@ -90,7 +90,7 @@ fn of_vips(vips: &[Vip]) -> impl Iterator<Item = (IpAddr, String)> {
 
 impl Formation {
     /// Its gateways and VIPs.
-    pub(super) fn owners(&self) -> Owners {
+    pub(crate) fn owners(&self) -> Owners {
         let provider = self.provider_spec().and_then(|it| Some((it.gateway?, "the provider's gateway".into())));
         let gateways =
             self.networks.iter().filter_map(|it| Some((it.gateway?, format!("the gateway of {}", it.purpose))));

@@ -11,7 +11,7 @@ mod ssh;
 mod time_source;
 mod version;
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use base64::{
     Engine, alphabet,

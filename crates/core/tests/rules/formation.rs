@@ -13,8 +13,9 @@ use formwork_api::{
 };
 use formwork_core::{
     Problems, Refusal,
-    formation::{allocate, file::NodeFile},
+    formation::allocate,
     model::{ClusterState, RECORD_FORMAT, Standing, hardware::Hardware},
+    spec::definition::Founder,
     value::Secret,
 };
 use insta::assert_snapshot;
@@ -515,56 +516,34 @@ fn assert_grown(state: &ClusterState) {
     assert!(state.check_join_token("hunter2", now).is_ok() && state.cluster().overlay_mtu() == 1600);
 }
 
-fn node_file(text: &str) -> Result<NodeFile, Refusal> {
-    let interfaces = [nic("eth0", &["192.0.2.11/24"]), nic("eth1", &[]), nic("eth2", &[])];
-    NodeFile::read(text, &Hardware::new(typed(json!({"interfaces": interfaces}))))
+/// The founder of a formation with this provider, on a machine with these interfaces.
+fn placed_founder(provider: Value, interfaces: &[Value]) -> Founder {
+    let mut formation = typed(json!({"networks": {"mgmt": {"cidr": "192.0.2.0/24"}}, "provider": provider}));
+    let hardware = Hardware::new(typed(json!({"interfaces": interfaces})));
+    let mut problems = Problems::default();
+    let founder = Founder::place(Some(&mut formation), &Default::default(), &hardware, &mut problems);
+    assert_eq!(problems, Problems::default());
+    founder
 }
 
-#[test]
-fn every_problem_of_a_node_file_comes_at_once_under_its_own_key() {
-    let text = "
-cluster:
-  name: lab
-  version: 1.30
-  planed_size: 3
-  vips: {api: 192.0.2.241, provider_gw: 192.0.2.246}
-  networks:
-    mgmt: {cidr: 192.0.2.0/24}
-    overlay: {cidr: 203.0.113.0/33, mtu: '9000'}
-provider: {topology: bridged, vlan: 5000}
-network: {floating_ranges: 198.18.0.0/24}
-links:
-  - {interface: eth7, purposes: [mgmt, stroage]}
-";
-    assert_snapshot!(node_file(text).unwrap_err());
-    let single = "cluster: {name: lab, domain: example.com}\n";
-    assert!(node_file(single).is_ok_and(|file| file.formation.is_none() && file.address.to_string() == "192.0.2.11"));
-    assert!(
-        node_file(&format!("{single}provider: {{vlan: 3}}"))
-            .unwrap_err()
-            .to_string()
-            .contains("needs cluster.networks")
-    );
+fn three_nics() -> [Value; 3] {
+    [nic("eth0", &["192.0.2.11/24"]), nic("eth1", &[]), nic("eth2", &[])]
 }
 
 #[test]
 fn the_founders_uplink_is_recorded_by_its_purpose() {
     for (upstream, purpose) in [("eth0", Purpose::Mgmt), ("eth2", Purpose::Provider)] {
-        let file = node_file(&format!(
-            "cluster: {{name: lab, domain: example.com, networks: {{mgmt: {{cidr: 192.0.2.0/24}}}}}}\n\
-             provider: {{vlan: 30, upstream_interface: {upstream}}}"
-        ));
-        assert_eq!(file.unwrap().formation.unwrap().provider_upstream_purpose, Some(purpose));
+        let founder = placed_founder(json!({"vlan": 30, "upstream_interface": upstream}), &three_nics());
+        assert_eq!(founder.formation.unwrap().provider_upstream_purpose, Some(purpose));
     }
 }
 
 #[test]
 fn a_founders_file_means_the_same_once_its_address_is_on_the_provider_bridge() {
     let bridge = over(nic("br-provider", &["192.0.2.11/24"]), json!({"type": "bridge", "lower": ["eth0"]}));
-    let bridged = Hardware::new(typed(json!({"interfaces": [nic("eth0", &[]), bridge]})));
-    let text = "cluster: {name: lab, domain: example.com, networks: {mgmt: {cidr: 192.0.2.0/24}}}\n\
-                provider: {topology: bridged, upstream_interface: eth0}";
-    let (before, after) = (node_file(text).unwrap(), NodeFile::read(text, &bridged).unwrap());
+    let provider = json!({"topology": "bridged", "upstream_interface": "eth0"});
+    let before = placed_founder(provider.clone(), &three_nics());
+    let after = placed_founder(provider, &[nic("eth0", &[]), bridge]);
     assert_eq!((before.formation, before.wiring), (after.formation, after.wiring));
 }
 

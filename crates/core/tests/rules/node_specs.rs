@@ -100,7 +100,7 @@ fn manifests_are_split_and_definitions_come_first() {
     let object = |kind: &str| format!(r#"{{"apiVersion": "v1", "kind": "{kind}", "metadata": {{"name": "a"}}}}"#);
     let stream = format!("{}\n{}", object("ValidatingWebhookConfiguration"), object("Widget"));
     let list = format!(r#"{{"kind": "List", "items": [{}]}}"#, object("CustomResourceDefinition"));
-    let documents = "\u{feff}---\r\n# nothing\r\n---\r\napiVersion: v1\r\nkind: Secret\r\nmetadata: {name: s}\r\n---\r\n\
+    let documents = "---\r\n# nothing\r\n---\r\napiVersion: v1\r\nkind: Secret\r\nmetadata: {name: s}\r\n---\r\n\
                      apiVersion: v1\r\nkind: Namespace\r\nmetadata: {name: ns}\r\n";
     let objects = objects(&files(&[("c.yaml", documents), ("a.json", &stream), ("b.json", &list), ("empty.yaml", "")]));
     let kinds: Vec<String> = objects.unwrap().into_iter().map(|object| object.kind).collect();

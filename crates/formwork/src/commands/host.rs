@@ -13,12 +13,13 @@ use formwork_api::{
     node::spec::Drain,
     vocabulary::Role,
 };
-use formwork_client::Method;
+use formwork_client::{Error, Method};
 use formwork_core::value::{Mac, did_you_mean, one_line};
 
 use crate::{
     commands::{cluster, formation::operations::Operations},
     connection::Connection,
+    definition::Places,
     findings::{self, Verdict},
     output::{Output, facts, sections, table},
     progress,
@@ -121,6 +122,17 @@ fn label(text: &str) -> Result<Pair, &'static str> {
     Ok(Pair { key: key.trim().into(), value: value.trim().into() })
 }
 
+/// The flag of `host set` for each field of its request.
+fn flags() -> Places {
+    let flags = [
+        ("host_role", "--role"),
+        ("host_name", "--name"),
+        ("node_labels", "--label"),
+        ("disks_selected_config", "--disk"),
+    ];
+    Places::of_flags(flags.map(|(field, flag)| (field.into(), flag.into())))
+}
+
 pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
     connection.with(async |client| {
         let cluster = cluster::fetch_to_show(client, cluster.as_deref(), output).await?;
@@ -139,7 +151,10 @@ pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
                     disks_selected_config: disk.map(|disk| choose_disk(host, &disk)).transpose()?,
                     ..HostUpdate::default()
                 };
-                let host: Host = client.patch(&format!("/v2{}", path(host)), &update).await?;
+                let host: Host = match client.patch(&format!("/v2{}", path(host)), &update).await {
+                    Err(Error::Refused { errors, .. }) if !errors.is_empty() => return Err(flags().refusal(&errors)),
+                    reply => reply?,
+                };
                 output.show(&host, || details(&host, false))
             }
             Action::Drain(which) => {

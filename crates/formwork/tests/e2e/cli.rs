@@ -130,6 +130,27 @@ fn a_cluster_gets_every_setting_that_it_is_given() {
 }
 
 #[test]
+fn flags_are_a_definition_that_changes_only_what_they_name() {
+    let server = Server::start(&[]);
+    add_release(&server, "1.34.3", "");
+    for name in ["a.yaml", "b.yaml"] {
+        fs::write(server.dir.path().join(name), MANIFEST).unwrap();
+    }
+    refuses(&server, "cluster create prod --base-domain a_b", 1, "--base-domain: ");
+    let id = shows(&server, "cluster create prod --base-domain example.com --manifest a.yaml")["id"].clone();
+    let manifests = || server.get(&format!("/v2/clusters/{}/manifests", id.as_str().unwrap())).expect(200);
+
+    let said = says(&server, "cluster set --base-domain example.org --manifest b.yaml --dry-run");
+    assert!(said.contains("would be changed") && said.contains("cluster.domain: example.com -> example.org"), "{said}");
+    assert_eq!(manifests().as_array().unwrap().len(), 1);
+    refuses(&server, "cluster set --manifest b.yaml --http-proxy nonsense", 1, "--http-proxy: ");
+    assert_eq!(manifests().as_array().unwrap().len(), 1);
+
+    assert_eq!(shows(&server, "cluster set --manifest b.yaml")["base_dns_domain"], "example.com");
+    assert_eq!(manifests().as_array().unwrap().len(), 2);
+}
+
+#[test]
 fn files_are_read_as_editors_save_them_and_a_refused_one_leaves_no_cluster() {
     let server = Server::start(&[]);
     let save = |name: &str, bytes: &[u8]| fs::write(server.dir.path().join(name), bytes).unwrap();
@@ -205,6 +226,7 @@ fn hosts_are_found_by_any_of_their_names_and_failing_checks_come_first() {
     assert!(shown.lines().nth(2).unwrap().starts_with("FAILED   has-") && !shown.contains('\u{1b}'), "{shown}");
     refuses(&server, "cluster install", 1, "zed: has-min-cpu-cores");
     refuses(&server, "host set zed --disk sdz", 1, "no disk sdz");
+    refuses(&server, "host set zed --name a_b", 1, "--name: ");
     refuses(&server, "host set zed --role boss", 2, "control-plane");
 
     says(&server, "host remove zed");

@@ -14,6 +14,7 @@ mod packaging;
 mod rig;
 mod shapes;
 mod systems;
+mod upgrade;
 mod variants;
 mod workload;
 mod writer;

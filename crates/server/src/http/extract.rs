@@ -6,7 +6,11 @@ use axum::{
     http::request::Parts,
 };
 use formwork_api::{ClusterId, InfraEnvId};
-use formwork_core::{Problems, Refusal, model::HostKey, value::{Decoded, decode_text}};
+use formwork_core::{
+    Problems, Refusal,
+    model::HostKey,
+    value::{Decoded, decode_text},
+};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};

@@ -103,6 +103,10 @@ impl Schema {
         self.properties.as_ref()?.iter().find(|(known, _)| known == name).map(|(_, schema)| schema)
     }
 
+    pub fn property_names(&self) -> impl Iterator<Item = &str> {
+        self.properties.iter().flatten().map(|(name, _)| name.as_str())
+    }
+
     fn is_plain_text(&self) -> bool {
         self.kind.as_deref() == Some("string") && self.words.is_none() && self.format.is_none()
     }
@@ -143,8 +147,15 @@ impl Checker<'_> {
     }
 
     fn check_object(&mut self, schema: &Schema, fields: &mut Map<String, Value>, path: &str) -> bool {
-        let Some(known) = &schema.properties else { return true };
         let inside = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+        let Some(known) = &schema.properties else {
+            // The keys of a map are the user's, but its values may be objects with fields of their own.
+            let each = schema.other_properties();
+            if each.properties.is_some() {
+                fields.retain(|name, value| !value.is_null() && self.check(each, value, &inside(name)));
+            }
+            return true;
+        };
         fields.retain(|name, value| match schema.property(name) {
             // As in Go, null is a field left out.
             _ if value.is_null() => false,

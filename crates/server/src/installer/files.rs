@@ -9,7 +9,6 @@ use formwork_api::{
 };
 use formwork_core::{
     access::{Action, Resource},
-    file,
     model::ClusterState,
 };
 use schemars::JsonSchema;
@@ -21,6 +20,7 @@ use crate::{
     auth::{Access, Caller, token},
     error::{Error, Result},
     http::{ClusterPath, INSTALLER_PREFIX, Query, Route, attachment},
+    stored_files::generated,
 };
 
 pub fn routes() -> Vec<Route> {
@@ -85,19 +85,6 @@ words! {
 #[derive(Deserialize, JsonSchema)]
 struct Named<T> {
     file_name: T,
-}
-
-/// One of the files that the install generated.
-pub async fn generated(app: &App, state: &ClusterState, name: &str) -> Result<Vec<u8>> {
-    let cluster = state.cluster();
-    if !cluster.has_files() {
-        return Err(Error::conflict(format!(
-            "cluster {} is {}: {name} is made when the install starts",
-            cluster.name, cluster.status
-        )));
-    }
-    let content = app.engine.file(cluster.id, &file::generated(name)).await?;
-    content.ok_or_else(|| Error::conflict(format!("the install of cluster {} made no {name}", cluster.name)))
 }
 
 async fn files(

@@ -17,7 +17,7 @@ use crate::{
     App,
     auth::Caller,
     error::{Error, Result},
-    http::{Body, ClusterPath, MIB, Query, Route, attachment},
+    http::{Body, ClusterPath, Query, Route, attachment},
 };
 
 const MANIFESTS: &str = "/v2/clusters/{cluster_id}/manifests";
@@ -96,27 +96,6 @@ async fn create(
 async fn content(app: &App, state: &ClusterState, folder: ManifestFolder, name: &str) -> Result<Vec<u8>> {
     let file = state.manifest(folder, name)?.file();
     app.engine.file(state.id(), &file).await?.ok_or_else(|| Error::not_found("the manifest has just been deleted"))
-}
-
-/// The user's manifests with their contents, for an install, whose files hold them all at once and several times over.
-pub async fn for_install(app: &App, state: &ClusterState) -> Result<Vec<(model::Manifest, Vec<u8>)>> {
-    const MOST: usize = 64 * MIB;
-    let mut all = Vec::new();
-    let mut size = 0;
-    for manifest in state.user_manifests() {
-        let missing = || Error::conflict(format!("the manifest {} is missing: upload it again", manifest.name));
-        let content = app.engine.file(state.id(), &manifest.file()).await?.ok_or_else(missing)?;
-        size += content.len();
-        if size > MOST {
-            return Err(Error::conflict(format!(
-                "the manifests come to more than the {} MiB that an install takes: delete some, and apply them to the \
-                 cluster once it runs",
-                MOST / MIB
-            )));
-        }
-        all.push((manifest.clone(), content));
-    }
-    Ok(all)
 }
 
 async fn update(

@@ -15,7 +15,7 @@ use formwork_render::kubernetes::{InstallKeys, kubeconfig_at};
 use jiff::Timestamp;
 pub use nodes::routes;
 
-use crate::{App, error::Error, installer::files::generated};
+use crate::{App, error::Error, stored_files::generated};
 
 const KEYS_FILE: &str = "kubernetes-plan.json";
 
@@ -26,7 +26,7 @@ async fn keys(app: &App, state: &ClusterState) -> Result<InstallKeys, Error> {
 /// The objects of the user's manifests, as they are now.
 async fn manifest_objects(app: &App, state: &ClusterState) -> Result<Vec<ManifestObject>, Error> {
     let mut files = Vec::new();
-    for (manifest, content) in crate::installer::manifests::for_install(app, state).await? {
+    for (manifest, content) in crate::stored_files::user_manifests(app, state).await? {
         files.push(ManifestFile { name: manifest.name, content: String::from_utf8_lossy(&content).into() });
     }
     manifests::objects(&files).map_err(|error| Error::conflict(error.to_string()))

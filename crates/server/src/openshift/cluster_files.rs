@@ -17,7 +17,7 @@ use crate::{
     auth::{Access, Caller},
     error::{Error, Result},
     http::{Body, ClusterPath, HostPath, Route, attachment},
-    installer::files::generated,
+    stored_files::generated,
 };
 
 pub fn routes() -> Vec<Route> {

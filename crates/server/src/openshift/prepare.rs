@@ -28,7 +28,7 @@ pub async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Resul
     let own = manifests::generated(&blueprint)?;
     let mut added = own.clone();
     for (manifest, content) in
-        crate::installer::manifests::for_install(app, &state).await.map_err(|error| error.to_string())?
+        crate::stored_files::user_manifests(app, &state).await.map_err(|error| error.to_string())?
     {
         added.insert((manifest.folder, manifest.name), content);
     }

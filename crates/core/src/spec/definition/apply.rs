@@ -162,7 +162,9 @@ impl ClusterState {
             self.expect_hosts(hosts, formats, problems, context);
         }
         if let Some(wanted) = &definition.manifests {
-            self.change_manifests(wanted, manifests, problems, context);
+            let none = Contents::new();
+            let replaced = if definition.keep_other_manifests == Some(true) { &none } else { manifests };
+            self.change_manifests(wanted, replaced, problems, context);
         }
     }
 

@@ -46,6 +46,7 @@ pub fn export(Current { state, infra_env, manifests }: Current<'_>) -> Definitio
         }
     }
     Definition {
+        keep_other_manifests: None,
         cluster,
         formation,
         kubernetes: state.cluster().spec.kubernetes().and_then(KubernetesSpec::defined),

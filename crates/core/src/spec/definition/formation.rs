@@ -11,11 +11,33 @@ use formwork_api::{
 use super::export::set;
 use crate::{
     Context, Problems, Refusal,
-    formation::file::key_of,
     model::{ClusterState, Placement},
 };
 
-fn request(given: &DefinedFormation) -> wire::Formation {
+/// The key, within `formation` or within a host, for a field of the formation API.
+pub(super) fn key_of(field: &str, formation: &wire::Formation) -> String {
+    const RENAMED: [(&str, &str); 5] = [
+        ("plannedControlPlaneSize", "planned_size"),
+        ("providerVlan", "provider.vlan"),
+        ("providerTopology", "provider.topology"),
+        ("providerUpstreamInterface", "provider.upstream_interface"),
+        ("providerUpstreamPurpose", "provider.upstream_purpose"),
+    ];
+    let mut key = RENAMED.iter().find(|(api, _)| *api == field).map_or(field, |(_, key)| key).to_owned();
+    for (index, network) in formation.networks.iter().enumerate() {
+        key = key.replace(&format!("networks[{index}]"), &format!("networks.{}", network.purpose));
+    }
+    let snake = |c: char| if c.is_ascii_uppercase() { format!("_{}", c.to_ascii_lowercase()) } else { c.into() };
+    key.chars().map(snake).collect()
+}
+
+pub(super) fn placement_request(links: &[DefinedLink], mgmt: Option<&DefinedMgmt>) -> wire::Placement {
+    let link = |DefinedLink { purposes, interface, bond }| wire::Link { interface, bond, purposes };
+    let addresses = |DefinedMgmt { address, secondary_address }| wire::Mgmt { address, secondary_address };
+    wire::Placement { links: links.iter().cloned().map(link).collect(), mgmt: mgmt.cloned().map(addresses) }
+}
+
+pub(super) fn request(given: &DefinedFormation) -> wire::Formation {
     let DefinedNetworks { mgmt, storage, overlay } = given.networks.clone();
     let network = |(purpose, given): (Purpose, Option<DefinedNetwork>)| {
         let DefinedNetwork { cidr, secondary_cidr, gateway, vlan, mtu } = given?;
@@ -66,9 +88,7 @@ impl ClusterState {
             Err(other) => return problems.invalid("formation", other.to_string()),
         };
         for problem in found.iter() {
-            // The keys are those of node.yaml, all in one section.
             let key = key_of(&problem.field, &request);
-            let key = ["cluster.", "network."].iter().find_map(|section| key.strip_prefix(section)).unwrap_or(&key);
             problems.invalid(format!("formation.{key}").trim_end_matches('.'), &problem.message);
         }
     }
@@ -79,7 +99,7 @@ impl ClusterState {
 }
 
 /// The formation API's document in a definition's terms. Nothing, if it has no management network.
-pub fn defined_formation(view: wire::Formation) -> Option<DefinedFormation> {
+fn defined_formation(view: wire::Formation) -> Option<DefinedFormation> {
     let network = |purpose: Purpose| {
         let found = view.networks.iter().find(|network| network.purpose == purpose)?.clone();
         let wire::Network { cidr, secondary_cidr, gateway, vlan, mtu, .. } = found;
@@ -112,10 +132,8 @@ pub fn defined_formation(view: wire::Formation) -> Option<DefinedFormation> {
 }
 
 pub(super) fn placement(links: &[DefinedLink], mgmt: &DefinedMgmt, at: &str, problems: &mut Problems) -> Placement {
-    let link = |DefinedLink { purposes, interface, bond }| wire::Link { interface, bond, purposes };
-    let (DefinedMgmt { address, secondary_address }, mut found) = (mgmt.clone(), Problems::default());
-    let (links, mgmt) = (links.iter().cloned().map(link).collect(), Some(wire::Mgmt { address, secondary_address }));
-    let placement = Placement::unchecked(&wire::Placement { links, mgmt }, &mut found);
+    let mut found = Problems::default();
+    let placement = Placement::unchecked(&placement_request(links, Some(mgmt)), &mut found);
     for problem in found.iter() {
         problems.invalid(&format!("{at}.{}", key_of(&problem.field, &wire::Formation::default())), &problem.message);
     }

@@ -8,6 +8,7 @@ mod difference;
 mod export;
 mod export_hosts;
 mod formation;
+mod founder;
 mod hosts;
 mod image;
 mod request;
@@ -19,12 +20,12 @@ use std::collections::BTreeMap;
 use apply::REFUSED;
 pub(super) use difference::changed_cluster_keys;
 pub use export::export;
-pub use formation::defined_formation;
 use formwork_api::{
     ClusterId,
     definition::{Change, Definition, Restart},
     vocabulary::{Architecture, Severity},
 };
+pub use founder::Founder;
 use request::relocate;
 use serde_json::Value;
 

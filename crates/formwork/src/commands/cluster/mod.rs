@@ -1,7 +1,7 @@
 //! `formwork cluster`.
 
 mod attach;
-pub mod settings;
+mod settings;
 mod show;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,11 +11,10 @@ use formwork_api::{
     definition::Definition,
     formation::ResetRequest,
     installer::{
-        cluster::{Cluster, ClusterCreate, ClusterSettings, ClusterUpdate},
+        cluster::Cluster,
         file::PresignedUrl,
         infra_env::{InfraEnv, InfraEnvCreate, InfraEnvSettings},
     },
-    release::Release,
     vocabulary::{Architecture, ClusterStatus},
 };
 use formwork_client::{Client, Method, StatusCode, paste};
@@ -23,8 +22,12 @@ use settings::Settings;
 use show::erasures;
 
 use crate::{
-    commands::formation::operations::{self, Operations},
+    commands::{
+        apply,
+        formation::operations::{self, Operations},
+    },
     connection::Connection,
+    definition::{self, Mode},
     lookup::{self, Which},
     output::{Output, confirm, printable, sections},
     progress::{self, Progress},
@@ -84,6 +87,9 @@ enum Action {
         which: Which,
         #[command(flatten)]
         settings: Box<Settings>,
+        /// Show what would change and which nodes would restart, and change nothing
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Show all clusters
     List,
@@ -146,14 +152,19 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
                 )
             })
         }
-        Action::Set { which, settings } => {
-            let update = ClusterUpdate { settings: settings.request()?, ..ClusterUpdate::default() };
-            let manifests = settings.manifests()?;
-            let id = lookup::cluster(client, which.name()).await?;
-            let cluster: Cluster =
-                client.patch(&format!("/v2/clusters/{id}"), &update).await.map_err(settings::by_flag)?;
-            settings::put_manifests(client, id, manifests).await?;
-            output.show(&cluster, || show::details(&cluster))
+        Action::Set { which, settings, dry_run } => {
+            let Cluster { id, name, .. } = fetch(client, which.name()).await?;
+            let mut wanted = settings.wanted(name)?;
+            wanted.definition.infra_env = Some(false);
+            let mode = Mode::of(dry_run);
+            let applied =
+                wanted.places.require_accepted(definition::change(client, id, &wanted.definition, mode).await)?;
+            let account = apply::account(std::slice::from_ref(&applied), mode);
+            if dry_run {
+                return output.show(&applied, || account);
+            }
+            let cluster = fetch_to_show(client, Some(&id.to_string()), output).await?;
+            output.show(&cluster, || sections([account, show::details(&cluster)]))
         }
         Action::List => {
             let clusters: Vec<Cluster> = client.get("/v2/clusters").await?;
@@ -309,45 +320,25 @@ async fn create(
     architecture: Option<Architecture>,
     settings: &Settings,
 ) -> Result<Cluster> {
-    let (request, manifests) = (settings.request()?, settings.manifests()?);
-    let (openshift_version, cpu_architecture) = match version {
-        Some(version) => (version, architecture),
-        None => {
-            let mut releases: Vec<Release> = client.get("/v1/admin/releases").await?;
-            releases.retain(|release| architecture.is_none_or(|wanted| wanted.canonical() == release.architecture));
-            let newest = releases.pop().context("the server has no such Kubernetes release: `formwork release add`")?;
-            (newest.version, Some(newest.architecture))
-        }
-    };
-    let request = ClusterCreate { name, openshift_version, cpu_architecture, settings: request, ..Default::default() };
-    // The API allows two clusters of one name, but then no command could take that name.
-    let cluster: Cluster = match client.post("/v2/clusters?unique=true", &request).await {
+    let mut wanted = settings.wanted(name.clone())?;
+    wanted.definition.cluster.version = version;
+    wanted.definition.cluster.architecture = architecture;
+    let applied = match definition::create(client, &wanted.definition, Mode::Apply).await {
         Err(error) if error.status() == Some(StatusCode::CONFLICT) => {
-            bail!("{error}: change it with `formwork cluster set {}`", request.name)
+            bail!("{error}: change it with `formwork cluster set {name}`")
         }
-        outcome => outcome.map_err(settings::by_flag)?,
+        reply => wanted.places.require_accepted(reply)?,
     };
-    let rest = async {
-        settings::put_manifests(client, cluster.id, manifests).await?;
-        create_infra_env(client, &cluster, &request.settings).await
-    };
-    match rest.await {
-        Ok(_) => Ok(cluster),
-        // Half a cluster would only be in the way of the mended command.
-        Err(error) => delete(client, cluster.id).await.and(Err(error)),
-    }
+    let id = applied.cluster_id.context("the server did not say which cluster it created")?;
+    Ok(client.get(&format!("/v2/clusters/{id}")).await?)
 }
 
 async fn infra_envs(client: &Client, id: ClusterId) -> Result<Vec<InfraEnv>> {
     Ok(client.get(&format!("/v2/infra-envs?cluster_id={id}")).await?)
 }
 
-async fn create_infra_env(client: &Client, cluster: &Cluster, given: &ClusterSettings) -> Result<InfraEnv> {
-    let settings = InfraEnvSettings {
-        pull_secret: given.pull_secret.clone(),
-        ssh_authorized_key: given.ssh_public_key.clone(),
-        ..InfraEnvSettings::default()
-    };
+async fn create_infra_env(client: &Client, cluster: &Cluster) -> Result<InfraEnv> {
+    let settings = InfraEnvSettings::default();
     let cpu_architecture = Some(cluster.cpu_architecture).filter(|found| *found != Architecture::Multi);
     let request =
         InfraEnvCreate { name: cluster.name.clone(), cluster_id: Some(cluster.id), cpu_architecture, settings };
@@ -364,7 +355,7 @@ async fn create_infra_env(client: &Client, cluster: &Cluster, given: &ClusterSet
 pub async fn enrolment(client: &Client, cluster: &Cluster) -> Result<Enrolment> {
     let infra_env = match infra_envs(client, cluster.id).await?.into_iter().next() {
         Some(first) => first,
-        None => create_infra_env(client, cluster, &ClusterSettings::default()).await?,
+        None => create_infra_env(client, cluster).await?,
     };
     Ok(client.get(&format!("/v1/admin/infra-envs/{}/enrolment", infra_env.id)).await?)
 }

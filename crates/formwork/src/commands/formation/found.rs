@@ -11,18 +11,15 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use formwork_agent::{DEFAULT_STATE_DIR, Local};
 use formwork_api::{
-    definition::{DefinedCluster, Definition},
     formation::{Formation, Placement},
-    installer::cluster::{Cluster, ClusterCreate, ClusterSettings, Network},
+    installer::cluster::Cluster,
     node::spec::{VipKind, zone},
     release::Release,
     vocabulary::ClusterStatus,
 };
 use formwork_bundle::source::{self, Wanted};
 use formwork_client::{Client, Method, local};
-use formwork_core::{
-    Refusal, formation::file::NodeFile, model::hardware::Hardware, spec::definition::defined_formation,
-};
+use formwork_core::{model::hardware::Hardware, value::dns_name};
 use serde_json::json;
 
 use super::{
@@ -33,7 +30,7 @@ use super::{
 use crate::{
     commands::{agent, cluster, release},
     connection::block_on,
-    files::read_text,
+    definition::{self, Mode, Verdict, node_file::NodeFile},
     output::{Output, sections},
     progress::Progress,
 };
@@ -46,10 +43,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  formwork found -f node.yaml")]
 pub struct Args {
-    /// What the cluster's networks are, and which of this machine's links carry them
+    /// A cluster.yaml, with this machine's `links` and `mgmt`
     #[arg(short, long)]
     file: PathBuf,
-    /// Only check the file against this machine
+    /// Only check the file against this machine, and against its server if that runs
     #[arg(long)]
     dry_run: bool,
     /// Install this bundle, made by `formwork release add --write` [default: the server's, else one is fetched]
@@ -65,46 +62,41 @@ pub struct Args {
     output: Output,
 }
 
-fn read(path: &Path) -> Result<NodeFile> {
-    NodeFile::read(&read_text(path)?, &Hardware::new(formwork_agent::describe()?))
-        .map_err(|refusal| unusable(path, &refusal))
-}
-
-/// Refuses what a new server would.
-fn check_cluster(file: &NodeFile, path: &Path) -> Result<()> {
-    if let Some(version) = &file.version {
-        version.parse::<Wanted>().map_err(|error| anyhow!("cluster.version: {error}"))?;
-    }
-    let cluster = DefinedCluster {
-        name: file.name.clone(),
-        domain: Some(file.domain.clone()),
-        control_planes: Some(1),
-        machine_networks: Some(file.machine_networks.iter().map(ToString::to_string).collect()),
-        ..DefinedCluster::default()
+/// Lists every problem of the file, and changes nothing.
+async fn check(file: &NodeFile, data_dir: &Path, mode: Mode) -> Result<()> {
+    let client = answering(data_dir).await;
+    let known = match &client {
+        Some(client) => cluster_of(client, file).await?.map(|cluster| (client, cluster)),
+        None => None,
     };
-    let formation = file.formation.clone().and_then(defined_formation);
-    let checked = formwork_server::check_definition(&Definition { cluster, formation, ..Definition::default() });
-    checked.map(drop).map_err(|refusal| unusable(path, &refusal))
-}
-
-fn unusable(path: &Path, refusal: &Refusal) -> anyhow::Error {
-    anyhow!("{} cannot be used:\n  {}", path.display(), refusal.to_string().replace('\n', "\n  "))
+    let verdict = match known {
+        Some((client, cluster)) => {
+            let mut changed = file.definition.clone();
+            if forms_late(Api { client, id: cluster.id }, &cluster).await? {
+                changed.formation = None;
+            }
+            Some(Verdict::of(definition::change(client, cluster.id, &changed, Mode::DryRun).await)?)
+        }
+        // A server that is not running yet may have the cluster, with other networks than a new one would get.
+        None if client.is_none() && mode == Mode::Apply && local::find(data_dir).is_some() => None,
+        None => Some(definition::check_alone(&file.new_cluster())?),
+    };
+    definition::require_accepted(verdict.map(|verdict| (&file.places, verdict)), &file.problems).map(drop)
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let file = read(&args.file)?;
+    let file = NodeFile::read(&args.file, &Hardware::new(formwork_agent::describe()?))?;
+    let data_dir = std::path::absolute(args.data_dir.clone().unwrap_or_else(local::default_data_dir))?;
+    block_on(check(&file, &data_dir, Mode::of(args.dry_run)))?;
     if let Some(bundle) = &args.release {
         ensure!(bundle.is_file(), "there is no release bundle {}", bundle.display());
     }
-    let (name, address) = (&file.name, file.address);
+    let name = &file.definition.cluster.name;
+    let address = file.founder.address.context("this machine has no address")?;
     let answer = |formation: Option<&Formation>| json!({"name": name, "address": address, "formation": formation});
-    let data_dir = std::path::absolute(args.data_dir.clone().unwrap_or_else(local::default_data_dir))?;
     if args.dry_run {
-        // A server that is there already may have the cluster, with other pod and service networks.
-        if local::find(&data_dir).is_none() {
-            check_cluster(&file, &args.file)?;
-        }
-        return args.output.show(&answer(file.formation.as_ref()), || {
+        let formation = file.founder.formation.clone().map(|it| Formation { name: Some(name.clone()), ..it });
+        return args.output.show(&answer(formation.as_ref()), || {
             format!("{} would make this machine the founder of {name}, at {address}.", args.file.display())
         });
     }
@@ -117,31 +109,27 @@ pub fn run(args: Args) -> Result<()> {
         // After a reboot it is the agent that brings back the address which the server listens on.
         background::start_agent(&local, &args.state_dir)?;
     } else {
-        local.wire(&file.wiring)?;
+        local.wire(&file.founder.wiring)?;
     }
     let (summary, formation) = block_on(async {
-        let client = &server(&file, &data_dir).await?;
+        let client = &server(&file, SocketAddr::new(address, PORT), &data_dir).await?;
         progress.note(&format!("the server is at {}", client.url()));
-        let cluster = define(client, &file, &args, &local, &progress).await?;
-        let api = Api { client, id: cluster.id };
-        let is_unformed = api.get::<Formation>("networks").await?.networks.is_empty();
-        if cluster.status == ClusterStatus::Installed && is_unformed {
-            send_links(api, &file, &local).await?;
-        }
-        let formation: Formation = match &file.formation {
-            Some(formation) => api.send(Method::PUT, "networks", formation).await?,
-            None => api.get("networks").await?,
+        let cluster = match cluster_of(client, &file).await? {
+            Some(cluster) => change(client, cluster, &file, &local).await?,
+            None => create(client, &file, &args, &local, &progress).await?,
         };
+        let api = Api { client, id: cluster.id };
         if cluster.status != ClusterStatus::Installed {
             local.enrol(&cluster::enrolment(client, &cluster).await?)?;
             background::start_agent(&local, &args.state_dir)?;
             install(api, &file, &local, &mut progress).await?;
         }
+        let formation: Formation = api.get("networks").await?;
         Ok((network::describe(api, &formation).await?, formation))
     })?;
     drop(progress);
     let text = sections([
-        format!("{} is installed, with this machine as its server and first node.", file.name),
+        format!("{name} is installed, with this machine as its server and first node."),
         summary,
         "  formwork kubeconfig --file kubeconfig    # to use it\n  formwork joins token create              # to add machines".into(),
         background::boot_advice(&format!("formwork found -f {}", std::path::absolute(&args.file)?.display())),
@@ -156,20 +144,27 @@ async fn answering(data_dir: &Path) -> Option<Client> {
 }
 
 /// The server of `data_dir`, started if need be.
-async fn server(file: &NodeFile, data_dir: &Path) -> Result<Client> {
+async fn server(file: &NodeFile, listen: SocketAddr, data_dir: &Path) -> Result<Client> {
     if let Some(client) = answering(data_dir).await {
         return Ok(client);
     }
-    let (listen, began) = (SocketAddr::new(file.address, PORT), Instant::now());
+    let began = Instant::now();
     while let Err(error) = std::net::TcpListener::bind(listen) {
         let coming = error.kind() == std::io::ErrorKind::AddrNotAvailable && began.elapsed() < PATIENCE / 4;
         ensure!(coming, "the server cannot listen on {listen}: {error}");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    let all =
-        file.formation.iter().flat_map(|it| it.vips.iter().chain(&it.secondary_vips)).flat_map(|vips| vips.each());
+    let all = file
+        .founder
+        .formation
+        .iter()
+        .flat_map(|it| it.vips.iter().chain(&it.secondary_vips))
+        .flat_map(|vips| vips.each());
     let consoles = all.filter(|(kind, _)| *kind == VipKind::Console).map(|(_, address)| address);
-    let names = super::joined(consoles.chain([format!("console.{}", zone(&file.name, &file.domain))]), ",");
+    let cluster = &file.definition.cluster;
+    let domain =
+        dns_name(cluster.domain.as_deref().unwrap_or_default()).map_err(|why| anyhow!("cluster.domain: {why}"))?;
+    let names = super::joined(consoles.chain([format!("console.{}", zone(&cluster.name, &domain))]), ",");
     let args = vec!["serve".into(), "--listen".into(), listen.to_string().into(), "--data-dir".into(), data_dir.into()];
     Service { name: "server", args, env: vec![("FORMWORK_TLS_NAMES", names.clone())] }.start(|program| {
         let program = agent::unit_path(program)?;
@@ -191,21 +186,46 @@ async fn server(file: &NodeFile, data_dir: &Path) -> Result<Client> {
     }
 }
 
-/// The file's cluster, made if the server lacks it.
-async fn define(client: &Client, file: &NodeFile, args: &Args, local: &Local, progress: &Progress) -> Result<Cluster> {
-    let wanted: Option<Wanted> =
-        file.version.as_deref().map(str::parse).transpose().map_err(|error| anyhow!("cluster.version: {error}"))?;
-    let fits = |version: &str| wanted.as_ref().is_none_or(|wanted| wanted.matches(version));
+async fn cluster_of(client: &Client, file: &NodeFile) -> Result<Option<Cluster>> {
     let all: Vec<Cluster> = client.get("/v2/clusters").await?;
-    if let Some(cluster) = all.into_iter().find(|cluster| cluster.name == file.name) {
-        let Cluster { name, base_dns_domain: domain, openshift_version: version, .. } = &cluster;
-        ensure!(
-            *domain == file.domain && fits(version),
-            "{name} exists, in the domain {domain} and at version {version}"
-        );
-        return Ok(cluster);
+    Ok(all.into_iter().find(|cluster| cluster.name == file.definition.cluster.name))
+}
+
+/// Whether the cluster is a running node that has no formation yet. It proves one before it keeps it.
+async fn forms_late(api: Api<'_>, cluster: &Cluster) -> Result<bool> {
+    Ok(cluster.status == ClusterStatus::Installed && api.get::<Formation>("networks").await?.networks.is_empty())
+}
+
+async fn change(client: &Client, cluster: Cluster, file: &NodeFile, local: &Local) -> Result<Cluster> {
+    let api = Api { client, id: cluster.id };
+    if let Some(formation) = &file.founder.formation
+        && forms_late(api, &cluster).await?
+    {
+        send_links(api, file, local).await?;
+        api.send::<Formation>(Method::PUT, "networks", formation).await?;
     }
-    ensure!(!local.is_node(), "this machine has founded a cluster already, and its name is not {}", file.name);
+    file.places.require_accepted(definition::change(client, cluster.id, &file.definition, Mode::Apply).await)?;
+    Ok(cluster)
+}
+
+async fn create(client: &Client, file: &NodeFile, args: &Args, local: &Local, progress: &Progress) -> Result<Cluster> {
+    let name = &file.definition.cluster.name;
+    ensure!(!local.is_node(), "this machine has founded a cluster already, and its name is not {name}");
+    let release = provide_release(client, file, args, progress).await?;
+    progress.note(&format!("the server has Kubernetes {}", release.version));
+    let mut new = file.new_cluster();
+    new.cluster.version = Some(release.version);
+    new.cluster.architecture = Some(source::native_architecture()?);
+    file.places.require_accepted(definition::create(client, &new, Mode::Apply).await)?;
+    cluster::fetch(client, Some(name)).await
+}
+
+/// The bundle that is given, else the server's newest release that fits, else one that is fetched.
+async fn provide_release(client: &Client, file: &NodeFile, args: &Args, progress: &Progress) -> Result<Release> {
+    let version = file.definition.cluster.version.as_deref();
+    let wanted: Option<Wanted> =
+        version.map(str::parse).transpose().map_err(|why| anyhow!("cluster.version: {why}"))?;
+    let fits = |version: &str| wanted.as_ref().is_none_or(|wanted| wanted.matches(version));
     let native = source::native_architecture()?;
     let mut releases: Vec<Release> = client.get("/v1/admin/releases").await?;
     releases.retain(|release| release.architecture == native && fits(&release.version));
@@ -218,24 +238,13 @@ async fn define(client: &Client, file: &NodeFile, args: &Args, local: &Local, pr
         }
     };
     ensure!(fits(&release.version), "the release is Kubernetes {}, which cluster.version is not", release.version);
-    progress.note(&format!("the server has Kubernetes {}", release.version));
-    let machine = |cidr: &ipnet::IpNet| Network { cidr: cidr.to_string(), cluster_id: None };
-    let settings = ClusterSettings {
-        base_dns_domain: Some(file.domain.clone()),
-        control_plane_count: Some(1),
-        schedulable_masters: Some(true),
-        machine_networks: Some(file.machine_networks.iter().map(machine).collect()),
-        ..ClusterSettings::default()
-    };
-    let (name, openshift_version) = (file.name.clone(), release.version);
-    let request =
-        ClusterCreate { name, openshift_version, cpu_architecture: Some(native), settings, ..Default::default() };
-    Ok(client.post("/v2/clusters?unique=true", &request).await?)
+    Ok(release)
 }
 
 async fn send_links(api: Api<'_>, file: &NodeFile, local: &Local) -> Result<()> {
-    if file.formation.is_some() {
-        api.send::<Placement>(Method::PUT, &format!("members/{}/links", local.host_id), &file.placement).await?;
+    if file.founder.formation.is_some() {
+        let path = format!("members/{}/links", local.host_id);
+        api.send::<Placement>(Method::PUT, &path, &file.founder.placement).await?;
     }
     Ok(())
 }
@@ -253,35 +262,4 @@ async fn install(api: Api<'_>, file: &NodeFile, local: &Local, progress: &mut Pr
     let ready = progress.follow_within(PATIENCE, client, id, |cluster| !cluster::is_unready(cluster)).await?;
     cluster::start_install(client, ready).await?;
     progress.until_installed(client, id).await.map(drop)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn checked(text: &str, address: &str) -> Result<()> {
-        let nic = |name: &str| json!({"name": name, "type": "physical", "mtu": 1500, "has_carrier": true});
-        let mut interfaces = json!(["eth0", "eth1", "eth2"].map(nic));
-        interfaces[0]["ipv4_addresses"] = json!([address]);
-        let hardware = Hardware::new(serde_json::from_value(json!({"interfaces": interfaces})).unwrap());
-        check_cluster(&NodeFile::read(text, &hardware).unwrap(), Path::new("node.yaml"))
-    }
-
-    #[test]
-    fn a_dry_run_refuses_networks_that_overlap_the_clusters_own() {
-        let formed = include_str!("../../../tests/lab/formation/node.yaml");
-        let single = "cluster: {name: edge, domain: example.com, version: '1.34'}";
-        let dual = formed.replace("gateway: 192.0.2.1}", "gateway: 192.0.2.1, secondary_cidr: '2001:db8::/64'}");
-        let dual = dual
-            .replace("  networks:", "  secondary_vips: {api: '2001:db8::f1', ingress: '2001:db8::f2'}\n  networks:");
-        let dual = dual.replace("192.0.2.11}", "192.0.2.11, secondary_address: '2001:db8::11'}");
-        for text in [formed, single, &dual] {
-            checked(text, "192.0.2.11/24").unwrap();
-        }
-        let in_pods = checked(single, "10.128.0.11/24").unwrap_err().to_string();
-        assert!(in_pods.contains("overlaps the machine network 10.128.0.0/24"), "{in_pods}");
-        let in_services =
-            checked(&formed.replace("198.51.100.0", "172.30.1.0"), "192.0.2.11/24").unwrap_err().to_string();
-        assert!(in_services.contains("172.30.0.0/16"), "{in_services}");
-    }
 }

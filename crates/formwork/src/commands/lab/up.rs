@@ -5,6 +5,7 @@
 use std::{
     env,
     fs::File,
+    net::IpAddr,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -13,7 +14,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use formwork_api::{
     installer::{
-        cluster::{Cluster, ClusterCreate, ClusterNetwork, ClusterSettings},
+        cluster::{Cluster, ClusterCreate, ClusterNetwork, ClusterSettings, Network as WireNetwork, Vip},
         host::HostUpdate,
     },
     release::Release,
@@ -30,7 +31,7 @@ use ipnet::IpNet;
 use super::{Hardware, Network};
 use crate::{
     commands::{
-        cluster::{self, is_before_install, settings},
+        cluster::{self, is_before_install},
         host, kubeconfig, release,
     },
     connection::block_on,
@@ -222,15 +223,18 @@ fn definition(family: Family, args: &Args, release: &Release) -> ClusterCreate {
         host_prefix: Some(if network.addr().is_ipv4() { 23 } else { 64 }),
         cluster_id: None,
     };
-    let services = machine_networks.iter().flat_map(|network| pick(network, "172.30.0.0/16", "fd02::/112").parse());
+    let services = machine_networks.iter().map(|network| pick(network, "172.30.0.0/16", "fd02::/112"));
+    let network = |cidr| WireNetwork { cidr, cluster_id: None };
+    let vip = |ip: IpAddr| Vip { ip: ip.to_string(), cluster_id: None, verification: None };
+    let vips = |addresses: Vec<IpAddr>| (count > 1).then(|| addresses.into_iter().map(vip).collect());
     let settings = ClusterSettings {
         base_dns_domain: Some("formwork.test".into()),
         control_plane_count: Some(count.into()),
-        api_vips: settings::vips(&family.api_vips()).filter(|_| count > 1),
-        ingress_vips: settings::vips(&family.ingress_vips()).filter(|_| count > 1),
+        api_vips: vips(family.api_vips()),
+        ingress_vips: vips(family.ingress_vips()),
         cluster_networks: Some(machine_networks.iter().map(pods).collect()),
-        service_networks: settings::networks(&services.collect::<Vec<_>>()),
-        machine_networks: settings::networks(&machine_networks),
+        service_networks: Some(services.map(network).collect()),
+        machine_networks: Some(machine_networks.iter().map(ToString::to_string).map(network).collect()),
         ..ClusterSettings::default()
     };
     ClusterCreate {

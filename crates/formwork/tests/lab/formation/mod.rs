@@ -112,7 +112,7 @@ pub fn healthy_members_are(rig: &Rig, names: &[&str]) {
 }
 
 /// Has a host ask to join, and returns its request once it can be approved.
-fn offer(rig: &Rig, host: &str) -> Join {
+pub fn offer(rig: &Rig, host: &str) -> Join {
     let token = rig.formwork("joins token create").unwrap();
     let said = rig.sh(host, &format!("formwork join {token}")).unwrap();
     let join = eventually(&format!("{host} waits for approval"), || {

@@ -1,52 +1,38 @@
-//! A tree as a [`Definition`]. The definition's schema says what each text means, and which short forms there are.
+//! A tree as a typed value, such as a definition. The type's schema says what each text means, and which short forms there are.
 
 use std::{
-    collections::HashMap,
     env,
     path::{Path, PathBuf},
 };
 
-use formwork_api::definition::Definition;
 use formwork_core::{Problems, yaml};
 use formwork_server::schema::{Checker, Schema};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::tree::{Content, Node, Place, Remark, boolean};
+use super::{
+    Places,
+    tree::{Content, Fractions, Node, Remark, boolean},
+};
 use crate::files::read_text;
 
-/// Where each field of a definition was written.
-pub struct Places(HashMap<String, Place>, Place);
-
-impl Places {
-    /// A field that was not written is put down to the nearest one around it that was.
-    pub fn remark(&self, field: &str, message: &str) -> Remark {
-        let ends = field.char_indices().filter(|(_, c)| matches!(c, '.' | '[')).map(|(end, _)| end);
-        let mut around = ends.chain([field.len()]).rev().filter_map(|end| Some((end, self.0.get(&field[..end])?)));
-        match around.next() {
-            Some((end, place)) if end == field.len() => place.remark(message),
-            Some((end, place))
-                if field[end..].starts_with('[') || field[..end].ends_with(&place.path) && !place.path.is_empty() =>
-            {
-                Place { path: format!("{}{}", place.path, &field[end..]), ..place.clone() }.remark(message)
-            }
-            found => Place { path: field.into(), ..found.map_or(&self.1, |(_, place)| place).clone() }.remark(message),
-        }
-    }
-}
-
-/// The definition, as far as it can be read.
-pub fn definition(root: &Node, problems: &mut Vec<Remark>) -> (Option<Definition>, Places) {
-    let (schema, mut found) = (Schema::of::<Definition>(), Problems::default());
-    let mut typer = Typer { places: Places(HashMap::new(), root.place.clone()), problems: &mut found };
-    let mut value = typer.value(root, schema, "");
-    let places = typer.places;
+/// The value, as far as it can be read. Where each of its fields was written goes into `places`.
+pub fn read<T: JsonSchema + DeserializeOwned + 'static>(
+    root: &Node,
+    places: &mut Places,
+    problems: &mut Vec<Remark>,
+) -> Option<T> {
+    let schema = Schema::of::<T>();
+    let mut found = Problems::default();
+    let mut value = Typer { places, problems: &mut found }.value(root, schema, "");
     let readable = Checker { problems: &mut found, reject_unknown_fields: true }.check(schema, &mut value, "");
-    let definition = serde_json::from_value(value).ok().filter(|_| readable);
-    if definition.is_none() && found.is_empty() {
+    let typed = if readable { serde_json::from_value(value).ok() } else { None };
+    if typed.is_none() && found.is_empty() {
         found.malformed("", "this does not have the shape of a cluster.yaml");
     }
     problems.extend(found.iter().map(|it| places.remark(&it.field, &it.message)));
-    (definition, places)
+    typed
 }
 
 /// The path that a value names, which is relative to the file that it is in.
@@ -59,14 +45,14 @@ pub fn path_in(node: &Node) -> PathBuf {
 }
 
 struct Typer<'a> {
-    places: Places,
+    places: &'a mut Places,
     problems: &'a mut Problems,
 }
 
 impl Typer<'_> {
     /// What cannot be given the schema's type is left as it is, for the checker to name.
     fn value(&mut self, node: &Node, schema: &Schema, path: &str) -> Value {
-        self.places.0.insert(path.into(), node.place.clone());
+        self.places.note(path, &node.place);
         match (schema.kind.as_deref(), &node.content) {
             (_, Content::Null) => Value::Null,
             (Some("array"), _) => {
@@ -105,7 +91,11 @@ impl Typer<'_> {
                 node.fields()
                     .iter()
                     .for_each(|(key, it)| drop(self.value(it, Schema::any(), &format!("{path}.{key}"))));
-                node.guessed()
+                node.guessed_with(if path.starts_with("kubernetes.") {
+                    Fractions::AreNumbers
+                } else {
+                    Fractions::AreText
+                })
             }
         }
     }

@@ -67,6 +67,23 @@ pub fn boolean(text: &str) -> Option<bool> {
     }
 }
 
+/// YAML's own guess at a text without quotes. A number that would not be written back the same, such as 4.20, stays text.
+fn guess(text: &str, fractions: Fractions) -> Value {
+    let number = text.parse::<serde_json::Number>().ok().filter(|number| number.to_string() == text);
+    match (boolean(text), number) {
+        (Some(truth), _) => truth.into(),
+        (None, Some(number)) if !number.is_f64() || fractions == Fractions::AreNumbers => number.into(),
+        (None, _) => text.into(),
+    }
+}
+
+/// OpenShift's documents have versions where Kubernetes' settings have ratios.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fractions {
+    AreText,
+    AreNumbers,
+}
+
 impl Node {
     /// Another value, to be blamed on the same place.
     pub fn with(&self, content: Content) -> Self {
@@ -147,6 +164,19 @@ impl Node {
         }
     }
 
+    /// Removes each value that one of `problems` is about.
+    pub fn remove_faulty(&mut self, problems: &[Remark]) {
+        let keep = |node: &mut Node| {
+            node.remove_faulty(problems);
+            problems.iter().all(|problem| problem.place != node.place)
+        };
+        match &mut self.content {
+            Content::List(items) => items.retain_mut(keep),
+            Content::Map(fields) => fields.retain_mut(|(_, value)| keep(value)),
+            Content::Null | Content::Text { .. } => {}
+        }
+    }
+
     /// Whether it says the same as `other`, wherever and in whichever letter case each was written.
     pub fn agrees_with(&self, other: &Self) -> bool {
         match (&self.content, &other.content) {
@@ -168,18 +198,18 @@ impl Node {
 
     /// With YAML's own guess at each type, for documents that other programs read. Fractions stay text.
     pub fn guessed(&self) -> Value {
+        self.guessed_with(Fractions::AreText)
+    }
+
+    pub fn guessed_with(&self, fractions: Fractions) -> Value {
         match &self.content {
             Content::Null => Value::Null,
-            Content::Text { text, plain } => {
-                let number = || text.parse::<i64>().ok().filter(|it| it.to_string() == *text).map(Value::from);
-                boolean(text)
-                    .map(Value::from)
-                    .or_else(number)
-                    .filter(|_| *plain)
-                    .unwrap_or_else(|| text.as_str().into())
+            Content::Text { text, plain: true } => guess(text, fractions),
+            Content::Text { text, plain: false } => text.as_str().into(),
+            Content::List(items) => items.iter().map(|item| item.guessed_with(fractions)).collect(),
+            Content::Map(fields) => {
+                fields.iter().map(|(key, value)| (key.clone(), value.guessed_with(fractions))).collect()
             }
-            Content::List(items) => items.iter().map(Self::guessed).collect(),
-            Content::Map(fields) => fields.iter().map(|(key, value)| (key.clone(), value.guessed())).collect(),
         }
     }
 }

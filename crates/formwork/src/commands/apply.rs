@@ -1,25 +1,11 @@
 //! `formwork apply`: reads files into definitions, has the server apply them, and says where each problem was written.
 
-mod agent_installer;
-mod aicli;
-mod install_keys;
-mod installer_hosts;
-#[cfg(test)]
-mod properties;
-mod sources;
-mod tree;
-mod typed;
-
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
-use formwork_api::{
-    definition::{Applied, Change},
-    installer::FieldError,
-};
-use formwork_client::{Client, Error, Method, StatusCode};
-use formwork_core::{Refusal, value::cluster_name};
-use sources::{Overrides, Remarks, Wanted};
+use anyhow::{Context, Result};
+use formwork_api::definition::{Applied, Change};
+use formwork_client::{Client, Error, StatusCode};
+use formwork_core::value::cluster_name;
 
 use crate::{
     commands::{
@@ -27,6 +13,10 @@ use crate::{
         formation::operations::{self, Operations},
     },
     connection::{Connection, block_on},
+    definition::{
+        self, Mode, Remark, Verdict, Wanted,
+        sources::{self, Overrides, Remarks},
+    },
     output::{Output, printable},
     progress::Progress,
 };
@@ -70,83 +60,58 @@ pub fn run(args: Args) -> Result<()> {
     remarks.notes.sort();
     remarks.notes.iter().for_each(|note| eprintln!("note: {}", printable(&note.to_string())));
 
+    let mode = Mode::of(args.dry_run);
+
     // Files with problems are still checked without a server, so that those come before the want of one.
     if (args.dry_run || !remarks.problems.is_empty()) && block_on(async { Ok(args.connection.is_absent().await) })? {
-        let plans = wanted.iter().map(|it| match formwork_server::check_definition(&it.definition) {
-            Err(Refusal::Invalid(found)) => Ok(Err(found
-                .iter()
-                .map(|it| FieldError { field: it.field.clone(), message: it.message.clone() })
-                .collect())),
-            outcome => Ok(Ok(outcome?)),
-        });
-        let plans = sound(&wanted, plans.collect::<Result<_>>()?, remarks)?;
+        let verdicts = wanted.iter().map(|it| Ok((&it.places, definition::check_alone(&it.definition)?)));
+        let plans = definition::require_accepted(verdicts.collect::<Result<Vec<_>>>()?, &remarks.problems)?;
         eprintln!("There is no server here, so the files were checked alone, as if it had their releases.");
-        return args.output.show(&plans, || account(&plans, &args));
+        return args.output.show(&plans, || account(&plans, mode));
     }
     args.connection.with(async |client| {
         // Every cluster is checked before any is changed.
-        let mut applied = sound(&wanted, send_all(client, &wanted, true).await?, remarks)?;
-        if !args.dry_run {
-            applied = sound(&wanted, send_all(client, &wanted, false).await?, Remarks::default())?;
+        let mut applied = send_all(client, &wanted, Mode::DryRun, &remarks.problems).await?;
+        if mode == Mode::Apply {
+            applied = send_all(client, &wanted, mode, &[]).await?;
         }
-        args.output.show(&applied, || account(&applied, &args))?;
-        for (wanted, applied) in wanted.iter().zip(&applied).filter(|_| args.wait) {
-            install(client, wanted, applied).await?;
+        args.output.show(&applied, || account(&applied, mode))?;
+        if args.wait {
+            for (wanted, applied) in wanted.iter().zip(&applied) {
+                install(client, wanted, applied).await?;
+            }
         }
         Ok(())
     })
 }
 
-type Verdict = Result<Applied, Vec<FieldError>>;
-
-/// The results, unless there is any problem: then all of them, in the order of their lines.
-fn sound(wanted: &[Wanted], verdicts: Vec<Verdict>, Remarks { mut problems, .. }: Remarks) -> Result<Vec<Applied>> {
-    let (mut applied, unread) = (Vec::new(), problems.clone());
-    for (wanted, verdict) in wanted.iter().zip(verdicts) {
-        let errors = verdict.map(|it| applied.push(it)).err().unwrap_or_default();
-        let found = errors.iter().map(|it| wanted.places.remark(&it.field, &it.message));
-        problems.extend(found.filter(|new| !unread.iter().any(|old| old.place == new.place)));
-    }
-    problems.sort();
-    problems.dedup();
-    let lines: Vec<String> = problems.iter().map(ToString::to_string).collect();
-    match lines.len() {
-        0 => Ok(applied),
-        1 => bail!("{}", lines[0]),
-        count => bail!("there are {count} problems\n{}", lines.join("\n")),
-    }
-}
-
-async fn send_all(client: &Client, wanted: &[Wanted], dry_run: bool) -> Result<Vec<Verdict>> {
+async fn send_all(client: &Client, wanted: &[Wanted], mode: Mode, unread: &[Remark]) -> Result<Vec<Applied>> {
     let mut verdicts = Vec::new();
     for each in wanted {
-        verdicts.push(match send(client, each, dry_run).await {
-            Err(Error::Refused { errors, .. }) if !errors.is_empty() => Err(errors),
-            outcome => Ok(outcome?),
-        });
+        verdicts.push((&each.places, Verdict::of(send(client, each, mode).await)?));
     }
-    Ok(verdicts)
+    definition::require_accepted(verdicts, unread)
 }
 
-async fn send(client: &Client, Wanted { definition, .. }: &Wanted, dry_run: bool) -> Result<Applied, Error> {
-    let call = async |method, path: &str| {
-        client.read(client.request(method, &format!("{path}?dry_run={dry_run}")).json(definition)).await
+async fn send(client: &Client, Wanted { definition, .. }: &Wanted, mode: Mode) -> Result<Applied, Error> {
+    let Ok(name) = cluster_name(&definition.cluster.name) else {
+        return definition::create(client, definition, mode).await;
     };
-    let create = async || call(Method::POST, "/v1/admin/clusters").await;
-    let Ok(name) = cluster_name(&definition.cluster.name) else { return create().await };
-    let change = async || call(Method::PUT, &format!("/clusters/{name}/v1/admin/cluster/definition")).await;
-    match change().await {
+    match definition::change(client, &name, definition, mode).await {
         Err(error) if error.status() == Some(StatusCode::NOT_FOUND) => {}
         outcome => return outcome,
     }
-    match create().await {
+    match definition::create(client, definition, mode).await {
         // Another `apply` has just created it.
-        Err(error) if error.status() == Some(StatusCode::CONFLICT) => change().await,
+        Err(error) if error.status() == Some(StatusCode::CONFLICT) => {
+            definition::change(client, &name, definition, mode).await
+        }
         outcome => outcome,
     }
 }
 
-fn account(all: &[Applied], args: &Args) -> String {
+pub fn account(all: &[Applied], mode: Mode) -> String {
+    let dry_run = mode == Mode::DryRun;
     let change = |Change { field, from, to, .. }: &Change| match (from, to) {
         (Some(from), Some(to)) if from == to => format!("  ~ {field}"),
         (Some(from), Some(to)) => format!("  ~ {field}: {from} -> {to}"),
@@ -155,20 +120,20 @@ fn account(all: &[Applied], args: &Args) -> String {
     };
     let one = |Applied { name, created, changes, awaited_hosts, restarts, .. }: &Applied| {
         let verb = if *created { "created" } else { "changed" };
-        let mut lines = vec![match args.dry_run {
+        let mut lines = vec![match dry_run {
             _ if changes.is_empty() => format!("{name} is unchanged."),
             true => format!("{name} would be {verb}:"),
             false => format!("{name} was {verb}:"),
         }];
         lines.extend(changes.iter().map(change));
         lines.extend(operations::restart_lines(restarts));
-        if !args.dry_run && !args.wait && !restarts.is_empty() {
-            lines.push(format!("Follow that with `formwork cluster operations {name} --wait`."));
+        if !dry_run && !restarts.is_empty() {
+            lines.push(format!("`formwork cluster operations {name}` shows how far they are."));
         }
-        if !args.dry_run && !awaited_hosts.is_empty() {
+        if !dry_run && !awaited_hosts.is_empty() {
             lines.push(format!("Not yet discovered: {}.", awaited_hosts.join(", ")));
         }
-        if !args.dry_run && (*created || !awaited_hosts.is_empty()) {
+        if !dry_run && (*created || !awaited_hosts.is_empty()) {
             lines.push(format!("Add hosts with `formwork cluster enrol {name}`."));
         }
         lines.iter().map(|line| formwork_core::value::one_line(line)).collect::<Vec<_>>().join("\n")
@@ -184,7 +149,8 @@ async fn install(client: &Client, wanted: &Wanted, applied: &Applied) -> Result<
     let least_hosts = usize::from(wanted.definition.cluster.host_count.unwrap_or(0));
     let cluster = loop {
         let cluster = progress.follow(client, id, |cluster| Some(cluster::described_hosts(cluster)) != seen).await?;
-        let (count, awaited) = (cluster::described_hosts(&cluster), send(client, wanted, true).await?.awaited_hosts);
+        let (count, awaited) =
+            (cluster::described_hosts(&cluster), send(client, wanted, Mode::DryRun).await?.awaited_hosts);
         match least_hosts.saturating_sub(count) {
             _ if !cluster::is_before_install(&cluster) => break cluster,
             _ if !awaited.is_empty() => progress.note(&format!("waiting for {}", awaited.join(", "))),

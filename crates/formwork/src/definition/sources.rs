@@ -1,15 +1,18 @@
 //! Reads the files that `apply` is given, whatever their kind, into one definition for each cluster.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Result, ensure};
 use formwork_api::definition::Definition;
 use formwork_core::{spec::manifest::Format, value::did_you_mean};
 
 use super::{
-    agent_installer, aicli,
+    Places, Wanted, agent_installer, aicli, node_file,
     tree::{self, Content, Node, Place, Remark},
-    typed::{self, Places, path_in},
+    typed::{self, path_in},
 };
 use crate::files::{read_input, read_text};
 
@@ -62,32 +65,39 @@ impl Remarks {
     }
 }
 
-pub struct Wanted {
-    pub definition: Definition,
-    pub places: Places,
-}
-
 /// What flags say in place of the files.
 pub struct Overrides<'a> {
     pub name: Option<&'a str>,
     pub version: Option<&'a str>,
 }
 
+/// A file that is not YAML has a problem, and no documents.
+pub(super) fn documents(file: &Path, remarks: &mut Remarks) -> Result<Vec<Node>> {
+    ensure!(!file.is_dir(), "{} is a directory: give each of its files with -f", file.display());
+    let (name, text) = read_input(file)?;
+    let documents = tree::documents(name, &text);
+    ensure!(!documents.as_ref().is_ok_and(Vec::is_empty), "{} is empty", name.display());
+    Ok(documents.map_err(|problem| remarks.problems.push(problem)).unwrap_or_default())
+}
+
+/// A cluster.yaml's tree with the files that it names, as far as it can be read.
+pub(super) fn definition(mut root: Node, places: &mut Places, remarks: &mut Remarks) -> Option<Definition> {
+    let manifests = root.take("manifests").map(|list| manifests(&list, remarks));
+    root.put("manifests", manifests);
+    typed::read(&root, places, &mut remarks.problems)
+}
+
 pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks) -> Result<Vec<Wanted>> {
     let (mut drafts, mut install_configs, mut agent_configs) = (Vec::new(), Vec::new(), Vec::new());
     for file in files {
-        ensure!(!file.is_dir(), "{} is a directory: give each of its files with -f", file.display());
-        let (name, text) = read_input(file)?;
-        let documents = tree::documents(name, &text);
-        ensure!(!documents.as_ref().is_ok_and(Vec::is_empty), "{} is empty", name.display());
-        for document in documents.map_err(|problem| remarks.problems.push(problem)).unwrap_or_default() {
+        for document in documents(file, remarks)? {
             let has = |keys: &[&str]| keys.iter().any(|key| document.get(key).is_some());
             let has_in_any_case = |keys: &[&str]| {
                 document.fields().iter().any(|(own, _)| keys.iter().any(|key| key.eq_ignore_ascii_case(own)))
             };
             match document.get("kind").and_then(Node::text) {
                 Some(kind) if kind.eq_ignore_ascii_case("AgentConfig") => agent_configs.push(document),
-                None if has(&["cluster.networks.mgmt", "cluster.planned_size"]) && !has(&["formation", "hosts"]) => {
+                None if node_file::recognises(&document) => {
                     let fault = "this is a node.yaml: on the first machine, give it to `formwork found -f`";
                     remarks.problems.push(document.place.remark(fault));
                 }
@@ -132,9 +142,8 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
                 root.put(&field, Some(root.with_text(if flag == "name" { "unnamed" } else { "4.20" })));
             }
         }
-        let manifests = root.take("manifests").map(|list| manifests(&list, remarks));
-        root.put("manifests", manifests);
-        let (Some(definition), places) = typed::definition(&root, &mut remarks.problems) else { continue };
+        let mut places = Places::of_document(&root.place);
+        let Some(definition) = definition(root, &mut places, remarks) else { continue };
         if wanted.iter().any(|earlier| earlier.definition.cluster.name == definition.cluster.name) {
             remarks.problems.push(places.remark("cluster.name", "is the name of an earlier document's cluster too"));
         }
