@@ -16,7 +16,7 @@ impl ClusterState {
 
     pub fn require_attachable(&self) -> Result<(), Refusal> {
         let cluster = self.cluster();
-        let why = if cluster.is_kubernetes() {
+        let why = if cluster.traits().has_own_agent() {
             "its own nodes report its operators"
         } else if cluster.is_before_install() {
             "it has not been installed"

@@ -15,7 +15,7 @@ use formwork_api::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::value::{DistributionKind, Version, listed};
+use crate::value::{Version, listed};
 
 /// Reads one of the embedded tables. The tests read them all, so a mistake in one never reaches a user.
 pub(crate) fn table<T: DeserializeOwned>(text: &str) -> T {
@@ -123,10 +123,7 @@ impl Catalog {
             let same_kind = suitable().filter(|it| it.version.distribution() == wanted.distribution());
             let known = listed(same_kind.map(|release| &release.version));
             let known = if known.is_empty() { "there is none".to_owned() } else { format!("there are {known}") };
-            let remedy = match wanted.distribution() {
-                DistributionKind::Kubernetes => "add it with `formwork release add`",
-                DistributionKind::OpenShift => "choose another, or add it to RELEASE_IMAGES",
-            };
+            let remedy = wanted.traits().how_to_add_release;
             format!("no release has the version {wanted} for {architecture} ({known}): {remedy}")
         })
     }
@@ -172,7 +169,7 @@ impl Catalog {
             let suffix = if release.is_multi() { "-multi" } else { "" };
             let name = format!("{}{suffix}", release.version.without_multi());
             let bootable = |architecture: &Architecture| {
-                release.version.distribution() == DistributionKind::Kubernetes
+                !release.version.traits().writes_system()
                     || self.os_image(Some(&release.version), *architecture).is_ok()
             };
             for architecture in release.runs_on().into_iter().filter(bootable).filter(|_| name.contains(containing)) {

@@ -90,13 +90,14 @@ impl Cluster {
                 problems.invalid(mgmt_field, format!("does not hold the cluster's {kind} VIP {vip}"));
             }
         }
-        let founder = self.is_kubernetes() && self.has_one_control_plane() && !networks.user_load_balancer();
+        let founder =
+            !self.traits().single_node_stands_alone && self.has_one_control_plane() && !networks.user_load_balancer();
         if !asked.vips.is_empty() && (networks.dhcp_vips || !(networks.holds_vips() || founder)) {
             let reason = "this cluster holds no VIPs of your choice: it is a single OpenShift node, takes them from \
                           DHCP, or has user-managed networking or load balancing";
             problems.invalid("vips", reason);
         }
-        if asked.network(Purpose::Overlay).is_some() && self.is_kubernetes() && networks.plugin.is_some() {
+        if asked.network(Purpose::Overlay).is_some() && self.traits().has_own_agent() && networks.plugin.is_some() {
             problems.invalid("networks", "an overlay network needs Formwork's own pod network: unset network_type");
         }
     }

@@ -215,7 +215,7 @@ impl ClusterState {
             let placement = site.read(&host.settings.placement.request(), &mut own);
             let placement = if own.is_empty() { placement } else { Placement::default() };
             let seat = place(site, &placement, chosen.map_or(&[], Vec::as_slice), &owners, &mut own);
-            if !cluster.is_kubernetes() {
+            if !cluster.traits().has_own_agent() {
                 refuse_changes_to_configured_links(site, &seat, &mut own);
             }
             own.iter().for_each(|problem| problems.invalid("", format!("host {}: {}", host.name(), problem.message)));
@@ -230,12 +230,13 @@ impl ClusterState {
 
     /// As an install begins. With a formation, Kubernetes hosts then prove their links together.
     pub(crate) fn seat_founders(&mut self, context: &Context<'_>) -> Result<(), Refusal> {
-        let (kubernetes, formed) = (self.cluster().is_kubernetes(), self.formation().is_some());
-        if !kubernetes && !formed {
+        let has_own_agent = self.cluster().traits().has_own_agent();
+        let formed = self.formation().is_some();
+        if !has_own_agent && !formed {
             return Ok(());
         }
         let (mut problems, mut mtus) = (Problems::default(), Vec::new());
-        let standing = if kubernetes && formed { Standing::Proving } else { Standing::Member };
+        let standing = if has_own_agent && formed { Standing::Proving } else { Standing::Member };
         for (key, seat) in self.founding_seats(&mut problems) {
             let host = self.hosts.get_mut(key)?.edit(context.now);
             let nic = seat.addresses_of(Purpose::Mgmt).next().and_then(|own| host.hardware.as_ref()?.nic_with(own));
@@ -269,7 +270,7 @@ impl ClusterState {
         // It may have a seat that this record lacks.
         self.require_up_to_date(now)?;
         let host = &self.hosts.get(key)?.host;
-        if self.cluster().is_running_kubernetes() && host.seat().is_some_and(|seat| seat.phase().is_some()) {
+        if self.cluster().is_managed() && host.seat().is_some_and(|seat| seat.phase().is_some()) {
             let name = host.name();
             return Err(Refusal::Conflict(format!("host {name} is a member: use `formwork member remove {name}`")));
         }

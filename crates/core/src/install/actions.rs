@@ -9,7 +9,7 @@ use crate::{
     Context, FileChange, Refusal, file,
     install::check,
     model::{Cluster, ClusterState, Gate, Install, Logs, Manifest, Planned, ReleaseImages},
-    value::{last_words, quoted},
+    value::{HostSystem, last_words, quoted},
 };
 
 /// What the preparation job made.
@@ -47,18 +47,17 @@ impl ClusterState {
             )));
         }
         // The checks of disks can be ignored, but no other disk may stand in for one that the user asked for.
-        let lacks_disk = |host: &&crate::model::Host| !cluster.is_kubernetes() && host.install_disk.is_none();
+        let lacks_disk = |host: &&crate::model::Host| cluster.traits().writes_system() && host.install_disk.is_none();
         if let Some(host) = self.hosts.hosts().find(lacks_disk) {
             return Err(Refusal::Conflict(format!("host {} has no disk to install on: see its checks", host.name())));
         }
         let preferred = |host: &&crate::model::Host| {
             (host.bootstrap, context.config.bootstrap_mac.is_some_and(|mac| host.macs.contains(&mac)))
         };
-        let bootstrap = self
-            .with_role(Role::Master)
-            .max_by_key(preferred)
-            .map(|host| host.key)
-            .filter(|_| !cluster.is_kubernetes());
+        let bootstrap = match cluster.traits().host_system {
+            HostSystem::Written => self.with_role(Role::Master).max_by_key(preferred).map(|host| host.key),
+            HostSystem::Own => None,
+        };
         for member in self.hosts.present.values_mut() {
             let host = member.edit(context.now);
             (host.role, host.bootstrap) = (host.effective_role(), Some(host.key) == bootstrap);
@@ -221,7 +220,7 @@ impl ClusterState {
     /// Opens an installed cluster to more hosts.
     pub fn allow_adding_hosts(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
         let cluster = self.cluster();
-        if cluster.is_kubernetes() {
+        if cluster.traits().has_own_agent() {
             return Err(Refusal::invalid(
                 "",
                 "hosts are added this way only to OpenShift; Kubernetes takes them with `formwork join`",

@@ -24,7 +24,7 @@ const ALIVE: &[HostStatus] = &[
 
 impl ClusterState {
     /// Changes the cluster's state, with an event; in the same state, only the explanation.
-    pub(super) fn move_to(&mut self, status: ClusterStatus, info: impl Into<String>, context: &mut Context<'_>) {
+    pub(crate) fn move_to(&mut self, status: ClusterStatus, info: impl Into<String>, context: &mut Context<'_>) {
         use ClusterStatus::{Cancelled, Error, Installed, PendingUserAction};
         let (from, info) = (self.cluster().status, info.into());
         if from == status {
@@ -53,7 +53,7 @@ impl ClusterState {
     /// Brings the cluster's findings and state up to date, one step.
     pub(super) fn advance(&mut self, operators: &[Chosen], context: &mut Context<'_>) {
         let mut watch = Watch::new(context.now, context.up_since);
-        if self.cluster().is_kubernetes() {
+        if self.cluster().traits().has_own_agent() {
             self.plan(&mut watch, context);
         }
         watch.allow_catching_up(context.config.timeouts.host_silence);
@@ -65,7 +65,7 @@ impl ClusterState {
             }
             ClusterStatus::Preparing => self.next_while_preparing(&mut watch, context),
             _ if cluster.is_installing() => self.next_while_installing(&mut watch, context),
-            ClusterStatus::Error | ClusterStatus::Cancelled if !cluster.is_kubernetes() => {
+            ClusterStatus::Error | ClusterStatus::Cancelled if !cluster.traits().has_own_agent() => {
                 if cluster.logs.is_stalled(
                     cluster.status_updated_at,
                     [minutes(10), minutes(60), minutes(60)],
@@ -162,7 +162,7 @@ impl ClusterState {
         // OpenShift can do without all but two of its workers, and without a lone one. Kubernetes takes only minutes to
         // install again, so there any host that fails is reported as the failure that it is.
         let workers_needed = match all_workers {
-            all if self.cluster().is_kubernetes() => all,
+            all if !self.cluster().traits().writes_system() => all,
             0 | 1 => 0,
             _ => 2,
         };

@@ -28,7 +28,7 @@ impl ClusterState {
                 _ if networks.dhcp_vips => of_family.next().filter(|_| of_family.next().is_none()).copied(),
                 Some(vip) => of_family.find(|network| network.contains(vip)).copied(),
                 None if index == 0 && networks.holds_vips() => None,
-                None if networks.user_load_balancer() && !cluster.is_kubernetes() => None,
+                None if networks.user_load_balancer() && cluster.traits().spans_networks => None,
                 None => shared_network(&hosts, family),
             }
         };

@@ -13,7 +13,6 @@ use crate::{
         host::{Place, Subject},
     },
     model::{Cluster, ClusterState, Finding, Gate, Host, HostEntry, Logs},
-    value::DistributionKind,
 };
 
 /// What a host says that was doing well when the install failed.
@@ -56,9 +55,7 @@ impl HostEntry {
     pub(crate) fn judge(&mut self, place: Place<'_>, context: &mut Context<'_>) {
         self.judged = true;
         let needs = place.needs(&self.host, self.host.effective_role(), context.config);
-        if (self.host.is_before_install() || self.host.is_in_pool())
-            && place.version().distribution() == DistributionKind::OpenShift
-        {
+        if (self.host.is_before_install() || self.host.is_in_pool()) && place.version().traits().writes_system() {
             self.review_disks(disk::Demand { size_gb: needs.disk_size_gb, version: place.version() }, place, context);
         }
         let mut watch = Watch::new(context.now, context.up_since);
@@ -317,8 +314,8 @@ impl HostEntry {
 
 impl Host {
     fn stage_limit(&self, stage: HostStage, state: &ClusterState, config: &Config) -> SignedDuration {
-        config.timeouts.host_stages.get(&stage).copied().unwrap_or(match stage {
-            _ if state.cluster().is_kubernetes() => minutes(20),
+        let given = config.timeouts.host_stages.get(&stage).copied();
+        given.or(state.cluster().traits().stage_limit).unwrap_or(match stage {
             HostStage::Starting | HostStage::WritingImage => minutes(30),
             HostStage::CopyingRegistry => minutes(90),
             HostStage::Rebooting if state.cluster().has_one_control_plane() && self.role == Role::Master => minutes(80),

@@ -20,10 +20,10 @@ impl ClusterState {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         let cluster = self.cluster();
-        if cluster.is_running_kubernetes() && entry.host.runs_own_agent() {
+        if cluster.is_managed() && entry.host.runs_own_agent() {
             self.take_join_request(&mut entry, approval, context)?;
         } else if !cluster.is_before_install() && cluster.status != ClusterStatus::AddingHosts {
-            let can_be_opened = cluster.status == ClusterStatus::Installed && !cluster.is_running_kubernetes();
+            let can_be_opened = cluster.status == ClusterStatus::Installed && !cluster.is_managed();
             let remedy = if can_be_opened { ": open it to more with actions/allow-add-hosts" } else { "" };
             let fault = format!("cluster {} is {}, so it takes no new hosts{remedy}", cluster.name, cluster.status);
             return Err(Refusal::Conflict(fault));
@@ -171,7 +171,7 @@ impl ClusterState {
     pub fn delete_host(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_unseated(key, context.now)?;
         let member = self.hosts.remove(key)?;
-        if self.cluster().is_running_kubernetes() && !member.host.is_outside() {
+        if self.cluster().is_managed() && !member.host.is_outside() {
             self.remember_departure(member.host.agent_key);
         }
         context.files.extend(super::logs::deletion(Some(key)));

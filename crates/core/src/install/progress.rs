@@ -21,7 +21,7 @@ impl Host {
         };
         let stages: &[HostStage] = match self.effective_role() {
             Role::AutoAssign => &[],
-            _ if cluster.is_kubernetes() => NODE_STAGES,
+            _ if !cluster.traits().writes_system() => NODE_STAGES,
             Role::Master if self.bootstrap && cluster.has_one_control_plane() => {
                 &[Starting, Installing, Bootkube, Writing, Copying, Rebooting, Joined, Done]
             }

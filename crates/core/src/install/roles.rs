@@ -12,13 +12,17 @@ use crate::{
 
 impl Cluster {
     pub(crate) fn allows_arbiter(&self, config: &Config) -> bool {
-        config.arbiter_clusters && !self.is_kubernetes() && feature::is_available("TNA", self.feature_target())
+        config.arbiter_clusters
+            && self.traits().roles.contains(&Role::Arbiter)
+            && feature::is_available("TNA", self.feature_target())
     }
 
     pub(crate) fn allows_fencing(&self, config: &Config) -> Result<(), String> {
         match config.fencing_clusters {
             false => Err("two-node clusters with fencing are turned off on this server (TNF_CLUSTERS_SUPPORT)".into()),
-            true if self.is_kubernetes() || !feature::is_available("TNF", self.feature_target()) => {
+            true if !self.traits().control_plane_counts.contains(&2)
+                || !feature::is_available("TNF", self.feature_target()) =>
+            {
                 Err("two nodes with fencing need OpenShift 4.20 or later, on the platform baremetal or none".into())
             }
             true => Ok(()),

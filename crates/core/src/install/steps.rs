@@ -208,7 +208,7 @@ impl<'a> Situation<'a> {
             StepType::Install => install_command::request(host, self.state?, self.infra_env, config)?,
             StepType::LogsGather => self.logs_request()?,
             StepType::NodePreflight => {
-                let networks = &cluster.filter(|cluster| cluster.is_kubernetes())?.spec.networks;
+                let networks = &cluster.filter(|cluster| cluster.traits().has_own_agent())?.spec.networks;
                 let control_plane = host.role != Role::Worker || host.is_joiner();
                 let pod_network = networks.plugin.is_none();
                 json_text(&PreflightRequest { control_plane, pod_network, ipv6: networks.has_ipv6() })
@@ -334,7 +334,7 @@ impl Host {
 
     /// What the host's preparation still waits for.
     pub(super) fn awaited_by_preparation(&self, cluster: &Cluster, config: &Config) -> Option<&'static str> {
-        let asked = |step: StepType| !config.disabled_steps.contains(&step) && !cluster.is_kubernetes();
+        let asked = |step: StepType| !config.disabled_steps.contains(&step) && cluster.traits().writes_system();
         if self.seat().is_some_and(|seat| seat.standing == Standing::Proving) {
             Some("the trial of its links")
         } else if asked(StepType::DiskSpeed) && self.disk_to_measure().is_some() {

@@ -15,7 +15,7 @@ impl Cluster {
         let plugin = "leave it unset for Formwork's pod network, or set None and bring your own";
         let refusals = [
             (
-                self.is_before_install() && ![1, 3, 5].contains(&self.control_plane_count()),
+                self.is_before_install() && !self.traits().control_plane_counts.contains(&self.control_plane_count()),
                 "control_plane_count",
                 "etcd needs 1, 3 or 5 members",
             ),

@@ -52,10 +52,7 @@ impl ClusterState {
 
     fn outlook(&self, now: Timestamp) -> Outlook {
         // The nodes of a server that is behind are asked nothing, so their last reports grow old.
-        Outlook {
-            knows_health: self.cluster().is_running_kubernetes() && !self.is_behind(now),
-            vips: self.vips_in_force(),
-        }
+        Outlook { knows_health: self.cluster().is_managed() && !self.is_behind(now), vips: self.vips_in_force() }
     }
 
     fn view(&self, host: &Host, seat: Option<&Seat>, outlook: &Outlook, now: Timestamp) -> wire::Member {

@@ -34,7 +34,7 @@ impl ClusterState {
         let cluster = self.cluster();
         let (name, status) = (&cluster.name, cluster.status);
         Err(Refusal::Conflict(match status {
-            _ if !cluster.is_kubernetes() => {
+            _ if !cluster.traits().has_own_agent() => {
                 format!(
                     "{name} is OpenShift, whose nodes run no agent of Formwork's: add hosts with actions/allow-add-hosts, \
                      and remove them with oc"

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterSpec, JoinToken, Logs, OvnSubnet, Policy};
-use crate::value::{DistributionKind, Version};
+use crate::value::{DistributionKind, Traits, Version};
 
 /// The format of a cluster's records. `storage::migration` reads the earlier ones.
 pub const RECORD_FORMAT: u32 = 2;
@@ -119,8 +119,8 @@ impl Cluster {
         self.version.distribution()
     }
 
-    pub fn is_kubernetes(&self) -> bool {
-        self.distribution() == DistributionKind::Kubernetes
+    pub fn traits(&self) -> &'static Traits {
+        self.version.traits()
     }
 
     /// As the user asked, until joins and removals make it another number.
@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     pub fn is_single_node_openshift(&self) -> bool {
-        self.has_one_control_plane() && !self.is_kubernetes()
+        self.has_one_control_plane() && self.traits().single_node_stands_alone
     }
 
     pub fn is_day2(&self) -> bool {
@@ -148,7 +148,7 @@ impl Cluster {
 
     /// Whether hosts must share a machine network. Only multi-node OpenShift with user-managed networking does without.
     pub fn needs_machine_network(&self) -> bool {
-        !self.spec.networks.user_managed || self.has_one_control_plane() || self.is_kubernetes()
+        !self.spec.networks.user_managed || self.has_one_control_plane() || !self.traits().spans_networks
     }
 
     /// Whether no install has started, or the last one was undone.
@@ -156,9 +156,9 @@ impl Cluster {
         matches!(self.status, ClusterStatus::PendingForInput | ClusterStatus::Insufficient | ClusterStatus::Ready)
     }
 
-    /// Whether it is a Kubernetes cluster whose install has finished.
-    pub fn is_running_kubernetes(&self) -> bool {
-        self.status == ClusterStatus::Installed && self.is_kubernetes()
+    /// Whether its install has finished and Formwork's agents go on looking after its nodes, so that it follows its spec.
+    pub fn is_managed(&self) -> bool {
+        self.status == ClusterStatus::Installed && self.traits().has_own_agent()
     }
 
     pub fn is_installing(&self) -> bool {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Hosts;
-use crate::value::{DistributionKind, Mac, Proxy, PullSecret, Secret, TimeSources, Version};
+use crate::value::{Mac, Proxy, PullSecret, Secret, TimeSources, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InfraEnv {
@@ -44,8 +44,9 @@ pub struct InfraEnv {
 }
 
 impl InfraEnv {
-    pub fn distribution(&self) -> DistributionKind {
-        self.version.distribution()
+    /// Whether its hosts boot a discovery image.
+    pub fn has_image(&self) -> bool {
+        self.version.traits().writes_system()
     }
 }
 

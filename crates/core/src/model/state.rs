@@ -119,7 +119,7 @@ impl ClusterState {
 
     /// Whether too few workers leave the control plane no choice but to run workloads.
     pub fn masters_forced_schedulable(&self) -> bool {
-        let enough = if self.cluster.is_kubernetes() { 1 } else { 2 };
+        let enough = self.cluster.traits().workers_for_all_pods;
         self.cluster.is_single_node_openshift() || self.with_role(Role::Worker).count() < enough
     }
 

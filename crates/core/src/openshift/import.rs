@@ -14,7 +14,7 @@ use crate::{
 
 impl Cluster {
     fn require_openshift(&self, what: &str, problems: &mut Problems) {
-        if self.is_kubernetes() {
+        if self.traits().has_own_agent() {
             problems.invalid("openshift_version", format!("only OpenShift and OKD can be {what}"));
         }
     }

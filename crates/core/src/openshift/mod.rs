@@ -1,6 +1,8 @@
 //! What is particular to OpenShift: what its installer accepts, the stock agent's install, and day 2.
 
+mod controller;
 pub(crate) mod day2;
+mod features;
 mod import;
 pub(crate) mod install_command;
 pub mod installable;

@@ -80,7 +80,7 @@ impl Cluster {
             && !image.starts_with('-')
             && image.chars().all(|c| c.is_ascii_alphanumeric() || "./:@_-".contains(c));
         let fault = match catalog.releases.iter().find(|release| release.url == image) {
-            _ if self.is_kubernetes() => {
+            _ if !self.traits().writes_system() => {
                 "Kubernetes is installed from a bundle, not an image: see `formwork release add`".into()
             }
             _ if !is_reference => format!("{} is not an image reference", quoted(image)),

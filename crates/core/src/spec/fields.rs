@@ -105,7 +105,7 @@ pub fn field_at(path: &str) -> Option<&'static Field> {
 impl ClusterState {
     /// Refuses a change to `what` unless the cluster is editable, or is one that follows its spec while it runs.
     pub(crate) fn require_changeable(&self, what: &str, now: Timestamp) -> Result<(), Refusal> {
-        match self.cluster().is_running_kubernetes() {
+        match self.cluster().is_managed() {
             true => self.require_up_to_date(now),
             false => self.require_editable(what),
         }
@@ -114,7 +114,7 @@ impl ClusterState {
     /// What a running cluster cannot follow of the change from `before`, at the definition's keys.
     pub(super) fn unfollowable(&self, before: &Self) -> Problems {
         let mut problems = Problems::default();
-        if !before.cluster().is_running_kubernetes() {
+        if !before.cluster().is_managed() {
             return problems;
         }
         let name = &before.cluster().name;

@@ -60,7 +60,7 @@ impl ClusterState {
     }
 
     fn is_running_member(&self, host: &Host) -> bool {
-        self.cluster().is_running_kubernetes() && host.is_admitted() && host.seat().is_some()
+        self.cluster().is_managed() && host.is_admitted() && host.seat().is_some()
     }
 
     /// Refuses a change that has been made to a host, if it is too late for it.
@@ -147,7 +147,7 @@ impl HostEntry {
         };
         self.change(&change, cluster, &mut problems, context);
         let host = self.edit(context.now);
-        if cluster.is_some_and(Cluster::is_kubernetes) {
+        if cluster.is_some_and(|cluster| !cluster.traits().writes_system()) {
             refuse_openshift_fields(request, &mut problems);
         } else {
             host.update_disks(request, &mut problems);

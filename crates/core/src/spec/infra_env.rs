@@ -10,7 +10,7 @@ use crate::{
     Context, Problems, Refusal,
     catalog::feature::{self, Target},
     model::{Cluster, HostNetwork, InfraEnv, InfraEnvState, NicName},
-    value::{self, DistributionKind, PullSecret, Secret, Version, pasted, quoted},
+    value::{self, PullSecret, Secret, Version, pasted, quoted},
 };
 
 /// Checks that need the programs' own formats, which only the layer that renders them knows.
@@ -80,7 +80,7 @@ impl InfraEnvState {
             discovery_delay_seconds: 0,
         };
         infra_env.choose_version(request.settings.openshift_version.as_deref(), cluster, context, &mut problems);
-        if infra_env.distribution() == DistributionKind::OpenShift {
+        if infra_env.has_image() {
             if request.settings.pull_secret.is_none() {
                 problems.malformed("pull_secret", "is required for OpenShift and OKD");
             }
@@ -138,9 +138,7 @@ impl InfraEnv {
             context.catalog.os_image(wanted, self.architecture).map(|it| it.openshift_version.clone())
         };
         let version = match (typed.as_ref(), of_cluster) {
-            (_, Some(version)) | (Some(version), None) if version.distribution() == DistributionKind::Kubernetes => {
-                Ok(version.clone())
-            }
+            (_, Some(version)) | (Some(version), None) if !version.traits().writes_system() => Ok(version.clone()),
             (Some(typed), _) => image(Some(typed)),
             (None, own) => image(own).or_else(|_| image(None)),
         };
@@ -157,7 +155,7 @@ impl InfraEnv {
         context: &Context<'_>,
         mut problems: Problems,
     ) -> Result<(), Refusal> {
-        if self.distribution() == DistributionKind::Kubernetes {
+        if !self.has_image() {
             refuse_image_fields(request, &mut problems);
             return problems.into_result();
         }

@@ -114,7 +114,7 @@ impl ClusterState {
         // Clients of this API count on it, as they do on `high_availability_mode` staying what it was.
         let is_single = self.cluster().has_one_control_plane();
         if change.control_plane_count.is_some_and(|count| (1..=5).contains(&count) && (count == 1) != is_single)
-            && self.cluster().spec.kubernetes().is_none()
+            && self.cluster().traits().single_node_stands_alone
         {
             let fault = "cannot change to or from 1 in this API: use `formwork apply` or `formwork cluster set`";
             problems.invalid("control_plane_count", fault);

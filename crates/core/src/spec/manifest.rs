@@ -13,7 +13,7 @@ use crate::{
     kubernetes::manifests::{self, ManifestFile},
     model::{ClusterState, Manifest, OvnSubnet},
     openshift::installable::ovn,
-    value::{base64_bytes, pasted, quoted},
+    value::{DistributionKind, base64_bytes, pasted, quoted},
     yaml,
 };
 
@@ -63,7 +63,11 @@ fn check_name(field: &str, name: &str) -> Result<Format, Refusal> {
 }
 
 /// Gives the content in UTF-8, and the subnets of OVN's that it moves.
-fn check_content(bytes: Vec<u8>, format: Format, kubernetes: bool) -> Result<(Vec<u8>, Vec<OvnSubnet>), String> {
+fn check_content(
+    bytes: Vec<u8>,
+    format: Format,
+    distribution: DistributionKind,
+) -> Result<(Vec<u8>, Vec<OvnSubnet>), String> {
     if bytes.len() > LARGEST_MANIFEST {
         return Err(format!("is {} bytes long; the most is {LARGEST_MANIFEST}", bytes.len()));
     }
@@ -74,6 +78,7 @@ fn check_content(bytes: Vec<u8>, format: Format, kubernetes: bool) -> Result<(Ve
             yaml::documents(&text).map_err(|error| format!("is not valid YAML: {error}"))?
         }
     };
+    let kubernetes = distribution == DistributionKind::Kubernetes;
     let moved = documents.iter().flat_map(ovn::moved_by).collect();
     for (index, document) in documents.into_iter().filter(|document| !document.is_null()).enumerate() {
         let is_object = ["apiVersion", "kind"].iter().all(|key| document[key].is_string());
@@ -159,10 +164,10 @@ impl ClusterState {
         let format = check_name(&name_field, &manifest.name)?;
         let mut problems = Problems::default();
         let content = content.ok_or_else(|| "is not base64".to_owned());
-        let content = content.and_then(|bytes| check_content(bytes, format, self.cluster().is_kubernetes()));
+        let content = content.and_then(|bytes| check_content(bytes, format, self.cluster().distribution()));
         let content = problems.check(&content_field, content);
         // Before the install, its preparation finds this out.
-        if let (Some((bytes, _)), true) = (&content, self.cluster().is_running_kubernetes()) {
+        if let (Some((bytes, _)), true) = (&content, self.cluster().is_managed()) {
             let file = ManifestFile { name: manifest.name.clone(), content: String::from_utf8_lossy(bytes).into() };
             problems.check(&content_field, manifests::objects(&[file]).map_err(|bad| bad.problem));
         }

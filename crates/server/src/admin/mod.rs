@@ -59,7 +59,7 @@ async fn enrolment(State(app): State<App>, caller: Caller, InfraEnvPath(id): Inf
     let infra_env = app.engine.infra_env(id)?;
     let state = infra_env.infra_env().cluster.and_then(|cluster| app.engine.cluster(cluster).ok());
     let approves = state.is_some_and(|state| {
-        state.cluster().is_running_kubernetes() && caller.may(Action::ApproveJoin, Resource::Cluster(state.cluster()))
+        state.cluster().is_managed() && caller.may(Action::ApproveJoin, Resource::Cluster(state.cluster()))
     });
     let token = if approves { token::for_joiners } else { token::for_hosts }(&app, infra_env.infra_env());
     let ca_pin = app.own_ca.as_deref().and_then(formwork_client::pin_of);

@@ -53,11 +53,7 @@ pub fn path(id: ClusterId) -> String {
 }
 
 pub fn product(cluster: &Cluster) -> String {
-    let name = match cluster.version.as_str() {
-        _ if cluster.is_kubernetes() => "Kubernetes",
-        version if version.contains("okd") => "OKD",
-        _ => "OpenShift",
-    };
+    let name = if cluster.version.as_str().contains("okd") { "OKD" } else { cluster.traits().name };
     format!("{name} {}", cluster.version)
 }
 

@@ -69,7 +69,7 @@ pub fn disk_label(disk: &Disk) -> String {
 
 /// With `brief`, it has no pages of its own, and leads to the list that does.
 pub fn card(view: &View, paging: &Paging, brief: bool) -> Markup {
-    let (members, with_disk) = (ordered(view), !view.cluster().is_kubernetes() && !brief);
+    let (members, with_disk) = (ordered(view), view.cluster().traits().writes_system() && !brief);
     let machine = &view.cluster().spec.networks.machine;
     let row = |member: &HostEntry| {
         let (host, hardware) = (&member.host, member.host.hardware.as_ref());
@@ -147,8 +147,8 @@ fn keepable<'a>(host: &'a Host, form: &'a Form) -> Vec<&'a str> {
 }
 
 fn settings(view: &View, host: &Host, form: &Form) -> Markup {
-    let is_openshift = !view.cluster().is_kubernetes();
-    let roles = [Role::AutoAssign, Role::Master, Role::Worker].into_iter().chain(is_openshift.then_some(Role::Arbiter));
+    let traits = view.cluster().traits();
+    let roles = [Role::AutoAssign].into_iter().chain(traits.roles.iter().copied());
     let disks =
         host.hardware.iter().flat_map(|it| &it.inventory.disks).filter(|it| it.installation_eligibility.eligible);
     let unchosen = host.install_disk.is_none().then(|| (String::new(), "None".to_owned()));
@@ -158,7 +158,7 @@ fn settings(view: &View, host: &Host, form: &Form) -> Markup {
         form.body method="post" action=(path(view, host)) {
             (form.input(NAME, ""))
             (form.select(ROLE, form.options(ROLE.name, roles.map(|role| (role.as_str(), parts::role(role))))))
-            @if is_openshift {
+            @if traits.writes_system() {
                 (form.select(DISK, form.options(DISK.name, disks)))
                 @for id in keepable(host, form) {
                     (form.checkbox(&format!("{KEEP}{id}"), &format!("Keep the bootable disk {}", label_of(id))))

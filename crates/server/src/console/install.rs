@@ -142,7 +142,7 @@ pub fn undoing(view: &View) -> Markup {
         }
     };
     html! {
-        @if view.is_installed() && cluster.is_kubernetes() && view.may(Action::ResetCluster) {
+        @if cluster.is_managed() && view.may(Action::ResetCluster) {
             (ask("reset", "erase", "Reset the cluster", "Kubernetes is erased from every node, with all that runs on it, and the hosts return to discovery. Each control-plane node keeps a last snapshot of etcd; the events say where."))
         }
         @if !cluster.is_before_install() && !view.is_installed() && view.may(Action::InstallCluster) {

@@ -118,7 +118,7 @@ async fn show(view: View) -> Response {
         }
     };
     let invite = html! {
-        @if view.is_installed() && view.cluster().is_kubernetes() && view.may(Action::CreateJoinToken) {
+        @if view.cluster().is_managed() && view.may(Action::CreateJoinToken) {
             form method="post" action=(view.to("/members")) { button.small { "Add a machine" } }
         }
     };

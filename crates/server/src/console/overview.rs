@@ -111,7 +111,7 @@ pub async fn add_hosts(view: &View) -> Result<Markup> {
             p { "This cluster has no infra-env for its hosts to register with." }
             form method="post" action=(view.to("/settings")) { button name=(super::settings::CREATE_INFRA_ENV) value="yes" { "Create one" } }
         },
-        Some(id) if view.cluster().is_kubernetes() => {
+        Some(id) if view.cluster().traits().has_own_agent() => {
             let enrolment: Enrolment = view.visit.get(&format!("/v1/admin/infra-envs/{id}/enrolment")).await?;
             let program = program(view).await?;
             html! {
@@ -152,9 +152,9 @@ async fn connect(view: &View) -> Markup {
         return html! {};
     }
     // Kubernetes has no web console, and OpenShift's may not be up.
-    let console = match view.cluster().is_kubernetes() {
-        true => None,
-        false => view.visit.get::<Credentials>(&format!("/v2/clusters/{}/credentials", view.state.id())).await.ok(),
+    let console = match view.cluster().traits().has_web_console {
+        false => None,
+        true => view.visit.get::<Credentials>(&format!("/v2/clusters/{}/credentials", view.state.id())).await.ok(),
     };
     let content = html! {
         .body {

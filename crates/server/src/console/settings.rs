@@ -8,6 +8,7 @@ use formwork_api::definition::Applied;
 use formwork_core::{
     access::Action,
     spec::definition::{Contents, Current, export},
+    value::DistributionKind,
     value::Version,
 };
 use maud::{Markup, html};
@@ -188,7 +189,10 @@ async fn create(visit: Visit, mut form: Form) -> Result<Response> {
 
 fn shape_of(view: &View) -> Shape {
     let networks = &view.cluster().spec.networks;
-    Shape { openshift: !view.cluster().is_kubernetes(), vips: !networks.user_managed && !networks.dhcp_vips }
+    Shape {
+        openshift: view.cluster().distribution() == DistributionKind::OpenShift,
+        vips: !networks.user_managed && !networks.dhcp_vips,
+    }
 }
 
 /// The form, filled in with the cluster's settings.
@@ -213,7 +217,7 @@ pub fn held(view: &View) -> Form {
 
 pub fn show(view: &View, form: &Form) -> Response {
     let (shape, count) = (shape_of(view), view.cluster().control_plane_count());
-    let counts = (2..=5).filter(|it| shape.openshift || it % 2 == 1).map(|it: u8| (it.to_string(), it.to_string()));
+    let counts = view.cluster().traits().control_plane_counts[1..].iter().map(|it| (it.to_string(), it.to_string()));
     let secret = Field { hint: "Left empty, the cluster keeps the one that it has.", ..SECRET };
     let fields = html! {
         form.body method="post" action=(view.to("/settings")) {

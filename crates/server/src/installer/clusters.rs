@@ -26,6 +26,7 @@ use formwork_core::{
     install::check,
     json_text,
     model::ClusterState,
+    value::DistributionKind,
     value::{Platform, pasted},
 };
 use schemars::JsonSchema;
@@ -279,10 +280,10 @@ async fn platforms(State(app): State<App>, ClusterPath(id): ClusterPath) -> Resu
         let (platform, plain) = (Platform::of(*kind), matches!(kind, PlatformType::Baremetal | PlatformType::None));
         let target = Target { platform: Some(&platform), ..cluster.feature_target() };
         let mut hosts = state.hosts.hosts().filter_map(|host| host.hardware.as_ref());
-        match (cluster.has_one_control_plane(), cluster.is_kubernetes()) {
+        match (cluster.has_one_control_plane(), cluster.distribution()) {
             (true, _) if !matches!(kind, PlatformType::None | PlatformType::External) => false,
-            (_, true) => plain,
-            _ => {
+            (_, DistributionKind::Kubernetes) => plain,
+            (_, DistributionKind::OpenShift) => {
                 feature::of_platform(&platform).iter().all(|id| feature::is_available(id, target))
                     && hosts.all(|hardware| check::host::suits_platform_of(hardware, &platform).is_ok())
             }

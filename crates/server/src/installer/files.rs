@@ -10,6 +10,7 @@ use formwork_api::{
 use formwork_core::{
     access::{Action, Resource},
     model::ClusterState,
+    value::DistributionKind,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -100,7 +101,9 @@ async fn read_credential(app: &App, id: ClusterId, wanted: Credential) -> Result
     // Until OpenShift's ingress certificate is known, the kubeconfig without it stands in. Kubernetes has only one.
     let stored = match wanted {
         Credential::Password => wanted,
-        _ if state.cluster().is_kubernetes() => return crate::kubernetes::kubeconfig(app, &state).await,
+        _ if state.cluster().distribution() == DistributionKind::Kubernetes => {
+            return crate::kubernetes::kubeconfig(app, &state).await;
+        }
         _ if !state.cluster().install.has_kubeconfig => Credential::KubeconfigWithoutIngress,
         _ => wanted,
     };

@@ -10,7 +10,7 @@ use formwork_core::{
     access::{Action, Resource},
     model::{ClusterState, InfraEnvState},
     spec::{FormatCheck, Origin},
-    value::{DistributionKind, pasted},
+    value::pasted,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -64,7 +64,7 @@ pub fn routes() -> Vec<Route> {
 /// Only an API token is given a fresh link, or one token would renew itself for ever.
 fn show(app: &App, caller: &Caller, state: &InfraEnvState) -> InfraEnv {
     let env = state.infra_env();
-    let has_link = caller.rights().is_some() && env.distribution() == DistributionKind::OpenShift;
+    let has_link = caller.rights().is_some() && env.has_image();
     let view = view::infra_env(env, has_link.then(|| crate::boot_links::image_url(app, env)));
     auth::with_infra_env(app, env, |resource| view.shown_to(caller, resource))
 }

@@ -18,12 +18,7 @@ use formwork_api::{
     vocabulary::{HostStatus, ImageType},
     words,
 };
-use formwork_core::{
-    Refusal,
-    access::Action,
-    model::InfraEnv,
-    value::{DistributionKind, Mac},
-};
+use formwork_core::{Refusal, access::Action, model::InfraEnv, value::Mac};
 use formwork_render::openshift::{
     self as render, Enrolment,
     boot::{archive, ipxe},
@@ -124,7 +119,7 @@ struct Wanted {
 /// An infra-env whose hosts boot an image, with the server's defaults filled in.
 pub(super) fn bootable(app: &App, id: InfraEnvId) -> Result<InfraEnv> {
     let mut env = app.engine.infra_env(id)?.infra_env().clone();
-    if env.distribution() == DistributionKind::Kubernetes {
+    if !env.has_image() {
         let how = "its hosts boot their own Linux and run `formwork agent`";
         return Err(Error::invalid(
             "",

@@ -119,7 +119,7 @@ fn is_set(set: bool, field: &str) -> Outcome {
 }
 
 fn pull_secret(it: &Subject<'_>) -> Outcome {
-    is_set(it.cluster.spec.pull_secret.is_some() || it.cluster.is_kubernetes(), "pull_secret")
+    is_set(it.cluster.spec.pull_secret.is_some() || !it.cluster.traits().needs_pull_secret, "pull_secret")
 }
 
 fn machine_network_known(it: &Subject<'_>) -> Outcome {
@@ -179,8 +179,8 @@ fn vips_valid(it: &Subject<'_>, kind: VipType) -> Outcome {
         return Outcome::Fail(format!("The {kind} VIP {taken}. Choose a free address{such_as}."));
     }
     match unknown.map(|address| format!("No host has probed {address} yet. Wait for the hosts' next round.")) {
-        Some(awaited) if it.cluster.is_kubernetes() => Outcome::Pending(awaited.into()),
-        Some(awaited) => Outcome::Fail(awaited),
+        Some(awaited) if it.cluster.traits().fails_unanswered_probes => Outcome::Fail(awaited),
+        Some(awaited) => Outcome::Pending(awaited.into()),
         None => Outcome::Pass,
     }
 }
@@ -242,7 +242,7 @@ pub(crate) fn pod_block_faults(cluster: &Cluster, hosts: usize) -> Vec<String> {
     let networks = &cluster.spec.networks;
     let needed = if hosts == 1 { 1 } else { hosts.max(4) as u128 };
     let own_blocks = !matches!(networks.plugin, None | Some(NetworkType::OvnKubernetes | NetworkType::OpenShiftSdn));
-    let pods = networks.pods.iter().map(|&pods| match own_blocks && !cluster.is_kubernetes() {
+    let pods = networks.pods.iter().map(|&pods| match own_blocks && !cluster.traits().has_own_agent() {
         // Other plugins cut their own blocks; assume the smallest usual ones.
         true => crate::network::PodNetwork { host_prefix: if pods.cidr.addr().is_ipv4() { 25 } else { 64 }, ..pods },
         false => pods,
@@ -277,7 +277,9 @@ fn plugin_manifests(it: &Subject<'_>) -> Outcome {
     match it.cluster.network_plugin() {
         None | Some(Ok(NetworkType::OvnKubernetes | NetworkType::OpenShiftSdn)) => Outcome::Pass,
         // The Kubernetes API works without a pod network, so its user can apply one during the install.
-        Some(_) if it.cluster.is_kubernetes() || it.state.user_manifests().next().is_some() => Outcome::Pass,
+        Some(_) if it.cluster.traits().installs_without_pod_network || it.state.user_manifests().next().is_some() => {
+            Outcome::Pass
+        }
         Some(plugin) => {
             let plugin = plugin.map_or_else(|name| name, |plugin| plugin.to_string());
             Outcome::Fail(format!(
@@ -302,7 +304,8 @@ fn clocks_agree(it: &Subject<'_>) -> Outcome {
     else {
         return Outcome::Pass;
     };
-    let (spread, limit) = (most.saturating_sub(least), if it.cluster.is_kubernetes() { 60 } else { 300 });
+    let spread = most.saturating_sub(least);
+    let limit = it.cluster.traits().clocks.between_hosts;
     Outcome::require(spread < limit, || {
         let (found, limit) =
             (spoken(SignedDuration::from_secs(spread / 10 * 10)), spoken(SignedDuration::from_secs(limit)));

@@ -256,6 +256,6 @@ pub fn preflight_requirements(cluster: &Cluster, config: &Config) -> PreflightRe
             Requirements { quantitative: Quantities { cpu_cores, ram_mib, ..Quantities::default() }, qualitative }
         }),
     };
-    let operators = olm::all().iter().filter(|_| !cluster.is_kubernetes());
+    let operators = if cluster.traits().has_olm { olm::all() } else { &[] }.iter();
     PreflightRequirements { ocp: by_role(&base), operators: operators.map(of_operator).collect() }
 }

@@ -132,7 +132,7 @@ impl ClusterState {
     /// Which nodes will restart which services before the cluster is as wanted, in the order of their turns.
     pub fn pending_restarts(&self) -> Vec<Restart> {
         let wanted = self.settings_with(&self.cluster().held_vips());
-        if !self.cluster().is_running_kubernetes() || self.planned().held_back.as_ref() == Some(&wanted) {
+        if !self.cluster().is_managed() || self.planned().held_back.as_ref() == Some(&wanted) {
             return Vec::new();
         }
         let restart = |(host, seat): (&Host, &Seat)| {

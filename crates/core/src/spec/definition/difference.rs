@@ -27,7 +27,7 @@ const HIDDEN_OF_HOST: &[&str] = &["].ignition", "].installer_args", "].fencing."
 
 /// In the order of the document, and then what is gone.
 pub fn between(before: Option<Current<'_>>, after: Current<'_>) -> Vec<Change> {
-    let is_running = before.is_some_and(|it| it.state.cluster().is_running_kubernetes());
+    let is_running = before.is_some_and(|it| it.state.cluster().is_managed());
     let before = before.map(values).unwrap_or_default();
     let after = values(after);
     let change = |field: &String| {

@@ -11,10 +11,7 @@ use formwork_api::{
 };
 
 use super::Current;
-use crate::{
-    model::{Cluster, HostNetwork, InfraEnv, KubernetesSpec, Manifest},
-    value::DistributionKind,
-};
+use crate::model::{Cluster, HostNetwork, InfraEnv, KubernetesSpec, Manifest};
 
 /// Nothing, for the default.
 pub(super) fn set<T: Default + PartialEq>(value: T) -> Option<T> {
@@ -36,7 +33,7 @@ pub fn export(Current { state, infra_env, manifests }: Current<'_>) -> Definitio
         content: String::from_utf8_lossy(manifests.get(manifest).map_or(&[], Vec::as_slice)).into(),
         folder: set(manifest.folder),
     };
-    let with_image = infra_env.map(|it| it.infra_env()).filter(|it| it.distribution() == DistributionKind::OpenShift);
+    let with_image = infra_env.map(|it| it.infra_env()).filter(|it| it.has_image());
     let (mut cluster, formation) = (cluster(state.cluster()), state.defined_formation());
     if let Some(formation) = &formation {
         cluster.machine_networks = None;

@@ -217,7 +217,7 @@ impl ClusterState {
         let mut expected = Vec::new();
         for (index, given) in given.iter().enumerate() {
             let at = format!("hosts[{index}]");
-            if self.cluster().is_kubernetes() {
+            if !self.cluster().traits().writes_system() {
                 refuse_what_kubernetes_lacks(given, &at, problems);
             }
             expected.push(ExpectedHost::read(given, &at, formats, problems));

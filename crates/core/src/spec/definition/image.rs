@@ -23,7 +23,7 @@ use crate::{
 
 fn request(image: &DefinedImage, wanted: &DefinedCluster, cluster: &Cluster) -> InfraEnvSettings {
     let nothing = DefinedCluster::default();
-    let shared = if cluster.is_kubernetes() { &nothing } else { wanted };
+    let shared = if cluster.traits().writes_system() { wanted } else { &nothing };
     let static_network = |network: &DefinedStaticNetwork| StaticNetwork {
         network_yaml: network.nmstate.clone(),
         mac_interface_map: each(&network.interfaces, |nic| MacInterface {

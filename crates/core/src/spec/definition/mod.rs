@@ -144,7 +144,7 @@ pub fn preview(
         (Some(old), Some(new)) => *old != InfraEnv { updated_at: old.updated_at, ..new.infra_env().clone() },
         _ => !skips_infra_env,
     };
-    if alters_infra_env && changes.is_empty() && !state.cluster().is_kubernetes() {
+    if alters_infra_env && changes.is_empty() && state.cluster().traits().writes_system() {
         changes.push(Change {
             field: "image".into(),
             from: None,

@@ -117,7 +117,7 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
             optional_operators: taken.iter().cloned().collect(),
         });
     let (encryption, endpoint) = (&settings.openshift().encryption, &settings.openshift().ignition_endpoint);
-    let operator_checks = if cluster.is_kubernetes() { &[] } else { check::olm::cluster_checks() };
+    let operator_checks = if cluster.traits().has_olm { check::olm::cluster_checks() } else { &[] };
     wire::Cluster {
         kind: cluster.kind,
         id: cluster.id,

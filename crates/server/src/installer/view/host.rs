@@ -43,7 +43,7 @@ pub fn host(member: &HostEntry, cluster: Option<&Cluster>, detail: Detail) -> wi
     let (settings, reports, progress) = (&host.settings, &host.reports, &host.progress);
     let stages = cluster.map_or(&[][..], |cluster| host.stages(cluster));
     let operator_checks =
-        if cluster.is_some_and(|cluster| !cluster.is_kubernetes()) { check::olm::host_checks() } else { &[] };
+        if cluster.is_some_and(|cluster| cluster.traits().has_olm) { check::olm::host_checks() } else { &[] };
     let fencing = settings.fencing.as_ref().map(|fencing| {
         let verification = if fencing.verify_certificate { "Enabled" } else { "Disabled" };
         json!({"address": fencing.address, "username": fencing.username, "certificate_verification": verification, "mac_address": fencing.mac})

@@ -7,7 +7,7 @@ use formwork_api::agent::probe::Resolution;
 use super::{Outcome, Subject, Verdict, pass_if};
 use crate::{
     model::Cluster,
-    value::{listed, registry_of},
+    value::{DistributionKind, listed, registry_of},
 };
 
 const API: &str = "api";
@@ -19,7 +19,7 @@ const MADE_UP: &str = "validateNoWildcardDNS";
 /// The names that a cluster's hosts are asked to look up.
 pub fn names_to_resolve(cluster: &Cluster) -> Vec<String> {
     let Some(domain) = cluster.domain() else { return Vec::new() };
-    if cluster.is_kubernetes() {
+    if cluster.distribution() == DistributionKind::Kubernetes {
         return needs_records(cluster).then(|| format!("{API}.{domain}")).into_iter().collect();
     }
     let mut names: Vec<String> =
@@ -34,7 +34,7 @@ pub fn names_to_resolve(cluster: &Cluster) -> Vec<String> {
 
 /// Whether the site's DNS must know the cluster, as the cluster will not answer for itself.
 fn needs_records(cluster: &Cluster) -> bool {
-    cluster.spec.networks.user_managed && !(cluster.is_kubernetes() && cluster.has_one_control_plane())
+    cluster.spec.networks.user_managed && !(cluster.traits().has_own_agent() && cluster.has_one_control_plane())
 }
 
 fn answers(resolution: &Resolution) -> impl Iterator<Item = IpAddr> {
@@ -48,7 +48,11 @@ fn looked_up<'a>(subject: &Subject<'a>, name: &str) -> Result<&'a Resolution, Ou
         let awaited = format!("Waiting for the host to look up {name}.");
         // Upstream's statuses: only the wildcard check is pending, and only until the first reply.
         let first = name.starts_with(MADE_UP) && subject.host.reports.resolutions.is_none();
-        if first || subject.is_kubernetes() { Outcome::Pending(awaited.into()) } else { Outcome::Error(awaited) }
+        if first || !subject.traits().fails_unanswered_probes {
+            Outcome::Pending(awaited.into())
+        } else {
+            Outcome::Error(awaited)
+        }
     })
 }
 
@@ -85,7 +89,7 @@ fn resolves(subject: &Subject<'_>, label: &str) -> Verdict {
     }
     let hardware = subject.hardware()?;
     let own = answers(resolution)
-        .find(|&address| hardware.nic_with(address).is_some() && !one_node && !subject.is_kubernetes());
+        .find(|&address| hardware.nic_with(address).is_some() && !one_node && !subject.traits().has_own_agent());
     Ok(own.map_or(Outcome::Pass, |own| {
         Outcome::Fail(format!("{name} resolves to {own}, the host's own address. Point it to {target}."))
     }))

@@ -254,7 +254,7 @@ pub(super) fn vsphere_uuids(subject: &Subject<'_>) -> Verdict {
 pub(super) fn agent(subject: &Subject<'_>) -> Verdict {
     let (host, config) = (subject.host, subject.config);
     only_if(host.progress.stage.is_none())?;
-    Ok(match (subject.is_kubernetes(), host.runs_own_agent()) {
+    Ok(match (subject.traits().has_own_agent(), host.runs_own_agent()) {
         (true, true) => Outcome::Pass,
         // In a pool a host may be meant for a cluster of either kind.
         (false, true) if subject.state().is_err() => Outcome::Pass,

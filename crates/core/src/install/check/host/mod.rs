@@ -19,7 +19,7 @@ use crate::{
     Config,
     catalog::{olm::Chosen, requirements::Profile},
     model::{Cluster, ClusterState, Contact, Host, hardware::Hardware},
-    value::{DistributionKind, Version},
+    value::{DistributionKind, Traits, Version},
 };
 
 pub const MANDATORY: &[&str] = &[
@@ -60,9 +60,10 @@ impl<'a> Place<'a> {
     /// What `host` needs in `role`, with the extras of the chosen operators.
     pub fn needs(self, host: &Host, role: Role, config: &Config) -> Quantities {
         let Self::Cluster { state, operators } = self else {
-            return config
-                .requirements
-                .least(self.version(), &[Profile::Master, Profile::Worker, Profile::Arbiter][..self.roles()]);
+            return config.requirements.least(
+                self.version(),
+                &[Profile::Master, Profile::Worker, Profile::Arbiter][..self.version().traits().roles.len()],
+            );
         };
         let profile = Profile::of(state.cluster(), role, host.hardware.as_deref(), config);
         let mut needs = config.requirements.figures(self.version(), profile);
@@ -72,11 +73,6 @@ impl<'a> Place<'a> {
             needs.ram_mib += ram_mib;
         }
         needs
-    }
-
-    /// How many of master, worker and arbiter the distribution has.
-    fn roles(self) -> usize {
-        if self.version().distribution() == DistributionKind::Kubernetes { 2 } else { 3 }
     }
 }
 
@@ -125,8 +121,8 @@ impl<'a> Subject<'a> {
         self.state().map(ClusterState::cluster)
     }
 
-    fn is_kubernetes(&self) -> bool {
-        self.place.version().distribution() == DistributionKind::Kubernetes
+    fn traits(&self) -> &'static Traits {
+        self.place.version().traits()
     }
 }
 

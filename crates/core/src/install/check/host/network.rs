@@ -8,7 +8,7 @@ use crate::{
     deadline::spoken,
     disk,
     network::{Family, overlap},
-    value::listed,
+    value::{ClockLimits, listed},
 };
 
 pub(super) fn connected(subject: &Subject<'_>) -> Verdict {
@@ -31,7 +31,7 @@ pub(super) fn media(subject: &Subject<'_>) -> Verdict {
 pub(super) fn machine_network_known(subject: &Subject<'_>) -> Verdict {
     let cluster = subject.cluster()?;
     let networks = &cluster.spec.networks;
-    let exempt = subject.host.day2 || (networks.user_managed && !subject.is_kubernetes());
+    let exempt = subject.host.day2 || (networks.user_managed && subject.traits().spans_networks);
     Ok(Outcome::require(exempt || !networks.machine.is_empty(), || {
         "The cluster has no machine network. Set machine_networks, or VIPs in a network that the hosts share.".into()
     }))
@@ -135,7 +135,7 @@ pub(super) fn clock(subject: &Subject<'_>) -> Verdict {
     only_if(!subject.host.has_rebooted())?;
     let offset = subject.contact.clock_offset.ok_or(Outcome::pending("Waiting for the host to tell its time."))?;
     // Certificates are made on the server's clock, and must be valid on the host's.
-    let (behind, ahead) = if subject.is_kubernetes() { (5 * 60, 5 * 60) } else { (20 * 60, 60 * 60) };
+    let ClockLimits { behind_server: behind, ahead_of_server: ahead, .. } = subject.traits().clocks;
     Ok(Outcome::require((-behind..=ahead).contains(&offset), || {
         let (side, limit) = if offset < 0 { ("behind", behind) } else { ("ahead of", ahead) };
         let (found, limit) = (spoken(SignedDuration::from_secs(offset)), spoken(SignedDuration::from_secs(limit)));
@@ -188,11 +188,7 @@ pub(super) fn ntp(subject: &Subject<'_>) -> Verdict {
     Ok(Outcome::require(sources.iter().any(|source| source.source_state == "synced"), || {
         let found = listed(sources.iter().map(|source| format!("{} is {}", source.source_name, source.source_state)));
         let found = if found.is_empty() { "it has none".into() } else { found };
-        let remedy = if subject.is_kubernetes() {
-            "Run chrony or the like on it"
-        } else {
-            "Name one that it can reach in additional_ntp_source"
-        };
+        let remedy = subject.traits().how_to_set_clock;
         format!("The host follows no NTP server: {found}. {remedy}.")
     }))
 }

@@ -125,7 +125,7 @@ pub(super) fn no_collisions(subject: &Subject<'_>) -> Verdict {
 pub(super) fn mtu(subject: &Subject<'_>) -> Verdict {
     let (state, host) = (subject.state()?, subject.host);
     let cluster = state.cluster();
-    only_if(!cluster.has_one_control_plane() || (cluster.is_kubernetes() && state.hosts.len() > 1))?;
+    only_if(!cluster.has_one_control_plane() || (!cluster.traits().single_node_stands_alone && state.hosts.len() > 1))?;
     pass_if(host.day2)?;
     let hardware = subject.hardware()?;
     let reach = host.reach.as_ref().ok_or(Outcome::pending(AWAITED))?;
