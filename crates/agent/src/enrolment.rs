@@ -5,9 +5,7 @@ use formwork_api::{InfraEnvId, admin::Enrolment};
 use formwork_client::reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use crate::state::StateDir;
-
-const FILE: &str = "enrolment.json";
+use crate::{record::Record, state::StateDir};
 
 /// What was given on the command line. Whatever is left out stays as remembered.
 #[derive(Default)]
@@ -20,14 +18,19 @@ pub struct EnrolmentChange {
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    format: u32,
-    #[serde(flatten)]
-    enrolment: Enrolment,
+    url: String,
+    infra_env_id: InfraEnvId,
+    token: Option<String>,
+    ca_pin: Option<String>,
+}
+
+impl Record for Stored {
+    const FILE: &str = "enrolment.json";
 }
 
 pub fn merge(state: &StateDir, change: EnrolmentChange) -> Result<Enrolment> {
     let tidy = |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-    let old = state.load::<Stored>(FILE)?.map(|stored| stored.enrolment);
+    let old = state.load::<Stored>()?;
     let missing = |flag: &str| format!("this host is not enrolled yet: give {flag}");
     let url = tidy(change.url)
         .or(old.as_ref().map(|old| old.url.clone()))
@@ -50,12 +53,15 @@ pub fn merge(state: &StateDir, change: EnrolmentChange) -> Result<Enrolment> {
 }
 
 pub fn remember(state: &StateDir, enrolment: &Enrolment) -> Result<()> {
-    state.store(FILE, &Stored { format: 1, enrolment: enrolment.clone() })
+    let Enrolment { url, infra_env_id, token, ca_pin } = enrolment.clone();
+    state.store(&Stored { url, infra_env_id, token, ca_pin })
 }
 
 pub fn forget(state: &StateDir) -> Result<()> {
-    if state.has(FILE) {
-        std::fs::remove_file(state.path(FILE)).with_context(|| format!("cannot remove {}", state.path(FILE)))?;
+    state.require_not_newer(Stored::FILE, Stored::FORMAT)?;
+    if state.has(Stored::FILE) {
+        let path = state.path(Stored::FILE);
+        std::fs::remove_file(&path).with_context(|| format!("cannot remove {path}"))?;
     }
     Ok(())
 }
@@ -101,5 +107,13 @@ mod tests {
         assert!(refusal(EnrolmentChange { url: Some("server:8090".into()), ..first() }).contains("https://HOST:PORT"));
         assert!(refusal(EnrolmentChange { url: Some("http://server".into()), ..first() }).contains("without TLS"));
         assert!(refusal(EnrolmentChange { ca_pin: Some("sha256:abc".into()), ..first() }).contains("64 hex digits"));
+    }
+
+    #[test]
+    fn the_first_releases_enrolment_opens_whole() {
+        let stored: Stored = crate::record::testing::from_first_release();
+        assert_eq!(stored.url, "https://192.0.2.1:8090");
+        assert_eq!(stored.token.unwrap(), "made-up");
+        assert_eq!(stored.ca_pin.unwrap(), format!("sha256:{}", "ab".repeat(32)));
     }
 }

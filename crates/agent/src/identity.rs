@@ -13,20 +13,23 @@ use ring::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    record::Record,
     sha256_hex,
     state::{StateDir, names_in, read_text},
 };
 
-const FILE: &str = "host.json";
 /// What comes before the 32-byte seed in a PKCS #8 document for Ed25519 (RFC 8410).
 const PKCS8_PREFIX: [u8; 16] = [0x30, 0x2e, 2, 1, 0, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 4, 0x22, 4, 0x20];
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    format: u32,
     host_id: HostId,
     /// The Ed25519 seed, in base64.
     key: String,
+}
+
+impl Record for Stored {
+    const FILE: &str = "host.json";
 }
 
 pub struct Identity {
@@ -37,21 +40,21 @@ pub struct Identity {
 
 impl Identity {
     pub fn load_or_create(state: &StateDir) -> Result<Self> {
-        let stored = match state.load(FILE)? {
+        let stored = match state.load()? {
             Some(stored) => stored,
             None => {
                 let seed: [u8; 32] = ring::rand::generate(&SystemRandom::new())
                     .map_err(|_| anyhow!("cannot get random bytes"))?
                     .expose();
                 let host_id = host_id(Path::new("/")).unwrap_or_else(|| HostId(uuid::Uuid::new_v4()));
-                let stored = Stored { format: 1, host_id, key: BASE64_STANDARD.encode(seed) };
-                state.store(FILE, &stored)?;
+                let stored = Stored { host_id, key: BASE64_STANDARD.encode(seed) };
+                state.store(&stored)?;
                 stored
             }
         };
         let seed = BASE64_STANDARD.decode(&stored.key).unwrap_or_default();
         let key = Ed25519KeyPair::from_seed_unchecked(&seed).ok();
-        let key = key.with_context(|| format!("the key in {} is damaged", state.path(FILE)))?;
+        let key = key.with_context(|| format!("the key in {} is damaged", state.path(Stored::FILE)))?;
         Ok(Self { host_id: stored.host_id, seed, key })
     }
 
@@ -177,10 +180,17 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let state = StateDir::new(directory.path()).unwrap();
         let key = BASE64_STANDARD.encode([7; 32]);
-        state.store(FILE, &Stored { format: 1, host_id: HostId::default(), key }).unwrap();
+        state.store(&Stored { host_id: HostId::default(), key }).unwrap();
         let identity = Identity::load_or_create(&state).unwrap();
         let public = formwork_pki::Key::from_pem(&identity.key_pem()).unwrap().public_pem();
         let document = BASE64_STANDARD.decode(public.lines().nth(1).unwrap()).unwrap();
         assert_eq!(BASE64_STANDARD.encode(&document[12..]), identity.public_key());
+    }
+
+    #[test]
+    fn the_first_releases_identity_opens_whole() {
+        let stored: Stored = crate::record::testing::from_first_release();
+        assert_eq!(stored.host_id, HostId(uuid::Uuid::from_u128(1)));
+        assert_eq!(BASE64_STANDARD.decode(stored.key).unwrap(), [7; 32]);
     }
 }

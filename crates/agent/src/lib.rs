@@ -2,6 +2,7 @@
 //!
 //! - `session` speaks the step protocol, with `inventory` and `probe` answering the steps.
 //! - `links` attaches the host to its cluster's networks, on trial and then for good.
+//! - `manager` accepts specs, and runs the loops of `node`, `vip` and `cluster`.
 //! - `node` holds the host to the spec on its disk, whether or not the server can be reached. `vip` holds its share
 //!   of the virtual addresses, and on control-plane nodes `cluster` looks after the cluster as a whole.
 //!
@@ -10,14 +11,18 @@
 
 mod admission;
 mod cluster;
+mod console;
 mod enrolment;
 mod identity;
 mod inventory;
+mod kubernetes;
 mod links;
+mod manager;
 mod net;
 mod node;
 mod probe;
 mod program;
+mod record;
 mod removal;
 mod server;
 mod session;
@@ -39,12 +44,7 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-use crate::{
-    identity::Identity,
-    node::{Keeper, processes::Process},
-    server::Server,
-    state::StateDir,
-};
+use crate::{identity::Identity, manager::NodeManager, node::processes::Process, server::Server, state::StateDir};
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/formwork/node";
 
@@ -67,12 +67,12 @@ pub fn run(state_dir: &Path, change: EnrolmentChange, on_removal: impl FnOnce())
         let identity = Identity::load_or_create(&state)?;
         println!("host {} has the key fingerprint {}", identity.host_id, identity.fingerprint());
         let server = Arc::new(Server::new(enrolment, identity));
-        let keeper = Arc::new(Keeper::resume(state.clone(), server.clone()).await);
+        let manager = Arc::new(NodeManager::resume(state.clone(), server.clone()).await);
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let work = async {
             tokio::select! {
-                () = session::run(server.clone(), keeper.clone(), state.clone()) => {}
-                () = keeper.wirer.keep() => {}
+                () = session::run(server.clone(), manager.clone(), state.clone()) => {}
+                () = manager.links.run() => {}
                 () = removal::wait(&server, &state) => {}
             }
             removal::let_go(&state).await?;
@@ -85,7 +85,7 @@ pub fn run(state_dir: &Path, change: EnrolmentChange, on_removal: impl FnOnce())
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        keeper.stop().await;
+        manager.stop().await;
         info!("stopped");
         node::shutdown::stop_services_if_host_is_stopping(state).await
     })

@@ -7,7 +7,7 @@ use formwork_client::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
-use crate::{Complaint, node::Keeper, server::Server, state::StateDir, steps::Runner};
+use crate::{Complaint, manager::NodeManager, server::Server, state::StateDir, steps::Runner};
 
 /// Keeps a server that answers at once from being polled in a tight loop.
 const LEAST_POLL_GAP: Duration = Duration::from_millis(100);
@@ -18,17 +18,19 @@ enum Next {
     Poll { after: Option<String> },
 }
 
-pub async fn run(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) {
-    let mut runner = Runner::new(server.clone(), keeper.clone(), state);
+pub async fn run(server: Arc<Server>, manager: Arc<NodeManager>, state: StateDir) {
+    let mut runner = Runner::new(server.clone(), manager.clone(), state);
     let (mut next, mut failures, mut complaint) = (Next::Register, 0_u32, Complaint::default());
     loop {
         let outcome = match &next {
             Next::Register => server.register().await.map(|()| {
                 info!("registered with the server");
                 runner.forget_replies();
+                let manager = manager.clone();
+                tokio::spawn(async move { manager.report_again().await });
                 Next::Poll { after: None }
             }),
-            Next::Poll { after } => poll(&server, &mut runner, after.as_deref(), keeper.position()).await,
+            Next::Poll { after } => poll(&server, &mut runner, after.as_deref(), manager.position()).await,
         };
         let status = outcome.as_ref().err().and_then(formwork_client::Error::status);
         let outcome = outcome.map_err(|error| match status {
@@ -46,7 +48,7 @@ pub async fn run(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) {
                 if status.is_none() {
                     server.relocate().await;
                 }
-                next = after_failure(&next, status, keeper.has_spec());
+                next = after_failure(&next, status, manager.has_spec());
                 sleep(pause(failures, status)).await;
                 failures = failures.saturating_add(1);
             }

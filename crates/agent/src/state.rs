@@ -8,7 +8,6 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use serde::{Serialize, de::DeserializeOwned};
 
 /// Sockets and other things that a reboot clears.
 pub const RUN_DIR: &str = "/run/formwork";
@@ -68,22 +67,6 @@ impl StateDir {
         file.try_lock().map_err(|_| anyhow::anyhow!("another agent is running with {}: stop it first", self.0))?;
         Ok(file)
     }
-
-    pub fn load<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let path = self.path(name);
-        match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("cannot read {path}")),
-            // The parser's own message could quote a secret.
-            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
-                anyhow::anyhow!("{path} is damaged at line {}, column {}", error.line(), error.column())
-            }),
-        }
-    }
-
-    pub fn store(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        write(self.path(name), serde_json::to_vec_pretty(value)?)
-    }
 }
 
 pub fn private_dir(path: impl AsRef<Path>) -> Result<()> {
@@ -114,6 +97,17 @@ pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
     replace().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Removes a file, a link, or a directory with all that is in it. It may be gone already.
+pub fn remove(path: &Path) -> Result<()> {
+    let is_directory = fs::symlink_metadata(path).is_ok_and(|file| file.is_dir());
+    match if is_directory { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).context(format!("cannot remove {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Where a file is written before it takes its name.
 pub fn draft_of(path: &Path) -> PathBuf {
     path.with_added_extension("draft")
@@ -136,20 +130,7 @@ pub fn names_in(directory: impl AsRef<Path>) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::PermissionsExt;
-
     use super::*;
-
-    #[test]
-    fn files_are_private_and_damage_is_not_quoted() {
-        let directory = tempfile::tempdir().unwrap();
-        let state = StateDir::new(directory.path()).unwrap();
-        assert_eq!(state.load::<u32>("a/b").unwrap(), None);
-        state.store("a/b", &"hunter2").unwrap();
-        assert_eq!(fs::metadata(state.path("a/b")).unwrap().permissions().mode() & 0o777, 0o600);
-        let error = state.load::<u32>("a/b").unwrap_err().to_string();
-        assert!(error.contains("damaged") && !error.contains("hunter2"), "{error}");
-    }
 
     #[test]
     fn one_agent_at_a_time() {

@@ -12,7 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::task::JoinHandle;
 use tracing::{debug, warn};
 
-use crate::{inventory, node::Keeper, probe, server::Server, sha256_hex, state::StateDir};
+use crate::{inventory, manager::NodeManager, probe, server::Server, sha256_hex, state::StateDir};
 
 pub struct Runner {
     shared: Arc<Shared>,
@@ -21,7 +21,7 @@ pub struct Runner {
 
 struct Shared {
     server: Arc<Server>,
-    keeper: Arc<Keeper>,
+    manager: Arc<NodeManager>,
     preflight: probe::preflight::Checker,
     traffic: probe::traffic::Checker,
     delivered: Mutex<Delivered>,
@@ -42,10 +42,10 @@ impl Delivered {
 }
 
 impl Runner {
-    pub fn new(server: Arc<Server>, keeper: Arc<Keeper>, state: StateDir) -> Self {
+    pub fn new(server: Arc<Server>, manager: Arc<NodeManager>, state: StateDir) -> Self {
         let shared = Shared {
             server,
-            keeper,
+            manager,
             preflight: probe::preflight::Checker::new(state.clone()),
             traffic: probe::traffic::Checker::new(state),
             delivered: Mutex::default(),
@@ -65,7 +65,7 @@ impl Runner {
                 task.abort();
             }
             let notice = step(StepType::NodeSpec).and_then(|step| argument::<SpecNotice>(step).ok());
-            self.shared.keeper.wirer.end_trial(notice.map(|notice| notice.generation)).await;
+            self.shared.manager.links.end_trial(notice.map(|notice| notice.generation)).await;
         }
         if step(StepType::PortCheck).is_none() {
             if let Some((_, task)) = self.running.remove(&StepType::PortCheck) {
@@ -137,10 +137,10 @@ impl Shared {
             StepType::DomainResolution => output(probe::names::resolve(argument(step)?).await),
             StepType::NodePreflight => output(self.preflight.check(argument(step)?).await?),
             StepType::PortCheck => output(self.traffic.check(argument(step)?).await?),
-            StepType::NodeSpec => self.keeper.clone().follow(argument(step)?).await.map(|()| None),
-            StepType::LinkTrial => output(self.keeper.wirer.try_out(argument(step)?).await),
+            StepType::NodeSpec => self.manager.clone().follow(argument(step)?).await.map(|()| None),
+            StepType::LinkTrial => output(self.manager.links.try_out(argument(step)?).await),
             StepType::NodeReset => {
-                let report = self.keeper.clone().reset(argument(step)?).await?;
+                let report = self.manager.clone().reset(argument(step)?).await?;
                 self.delivered.lock().forget();
                 output(report)
             }

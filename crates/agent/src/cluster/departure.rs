@@ -1,34 +1,43 @@
-//! Sees off the members that are being removed: drains each and, once the spec says that it is leaving, takes it out
-//! of etcd and deletes its Node. Every step may be done twice.
+//! Drains the members that are in maintenance or being removed. Once the spec says that one is leaving, it is taken out
+//! of etcd and its Node is deleted. Every step may be done twice.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use formwork_api::{
     formation::Removal,
     node::{
         DrainReport,
-        spec::{NodeLayout, Phase},
+        spec::{NodeLayout, Phase, VipKind},
     },
 };
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::{
-    api::{Api, segment, unless_gone},
-    drain::{self, pods_on},
-    etcd_client,
-    members::NODES,
-    observe::etcd_at,
+use super::drain::{self, pods_on};
+use crate::{
+    kubernetes::{Api, NODES, segment, unless_gone},
+    node::{
+        CurrentNode, Node,
+        etcd::{self, Etcd},
+        handover::wait_until_handed_over,
+    },
 };
-use crate::node::{Node, etcd::Etcd};
 
-pub async fn run(node: &Node, api: &Api) {
-    let departing = node.spec.cluster.members.iter().filter(|member| member.is_departing());
-    join_all(departing.map(|member| see_off(node, api, member)).collect::<Vec<_>>()).await;
+/// A drain's report answers one spec, so each spec has the members looked at anew.
+pub async fn run(current: CurrentNode, api: &Api) {
+    current.rerun_on_change(|node| node.spec.generation, |node| drain_all(node, api)).await;
 }
 
-async fn see_off(node: &Node, api: &Api, member: &NodeLayout) {
+async fn drain_all(node: Arc<Node>, api: &Api) {
+    let members = node.spec.cluster.members.iter().filter(|member| member.is_departing() || member.in_maintenance);
+    join_all(members.map(|member| drain_member(&node, api, member)).collect::<Vec<_>>()).await;
+}
+
+async fn drain_member(node: &Node, api: &Api, member: &NodeLayout) {
+    if member.in_maintenance {
+        wait_until_handed_over(node, member, VipKind::ALL).await;
+    }
     let obstacle = |error: anyhow::Error| format!("{error:#}");
     loop {
         let mut removal = match drain::advance(node, api, member).await {
@@ -49,7 +58,12 @@ async fn see_off(node: &Node, api: &Api, member: &NodeLayout) {
                 }
             }
         }
-        let pause = Duration::from_secs(if removal.blocked_by.is_empty() { 1 } else { 3 });
+        let pause =
+            Duration::from_secs(if removal.blocked_by.is_empty() && (member.is_departing() || removal.is_held_up()) {
+                1
+            } else {
+                3
+            });
         tell_server(node, member, removal);
         sleep(pause).await;
     }
@@ -57,13 +71,12 @@ async fn see_off(node: &Node, api: &Api, member: &NodeLayout) {
 
 /// Asks the other members themselves. Neither the server nor etcd knows of a death in the last few seconds.
 async fn quorum_fault(node: &Node, member: &NodeLayout) -> Option<String> {
-    if !member.control_plane {
+    if !member.control_plane || !member.is_departing() {
         return None;
     }
-    let client = etcd_client(node);
     let stays = |other: &&NodeLayout| other.phase == Phase::Settled && other.name != member.name;
     let staying: Vec<&NodeLayout> = node.spec.cluster.control_planes().filter(stays).collect();
-    let answers = join_all(staying.iter().map(|other| etcd_at(&client, other)).collect::<Vec<_>>()).await;
+    let answers = join_all(staying.iter().map(|other| etcd::probe(node, other)).collect::<Vec<_>>()).await;
     let down: Vec<&str> = staying
         .iter()
         .zip(answers)

@@ -7,12 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use formwork_api::node::spec::{ClusterLayout, NodeLayout};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
-use super::api::{Api, unless_gone};
 use crate::{
     Complaint,
-    node::{Node, network::dns_endpoint, ports},
+    kubernetes::{Api, unless_gone},
+    node::{CurrentNode, network::dns_endpoint, ports},
 };
 
 const SERVICES: &str = "/api/v1/namespaces/kube-system/services";
@@ -22,11 +21,12 @@ const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The most endpoints that Kubernetes lets a slice have.
 const SLICE_SIZE: usize = 1000;
 
-pub async fn keep(node: &Node, api: &Api) {
+pub async fn run(mut current: CurrentNode, api: &Api) {
     let mut complaint = Complaint::default();
     loop {
+        let node = current.get();
         let published = complaint.note("publish the kube-dns Service", publish(&node.spec.cluster, api).await);
-        sleep(Duration::from_secs(if published.is_some() { 60 } else { 1 })).await;
+        current.changed_or_after(Duration::from_secs(if published.is_some() { 60 } else { 1 })).await;
     }
 }
 

@@ -2,8 +2,6 @@
 //!
 //! Nothing is overridden with time. The pods are left behind only when the removal is forced, or the machine is dead.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use formwork_api::{
     formation::Removal,
@@ -13,10 +11,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    api::{Api, Error, List, segment, unless_gone},
-    members::{CORDONED, NODES},
+    members::CORDONED,
     volumes::{self, Claim},
 };
+use crate::kubernetes::{Api, Error, List, NODES, segment, unless_gone};
 use crate::node::{
     Node,
     https::{Trouble, url},
@@ -31,10 +29,9 @@ pub struct Pod {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
+struct Metadata {
+    name: String,
     namespace: String,
-    pub labels: BTreeMap<String, String>,
     owner_references: Vec<Owner>,
     deletion_timestamp: Option<String>,
 }
@@ -82,16 +79,22 @@ pub async fn advance(node: &Node, api: &Api, member: &NodeLayout) -> Result<Remo
     }
     let pods = pods_on(api, member).await?;
     let claims: Vec<Claim> = pods.iter().flat_map(Pod::claims).collect();
-    let stranded = volumes::only_on(api, &member.name, &claims).await?;
-    let mut removal =
-        Removal { stranded_volumes: stranded.iter().map(ToString::to_string).collect(), ..Removal::default() };
+    let mut stranded = volumes::only_on(api, &member.name, &claims).await?;
+    let mut removal = Removal::default();
+    if member.is_departing() {
+        removal.stranded_volumes = stranded.iter().map(ToString::to_string).collect();
+    } else {
+        // A node comes back from maintenance, and a pod that is pinned to it waits for that. Any other pod with data
+        // here would start elsewhere without it.
+        stranded.retain(|volume| !volume.is_pinned);
+    }
     let kubelet_reports = object.as_ref().is_some_and(kubelet_reports);
     if member.drain == Some(Drain::Forced) || (!kubelet_reports && is_silent(node, member).await) {
         return Ok(removal);
     }
     let blocks =
         |volume| format!("the volume {volume} would be stranded, until its data is moved and its claim deleted");
-    removal.blocked_by.extend(stranded.iter().map(blocks));
+    removal.blocked_by = removal.stranded_volumes.iter().map(blocks).collect();
     // A pod that needs a stranded volume could start nowhere else, so it is left running.
     let is_tied = |pod: &Pod| pod.claims().any(|claim| stranded.iter().any(|volume| volume.claim == claim));
     for pod in pods.iter().filter(|pod| pod.can_move() && !is_tied(pod)) {

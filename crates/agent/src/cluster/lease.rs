@@ -8,9 +8,9 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
 
-use super::api::{Api, Error};
+use crate::kubernetes::{Api, Error};
 use crate::node::{
-    Node,
+    CurrentNode, Node,
     https::{Trouble, url},
     ports,
 };
@@ -27,9 +27,12 @@ pub enum Role {
     Witness,
 }
 
-pub async fn contend(node: &Node, api: &Api, role: watch::Sender<Role>) {
-    let (mut seen, mut renewed, mut api_seen) = (None, None::<Instant>, Instant::now());
+pub async fn contend(current: CurrentNode, api: &Api, role: watch::Sender<Role>) {
+    let mut seen = None;
+    let mut renewed = None::<Instant>;
+    let mut api_seen = Instant::now();
     loop {
+        let node = &*current.peek();
         let api_works = node.health.borrow().is_some_and(|health| health.api);
         if api_works {
             api_seen = Instant::now();
@@ -69,7 +72,7 @@ async fn try_for_it(node: &Node, api: &Api, seen: &mut Option<(Value, Instant)>)
     }
     // The version in it makes this fail if another node was quicker.
     lease["spec"] = ours;
-    api.replace(&path, &lease).await.map(|_| true)
+    api.replace(&path, &lease).await.map(|()| true)
 }
 
 async fn is_first_witness(node: &Node) -> bool {

@@ -1,17 +1,17 @@
 //! What is done for the cluster as a whole, by one control-plane node at a time: the speaker.
 //!
-//! The speaker creates the cluster's first objects and the user's, signs workers' certificates, labels nodes, lets
-//! leaving members go, and probes the operators. It is chosen through a Lease, so all this goes on while the Formwork server is away. Every
-//! chore may safely be done twice.
+//! The speaker creates the cluster's first objects, follows the user's manifests, signs workers' certificates, labels
+//! and drains nodes, lets leaving members go, and probes the operators. It is chosen through a Lease, so all this goes
+//! on while the Formwork server is away. Every chore may safely be done twice.
 
-pub mod api;
 mod departure;
 mod dns;
 mod drain;
 mod lease;
+pub mod manifests;
 pub mod members;
-pub mod objects;
-pub mod observe;
+mod objects;
+mod observe;
 mod operators;
 mod publish;
 mod signer;
@@ -19,75 +19,98 @@ mod volumes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use formwork_api::{node::spec::Phase, operator::OperatorReport};
+use formwork_api::node::spec::Phase;
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
-use self::{api::Api, lease::Role, observe::Observer};
+use self::{
+    lease::Role,
+    observe::{Memory, Observer},
+};
 use crate::{
     Complaint,
-    node::{Node, certificates::Leaf, health::local_api, https::Https},
+    kubernetes::Api,
+    node::{CurrentNode, Node, certificates::Leaf, health::local_api, update},
 };
 
-pub fn etcd_client(node: &Node) -> Https {
-    let ca = node.spec.control_plane.as_ref().map_or("", |spec| &spec.secrets.etcd_ca.certificate);
-    Https::new(ca, Some(Leaf::AgentToEtcd.path(node)))
+pub async fn run(current: CurrentNode) {
+    let may_speak = |node: &Node| node.me.control_plane && node.me.phase != Phase::Leaving;
+    let take_part = |node: Arc<Node>| {
+        let current = current.clone();
+        async move {
+            fall_silent(&node);
+            if may_speak(&node) {
+                let api = Api::new(local_api(), &node.spec.ca_certificate, Leaf::Agent.path(&node));
+                drop(node);
+                follow_role(current, &api).await;
+            }
+        }
+    };
+    current.clone().rerun_on_change(may_speak, take_part).await;
 }
 
-pub async fn look_after(node: Arc<Node>) {
-    let api = Api::new(local_api(), Https::new(&node.spec.ca_certificate, Some(Leaf::Agent.path(&node))));
+async fn follow_role(current: CurrentNode, api: &Api) {
     let (role, mut roles) = watch::channel(Role::Quiet);
     let act = async {
         loop {
             let role = *roles.borrow_and_update();
             tokio::select! {
-                () = play(&node, &api, role) => {}
+                () = act_as(role, current.clone(), api) => {}
                 _ = roles.changed() => {}
             }
         }
     };
-    tokio::join!(lease::contend(&node, &api, role), act);
+    tokio::join!(lease::contend(current.clone(), api, role), act);
+}
+
+/// Takes out of the report what only the speaker can know.
+fn fall_silent(node: &Node) {
+    update(&node.report, |report| {
+        report.operators.clear();
+        report.drains.clear();
+        report.facts.manifest_faults.clear();
+    });
 }
 
 /// Never returns.
-async fn play(node: &Node, api: &Api, role: Role) {
+async fn act_as(role: Role, current: CurrentNode, api: &Api) {
+    fall_silent(&current.peek());
     match role {
-        Role::Quiet => {
-            tell_server(node, Vec::new());
-            std::future::pending().await
-        }
-        Role::Witness => watch_operators(node, None).await,
+        Role::Quiet => std::future::pending().await,
+        Role::Witness => watch_operators(current, None).await,
         Role::Speaker => {
             info!("this node speaks for the cluster");
-            let create_objects = async {
-                objects::create_own(node, api).await;
-                objects::apply_manifests(node, api).await;
+            let apply_objects = async {
+                objects::create_own(api).await;
+                manifests::run(current.clone(), api).await;
             };
             tokio::join!(
-                create_objects,
-                dns::keep(node, api),
-                signer::run(node, api),
-                departure::run(node, api),
-                watch_operators(node, Some(api))
+                apply_objects,
+                dns::run(current.clone(), api),
+                signer::run(current.clone(), api),
+                departure::run(current.clone(), api),
+                watch_operators(current.clone(), Some(api))
             );
         }
     }
 }
 
 /// Without `api`, no API server answers anywhere, and only the Formwork server can be told.
-async fn watch_operators(node: &Node, api: Option<&Api>) {
-    let (mut labelling, mut publishing) = (Complaint::default(), Complaint::default());
+async fn watch_operators(mut current: CurrentNode, api: Option<&Api>) {
+    let mut labelling = Complaint::default();
+    let mut publishing = Complaint::default();
     // The operators that have been whole at some time. Trouble with the others is still the install.
     let mut rolled_out: BTreeSet<String> = match api {
         Some(api) => publish::rolled_out(api).await,
         None => formwork_api::node::NODE_OPERATORS.iter().map(|&name| name.into()).collect(),
     };
-    // A member that is on its way in or out is not expected to work.
-    let mut cluster = node.spec.cluster.clone();
-    cluster.members.retain(|member| member.phase == Phase::Settled);
-    let mut observer = Observer::new(node, &cluster, &rolled_out);
+    let memory = parking_lot::Mutex::new(Memory::new(&rolled_out));
     loop {
-        let observation = observer.observe(api).await;
+        let node = &*current.get();
+        // A member that is on its way in or out is not expected to work.
+        let mut cluster = node.spec.cluster.clone();
+        cluster.members.retain(|member| member.phase == Phase::Settled);
+        let observation = Observer { node, cluster: &cluster, memory: &memory }.observe(api).await;
         let reports = operators::judge(&cluster, &observation, &rolled_out);
         rolled_out
             .extend(reports.iter().filter(|report| !report.versions.is_empty()).map(|report| report.name.clone()));
@@ -95,7 +118,7 @@ async fn watch_operators(node: &Node, api: Option<&Api>) {
         if let Some(api) = api {
             labelling.note(
                 "label the nodes",
-                members::set_up(node, api, observation.nodes.as_deref().unwrap_or_default()).await,
+                members::reconcile(node, api, observation.nodes.as_deref().unwrap_or_default()).await,
             );
             // In the cluster first: whoever hears from the server that it is installed finds the same there.
             let published = tokio::time::timeout(Duration::from_secs(3), publish::write(api, &reports)).await;
@@ -107,11 +130,7 @@ async fn watch_operators(node: &Node, api: Option<&Api>) {
             }
             publishing.note("write the ClusterOperators", published);
         }
-        tell_server(node, reports);
-        sleep(Duration::from_millis(if installing { 400 } else { 2000 })).await;
+        update(&node.report, |report| report.operators = reports);
+        current.changed_or_after(Duration::from_millis(if installing { 400 } else { 2000 })).await;
     }
-}
-
-fn tell_server(node: &Node, operators: Vec<OperatorReport>) {
-    node.report.send_if_modified(|report| std::mem::replace(&mut report.operators, operators) != report.operators);
 }

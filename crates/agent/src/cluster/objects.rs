@@ -1,33 +1,24 @@
-//! Applies the objects that a new cluster starts with: Formwork's own, and the user's manifests.
+//! Applies objects: where each belongs in the API, why one is refused, and Formwork's own.
 //!
-//! Each set is applied once, and a ConfigMap records that, so whatever the administrator changes afterwards stands.
-
-use std::time::{Duration, Instant};
+//! Those are applied once, and a ConfigMap records that, so whatever the administrator changes afterwards stands.
 
 use formwork_api::node::spec::{ADMIN_GROUP, HOST_GROUP, ManifestObject};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::sleep;
 use tracing::info;
 
-use super::{
-    api::{Api, Error, segment},
-    publish,
-};
+use super::publish;
 use crate::{
     Complaint,
-    node::{
-        Node,
-        certificates::{DNS_USER, KUBELET_CLIENT_USER},
-    },
+    kubernetes::{Api, Error, segment, unless_gone},
+    node::certificates::{DNS_USER, KUBELET_CLIENT_USER},
     sha256_hex,
 };
 
 const RECORDS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const OWN: &str = "formwork-objects";
-const MANIFESTS: &str = "formwork-manifests";
 
-fn own_objects() -> Vec<ManifestObject> {
+pub fn own_objects() -> Vec<ManifestObject> {
     const RBAC: &str = "rbac.authorization.k8s.io";
     let object =
         |kind: &str, name: &str| json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": name}});
@@ -69,94 +60,50 @@ fn own_objects() -> Vec<ManifestObject> {
     objects.map(describe).into()
 }
 
-fn manifests(node: &Node) -> &[ManifestObject] {
-    node.spec.control_plane.as_ref().map_or(&[], |spec| &spec.manifests)
-}
-
-pub async fn create_own(node: &Node, api: &Api) {
-    apply_once(node, api, OWN, &own_objects()).await;
-}
-
-pub async fn apply_manifests(node: &Node, api: &Api) {
-    if !node.is_installed() && !manifests(node).is_empty() {
-        apply_once(node, api, MANIFESTS, manifests(node)).await;
+/// Returns when they are applied.
+pub async fn create_own(api: &Api) {
+    let mut complaint = Complaint::default();
+    while complaint.note("create the cluster's first objects", apply_own(api).await).is_none() {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
     }
 }
 
-pub async fn are_manifests_applied(node: &Node, api: &Api) -> bool {
-    manifests(node).is_empty() || is_recorded(api, MANIFESTS, manifests(node)).await.unwrap_or_default()
+async fn apply_own(api: &Api) -> anyhow::Result<()> {
+    let objects = own_objects();
+    if read_record(api, OWN).await?["applied"] == digest(&objects) {
+        return Ok(());
+    }
+    for object in &objects {
+        let applied = api.apply(&path_of(api, object).await?, object.json.clone()).await;
+        applied.map_err(|error| anyhow::anyhow!(explain(object, &error)))?;
+    }
+    write_record(api, OWN, json!({"applied": digest(&objects)})).await?;
+    info!("applied the cluster's first objects");
+    Ok(())
 }
 
-fn digest(objects: &[ManifestObject]) -> String {
+pub fn digest(objects: &[ManifestObject]) -> String {
     sha256_hex(objects.iter().map(|object| sha256_hex(&object.json)).collect::<String>())
 }
 
-async fn is_recorded(api: &Api, record: &str, objects: &[ManifestObject]) -> Result<bool, Error> {
-    match api.get::<Value>(&format!("{RECORDS}/{record}")).await {
-        Err(error) if error.code() == Some(404) => Ok(false),
-        found => Ok(found?["data"]["applied"] == digest(objects)),
-    }
+/// The data of one of Formwork's ConfigMaps, or null if there is none.
+pub async fn read_record(api: &Api, name: &str) -> Result<Value, Error> {
+    let found: Option<Value> = unless_gone(api.get(&format!("{RECORDS}/{name}")).await)?;
+    Ok(found.map(|mut found| found["data"].take()).unwrap_or_default())
 }
 
-/// Returns when all are applied. An object that cannot be applied fails the install, and is still tried again.
-async fn apply_once(node: &Node, api: &Api, record: &str, objects: &[ManifestObject]) {
-    let mut complaint = Complaint::default();
-    loop {
-        match complaint.note("read what was applied", is_recorded(api, record, objects).await.map_err(Into::into)) {
-            Some(true) => return,
-            Some(false) => break,
-            None => sleep(Duration::from_millis(500)).await,
-        }
-    }
-    let (mut pending, mut progressed): (Vec<&ManifestObject>, _) = (objects.iter().collect(), Instant::now());
-    while !pending.is_empty() {
-        let mut troubles = Vec::new();
-        for object in std::mem::take(&mut pending) {
-            match apply(api, object).await {
-                Ok(()) => progressed = Instant::now(),
-                Err(error) => troubles.push((object, error)),
-            }
-        }
-        // A final refusal comes first: it may be why the others are still waiting.
-        let overdue = progressed.elapsed() > patience(objects);
-        let refused = troubles.iter().find(|(_, error)| is_final(error));
-        if let Some((object, error)) = refused.or(troubles.iter().find(|(_, error)| overdue && error.code().is_some()))
-        {
-            node.fail(&format!("apply the manifest {}", object.file), explain(object, error));
-            sleep(Duration::from_secs(10)).await;
-        } else if let Some((object, error)) = troubles.first() {
-            complaint.note::<()>(&format!("apply {}", object.file), Err(anyhow::anyhow!(explain(object, error))));
-            sleep(Duration::from_millis(500)).await;
-        }
-        pending = troubles.into_iter().map(|(object, _)| object).collect();
-    }
-    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": record}, "data": {"applied": digest(objects)}});
-    let path = format!("{RECORDS}/{record}");
-    while complaint
-        .note("record what was applied", api.apply(&path, object.to_string()).await.map_err(Into::into))
-        .is_none()
-    {
-        sleep(Duration::from_millis(500)).await;
-    }
-    info!("applied {} objects, as recorded in {record}", objects.len());
-}
-
-/// How long to wait for a kind or namespace to appear. A workload among the objects may bring it, but has to be pulled
-/// and started first.
-fn patience(objects: &[ManifestObject]) -> Duration {
-    let runs = |object: &ManifestObject| {
-        ["Deployment", "DaemonSet", "StatefulSet", "Job", "Pod"].contains(&object.kind.as_str())
-    };
-    Duration::from_secs(if objects.iter().any(runs) { 300 } else { 30 })
+pub async fn write_record(api: &Api, name: &str, data: Value) -> Result<(), Error> {
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
+    api.apply(&format!("{RECORDS}/{name}"), object.to_string()).await
 }
 
 /// Whether the object itself is wrong. Server-side apply answers 500 to one that does not fit its schema.
-fn is_final(error: &Error) -> bool {
+pub fn is_final(error: &Error) -> bool {
     matches!(error.code(), Some(400 | 405 | 413 | 422))
         || error.to_string().starts_with("failed to create typed patch object")
 }
 
-fn explain(object: &ManifestObject, error: &Error) -> String {
+pub fn explain(object: &ManifestObject, error: &Error) -> String {
     let mut said = error.to_string();
     // The API quotes the values that it rejects.
     let quote = [", got ", "Invalid value", "patch: "].iter().filter_map(|lead| said.find(lead)).min();
@@ -166,33 +113,58 @@ fn explain(object: &ManifestObject, error: &Error) -> String {
     format!("{} {}: {}", object.kind, object.name, said.chars().take(1000).collect::<String>())
 }
 
-async fn apply(api: &Api, object: &ManifestObject) -> Result<(), Error> {
-    #[derive(Default, Deserialize)]
-    struct Resources {
-        resources: Vec<Resource>,
+/// Where the API keeps the objects of one kind in one namespace.
+pub struct Location {
+    group_version: String,
+    /// The kind's plural, in lower case.
+    pub resource: String,
+    /// `None` for a kind that has no namespaces.
+    pub namespace: Option<String>,
+}
+
+impl Location {
+    /// `None` if the cluster has no such kind.
+    pub async fn find(
+        api: &Api,
+        api_version: &str,
+        kind: &str,
+        namespace: Option<&str>,
+    ) -> Result<Option<Self>, Error> {
+        #[derive(Default, Deserialize)]
+        struct Resources {
+            resources: Vec<Resource>,
+        }
+        #[derive(Deserialize)]
+        struct Resource {
+            name: String,
+            kind: String,
+            namespaced: bool,
+        }
+        let group_version = match api_version.split_once('/') {
+            Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
+            None => format!("/api/{}", segment(api_version)),
+        };
+        let known: Resources = unless_gone(api.get(&group_version).await)?.unwrap_or_default();
+        let found = known.resources.into_iter().find(|resource| resource.kind == kind && !resource.name.contains('/'));
+        Ok(found.map(|resource| Self {
+            group_version,
+            resource: resource.name,
+            namespace: resource.namespaced.then(|| namespace.unwrap_or("default").into()),
+        }))
     }
-    #[derive(Deserialize)]
-    struct Resource {
-        name: String,
-        kind: String,
-        namespaced: bool,
+
+    pub fn path(&self, name: &str) -> String {
+        let scope = self.namespace.as_ref().map(|name| format!("/namespaces/{}", segment(name))).unwrap_or_default();
+        format!("{}{scope}/{}/{}", self.group_version, self.resource, segment(name))
     }
-    let base = match object.api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
-        None => format!("/api/{}", segment(&object.api_version)),
-    };
-    let known: Resources = match api.get(&base).await {
-        Err(error) if error.code() == Some(404) => Resources::default(),
-        other => other?,
-    };
-    let resource = known.resources.iter().find(|resource| resource.kind == object.kind && !resource.name.contains('/'));
-    let message = format!("the cluster has no kind {} in {}", object.kind, object.api_version);
-    let resource = resource.ok_or(Error::Refused { code: 404, message })?;
-    let scope = match resource.namespaced {
-        true => format!("/namespaces/{}", segment(object.namespace.as_deref().unwrap_or("default"))),
-        false => String::new(),
-    };
-    api.apply(&format!("{base}{scope}/{}/{}", resource.name, segment(&object.name)), object.json.clone()).await
+}
+
+pub async fn path_of(api: &Api, object: &ManifestObject) -> Result<String, Error> {
+    let ManifestObject { api_version, kind, namespace, name, .. } = object;
+    match Location::find(api, api_version, kind, namespace.as_deref()).await? {
+        Some(location) => Ok(location.path(name)),
+        None => Err(Error::Refused { code: 404, message: format!("the cluster has no kind {kind} in {api_version}") }),
+    }
 }
 
 #[cfg(test)]
@@ -208,10 +180,5 @@ mod tests {
         assert!(is_final(&error));
         assert!(explain(&secret, &error).ends_with(".stringData.pin: expected string (the value is withheld)"));
         assert!(!is_final(&Error::Refused { code: 500, message: "etcdserver: leader changed".into() }));
-    }
-
-    #[test]
-    fn a_name_cannot_leave_its_segment() {
-        assert_eq!(segment("system:a-b/../c?x=é"), "system:a-b%2F..%2Fc%3Fx%3D%C3%A9");
     }
 }

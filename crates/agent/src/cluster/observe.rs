@@ -15,16 +15,13 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
-    api::{Api, List},
-    lease::LEASES,
-    members::{NODES, NodeObject},
-};
+use super::{lease::LEASES, members::NodeObject};
 use crate::{
     blocking,
+    kubernetes::{Api, List, NODES},
     net::echo,
     node::{
-        Node,
+        Node, etcd,
         https::{Https, Trouble, url},
         network::{dns_address, nth_address},
         ports,
@@ -74,15 +71,15 @@ pub struct Observation {
 }
 
 pub struct Observer<'a> {
-    node: &'a Node,
+    pub node: &'a Node,
     /// With only the members to probe.
-    cluster: &'a ClusterLayout,
-    etcd: Https,
-    memory: Mutex<Memory>,
+    pub cluster: &'a ClusterLayout,
+    pub memory: &'a Mutex<Memory>,
 }
 
+/// What one round of probes leaves for the next.
 #[derive(Default)]
-struct Memory {
+pub struct Memory {
     /// What was well in the last round, by component and member. Its first failure is forgiven.
     well: HashSet<(&'static str, String)>,
     /// Asked for when a component comes up, since only a restart changes it.
@@ -93,59 +90,51 @@ struct Memory {
     controllers_have_run: bool,
 }
 
-pub async fn etcd_at(etcd: &Https, member: &NodeLayout) -> Result<(), Trouble> {
-    match etcd.probe(&format!("{}/health", url("https", member.address, ports::ETCD))).await {
-        Err(Trouble::Unwell(why)) if why.contains("HTTP 503") => {
-            Err(Trouble::Unwell("has no quorum, or an alarm".into()))
-        }
-        outcome => outcome.map(drop),
+impl Memory {
+    /// A leader that was `rolled_out` before is believed in until its lease has been watched for long enough.
+    pub fn new(rolled_out: &BTreeSet<String>) -> Self {
+        let led = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(|name| rolled_out.contains(*name));
+        let leases: HashMap<_, _> = led.map(|name| (name, (Value::Null, Instant::now()))).collect();
+        let controllers_have_run = leases.contains_key("kube-controller-manager");
+        Self { leases, controllers_have_run, ..Self::default() }
     }
 }
 
 impl<'a> Observer<'a> {
-    /// A leader that was `rolled_out` before is believed in until its lease has been watched for long enough.
-    pub fn new(node: &'a Node, cluster: &'a ClusterLayout, rolled_out: &BTreeSet<String>) -> Self {
-        let led = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(|name| rolled_out.contains(*name));
-        let leases: HashMap<_, _> = led.map(|name| (name, (Value::Null, Instant::now()))).collect();
-        let controllers_have_run = leases.contains_key("kube-controller-manager");
-        let memory = Mutex::new(Memory { leases, controllers_have_run, ..Memory::default() });
-        Self { node, cluster, etcd: super::etcd_client(node), memory }
-    }
-
-    pub async fn observe(&mut self, api: Option<&Api>) -> Observation {
-        let (this, cluster) = (&*self, self.cluster);
-        let (control_planes, members): (Vec<&NodeLayout>, Vec<&NodeLayout>) =
-            (cluster.control_planes().collect(), cluster.members.iter().collect());
+    pub async fn observe(&self, api: Option<&Api>) -> Observation {
+        let cluster = self.cluster;
+        let control_planes: Vec<&NodeLayout> = cluster.control_planes().collect();
+        let members: Vec<&NodeLayout> = cluster.members.iter().collect();
         let control_plane = async {
             tokio::join!(
-                this.each("etcd", &control_planes, |member| etcd_at(&this.etcd, member)),
-                this.each("api", &control_planes, |member| this.get("https", member, ports::API, "readyz")),
-                this.each("controllers", &control_planes, |member| this.get(
+                self.each("etcd", &control_planes, |member| etcd::probe(self.node, member)),
+                self.each("api", &control_planes, |member| self.get("https", member, ports::API, "readyz")),
+                self.each("controllers", &control_planes, |member| self.get(
                     "https",
                     member,
                     ports::CONTROLLER_MANAGER,
                     "healthz"
                 )),
-                this.each("scheduler", &control_planes, |member| this.get(
+                self.each("scheduler", &control_planes, |member| self.get(
                     "https",
                     member,
                     ports::SCHEDULER,
                     "healthz"
                 )),
-                this.leads(api, "kube-controller-manager"),
-                this.leads(api, "kube-scheduler"),
-                this.controllers_have_run(api),
+                self.leads(api, "kube-controller-manager"),
+                self.leads(api, "kube-scheduler"),
+                self.controllers_have_run(api),
             )
         };
         let rest = async {
             tokio::join!(
-                this.nodes(api),
-                this.each("proxy", &members, |member| this.get("http", member, ports::PROXY_HEALTH, "livez")),
-                this.tunnels(),
-                this.service(),
-                this.each("dns", &members, |member| this.dns(member)),
-                this.vips(),
-                this.endpoint(),
+                self.nodes(api),
+                self.each("proxy", &members, |member| self.get("http", member, ports::PROXY_HEALTH, "livez")),
+                self.tunnels(),
+                self.service(),
+                self.each("dns", &members, |member| self.dns(member)),
+                self.vips(),
+                self.endpoint(),
             )
         };
         let (control_plane, (nodes, proxies, tunnels, service, dns, vips, endpoint)) =
@@ -153,8 +142,8 @@ impl<'a> Observer<'a> {
         let (mut etcd, mut api_servers, controller_managers, schedulers, controllers_lead, scheduler_leads, have_run) =
             control_plane;
         tokio::join!(
-            this.add_versions("etcd", &mut etcd, &this.etcd, ports::ETCD, "etcdserver"),
-            this.add_versions("api", &mut api_servers, &this.node.anonymous, ports::API, "gitVersion"),
+            self.add_versions("etcd", &mut etcd, &self.node.etcd_client, ports::ETCD, "etcdserver"),
+            self.add_versions("api", &mut api_servers, &self.node.anonymous, ports::API, "gitVersion"),
         );
         Observation {
             etcd,
@@ -295,7 +284,7 @@ impl<'a> Observer<'a> {
         let cluster = &self.node.spec.cluster;
         let state = |vip: Vip| async move {
             let holder_of = || {
-                let address = self.node.holders.lock().get(&vip.address).copied()?;
+                let address = self.node.holders.borrow().get(&vip.address)?.address;
                 cluster
                     .members
                     .iter()

@@ -7,7 +7,7 @@ use formwork_api::operator::OperatorReport;
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::api::{Api, List};
+use crate::kubernetes::{Api, List};
 
 const OPERATORS: &str = "/apis/config.openshift.io/v1/clusteroperators";
 

@@ -11,11 +11,11 @@ use formwork_pki::Holder;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::api::{Api, List, segment};
 use crate::{
     Complaint,
+    kubernetes::{Api, List, segment},
     node::{
-        Node,
+        CurrentNode, Node,
         certificates::{LEAF_LABEL, Leaf, REQUESTS, SIGNER},
     },
 };
@@ -23,11 +23,12 @@ use crate::{
 /// Labels the requests that are dealt with, which stay around for an hour.
 const ANSWERED: &str = "formwork.internal/answered";
 
-pub async fn run(node: &Node, api: &Api) {
+pub async fn run(mut current: CurrentNode, api: &Api) {
     let mut complaint = Complaint::default();
     loop {
-        complaint.note("sign workers' certificates", answer_all(node, api).await);
-        node.rest(Duration::from_secs(2)).await;
+        let node = current.get();
+        complaint.note("sign workers' certificates", answer_all(&node, api).await);
+        current.changed_or_after(node.pause(Duration::from_secs(2))).await;
     }
 }
 

@@ -4,11 +4,14 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
 
-use super::{
-    api::{Api, Error, List},
-    drain::Metadata,
-    members::NODES,
-};
+use crate::kubernetes::{Api, Error, List, NODES};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    name: String,
+    labels: BTreeMap<String, String>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -20,6 +23,8 @@ pub struct Claim {
 pub struct Stranded {
     name: String,
     pub claim: Claim,
+    /// Whether Kubernetes would run its pod on no other node.
+    pub is_pinned: bool,
     /// Where it is on the node, if it says.
     path: Option<String>,
 }
@@ -125,10 +130,7 @@ pub async fn only_on(api: &Api, node: &str, claims: &[Claim]) -> Result<Vec<Stra
     let nodes: List<NodeLabels> = api.get(&format!("{NODES}?resourceVersion=0")).await?;
     let mut nodes: Vec<Metadata> = nodes.items.into_iter().map(|object| object.metadata).collect();
     if nodes.iter().all(|object| object.name != node) {
-        let mut gone = Metadata::default();
-        gone.name = node.into();
-        gone.labels = BTreeMap::from([("kubernetes.io/hostname".into(), node.into())]);
-        nodes.push(gone);
+        nodes.push(Metadata { name: node.into(), labels: [("kubernetes.io/hostname".into(), node.into())].into() });
     }
     Ok(volumes.items.into_iter().filter_map(|volume| stranded(volume, node, &nodes, claims)).collect())
 }
@@ -145,7 +147,12 @@ fn stranded(
     let is_pinned = spec.node_affinity.is_some() && allowed.map(|object| object.name.as_str()).eq([node]);
     // A directory that any node may mount has its data where its pod has run.
     let is_used_here = path.is_some() && claims.contains(&claim);
-    (status.phase == "Bound" && (is_pinned || is_used_here)).then_some(Stranded { name: metadata.name, claim, path })
+    (status.phase == "Bound" && (is_pinned || is_used_here)).then_some(Stranded {
+        name: metadata.name,
+        claim,
+        is_pinned,
+        path,
+    })
 }
 
 #[cfg(test)]

@@ -16,21 +16,20 @@ use tracing::info;
 
 use super::{
     managers,
-    plan::{Device, Kind, Plan},
+    plan::{Device, Kind, LinkPlan},
 };
 use crate::{
     net::netlink::{Link, Netlink, Route},
+    record::Record,
     state::{StateDir, read_text},
 };
 
-const LEDGER: &str = "links.json";
 /// That of a device which the agent makes, and of which nothing is asked.
 const USUAL_MTU: u32 = 1500;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Ledger {
-    format: u32,
     made: BTreeMap<String, Kind>,
     addresses: BTreeSet<(String, IpNet)>,
     /// How each of the host's own devices was found.
@@ -38,6 +37,10 @@ struct Ledger {
     ports: BTreeMap<String, Port>,
     /// Addresses of the wiring that the host had on a lease when they were last seen. The agent never adds these.
     leases: BTreeSet<IpAddr>,
+}
+
+impl Record for Ledger {
+    const FILE: &str = "links.json";
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,7 +66,7 @@ struct Change<'a> {
     state: &'a StateDir,
     netlink: Netlink,
     ledger: Ledger,
-    plan: Plan,
+    plan: LinkPlan,
     /// As they were when last read.
     links: Vec<Link>,
 }
@@ -80,15 +83,15 @@ fn set_arp_ignore(device: &str, value: &str) -> Result<()> {
     Ok(())
 }
 
-pub async fn apply(state: &StateDir, wiring: &[Attachment]) -> Result<Plan> {
-    if wiring.is_empty() && !state.has(LEDGER) {
+pub async fn apply(state: &StateDir, wiring: &[Attachment]) -> Result<LinkPlan> {
+    if wiring.is_empty() && !state.has(Ledger::FILE) {
         managers::claim(&[]).await?;
-        return Ok(Plan::default());
+        return Ok(LinkPlan::default());
     }
-    let (netlink, ledger) = (Netlink::open()?, state.load::<Ledger>(LEDGER)?.unwrap_or_default());
-    ensure!(ledger.format <= 1, "{} is of a newer Formwork", state.path(LEDGER));
+    let ledger = state.load::<Ledger>()?.unwrap_or_default();
+    let netlink = Netlink::open()?;
     let links = netlink.links().await?;
-    let mut change = Change { state, netlink, ledger, plan: Plan::of(wiring, &links), links };
+    let mut change = Change { state, netlink, ledger, plan: LinkPlan::of(wiring, &links), links };
     change.undo().await?;
     let devices = change.plan.devices.clone();
     for device in &devices {
@@ -107,7 +110,7 @@ pub async fn apply(state: &StateDir, wiring: &[Attachment]) -> Result<Plan> {
     }
     change.require_leases()?;
     if wiring.is_empty() {
-        fs::remove_file(state.path(LEDGER))?;
+        fs::remove_file(state.path(Ledger::FILE))?;
     }
     Ok(change.plan)
 }
@@ -115,8 +118,7 @@ pub async fn apply(state: &StateDir, wiring: &[Attachment]) -> Result<Plan> {
 impl Change<'_> {
     fn note<T>(&mut self, change: impl FnOnce(&mut Ledger) -> T) -> Result<()> {
         change(&mut self.ledger);
-        self.ledger.format = 1;
-        self.state.store(LEDGER, &self.ledger)
+        self.state.store(&self.ledger)
     }
 
     async fn reread(&mut self) -> Result<()> {
@@ -372,5 +374,19 @@ impl Change<'_> {
             );
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_ledger_opens_whole() {
+        let stored: Ledger = crate::record::testing::from_first_release();
+        assert_eq!(stored.made["bond0.20"], Kind::Vlan { parent: "bond0".into(), id: 20 });
+        assert_eq!(stored.addresses.len(), 1);
+        assert_eq!(stored.found["eth0"].mtu, 1500);
+        assert_eq!(stored.ports["eth0"].routes.len(), 1);
     }
 }

@@ -4,6 +4,7 @@
 //! while the server keeps asking for it, so one that cuts the host off undoes itself.
 
 mod apply;
+mod founding;
 pub mod managers;
 mod plan;
 mod trial;
@@ -20,11 +21,9 @@ pub use trial::shortfalls;
 
 use crate::{Complaint, state::StateDir};
 
-/// The founder's mgmt link, which its server needs before there is a spec, and after a reset.
-const FOUNDING: &str = "founding.json";
 const INTERVAL: Duration = Duration::from_secs(5);
 
-pub struct Wirer {
+pub struct LinkManager {
     state: StateDir,
     wanted: Mutex<Wanted>,
     /// Why the links are not as they should be.
@@ -52,29 +51,29 @@ struct Held {
 pub async fn found(state: &StateDir, wiring: &[Attachment]) -> Result<()> {
     let applied = apply::apply(state, wiring).await;
     match applied {
-        Ok(_) => state.store(FOUNDING, &wiring),
+        Ok(_) => founding::store(state, wiring),
         Err(error) => release(state).await.and(Err(error)),
     }
 }
 
 pub fn serve_a_founder(state: &StateDir) -> bool {
-    state.load::<Vec<Attachment>>(FOUNDING).ok().flatten().is_some_and(|wiring| !wiring.is_empty())
+    founding::load(state).is_ok_and(|wiring| !wiring.is_empty())
 }
 
 /// Undoes all but what the founder's server needs.
 pub async fn release(state: &StateDir) -> Result<()> {
-    apply::apply(state, &state.load::<Vec<Attachment>>(FOUNDING)?.unwrap_or_default()).await.map(drop)
+    apply::apply(state, &founding::load(state)?).await.map(drop)
 }
 
-impl Wirer {
+impl LinkManager {
     pub fn new(state: StateDir) -> Self {
         Self { state, wanted: Mutex::default(), fault: watch::Sender::new(None) }
     }
 
     /// Others may take links down or flush addresses, and a NIC may appear late in the boot.
-    pub async fn keep(&self) {
+    pub async fn run(&self) {
         loop {
-            self.mend(&mut *self.wanted.lock().await).await;
+            self.reconcile(&mut *self.wanted.lock().await).await;
             sleep(INTERVAL).await;
         }
     }
@@ -83,17 +82,17 @@ impl Wirer {
     pub async fn want(&self, generation: u64, wiring: Vec<Attachment>) {
         let mut wanted = self.wanted.lock().await;
         wanted.spec = Some((generation, wiring));
-        self.mend(&mut wanted).await;
+        self.reconcile(&mut wanted).await;
     }
 
     /// Forgets the spec, and leaves the links to `reset` while that runs.
-    pub async fn letting_go<T>(&self, reset: impl Future<Output = T>) -> T {
+    pub async fn pause_for_reset<T>(&self, reset: impl Future<Output = T>) -> T {
         let mut wanted = self.wanted.lock().await;
         *wanted = Wanted::default();
         reset.await
     }
 
-    async fn mend(&self, wanted: &mut Wanted) {
+    async fn reconcile(&self, wanted: &mut Wanted) {
         let generation = wanted.spec.as_ref().map(|(generation, _)| *generation);
         wanted.trial.take_if(|held| held.successor.is_some() && generation >= held.successor);
         if let Some(held) = &mut wanted.trial
@@ -128,7 +127,7 @@ impl Wirer {
             (false, false) => None,
         };
         wanted.trial = Some(Held { wiring, report: report.clone(), asked_at, successor: None });
-        self.mend(&mut wanted).await;
+        self.reconcile(&mut wanted).await;
         report
     }
 
@@ -137,6 +136,6 @@ impl Wirer {
         let mut wanted = self.wanted.lock().await;
         let Some(held) = wanted.trial.take() else { return };
         wanted.trial = successor.map(|_| Held { successor, ..held });
-        self.mend(&mut wanted).await;
+        self.reconcile(&mut wanted).await;
     }
 }

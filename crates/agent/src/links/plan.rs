@@ -32,14 +32,14 @@ pub struct Device {
 }
 
 #[derive(Debug, Default)]
-pub struct Plan {
+pub struct LinkPlan {
     /// Each comes after those that it is built on.
     pub devices: Vec<Device>,
     /// The device that has each purpose's addresses.
     pub tops: BTreeMap<Purpose, String>,
 }
 
-impl Plan {
+impl LinkPlan {
     pub fn of(wiring: &[Attachment], links: &[Link]) -> Self {
         let mut plan = Self::default();
         let ends: Vec<String> = wiring.iter().map(|attachment| plan.stack(attachment, links)).collect();
@@ -132,7 +132,7 @@ mod tests {
         let line = |it: &Device| {
             format!("{} {} {:?} {}", it.name, it.mtu, it.addresses, it.controller.as_deref().unwrap_or("-"))
         };
-        Plan::of(wiring, links).devices.iter().map(line).collect()
+        LinkPlan::of(wiring, links).devices.iter().map(line).collect()
     }
 
     #[test]

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     apply::{apply, arp_ignore},
-    plan::Plan,
+    plan::LinkPlan,
 };
 use crate::{
     blocking,
@@ -19,7 +19,6 @@ use crate::{
         echo, neighbour,
         netlink::{Link, Netlink},
     },
-    probe::connectivity::largest_sizes,
     state::{StateDir, read_text},
 };
 
@@ -51,7 +50,7 @@ pub async fn unaddressed(wiring: &[Attachment]) -> Result<Vec<Attachment>> {
     Ok(bare)
 }
 
-fn top<'a>(plan: &Plan, links: &'a [Link], purpose: Purpose) -> Option<&'a Link> {
+fn top<'a>(plan: &LinkPlan, links: &'a [Link], purpose: Purpose) -> Option<&'a Link> {
     links.iter().find(|link| Some(&link.name) == plan.tops.get(&purpose))
 }
 
@@ -129,7 +128,7 @@ pub async fn shortfalls(wiring: &[Attachment], peers: &[(Purpose, IpAddr)]) -> R
         let answering = echo::answering(&all.iter().map(|it| it.peer).collect::<Vec<_>>(), Duration::from_millis(900))?;
         let limits: BTreeMap<_, _> =
             all.iter().filter(|it| answering.contains(&it.peer)).map(|it| (it.peer, it.wanted)).collect();
-        let sizes = largest_sizes(limits, |requests| {
+        let sizes = echo::largest_sizes(limits, |requests| {
             let times = echo::exchange(requests, Duration::from_micros(200), Duration::from_millis(200))?;
             Ok(times.iter().map(Option::is_some).collect())
         })?;

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::info;
 
-use super::{Node, https::Https, network::nth_address};
-use crate::{cluster::api::Api, state};
+use super::{CurrentNode, Node, network::nth_address};
+use crate::{kubernetes::Api, state};
 
 pub const CLUSTER_CA: &str = "ca.crt";
 pub const ETCD_CA: &str = "etcd-ca.crt";
@@ -88,6 +88,15 @@ impl Leaf {
         }
     }
 
+    fn issued(self, node: &Node) -> Option<Issued> {
+        formwork_pki::inspect(&fs::read_to_string(self.path(node)).ok()?)
+    }
+
+    /// Whether it has been issued with the names that the spec gives it.
+    pub fn fits_spec(self, node: &Node) -> bool {
+        self.issued(node).is_some_and(|issued| issued.profile == self.profile(&node.spec.cluster, &node.me))
+    }
+
     fn authority(self, secrets: &ClusterSecrets) -> &AuthorityPem {
         match self {
             Self::Etcd | Self::ApiToEtcd | Self::AgentToEtcd => &secrets.etcd_ca,
@@ -127,20 +136,32 @@ fn is_due(issued: &Issued, wanted: &Profile, now: Timestamp, lifetime: SignedDur
     issued.profile != *wanted || now < issued.not_before || issued.not_after.duration_since(now) <= spare
 }
 
-pub async fn keep(node: Arc<Node>, host_key: String) {
-    node.insist("write the certificates", || async { write_given(&node, &host_key) }).await;
-    let api = Api::new(node.spec.cluster.api_url(), Https::new(&node.spec.ca_certificate, Some(node.state.pki(HOST))));
-    let leaves = if node.me.control_plane { Leaf::ALL } else { Leaf::OF_WORKERS };
+pub async fn run(current: CurrentNode, host_key: String) {
+    let inputs = |node: &Node| {
+        let profiles = leaves_of(node).iter().map(|leaf| leaf.profile(&node.spec.cluster, &node.me));
+        (profiles.collect::<Vec<_>>(), node.spec.cluster.api_url(), lifetime(node))
+    };
+    current.rerun_on_change(inputs, |node| keep_renewing(node, &host_key)).await;
+}
+
+fn leaves_of(node: &Node) -> &'static [Leaf] {
+    if node.me.control_plane { Leaf::ALL } else { Leaf::OF_WORKERS }
+}
+
+async fn keep_renewing(node: Arc<Node>, host_key: &str) {
+    node.retry("write the certificates", || async { write_given(&node, host_key) }).await;
+    let api = Api::new(node.spec.cluster.api_url(), &node.spec.ca_certificate, node.state.pki(HOST));
+    let leaves = leaves_of(&node);
     let interval = (lifetime(&node) / 100).unsigned_abs().clamp(Duration::from_secs(1), Duration::from_secs(60));
     loop {
         let due = leaves.iter().filter(|leaf| {
             let wanted = leaf.profile(&node.spec.cluster, &node.me);
-            let issued = fs::read_to_string(leaf.path(&node)).ok().and_then(|pem| formwork_pki::inspect(&pem));
+            let issued = leaf.issued(&node);
             issued.is_none_or(|issued| is_due(&issued, &wanted, Timestamp::now(), lifetime(&node), node.me.slot))
         });
         let (node, api) = (&*node, &api);
         let renewals: Vec<_> =
-            due.map(|&leaf| node.insist("get a certificate", move || renew(node, api, leaf))).collect();
+            due.map(|&leaf| node.retry("get a certificate", move || renew(node, api, leaf))).collect();
         let watch = async {
             loop {
                 note_expiring(node, leaves);
@@ -158,7 +179,7 @@ pub async fn keep(node: Arc<Node>, host_key: String) {
 /// Every node has renewed by the time that a quarter of the lifetime is left.
 fn note_expiring(node: &Node, leaves: &[Leaf]) {
     let expiring = leaves.iter().filter(|leaf| {
-        let issued = fs::read_to_string(leaf.path(node)).ok().and_then(|pem| formwork_pki::inspect(&pem));
+        let issued = leaf.issued(node);
         issued.is_some_and(|issued| issued.not_after.duration_since(Timestamp::now()) < lifetime(node) / 5)
     });
     node.note_facts(|facts| facts.expiring = expiring.map(ToString::to_string).collect());
@@ -221,7 +242,7 @@ async fn request(node: &Node, api: &Api, leaf: Leaf, key: &Key) -> Result<String
             Err(error) if error.code() == Some(404) => filed = None,
             Err(error) => tracing::debug!("cannot ask for the certificate {leaf} yet: {error}"),
         }
-        node.rest(Duration::from_secs(1)).await;
+        sleep(node.pause(Duration::from_secs(1))).await;
     }
 }
 

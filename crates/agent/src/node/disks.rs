@@ -10,30 +10,49 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tracing::info;
 
-use super::Node;
-use crate::{blocking, inventory, state::StateDir};
+use super::{CurrentNode, Node};
+use crate::{blocking, inventory, record::Record, state::StateDir};
 
-const WIPED: &str = "config/wiped.json";
 /// Partition tables, and the signatures of file systems, RAID and LVM, lie within this much of either end.
 const SPAN: u64 = 16 << 20;
 
-pub async fn wipe(node: Arc<Node>) {
+/// Each by the serial or id that it was confirmed with.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Wiped {
+    disks: BTreeSet<String>,
+}
+
+impl Record for Wiped {
+    const FILE: &str = "config/wiped.json";
+
+    fn migrate(_from: u32, disks: Value) -> Value {
+        json!({"disks": disks})
+    }
+}
+
+pub async fn run(current: CurrentNode) {
+    current.rerun_on_change(|node| node.spec.disks.clone(), wipe).await;
+}
+
+async fn wipe(node: Arc<Node>) {
     for confirmed in &node.spec.disks {
         let attempt = || {
             let (state, confirmed) = (node.state.clone(), confirmed.clone());
             blocking(move || wipe_once(&state, confirmed))
         };
-        node.insist(&format!("wipe the disk {confirmed}"), attempt).await;
+        node.retry(&format!("wipe the disk {confirmed}"), attempt).await;
     }
-    node.ready.lock().disks = true;
+    node.note_ready(|ready| ready.disks = true);
 }
 
 /// The disk is looked for anew, because the kernel's names may have changed since the approval.
 fn wipe_once(state: &StateDir, confirmed: String) -> Result<()> {
-    let mut wiped: BTreeSet<String> = state.load(WIPED)?.unwrap_or_default();
-    if wiped.contains(&confirmed) {
+    let mut wiped: Wiped = state.load()?.unwrap_or_default();
+    if wiped.disks.contains(&confirmed) {
         return Ok(());
     }
     let (mut disks, _) = inventory::disks::list(Path::new("/"));
@@ -51,6 +70,17 @@ fn wipe_once(state: &StateDir, confirmed: String) -> Result<()> {
     // SAFETY: BLKRRPART takes no argument. A device that cannot have partitions refuses it, which is no fault.
     unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&device), 0x125f) };
     info!("wiped {} ({confirmed})", disk.path);
-    wiped.insert(confirmed);
-    state.store(WIPED, &wiped)
+    wiped.disks.insert(confirmed);
+    state.store(&wiped)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_wiped_disks_open_whole() {
+        let stored: Wiped = crate::record::testing::from_first_release();
+        assert_eq!(Vec::from_iter(stored.disks), ["SERIAL-1"]);
+    }
 }

@@ -115,9 +115,9 @@ fn iptables_rules(cluster: &ClusterLayout, ipv4: bool) -> String {
 /// Removes the rules of the agent, the kubelet, kube-proxy and the host-port plugin, and no others.
 pub async fn remove_all() -> Result<()> {
     let tables = Program::new("nft", &["list", "tables"]).output().await.unwrap_or_default();
-    for table in
-        tables.lines().filter(|line| [" formwork", " kube-proxy", " cni_hostport"].iter().any(|n| line.ends_with(n)))
-    {
+    for table in tables.lines().filter(|line| {
+        [" formwork", " formwork-handover", " kube-proxy", " cni_hostport"].iter().any(|n| line.ends_with(n))
+    }) {
         Program::new("nft", &["-f", "-"]).input(format!("delete {table}\n")).output().await?;
     }
     for program in ["iptables", "ip6tables"].into_iter().filter(|name| program::is_installed(name)) {

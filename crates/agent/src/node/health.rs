@@ -9,11 +9,11 @@ use tokio::{
 };
 
 use super::{
-    Node,
+    CurrentNode, Node,
     https::{Trouble, url},
     ports,
 };
-use crate::{server::Server, state::CONTAINERD_SOCKET, vip::console};
+use crate::{console, server::Server, state::CONTAINERD_SOCKET};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Health {
@@ -52,11 +52,10 @@ impl Steady {
     }
 }
 
-pub async fn watch(node: Arc<Node>, server: Arc<Server>) {
-    let Health { api, pods, ingress, registry, dns, console } = node.health.borrow().unwrap_or_default();
-    let mut steady =
-        [api, pods, ingress, registry, dns, console].map(|well| Steady { credit: if well { 3 } else { 0 } });
+pub async fn run(mut current: CurrentNode, server: Arc<Server>) {
+    let mut steady: [Steady; 6] = Default::default();
     loop {
+        let node = current.get();
         let (api, pods, ingress, registry, dns, console) = tokio::join!(
             probe_api(&node),
             probe_pods(&node),
@@ -70,7 +69,7 @@ pub async fn watch(node: Arc<Node>, server: Arc<Server>) {
             std::array::from_fn(|it| steady[it].judge(found[it].clone()));
         let health = Some(Health { api, pods, ingress, registry, dns, console });
         node.health.send_if_modified(|known| std::mem::replace(known, health) != health);
-        node.rest(Duration::from_secs(1)).await;
+        tokio::time::sleep(node.pause(Duration::from_secs(1))).await;
     }
 }
 

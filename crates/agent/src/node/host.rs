@@ -5,15 +5,29 @@ use std::{collections::BTreeMap, fs, net::IpAddr, os::unix::fs::PermissionsExt, 
 use anyhow::{Context, Result};
 use formwork_api::node::spec::ClusterLayout;
 use rustix::thread::{CapabilitySet, capabilities};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::firewall::Firewall;
 use crate::{
     program::Program,
+    record::Record,
     state::{StateDir, names_in, read_text},
 };
 
-/// The values that the agent found, for a reset to put back.
-const SYSCTLS_FILE: &str = "config/sysctls.json";
+/// The values that the agent found, by their paths, for a reset to put back.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct OriginalSysctls {
+    values: BTreeMap<String, String>,
+}
+
+impl Record for OriginalSysctls {
+    const FILE: &str = "config/sysctls.json";
+
+    fn migrate(_from: u32, values: Value) -> Value {
+        json!({"values": values})
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
@@ -92,17 +106,17 @@ pub fn allow_binding_vips(state: &StateDir, ipv4: bool, ipv6: bool) -> Result<()
 
 fn set_sysctls(state: &StateDir, wanted: Vec<(String, &str)>) -> Result<()> {
     for (path, value) in wanted.into_iter().filter(|(path, value)| read_text(path) != *value) {
-        let mut found: BTreeMap<String, String> = state.load(SYSCTLS_FILE)?.unwrap_or_default();
-        found.entry(path.clone()).or_insert_with(|| read_text(&path));
-        state.store(SYSCTLS_FILE, &found)?;
+        let mut found: OriginalSysctls = state.load()?.unwrap_or_default();
+        found.values.entry(path.clone()).or_insert_with(|| read_text(&path));
+        state.store(&found)?;
         fs::write(&path, value).with_context(|| format!("cannot set {path}"))?;
     }
     Ok(())
 }
 
 pub fn restore_sysctls(state: &StateDir) -> Result<()> {
-    let found: BTreeMap<String, String> = state.load(SYSCTLS_FILE)?.unwrap_or_default();
-    let mut present = found.iter().filter(|(path, _)| Path::new(path).exists());
+    let found: OriginalSysctls = state.load()?.unwrap_or_default();
+    let mut present = found.values.iter().filter(|(path, _)| Path::new(path).exists());
     present.try_for_each(|(path, value)| fs::write(path, value).with_context(|| format!("cannot restore {path}")))
 }
 
@@ -113,5 +127,11 @@ mod tests {
         let text =
             "# nameserver 192.0.2.9\nsearch a\nnameserver\t192.0.2.1 # main\n nameserver 2001:db8::1\nnameserver }{\n";
         assert_eq!(format!("{:?}", super::name_servers(text)), "[192.0.2.1, 2001:db8::1]");
+    }
+
+    #[test]
+    fn the_first_releases_sysctls_open_whole() {
+        let stored: super::OriginalSysctls = crate::record::testing::from_first_release();
+        assert_eq!(stored.values["/proc/sys/net/ipv4/ip_forward"], "0");
     }
 }

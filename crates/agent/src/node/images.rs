@@ -1,31 +1,32 @@
 //! Puts images into containerd without a registry: the pause image, and every archive in the `images` directory.
 //! They are pinned, since one that the kubelet collected could not be pulled again.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, time::Duration};
 
 use anyhow::Result;
 use tokio::{net::UnixStream, time::sleep};
 use tracing::{info, warn};
 
-use super::{Node, pause};
+use super::{CurrentNode, Node, pause};
 use crate::{
     program::Program,
     sha256_hex,
     state::{self, CONTAINERD_SOCKET, RUN_DIR, names_in},
 };
 
-pub async fn keep(node: Arc<Node>) {
+pub async fn run(current: CurrentNode) {
     let mut failed = BTreeSet::new();
     loop {
+        let node = current.peek();
         let archives = new_archives(&node, &failed);
-        let has_pause = node.ready.lock().pause_image;
+        let has_pause = node.ready.borrow().pause_image;
         let wanted = !has_pause || !archives.is_empty();
         if wanted && node.has_file("bin/ctr") && UnixStream::connect(CONTAINERD_SOCKET).await.is_ok() {
             if !has_pause {
-                node.insist("import the pause image", || import_pause(&node)).await;
+                node.retry("import the pause image", || import_pause(&node)).await;
             }
             if !has_pause && !node.is_installed() {
-                node.insist("run a container", || run_trial(&node)).await;
+                node.retry("run a container", || run_trial(&node)).await;
             }
             // Before the kubelet starts, so that the first pods find their images.
             for (path, receipt) in archives {
@@ -38,7 +39,7 @@ pub async fn keep(node: Arc<Node>) {
                     Err(_) => {}
                 }
             }
-            node.ready.lock().pause_image = true;
+            node.note_ready(|ready| ready.pause_image = true);
         }
         sleep(Duration::from_millis(if has_pause { 1000 } else { 100 })).await;
     }
@@ -105,7 +106,7 @@ async fn pin(node: &Node, image: &str) -> Result<()> {
     ctr(node, &["images", "label", image, "io.cri-containerd.pinned=pinned"]).await.map(drop)
 }
 
-async fn ctr(node: &Node, args: &[&str]) -> Result<String> {
+pub async fn ctr(node: &Node, args: &[&str]) -> Result<String> {
     let args = [&["--address", CONTAINERD_SOCKET, "--namespace", "k8s.io"], args].concat();
     let ctr = Program::new(node.state.program("ctr"), &args).env("LD_LIBRARY_PATH", &node.state.path("release/lib"));
     ctr.patience(Duration::from_secs(1800)).output().await

@@ -5,8 +5,12 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
-use formwork_api::{ClusterId, node::spec::NodeSpec};
+use formwork_api::{
+    ClusterId,
+    node::spec::{AuthorityPem, ClusterSecrets, NodeSpec},
+};
 use jiff::Timestamp;
+use serde_json::{Value, json};
 use tracing::info;
 
 use super::{INSTALLED_FILE, etcd::snapshots};
@@ -37,13 +41,25 @@ pub fn set_aside(state: &StateDir, spec: Option<&NodeSpec>, began: Timestamp) ->
             state::write(snapshot.with_file_name(ENCRYPTION), encryption)?;
         }
         if let Some(control_plane) = spec.and_then(|spec| spec.control_plane.as_ref()) {
-            state.store(&format!("{name}/{KEYS}"), &control_plane.secrets)?;
+            state::write(snapshot.with_file_name(KEYS), format!("{:#}", keys(&control_plane.secrets)))?;
         }
         fs::File::open(state.path(KEPT))?.sync_all()?;
         info!("what is kept of the cluster is in {directory}");
         Ok(Some(directory.clone()))
     };
     keep().with_context(|| format!("cannot keep a snapshot in {directory}, so etcd's data is left as it is"))
+}
+
+fn keys(secrets: &ClusterSecrets) -> Value {
+    let authority = |ca: &AuthorityPem| json!({"certificate": ca.certificate, "key": ca.key});
+    json!({
+        "format": 1,
+        "cluster_ca": authority(&secrets.cluster_ca),
+        "etcd_ca": authority(&secrets.etcd_ca),
+        "front_proxy_ca": authority(&secrets.front_proxy_ca),
+        "service_account_key": secrets.service_account_key,
+        "encryption_key": secrets.encryption_key,
+    })
 }
 
 /// The directory of the last reset that kept anything of this cluster.

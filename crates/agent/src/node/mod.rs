@@ -1,159 +1,216 @@
 //! Holds the host to its node spec.
 //!
 //! An install is no script: a few loops run side by side, each mending one thing, and each starts its part as soon as
-//! what it needs is there. A first install, a restart of the agent and a reboot are therefore the same code.
+//! what it needs is there. A first install, a change, a restart of the agent and a reboot are therefore the same code.
+//! The loops outlive a change of spec. Each reads it from a [`CurrentNode`], and tells the others what it has found
+//! through the channels of [`Node`], in which every field has one writer.
 
 pub mod certificates;
-mod disks;
+pub mod cordon;
+mod current;
+pub mod disks;
 pub mod etcd;
-mod facts;
 pub mod firewall;
+pub mod handover;
 pub mod health;
 pub mod host;
 pub mod https;
-mod images;
-mod keeper;
-mod kept;
+pub mod images;
+pub mod kept;
 pub mod network;
 mod pause;
 pub mod ports;
-mod position;
+pub mod position;
 pub mod processes;
-mod progress;
-mod release;
+pub mod reboot;
+pub mod registries;
+pub mod release;
 mod reserved;
 pub mod reset;
-mod services;
+mod service_log;
+pub mod services;
 pub mod shutdown;
+pub mod spec_file;
 mod supervisor;
+#[cfg(test)]
+pub mod testing;
+pub mod traffic;
 mod zone;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
+pub use current::CurrentNode;
 use formwork_api::{
     node::{
-        NodeFailure, NodeReport,
+        NodeFacts, NodeFailure, NodeReport,
         spec::{NodeLayout, NodeSpec, Phase, VipKind},
     },
     vocabulary::HostStage,
 };
-pub use keeper::Keeper;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::{health::Health, host::Host, https::Https};
-use crate::state::StateDir;
+use self::{
+    handover::{Handover, VipHolder, may_hold},
+    health::Health,
+    host::Host,
+    https::Https,
+};
+use crate::{Complaint, state::StateDir};
 
-const SPEC_FILE: &str = "spec.json";
 /// Exists once the install has reached its end.
-const INSTALLED_FILE: &str = "installed";
+pub const INSTALLED_FILE: &str = "installed";
 
 /// Whether the host has been given a spec, and has not been fully reset since.
 pub fn is_present(state: &StateDir) -> bool {
-    state.has(SPEC_FILE) || state.has(reset::MARKER)
+    state.has(spec_file::FILE) || state.has(reset::MARKER)
 }
 
-/// What the loops of one spec share.
+/// One spec, with the channels that the nodes of all specs share.
 pub struct Node {
     pub spec: NodeSpec,
     pub me: NodeLayout,
     pub state: StateDir,
-    host: Host,
+    pub host: Host,
     /// Trusts the cluster's CA, and shows no certificate.
-    pub anonymous: Https,
+    pub anonymous: Arc<Https>,
+    /// For the members' etcd. It works only on a control-plane node.
+    pub etcd_client: Arc<Https>,
     /// `None` until it has been probed once.
     pub health: watch::Sender<Option<Health>>,
-    /// For each VIP that has a holder, the holder's own address.
-    pub holders: Mutex<BTreeMap<IpAddr, IpAddr>>,
+    /// For each VIP that has a holder.
+    pub holders: watch::Sender<BTreeMap<IpAddr, VipHolder>>,
+    pub handover: watch::Sender<Handover>,
     pub report: watch::Sender<NodeReport>,
-    ready: Mutex<Ready>,
-    installed: AtomicBool,
+    pub ready: watch::Sender<Ready>,
 }
 
-/// What the services wait for.
-#[derive(Default)]
-struct Ready {
+/// What the services and the install wait for.
+#[derive(Clone, Default, PartialEq)]
+pub struct Ready {
     /// Verified files of the release.
     files: BTreeSet<String>,
     /// What the release is still waiting for.
-    fetching: Option<String>,
+    pub fetching: Option<String>,
+    /// All of the release would survive a power cut.
+    pub release_synced: bool,
     /// The host's settings and the pod network.
     network: bool,
+    /// The registries' settings and logins.
+    registries: bool,
     pause_image: bool,
     /// The confirmed disks are wiped.
-    disks: bool,
-    etcd: etcd::Start,
+    pub disks: bool,
+    pub etcd: etcd::Start,
+    pub installed: bool,
+}
+
+/// Changes a channel's value, and wakes its readers only if that makes a difference.
+pub fn update<T: Clone + PartialEq>(channel: &watch::Sender<T>, change: impl FnOnce(&mut T)) {
+    channel.send_if_modified(|value| {
+        let before = value.clone();
+        change(value);
+        *value != before
+    });
+}
+
+fn own_layout(spec: &NodeSpec) -> Result<NodeLayout> {
+    spec.cluster.member(&spec.name).cloned().context("the spec does not list this node as a member")
 }
 
 impl Node {
-    fn new(spec: NodeSpec, state: StateDir, host: Host) -> Result<Self> {
+    pub fn new(spec: NodeSpec, state: StateDir, host: Host) -> Result<Self> {
         let installed = state.has(INSTALLED_FILE);
-        let (stage, info) = if installed { (HostStage::Done, "") } else { (HostStage::Starting, "received the spec") };
+        let report = match installed {
+            true => NodeReport::new(spec.generation, HostStage::Done, ""),
+            false => NodeReport::new(spec.generation, HostStage::Starting, "received the spec"),
+        };
+        let ready = Ready { fetching: Some("checking the release".into()), installed, ..Ready::default() };
         Ok(Self {
-            me: spec.cluster.member(&spec.name).context("the spec does not list this node as a member")?.clone(),
-            anonymous: Https::new(&spec.ca_certificate, None),
+            me: own_layout(&spec)?,
+            anonymous: Arc::new(Https::new(&spec.ca_certificate, None)),
+            etcd_client: Arc::new(etcd::client(&spec, &state)),
             health: watch::Sender::new(None),
-            holders: Mutex::default(),
-            report: watch::Sender::new(NodeReport::new(spec.generation, stage, info)),
-            ready: Mutex::new(Ready { fetching: Some("checking the release".into()), ..Ready::default() }),
-            installed: installed.into(),
+            holders: watch::Sender::default(),
+            handover: watch::Sender::default(),
+            report: watch::Sender::new(report),
+            ready: watch::Sender::new(ready),
             spec,
             state,
             host,
         })
     }
 
-    /// Takes over what the loops of the last spec knew, so that a new one moves no VIP and changes no report.
-    fn succeed(&self, earlier: &Self) {
-        self.health.send_replace(*earlier.health.borrow());
-        *self.holders.lock() = earlier.holders.lock().clone();
-        self.note_facts(|facts| *facts = earlier.report.borrow().facts.clone());
+    /// The same node with a later spec of the same install.
+    pub fn with_spec(&self, spec: NodeSpec) -> Result<Self> {
+        Ok(Self {
+            me: own_layout(&spec)?,
+            state: self.state.clone(),
+            host: self.host.clone(),
+            anonymous: self.anonymous.clone(),
+            etcd_client: Arc::new(etcd::client(&spec, &self.state)),
+            health: self.health.clone(),
+            holders: self.holders.clone(),
+            handover: self.handover.clone(),
+            report: self.report.clone(),
+            ready: self.ready.clone(),
+            spec,
+        })
     }
 
-    fn is_joining(&self) -> bool {
+    pub fn note_ready(&self, change: impl FnOnce(&mut Ready)) {
+        update(&self.ready, change);
+    }
+
+    pub fn note_facts(&self, change: impl FnOnce(&mut NodeFacts)) {
+        update(&self.report, |report| change(&mut report.facts));
+    }
+
+    pub fn is_joining(&self) -> bool {
         self.me.phase == Phase::Joining
     }
 
     /// Those of a kind that this node may come to hold.
     pub fn vips_to_serve(&self, kind: VipKind) -> Vec<IpAddr> {
-        let vips = self.spec.cluster.vips.iter().filter(|vip| vip.kind == kind && crate::vip::may_hold(kind, &self.me));
+        let vips = self.spec.cluster.vips.iter().filter(|vip| vip.kind == kind && may_hold(kind, &self.me));
         vips.map(|vip| vip.address).collect()
     }
 
     pub fn is_installed(&self) -> bool {
-        self.installed.load(Ordering::Relaxed)
+        self.ready.borrow().installed
     }
 
-    /// How long a loop rests: briefly while somebody waits for the install, and `settled` afterwards.
-    pub async fn rest(&self, settled: Duration) {
-        tokio::time::sleep(if self.is_installed() { settled } else { Duration::from_millis(200) }).await;
+    /// How long a loop pauses: briefly while somebody waits for the install, and `settled` afterwards.
+    pub fn pause(&self, settled: Duration) -> Duration {
+        if self.is_installed() { settled } else { Duration::from_millis(200) }
     }
 
     /// Fails the install with its first cause. The loops keep trying, and after the install it is the operators that
     /// tell of trouble.
     pub fn fail(&self, step: &str, cause: String) {
-        self.report.send_if_modified(|report| {
-            let first = report.failure.is_none() && !self.is_installed();
-            if first {
+        if self.is_installed() {
+            return;
+        }
+        update(&self.report, |report| {
+            if report.failure.is_none() {
                 tracing::error!("the install failed: cannot {step}: {cause}");
                 report.failure = Some(NodeFailure { step: step.into(), cause });
             }
-            first
         });
     }
 
     /// Repeats `attempt` until it succeeds. Five failures in a row fail the install.
-    pub async fn insist<T, F: Future<Output = Result<T>>>(&self, step: &str, mut attempt: impl FnMut() -> F) -> T {
-        let (mut complaint, mut failures) = (crate::Complaint::default(), 0_u32);
+    pub async fn retry<T, F: Future<Output = Result<T>>>(&self, step: &str, mut attempt: impl FnMut() -> F) -> T {
+        let mut complaint = Complaint::default();
+        let mut failures = 0_u32;
         loop {
             let outcome = attempt().await;
-            if let (Err(error), 4) = (&outcome, failures) {
+            if let (Err(error), 4..) = (&outcome, failures) {
                 self.fail(step, format!("{error:#}"));
             }
             if let Some(value) = complaint.note(step, outcome) {
@@ -165,54 +222,6 @@ impl Node {
     }
 
     fn has_file(&self, path: &str) -> bool {
-        self.ready.lock().files.contains(path)
-    }
-}
-
-#[cfg(test)]
-pub mod testing {
-    use formwork_pki::{AUTHORITY_LIFETIME, Authority, Holder, Key, Profile};
-    use serde_json::json;
-
-    use super::*;
-
-    /// Node `number` of a dual-stack cluster of three control-plane nodes and a worker, behind a proxy.
-    pub fn node(number: u8, state: &std::path::Path) -> Node {
-        let now = jiff::Timestamp::now();
-        let member = |number: u8| {
-            json!({
-                "infra_env_id": uuid::Uuid::nil(), "host_id": uuid::Uuid::from_u128(number.into()),
-                "name": format!("node-{number}"), "slot": number - 1, "control_plane": number <= 3, "schedulable": number > 3,
-                "address": format!("192.0.2.{number}"), "secondary_address": format!("2001:db8::{number}"),
-                "overlay_address": format!("192.0.2.{number}"), "labels": {"rack": "a"},
-                "pod_ranges": [format!("10.128.{}.0/23", 2 * (number - 1)), format!("fd01:0:0:{}::/64", number - 1)],
-            })
-        };
-        let [cluster_ca, etcd_ca, proxy_ca] =
-            ["cluster", "etcd", "proxy"].map(|it| Authority::generate(it, now).unwrap());
-        let pem = |authority: &Authority| json!({"certificate": authority.certificate(), "key": authority.key_pem()});
-        let secrets = json!({
-            "cluster_ca": pem(&cluster_ca), "etcd_ca": pem(&etcd_ca), "front_proxy_ca": pem(&proxy_ca),
-            "service_account_key": Key::generate().unwrap().pem(), "encryption_key": "",
-        });
-        let profile = Profile::client("host", None);
-        let spec = json!({
-            "format": 1, "generation": 1, "name": format!("node-{number}"),
-            "cluster": {
-                "id": uuid::Uuid::nil(), "name": "lab", "base_domain": "example.com",
-                "release": {"version": "1.34.3", "architecture": "x86_64", "components": {"etcd": "3.5.16"}, "files": []},
-                "api_host": "192.0.2.241", "api_aliases": ["api.lab.example.com", "api-int.lab.example.com", "192.0.2.241"],
-                "members": Vec::from_iter((1..=4).map(member)),
-                "pod_networks": ["10.128.0.0/14", "fd01::/48"], "service_networks": ["172.30.0.0/16", "fd02::/112"],
-                "overlay": {"vni": 0x80_0000, "link_mtu": 1500},
-                "vips": [{"kind": "api", "address": "192.0.2.241"}, {"kind": "ingress", "address": "192.0.2.242"}],
-                "proxy": {"http": "http://user:hunter2@proxy:3128", "no_proxy": []},
-                "certificate_lifetime_seconds": 1000,
-            },
-            "ca_certificate": cluster_ca.certificate(),
-            "host_certificate": cluster_ca.issue(&profile, Holder::Ed25519(&[7; 32]), now, AUTHORITY_LIFETIME).unwrap(),
-            "control_plane": (number <= 3).then(|| json!({"secrets": secrets, "manifests": []})),
-        });
-        Node::new(serde_json::from_value(spec).unwrap(), StateDir::new(state).unwrap(), Host::default()).unwrap()
+        self.ready.borrow().files.contains(path)
     }
 }

@@ -9,7 +9,6 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::AsFd,
     path::Path,
-    sync::Arc,
     time::Duration,
 };
 
@@ -22,7 +21,7 @@ use ipnet::IpNet;
 use rustix::thread::LinkNameSpaceType;
 use serde_json::{Value, json};
 
-use super::{Node, host, ports, zone};
+use super::{CurrentNode, Node, host, ports, zone};
 use crate::{
     net::{
         Mac,
@@ -68,13 +67,18 @@ fn pod_mtu(overlay: Overlay, me: &NodeLayout) -> u32 {
     overlay.link_mtu.min(65_535).saturating_sub(if me.overlay_address.is_ipv4() { 50 } else { 70 })
 }
 
-pub async fn keep(node: Arc<Node>) {
-    host::load_modules(&node.spec.cluster).await;
+pub async fn run(mut current: CurrentNode) {
+    host::load_modules(&current.peek().spec.cluster).await;
     loop {
-        node.insist("set up the pod network", || ensure(&node)).await;
-        node.ready.lock().network = true;
+        let node = current.get();
+        let attempt = || {
+            let latest = current.peek();
+            async move { ensure(&latest).await }
+        };
+        node.retry("set up the pod network", attempt).await;
+        node.note_ready(|ready| ready.network = true);
         // Others may flush rules, routes or links.
-        tokio::time::sleep(Duration::from_secs(20)).await;
+        current.changed_or_after(Duration::from_secs(20)).await;
     }
 }
 

@@ -4,30 +4,43 @@
 //! itself again at the word of an older backup.
 
 use anyhow::{Result, bail};
-use formwork_api::node::{
-    history::{History, Position},
-    spec::NodeSpec,
+use formwork_api::{
+    ClusterId,
+    node::{
+        history::{History, Position},
+        spec::SPEC_FORMAT,
+    },
 };
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::SPEC_FILE;
-use crate::state::StateDir;
-
-const FILE: &str = "left.json";
-const FORMAT: u32 = 1;
+use super::spec_file;
+use crate::{record::Record, state::StateDir};
 
 #[derive(Serialize, Deserialize)]
 struct Left {
-    format: u32,
-    position: Position,
+    position: StoredPosition,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredPosition {
+    cluster: ClusterId,
+    origin: u64,
+    changes: usize,
+    latest: Option<Timestamp>,
+}
+
+impl Record for Left {
+    const FILE: &str = "left.json";
 }
 
 fn of_spec(state: &StateDir) -> Option<Position> {
-    Some(state.load::<NodeSpec>(SPEC_FILE).ok()??.history().end())
+    Some(spec_file::load(state, spec_file::FILE).ok()??.history().end())
 }
 
 fn left_at(state: &StateDir) -> Option<Position> {
-    state.load::<Left>(FILE).ok()?.filter(|left| left.format == FORMAT).map(|left| left.position)
+    let StoredPosition { cluster, origin, changes, latest } = state.load::<Left>().ok()??.position;
+    Some(Position { cluster, origin, changes, latest })
 }
 
 pub fn read(state: &StateDir) -> Option<Position> {
@@ -39,11 +52,14 @@ pub fn leave_at(state: &StateDir, position: Position) -> Result<()> {
     if left_at(state).is_some_and(|left| left.cluster == position.cluster && left.changes > position.changes) {
         return Ok(());
     }
-    state.store(FILE, &Left { format: FORMAT, position })
+    let Position { cluster, origin, changes, latest } = position;
+    state.store(&Left { position: StoredPosition { cluster, origin, changes, latest } })
 }
 
 /// Refuses a spec or a reset from a server that does not know all that this host has been through.
 pub fn require_included(state: &StateDir, history: &History) -> Result<()> {
+    state.require_not_newer(spec_file::FILE, SPEC_FORMAT)?;
+    state.require_not_newer(Left::FILE, Left::FORMAT)?;
     let in_same_cluster = |position: &Position| position.cluster == history.cluster;
     let current = of_spec(state);
     if let Some(other) = current.filter(|position| !in_same_cluster(position)) {
@@ -62,9 +78,6 @@ pub fn require_included(state: &StateDir, history: &History) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use formwork_api::ClusterId;
-    use jiff::Timestamp;
-
     use super::*;
     use crate::node::testing;
 
@@ -84,13 +97,13 @@ mod tests {
         assert!(obeys(&history(&[1])));
 
         node.spec.history = Some(history(&[1, 2]));
-        node.state.store(SPEC_FILE, &node.spec).unwrap();
+        spec_file::store(&node.state, &serde_json::to_vec(&node.spec).unwrap()).unwrap();
         assert!(obeys(&history(&[1, 2])) && obeys(&history(&[1, 2, 3])));
         assert!(!obeys(&history(&[1])) && !obeys(&history(&[1, 8, 9])) && !obeys(&other));
 
         leave_at(&node.state, history(&[1, 2, 3]).end()).unwrap();
         leave_at(&node.state, history(&[1, 2]).end()).unwrap();
-        std::fs::remove_file(node.state.path(SPEC_FILE)).unwrap();
+        std::fs::remove_file(node.state.path(spec_file::FILE)).unwrap();
         assert!(obeys(&history(&[1, 2, 3, 4])) && obeys(&other));
         assert!(!obeys(&history(&[1, 2])));
     }

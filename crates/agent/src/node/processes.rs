@@ -12,7 +12,7 @@ pub struct Process {
     pub pid: u32,
     pub parent: u32,
     pub session: u32,
-    started: u64,
+    pub started: u64,
 }
 
 fn file_id(path: impl AsRef<Path>) -> Option<(u64, u64)> {

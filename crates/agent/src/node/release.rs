@@ -13,18 +13,32 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use formwork_api::release::{Release, ReleaseFile};
 use ring::digest::{self, SHA256};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncWriteExt, BufWriter},
     time::{sleep, timeout},
 };
 
-use super::Node;
-use crate::{Complaint, blocking, server::Server, state};
+use super::{CurrentNode, Node};
+use crate::{Complaint, blocking, record::Record, server::Server, state};
 
 const STEP: &str = "fetch the release";
-/// The checksum of each file that is safely on the disk.
-const LEDGER: &str = "release/verified.json";
 const STALL: Duration = Duration::from_secs(30);
+
+/// The checksum of each file that is safely on the disk, by its path in the release.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Verified {
+    checksums: BTreeMap<String, String>,
+}
+
+impl Record for Verified {
+    const FILE: &str = "release/verified.json";
+
+    fn migrate(_from: u32, checksums: Value) -> Value {
+        json!({"checksums": checksums})
+    }
+}
 
 /// In the order in which they are first used.
 const PROGRAMS: &[(&str, bool)] = &[
@@ -76,40 +90,43 @@ fn needed(release: &Release, control_plane: bool, own_network: bool) -> Result<V
     Ok(files)
 }
 
-pub async fn fetch(node: Arc<Node>, server: Arc<Server>) {
+/// A worker that is promoted fetches the programs of the control plane.
+pub async fn run(current: CurrentNode, server: Arc<Server>) {
+    let inputs = |node: &Node| (node.spec.cluster.release.clone(), node.me.control_plane);
+    current.rerun_on_change(inputs, |node| fetch(node, server.clone())).await;
+}
+
+async fn fetch(node: Arc<Node>, server: Arc<Server>) {
     let cluster = &node.spec.cluster;
     let files = match needed(&cluster.release, node.me.control_plane, cluster.overlay.is_some()) {
         Ok(files) => files,
         Err(error) => return node.fail(STEP, format!("{error:#}")),
     };
-    let ledger: BTreeMap<String, String> = node.state.load(LEDGER).ok().flatten().unwrap_or_default();
+    let ledger: Verified = node.state.load().ok().flatten().unwrap_or_default();
     for (number, file) in files.iter().enumerate() {
         let path = node.state.path(&format!("release/{}", file.path));
         let whole = fs::metadata(&path).is_ok_and(|found| found.len() == file.size);
-        if !(whole && (ledger.get(&file.path) == Some(&file.sha256) || matches(&path, file).await)) {
+        if !(whole && (ledger.checksums.get(&file.path) == Some(&file.sha256) || matches(&path, file).await)) {
             let doing = format!("fetching {} ({} of {})", file.path, number + 1, files.len());
-            node.insist(STEP, || download_when_reachable(&node, &server, file, &path, &doing)).await;
+            node.retry(STEP, || download_when_reachable(&node, &server, file, &path, &doing)).await;
         }
-        node.ready.lock().files.insert(file.path.clone());
+        node.note_ready(|ready| ready.files.extend([file.path.clone()]));
     }
-    node.ready.lock().fetching = None;
+    node.note_ready(|ready| ready.fetching = None);
 
     // The services need not wait for the disk. Until the ledger is written, every start checks the files again.
-    let verified: BTreeMap<String, String> =
-        files.iter().map(|file| (file.path.clone(), file.sha256.clone())).collect();
+    let verified = Verified { checksums: files.iter().map(|file| (file.path.clone(), file.sha256.clone())).collect() };
     let record = || async {
-        let paths: Vec<String> = verified.keys().map(|path| node.state.path(&format!("release/{path}"))).collect();
+        let paths: Vec<String> =
+            verified.checksums.keys().map(|path| node.state.path(&format!("release/{path}"))).collect();
         blocking(move || paths.iter().try_for_each(|path| Ok(File::open(path)?.sync_all()?))).await?;
-        node.state.store(LEDGER, &verified)
+        node.state.store(&verified)
     };
     if verified != ledger {
-        node.insist(STEP, record).await;
+        node.retry(STEP, record).await;
     }
-    node.ready.lock().files.insert(SAFE.into());
+    node.note_ready(|ready| ready.release_synced = true);
 }
-
-/// Among the ready files once all of them would survive a power cut.
-pub const SAFE: &str = "verified.json";
 
 async fn matches(path: &str, file: &ReleaseFile) -> bool {
     let path = path.to_owned();
@@ -137,7 +154,7 @@ async fn download_when_reachable(
     doing: &str,
 ) -> Result<()> {
     let mut complaint = Complaint::default();
-    node.ready.lock().fetching = Some(doing.into());
+    node.note_ready(|ready| ready.fetching = Some(doing.into()));
     loop {
         match download(server, file, Path::new(path)).await {
             Err(error) if error.is::<Interrupted>() => complaint.note::<()>(STEP, Err(error)),
@@ -224,5 +241,11 @@ mod tests {
     fn a_release_that_lacks_a_file_or_leaves_its_directory_is_refused() {
         assert_eq!(paths("", "bin/etcd", true, true).unwrap_err().to_string(), "the release 1.34.3 has no bin/etcd");
         assert!(paths("lib/../../spec.json", "", true, true).unwrap_err().to_string().contains("odd path"));
+    }
+
+    #[test]
+    fn the_first_releases_checksums_open_whole() {
+        let stored: Verified = crate::record::testing::from_first_release();
+        assert_eq!(stored.checksums["bin/etcd"], "ab".repeat(32));
     }
 }

@@ -6,20 +6,19 @@
 
 use std::{
     fs::{self, File},
-    io::ErrorKind,
     path::{Path, PathBuf},
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, bail};
-use formwork_api::node::spec::NodeSpec;
+use formwork_api::node::spec::SPEC_FORMAT;
 use rustix::{mount::UnmountFlags, process::Signal};
 use tracing::info;
 
-use super::{SPEC_FILE, firewall, host, is_present, kept, network, position, processes::Process, shutdown, supervisor};
+use super::{firewall, host, is_present, kept, network, position, processes::Process, shutdown, spec_file, supervisor};
 use crate::{
     blocking,
-    state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR, StateDir, names_in, read_text},
+    state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR, StateDir, names_in, read_text, remove},
 };
 
 pub const MARKER: &str = "resetting.json";
@@ -41,10 +40,13 @@ pub async fn run(state: &StateDir) -> Result<Undone> {
     if !is_present(state) {
         return Ok(Undone::Nothing);
     }
-    if state.has(SPEC_FILE) {
+    // The keys that are set aside come from the spec.
+    state.require_not_newer(spec_file::FILE, SPEC_FORMAT)?;
+    state.require_not_newer(MARKER, SPEC_FORMAT)?;
+    if state.has(spec_file::FILE) {
         begin(state).context("cannot begin the reset")?;
     }
-    let spec: Option<NodeSpec> = state.load(MARKER).ok().flatten();
+    let spec = spec_file::load(state, MARKER).ok().flatten();
     let vips: Vec<_> = spec.iter().flat_map(|spec| &spec.cluster.vips).map(|vip| vip.address).collect();
     let own = state.clone();
     blocking(move || {
@@ -78,8 +80,8 @@ fn begin(state: &StateDir) -> Result<()> {
     if let Some(position) = position::read(state) {
         position::leave_at(state, position)?;
     }
-    File::open(state.path(SPEC_FILE))?.set_modified(SystemTime::now())?;
-    fs::rename(state.path(SPEC_FILE), state.path(MARKER))?;
+    File::open(state.path(spec_file::FILE))?.set_modified(SystemTime::now())?;
+    fs::rename(state.path(spec_file::FILE), state.path(MARKER))?;
     Ok(File::open(state.root())?.sync_all()?)
 }
 
@@ -143,16 +145,6 @@ fn empty(path: &Path) -> Result<()> {
     names_in(path).iter().try_for_each(|name| remove(&path.join(name)))?;
     let _ = if path.is_dir() { fs::remove_dir(path) } else { fs::remove_file(path) };
     Ok(())
-}
-
-fn remove(path: &Path) -> Result<()> {
-    let is_directory = fs::symlink_metadata(path).is_ok_and(|file| file.is_dir());
-    match if is_directory { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            Err(error).context(format!("cannot remove {}", path.display()))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// An empty cgroup that the kernel is slow to let go does no harm.

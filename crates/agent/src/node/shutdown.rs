@@ -42,6 +42,10 @@ pub async fn stop_services_if_host_is_stopping(state: StateDir) -> Result<()> {
     if !asked.is_ok_and(|said| said.trim() == "stopping") {
         return Ok(());
     }
+    stop_services(state).await
+}
+
+pub async fn stop_services(state: StateDir) -> Result<()> {
     blocking(move || {
         for group in ORDER {
             stop(&state, group, Signal::TERM);

@@ -6,8 +6,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File, OpenOptions},
-    io::{Read, Seek, SeekFrom},
+    fs::{self, OpenOptions},
     os::unix::{fs::OpenOptionsExt, process::CommandExt},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
@@ -17,7 +16,7 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use tracing::{info, warn};
 
-use super::processes::Process;
+use super::{processes::Process, service_log};
 use crate::{
     program::SYSTEM_PATH,
     sha256_hex,
@@ -25,12 +24,11 @@ use crate::{
 };
 
 const MARK: &str = "FORMWORK_SERVICE";
-const LOG_LIMIT: u64 = 10 << 20;
-const TIME_TO_STOP: Duration = Duration::from_secs(5);
+const FALSE_STARTS_THAT_FAIL: u32 = 4;
 /// A service that ends sooner than this did not really start.
 const TIME_TO_START: Duration = Duration::from_secs(10);
 
-/// A process as it should be. A change to anything but `unwatched_args` restarts it.
+/// A process as it should be. A change to anything but its unwatched parts and `secrets` restarts it.
 #[derive(Default)]
 pub struct Service {
     /// Also the name of its program in the release.
@@ -41,14 +39,20 @@ pub struct Service {
     pub env: Vec<(&'static str, String)>,
     /// Files to write before it starts, with their content.
     pub files: Vec<(String, String)>,
+    /// Files of which a part matters only to its very first start. The rest of them belongs in `watched_text`.
+    pub unwatched_files: Vec<(String, String)>,
+    pub watched_text: Vec<String>,
+    /// Texts that must not be quoted from its log.
+    pub secrets: Vec<String>,
     /// Files that it reads once, and that something else writes.
     pub reads: Vec<String>,
     pub program_checksum: String,
 }
 
 impl Service {
-    fn digest(&self) -> String {
-        let read: Vec<String> = self.reads.iter().map(|path| fs::read_to_string(path).unwrap_or_default()).collect();
+    pub fn digest(&self) -> String {
+        let read = self.reads.iter().map(|path| fs::read_to_string(path).unwrap_or_default());
+        let read: Vec<String> = read.chain(self.watched_text.iter().cloned()).collect();
         let inputs = (&self.program_checksum, &self.args, &self.env, &self.files, read);
         sha256_hex(serde_json::to_vec(&inputs).unwrap_or_default())
     }
@@ -62,9 +66,21 @@ pub struct Supervisor {
 #[derive(Default)]
 struct Slot {
     running: Option<Running>,
+    attempts: Attempts,
+    /// Where in the log the latest process began to write.
+    log_start: u64,
+    /// Those of the latest process.
+    secrets: Vec<String>,
+}
+
+/// How a service has fared with one digest. Another digest begins with none of this.
+#[derive(Default)]
+struct Attempts {
+    digest: String,
+    proven: bool,
     false_starts: u32,
     not_before: Option<Instant>,
-    last_words: String,
+    last_failure: String,
 }
 
 struct Running {
@@ -73,7 +89,27 @@ struct Running {
     /// `None` if an earlier agent started it.
     child: Option<(Child, Instant)>,
     digest: String,
-    asked_to_stop: Option<Instant>,
+    has_passed_probe: bool,
+    /// Set once it has been asked to stop.
+    kill_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It runs as it should.
+    Current {
+        uptime: Duration,
+    },
+    /// It runs with other settings or certificates.
+    Outdated,
+    Stopping,
+    Stopped,
+}
+
+impl Status {
+    pub fn is_current(&self) -> bool {
+        matches!(self, Self::Current { .. })
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -105,104 +141,166 @@ impl Supervisor {
     pub fn adopt(state: StateDir) -> Self {
         let adopt = |(name, digest, process): (String, String, Process)| {
             info!("adopted {name} (process {})", process.pid);
-            let running = Running { process: Some(process), child: None, digest, asked_to_stop: None };
+            let running =
+                Running { process: Some(process), child: None, digest, has_passed_probe: false, kill_at: None };
             (name, Slot { running: Some(running), ..Slot::default() })
         };
         Self { slots: find(&state).into_iter().map(adopt).collect(), state }
     }
 
-    /// Whether `service` runs as it should, so that [`Self::tend`] has no need to start it.
-    pub fn is_current(&mut self, service: &Service) -> bool {
-        let log = self.log(service.name);
+    pub fn status(&mut self, service: &Service) -> Status {
+        let log = log_of(&self.state, service.name);
         let slot = self.slots.entry(service.name.into()).or_default();
+        let digest = service.digest();
+        if slot.running.as_ref().is_some_and(|running| running.digest == digest) {
+            slot.secrets.clone_from(&service.secrets);
+        }
         slot.notice_end(service.name, &log);
-        if let Err(error) = trim(&log) {
+        if let Err(error) = service_log::trim(&log) {
             warn!("cannot trim {log}: {error}");
         }
-        slot.running
-            .as_ref()
-            .is_some_and(|running| running.asked_to_stop.is_none() && running.digest == service.digest())
+        if slot.attempts.digest != digest {
+            slot.attempts = Attempts { digest, ..Attempts::default() };
+        }
+        match &slot.running {
+            None => Status::Stopped,
+            Some(running) if running.kill_at.is_some() => Status::Stopping,
+            Some(running) if running.digest != slot.attempts.digest => Status::Outdated,
+            Some(running) => Status::Current { uptime: running.uptime() },
+        }
     }
 
-    /// Takes one step towards running a service that is not current, without waiting for anything.
-    pub fn tend(&mut self, service: &Service) -> Condition {
-        let (program, log) = (self.state.program(service.name), self.log(service.name));
+    /// Starts a service that is stopped, unless it has failed too recently.
+    pub fn start(&mut self, service: &Service) -> Condition {
+        let program = self.state.program(service.name);
+        let log = log_of(&self.state, service.name);
         let slot = self.slots.entry(service.name.into()).or_default();
-        match &mut slot.running {
-            Some(running) => running.stop(service.name),
-            None if slot.not_before.is_some_and(|time| Instant::now() < time) => {}
-            None => match start(service, &program, &log) {
+        if slot.attempts.not_before.is_none_or(|time| Instant::now() >= time) {
+            slot.log_start = fs::metadata(&log).map_or(0, |file| file.len());
+            slot.secrets.clone_from(&service.secrets);
+            match spawn(service, &program, &log) {
                 Ok(running) => {
                     slot.running = Some(running);
                     return Condition::Running;
                 }
-                Err(error) => slot.count_false_start(service.name, format!("{error:#}")),
-            },
+                Err(error) => slot.attempts.count_false_start(service.name, format!("{error:#}")),
+            }
         }
-        if slot.false_starts >= 4 { Condition::Failing(slot.last_words.clone()) } else { Condition::Stopped }
+        self.failure(service.name).map_or(Condition::Stopped, Condition::Failing)
     }
 
-    fn log(&self, name: &str) -> String {
-        self.state.path(&format!("logs/{name}.log"))
+    /// Asks a service to stop, without waiting. Called again after the `patience` of the first call, it kills it.
+    pub fn stop(&mut self, name: &str, patience: Duration) {
+        let Some(slot) = self.slots.get_mut(name) else { return };
+        slot.attempts.proven = false;
+        let Some(running) = &mut slot.running else { return };
+        let signal = match running.kill_at {
+            None => {
+                info!("stopping {name}, because settings or certificates have changed");
+                running.kill_at = Some(Instant::now() + patience);
+                Signal::TERM
+            }
+            Some(time) if Instant::now() > time => Signal::KILL,
+            Some(_) => return,
+        };
+        running.process.inspect(|process| process.signal(signal));
     }
+
+    /// Stops the services that the node's role no longer has.
+    pub fn stop_all_but(&mut self, wanted: &[&str], patience: Duration) {
+        let mut unwanted = Vec::new();
+        for (name, slot) in self.slots.iter_mut().filter(|(name, _)| !wanted.contains(&name.as_str())) {
+            slot.notice_end(name, &log_of(&self.state, name));
+            unwanted.push(name.clone());
+        }
+        unwanted.iter().for_each(|name| self.stop(name, patience));
+    }
+
+    /// Notes that the service, which is current, has passed its probe.
+    pub fn note_proven(&mut self, name: &str) {
+        let Some(slot) = self.slots.get_mut(name) else { return };
+        slot.attempts.proven = true;
+        slot.running.iter_mut().for_each(|running| running.has_passed_probe = true);
+    }
+
+    /// Whether it has passed its probe with the settings that it should have, and has not been stopped since.
+    pub fn is_proven(&self, name: &str) -> bool {
+        self.slots.get(name).is_some_and(|slot| slot.attempts.proven)
+    }
+
+    /// Whether the process that runs now has ever passed its probe.
+    pub fn has_passed_probe(&self, name: &str) -> bool {
+        self.slots.get(name).and_then(|slot| slot.running.as_ref()).is_some_and(|running| running.has_passed_probe)
+    }
+
+    /// Why it has failed to start, if it has several times in a row.
+    pub fn failure(&self, name: &str) -> Option<String> {
+        let attempts = &self.slots.get(name)?.attempts;
+        (attempts.false_starts >= FALSE_STARTS_THAT_FAIL).then(|| attempts.last_failure.clone())
+    }
+
+    /// Quotes what its latest process has said, without secrets.
+    pub fn last_output(&self, name: &str) -> String {
+        self.slots.get(name).map(|slot| slot.last_output(&log_of(&self.state, name))).unwrap_or_default()
+    }
+}
+
+fn log_of(state: &StateDir, name: &str) -> String {
+    state.path(&format!("logs/{name}.log"))
 }
 
 impl Slot {
     fn notice_end(&mut self, name: &str, log: &str) {
         let Some(running) = &mut self.running else { return };
-        let (how, lived) = match &mut running.child {
-            Some((child, began)) => match child.try_wait() {
+        let exit = match &mut running.child {
+            Some((child, _)) => match child.try_wait() {
                 Ok(None) => return,
-                status => (status.ok().flatten().map(|status| format!(" with {status}")), began.elapsed()),
+                status => status.ok().flatten().map(|status| format!(" with {status}")),
             },
             None if running.process.is_some_and(|process| !has_ended(process)) => return,
-            None => (None, Duration::MAX),
+            None => None,
         };
-        let unasked = running.asked_to_stop.is_none();
+        if running.uptime() >= TIME_TO_START {
+            self.attempts.false_starts = 0;
+        }
+        if running.kill_at.is_none() {
+            let why = format!("it ended{}; {}", exit.unwrap_or_default(), self.last_output(log));
+            self.attempts.count_false_start(name, why);
+        }
         self.running = None;
-        if lived >= TIME_TO_START {
-            self.false_starts = 0;
-        }
-        if unasked {
-            self.count_false_start(
-                name,
-                format!("it ended{}; {log} ends with: {}", how.unwrap_or_default(), last_lines(log)),
-            );
-        }
     }
 
+    fn last_output(&self, log: &str) -> String {
+        let output = service_log::tail(log, self.log_start);
+        let output = self.secrets.iter().fold(output, |output, secret| output.replace(secret, "***"));
+        format!("{log} ends with: {}", service_log::telling_lines(&output))
+    }
+}
+
+impl Attempts {
     fn count_false_start(&mut self, name: &str, why: String) {
         warn!("{name} is not running: {why}");
         self.not_before = Some(Instant::now() + Duration::from_millis(200) * 2_u32.pow(self.false_starts.min(6)));
         self.false_starts = self.false_starts.saturating_add(1);
-        self.last_words = why;
+        self.last_failure = why;
     }
 }
 
-/// A service that this same agent started for an earlier spec is still its child. That has ended only once it is
-/// reaped, which its last thread may hold up for a moment after it looks dead.
+/// A service that this agent started is its child. That has ended only once it is reaped, which its last thread may
+/// hold up for a moment after it looks dead.
 pub fn has_ended(process: Process) -> bool {
     let is_unreaped = |pid: Pid| matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None));
     !process.is_alive() && !Pid::from_raw(process.pid as i32).is_some_and(is_unreaped)
 }
 
 impl Running {
-    fn stop(&mut self, name: &str) {
-        let signal = match self.asked_to_stop {
-            None => {
-                info!("restarting {name}, whose settings or certificates have changed");
-                self.asked_to_stop = Some(Instant::now());
-                Signal::TERM
-            }
-            Some(since) if since.elapsed() > TIME_TO_STOP => Signal::KILL,
-            Some(_) => return,
-        };
-        self.process.inspect(|process| process.signal(signal));
+    fn uptime(&self) -> Duration {
+        self.child.as_ref().map_or(Duration::MAX, |(_, began)| began.elapsed())
     }
 }
 
-fn start(service: &Service, program: &str, log: &str) -> Result<Running> {
-    service.files.iter().try_for_each(|(path, content)| state::write(path, content))?;
+fn spawn(service: &Service, program: &str, log: &str) -> Result<Running> {
+    service.files.iter().chain(&service.unwatched_files).try_for_each(|(path, content)| state::write(path, content))?;
     state::private_dir(std::path::Path::new(log).parent().context("a log needs a directory")?)?;
     let output = OpenOptions::new().create(true).append(true).mode(0o600).open(log);
     let output = output.with_context(|| format!("cannot write {log}"))?;
@@ -216,39 +314,41 @@ fn start(service: &Service, program: &str, log: &str) -> Result<Running> {
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     info!("started {} (process {})", service.name, child.id());
-    Ok(Running { process: Process::of(child.id()), child: Some((child, Instant::now())), digest, asked_to_stop: None })
-}
-
-/// Copies a full log aside and empties it. The service appends, so it goes on at the start.
-fn trim(log: &str) -> std::io::Result<()> {
-    if fs::metadata(log).is_ok_and(|file| file.len() > LOG_LIMIT) {
-        let mut full = OpenOptions::new().read(true).write(true).open(log)?;
-        full.seek(SeekFrom::End(-(LOG_LIMIT as i64)))?;
-        let aside = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(format!("{log}.1"));
-        // On a full disk the copy fails, and emptying the log matters all the more.
-        let copied = aside.and_then(|mut aside| std::io::copy(&mut (&full).take(LOG_LIMIT), &mut aside));
-        full.set_len(0)?;
-        copied?;
-    }
-    Ok(())
-}
-
-fn last_lines(log: &str) -> String {
-    let mut tail = Vec::new();
-    if let Ok(mut file) = File::open(log) {
-        // A log that is shorter is read from its start.
-        let _ = file.seek(SeekFrom::End(-4096));
-        let _ = file.take(4096).read_to_end(&mut tail);
-    }
-    let text = String::from_utf8_lossy(&tail);
-    let lines: Vec<&str> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let shortened = |line: &&str| line.chars().take(400).collect::<String>();
-    lines[lines.len().saturating_sub(2)..].iter().map(shortened).collect::<Vec<_>>().join(" | ")
+    let process = Process::of(child.id());
+    Ok(Running { process, child: Some((child, Instant::now())), digest, has_passed_probe: false, kill_at: None })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl Supervisor {
+        fn is_current(&mut self, service: &Service) -> bool {
+            self.status(service).is_current()
+        }
+
+        fn tend(&mut self, service: &Service) -> Condition {
+            if self.status(service) == Status::Stopped {
+                return self.start(service);
+            }
+            self.stop(service.name, Duration::from_secs(5));
+            Condition::Stopped
+        }
+    }
+
+    #[test]
+    fn a_failure_quotes_no_secret_and_leaves_no_back_off_to_other_settings() {
+        let (_directory, state) = with_shell();
+        let mut supervisor = Supervisor::adopt(state);
+        let bad = Service { secrets: vec!["hunter2".into()], ..script("echo cannot use hunter2; exit 1") };
+        let why = until(|| match (!supervisor.is_current(&bad)).then(|| supervisor.tend(&bad)) {
+            Some(Condition::Failing(why)) => Some(why),
+            _ => None,
+        });
+        assert!(why.ends_with("ends with: cannot use ***"), "{why}");
+        assert_eq!(supervisor.tend(&script("exit 0")), Condition::Running);
+        assert_eq!(supervisor.failure("demo"), None);
+    }
 
     /// A state directory whose release holds the shell, under the name `demo`.
     fn with_shell() -> (tempfile::TempDir, StateDir) {
@@ -301,16 +401,5 @@ mod tests {
             _ => None,
         });
         assert!(why.starts_with("it ended with exit status: 3; ") && why.ends_with("starting | no such flag"), "{why}");
-    }
-
-    #[test]
-    fn a_log_never_keeps_more_than_twice_its_limit() {
-        let directory = tempfile::tempdir().unwrap();
-        let log = directory.path().join("a.log").display().to_string();
-        fs::write(&log, [vec![b'a'; 3 * LOG_LIMIT as usize], b"\nlast".into()].concat()).unwrap();
-        trim(&log).unwrap();
-        let aside = format!("{log}.1");
-        assert_eq!((fs::metadata(&log).unwrap().len(), fs::metadata(&aside).unwrap().len()), (0, LOG_LIMIT));
-        assert!(last_lines(&aside).ends_with("a | last"));
     }
 }

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use crate::{
     blocking,
     net::{
-        echo::{self, Request, SMALL},
+        echo::{self, Request, SMALL, largest_sizes},
         neighbour::{self, Answers},
         netlink::{Link, Netlink},
         source_for,
@@ -76,32 +76,6 @@ fn measure(links: &[Link], targets: &[IpAddr]) -> io::Result<BTreeMap<IpAddr, Pa
         paths.entry(to).and_modify(|path| path.carries = size);
     }
     Ok(paths)
-}
-
-/// For each target, the largest size up to its limit that `passes`. The limit itself is tried first, and several
-/// times; each later round splits what is still unknown sixteen ways.
-pub fn largest_sizes(
-    limits: BTreeMap<IpAddr, u32>,
-    mut passes: impl FnMut(&[Request]) -> io::Result<Vec<bool>>,
-) -> io::Result<BTreeMap<IpAddr, u32>> {
-    // The largest size known to pass, and the smallest above it that is known to fail.
-    let mut bounds: BTreeMap<IpAddr, (u32, u32)> =
-        limits.iter().map(|(&to, &limit)| (to, (SMALL, limit + 1))).collect();
-    let mut requests: Vec<Request> = limits.iter().flat_map(|(&to, &limit)| [(to, limit); 4]).collect();
-    while !requests.is_empty() {
-        let results: Vec<(Request, bool)> = requests.iter().copied().zip(passes(&requests)?).collect();
-        for (to, (good, bad)) in &mut bounds {
-            let own = || results.iter().filter(|((target, _), _)| target == to);
-            *good = own().filter(|(_, passed)| *passed).map(|((_, size), _)| *size).fold(*good, u32::max);
-            *bad = own().map(|((_, size), _)| *size).filter(|size| size > good).fold(*bad, u32::min);
-        }
-        let between = |(&to, &(good, bad)): (&IpAddr, &(u32, u32))| {
-            let step = bad.saturating_sub(good).div_ceil(16).max(1);
-            (good + step..bad).step_by(step as usize).map(move |size| (to, size))
-        };
-        requests = bounds.iter().flat_map(between).collect();
-    }
-    Ok(bounds.into_iter().map(|(to, (good, _))| (to, good)).collect())
 }
 
 /// Unlike the mean, it is not moved by a ping whose answer waited for this process to get a CPU.

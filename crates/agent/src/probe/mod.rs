@@ -8,6 +8,7 @@ pub mod clock;
 pub mod connectivity;
 mod forwarding;
 pub mod names;
+mod openings;
 mod ports;
 pub mod preflight;
 pub mod traffic;

@@ -13,8 +13,8 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 use tokio::{task::AbortHandle, time::sleep};
 
-use super::{arrivals::Prober, forwarding};
-use crate::{admission::waiting::ProofOpenings, node, state::StateDir};
+use super::{arrivals::Prober, forwarding, openings::ProofOpenings};
+use crate::{node, state::StateDir};
 
 /// How long a step waits for the probes of a peer that may have been given its own step later.
 const PATIENCE: Duration = Duration::from_secs(4);

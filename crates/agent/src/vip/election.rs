@@ -12,14 +12,41 @@ pub const INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_ANNOUNCEMENTS: u32 = 8;
 /// For neighbours that learnt another MAC behind a partition, from a holder that has since died.
 const ANNOUNCE_EVERY: u32 = 20;
+const FIT_FROM: u8 = 20;
+const PREFERRED_BUT_LEAVING_FROM: u8 = 120;
 const PREFERRED_FROM: u8 = 130;
 
 /// How well the VIP's service works on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fitness {
     Unfit,
+    /// It is handing over, and keeps the VIP only while no other node is fit.
+    LastResort,
     Fit,
+    /// It is handing over, but not to a node on which the VIP's service does not answer.
+    PreferredButLeaving,
     Preferred,
+}
+
+impl Fitness {
+    fn of_priority(priority: u8) -> Self {
+        match priority {
+            0 => Self::Unfit,
+            1..FIT_FROM => Self::LastResort,
+            FIT_FROM..PREFERRED_BUT_LEAVING_FROM => Self::Fit,
+            PREFERRED_BUT_LEAVING_FROM..PREFERRED_FROM => Self::PreferredButLeaving,
+            PREFERRED_FROM.. => Self::Preferred,
+        }
+    }
+
+    /// The same node's fitness while it would rather that another held the VIP.
+    pub fn handing_over(self) -> Self {
+        match self {
+            Self::Preferred => Self::PreferredButLeaving,
+            Self::Fit => Self::LastResort,
+            other => other,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +96,12 @@ impl Election {
     }
 
     fn priority(&self) -> u8 {
-        self.rank + if self.fitness == Fitness::Preferred { PREFERRED_FROM } else { 0 }
+        match self.fitness {
+            Fitness::LastResort => self.rank / 20,
+            Fitness::Unfit | Fitness::Fit => self.rank,
+            Fitness::PreferredButLeaving => PREFERRED_BUT_LEAVING_FROM + self.rank / 20,
+            Fitness::Preferred => PREFERRED_FROM + self.rank,
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -120,8 +152,7 @@ impl Election {
         let believed_until = if priority == 0 { now } else { now + interval * 3 };
         self.heard = Some((from, believed_until));
         match self.state {
-            State::Backup { .. }
-                if priority != 0 && priority < PREFERRED_FROM && self.fitness == Fitness::Preferred => {}
+            State::Backup { .. } if priority != 0 && Fitness::of_priority(priority) < self.fitness => {}
             State::Backup { .. } => self.state = State::Backup { vacant_at: believed_until },
             State::Active { .. } if (priority, from) > (self.priority(), self.own) => {
                 self.state = State::Backup { vacant_at: believed_until };
@@ -232,6 +263,18 @@ mod tests {
     }
 
     #[test]
+    fn a_holder_that_hands_over_keeps_the_vip_until_another_has_it() {
+        let mut segment = Segment::new(&[Fit, Unfit]);
+        segment.run(3000);
+        assert_eq!(segment.set(0, LastResort).run(10_000), [0]);
+        segment.set(1, Fit);
+        for _ in 0..250 {
+            assert!(!segment.run(10).is_empty());
+        }
+        assert_eq!(segment.run(10), [1]);
+    }
+
+    #[test]
     fn the_first_to_be_fit_has_no_need_to_wait_for_a_holder() {
         let mut segment = Segment::new(&[Unfit; 3]);
         assert!(segment.run(5000).is_empty());
@@ -247,7 +290,7 @@ mod tests {
     }
 
     fn fitness() -> impl Strategy<Value = Fitness> {
-        prop::sample::select(vec![Unfit, Fit, Preferred])
+        prop::sample::select(vec![Unfit, LastResort, Fit, PreferredButLeaving, Preferred])
     }
 
     proptest! {

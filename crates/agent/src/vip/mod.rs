@@ -5,24 +5,23 @@
 //! holder keeps renewing, so it lapses if the agent dies. All this has a thread of its own, which nothing else stalls.
 
 mod advert;
-pub mod console;
 mod election;
 
 use std::{
+    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
-    sync::Arc,
     thread::JoinHandle,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use formwork_api::node::spec::{NodeLayout, Phase, Vip, VipKind};
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use socket2::{Protocol, Socket};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     sync::watch,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 use tracing::{info, warn};
 
@@ -36,30 +35,27 @@ use crate::{
         self, neighbour,
         netlink::{AddressUse, Link, Netlink},
     },
-    node::{Node, health::Health},
+    node::{
+        CurrentNode, Node,
+        firewall::Firewall,
+        handover::{self, HANDOVER_TIME, VipHolder, may_hold},
+        update,
+    },
 };
 
 const LIFETIME_SECONDS: u32 = 3;
 
-/// What a holder does with its addresses when it stops.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Parting {
-    HandOver,
-    /// Leaves them for the holder that follows at once, with a newer spec.
-    Linger,
-}
-
-pub struct Holder {
-    parting: watch::Sender<Option<Parting>>,
+/// The thread that takes part in the election of each VIP.
+pub struct Elections {
+    stopping: watch::Sender<bool>,
     thread: JoinHandle<Result<()>>,
 }
 
-pub fn may_hold(kind: VipKind, member: &NodeLayout) -> bool {
-    match kind {
-        VipKind::Api | VipKind::Console | VipKind::Dns => member.control_plane,
-        VipKind::Ingress | VipKind::Registry => member.schedulable,
-        VipKind::ProviderGw => true,
-    }
+/// What the elections on that thread share.
+struct Shared {
+    stopping: watch::Receiver<bool>,
+    /// The VIPs that take no new connections, because they are being handed over.
+    draining: watch::Sender<BTreeSet<IpAddr>>,
 }
 
 /// Control-plane nodes listen to every election, so that they can report who holds what.
@@ -67,64 +63,110 @@ fn takes_part(kind: VipKind, member: &NodeLayout) -> bool {
     may_hold(kind, member) || member.control_plane
 }
 
-fn fitness(kind: VipKind, me: &NodeLayout, health: Health) -> Fitness {
+fn vips_of(node: &Node) -> Vec<Vip> {
+    node.spec.cluster.vips.iter().copied().filter(|vip| takes_part(vip.kind, &node.me)).collect()
+}
+
+/// How well the service behind a kind of VIP works on this node.
+fn fitness_of_service(kind: VipKind, node: &Node) -> Fitness {
+    let health = node.health.borrow().unwrap_or_default();
+    // Pods and their packet rules work on while the services that made them restart.
+    let pods = health.pods || node.handover.borrow().restarting.contains(&kind);
     match kind {
-        _ if !may_hold(kind, me) || me.phase == Phase::Leaving => Fitness::Unfit,
         VipKind::Api if health.api => Fitness::Fit,
-        VipKind::Ingress if health.pods && health.ingress => Fitness::Preferred,
-        VipKind::Registry if health.pods && health.registry => Fitness::Preferred,
-        VipKind::Ingress | VipKind::Registry | VipKind::ProviderGw if health.pods => Fitness::Fit,
+        VipKind::Ingress if pods && health.ingress => Fitness::Preferred,
+        VipKind::Registry if pods && health.registry => Fitness::Preferred,
+        VipKind::Ingress | VipKind::Registry | VipKind::ProviderGw if pods => Fitness::Fit,
         VipKind::Console if health.console => Fitness::Fit,
         VipKind::Dns if health.dns => Fitness::Fit,
         _ => Fitness::Unfit,
     }
 }
 
-impl Holder {
-    /// `None` if this node has no part in any VIP.
-    pub fn start(node: &Arc<Node>) -> Result<Option<Self>> {
-        let vips: Vec<Vip> =
-            node.spec.cluster.vips.iter().copied().filter(|vip| takes_part(vip.kind, &node.me)).collect();
-        if vips.is_empty() {
-            return Ok(None);
-        }
-        let (node, (parting, parted)) = (node.clone(), watch::channel(None));
+impl Elections {
+    pub fn start(current: CurrentNode) -> Result<Self> {
+        let stopping = watch::Sender::new(false);
+        let shared = Shared { stopping: stopping.subscribe(), draining: watch::Sender::default() };
         let thread = std::thread::Builder::new().name("vips".into()).spawn(move || {
             // On Linux this is for the calling thread alone. A host that forbids it still works, with less margin.
             let _ = rustix::process::setpriority_process(None, -10);
+            let firewall = current.peek().host.firewall;
             crate::block_on(async {
-                join_all(vips.into_iter().map(|vip| keep(&node, vip, parted.clone()))).await;
-                Ok(())
+                tokio::select! {
+                    () = run_elections(current, &shared) => {}
+                    () = drain_connections(firewall, &shared) => {}
+                }
+                handover::ignore_new_connections(firewall, &BTreeSet::new()).await
             })
         })?;
-        Ok(Some(Self { parting, thread }))
+        Ok(Self { stopping, thread })
     }
 
-    pub async fn stop(self, parting: Parting) {
-        self.parting.send_replace(Some(parting));
+    /// Gives up the VIPs at once.
+    pub async fn stop(self) {
+        self.stopping.send_replace(true);
         if let Err(error) = blocking(move || self.thread.join().map_err(|_| anyhow::anyhow!("it crashed"))?).await {
             warn!("the thread that holds the VIPs failed: {error:#}");
         }
     }
 }
 
-/// Starts afresh after any error, such as a link that was made anew or an address that DHCP has not given yet.
-async fn keep(node: &Node, vip: Vip, mut parted: watch::Receiver<Option<Parting>>) {
-    let mut complaint = Complaint::default();
-    while complaint
-        .note(&format!("take part in holding {}", vip.address), contend(node, vip, &mut parted).await)
-        .is_none()
-    {
-        node.holders.lock().remove(&vip.address);
+/// Begins an election for each VIP that a spec brings. Each ends by itself when its VIP has left the spec.
+async fn run_elections(mut current: CurrentNode, shared: &Shared) {
+    let mut stopping = shared.stopping.clone();
+    let mut begun: Vec<Vip> = Vec::new();
+    let mut elections = FuturesUnordered::new();
+    while !*stopping.borrow_and_update() {
+        for vip in vips_of(&current.get()) {
+            if begun.iter().all(|known| known.address != vip.address) {
+                begun.push(vip);
+                elections.push(take_part(current.clone(), vip, shared));
+            }
+        }
         tokio::select! {
-            () = sleep(Duration::from_secs(1)) => {}
-            _ = parted.wait_for(Option::is_some) => return,
+            Some(ended) = elections.next() => begun.retain(|vip| *vip != ended),
+            () = current.changed() => {}
+            changed = stopping.changed() => if changed.is_err() { return },
+        }
+    }
+    while elections.next().await.is_some() {}
+}
+
+/// Never returns.
+async fn drain_connections(firewall: Firewall, shared: &Shared) {
+    let mut draining = shared.draining.subscribe();
+    let mut complaint = Complaint::default();
+    loop {
+        let addresses = draining.borrow_and_update().clone();
+        let outcome = handover::ignore_new_connections(firewall, &addresses).await;
+        let pause = match complaint.note("drain the connections to a VIP", outcome) {
+            Some(()) => Duration::from_secs(3600),
+            None => Duration::from_secs(1),
+        };
+        let _ = timeout(pause, draining.changed()).await;
+    }
+}
+
+/// Starts afresh after any error, such as a link that was made anew or an address that DHCP has not given yet.
+async fn take_part(mut current: CurrentNode, vip: Vip, shared: &Shared) -> Vip {
+    let mut complaint = Complaint::default();
+    let mut stopping = shared.stopping.clone();
+    loop {
+        let outcome = contend(&mut current, vip, shared).await;
+        update(&current.peek().holders, |holders| holders.retain(|address, _| *address != vip.address));
+        update(&shared.draining, |draining| draining.retain(|address| *address != vip.address));
+        if complaint.note(&format!("take part in holding {}", vip.address), outcome).is_some() {
+            return vip;
+        }
+        let is_stopping = timeout(Duration::from_secs(1), stopping.wait_for(|stopping| *stopping)).await.is_ok();
+        if is_stopping || !vips_of(&current.get()).contains(&vip) {
+            return vip;
         }
     }
 }
 
-/// One VIP's place on this node.
-struct Seat {
+/// What this node sends and receives one VIP's adverts with.
+struct Endpoint {
     vip: Vip,
     own: IpAddr,
     peers: Vec<IpAddr>,
@@ -133,63 +175,115 @@ struct Seat {
     netlink: Netlink,
 }
 
-async fn contend(node: &Node, vip: Vip, parted: &mut watch::Receiver<Option<Parting>>) -> Result<()> {
-    let mut health = node.health.subscribe();
+/// What the spec and the node's state ask of one election.
+struct Stance {
+    fitness: Fitness,
+    /// Another node is to take over, and this one lets its connections finish meanwhile.
+    is_draining: bool,
+}
+
+/// Since when this node has wanted to hand a VIP over, and since when it has had no right to it.
+#[derive(Default)]
+struct Leaving {
+    wanted_since: Option<Instant>,
+    barred_since: Option<Instant>,
+}
+
+impl Leaving {
+    fn stance(&mut self, node: &Node, vip: Vip, election: &Election) -> Stance {
+        let is_barred =
+            !node.spec.cluster.vips.contains(&vip) || !may_hold(vip.kind, &node.me) || node.me.phase == Phase::Leaving;
+        let is_wanted = is_barred || node.handover.borrow().is_wanted(vip.kind, &node.me);
+        let since = |known: Option<Instant>, holds: bool| holds.then(|| known.unwrap_or_else(Instant::now));
+        self.wanted_since = since(self.wanted_since, is_wanted);
+        self.barred_since = since(self.barred_since, is_barred);
+        let is_recent = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() < HANDOVER_TIME);
+
+        let fitness = fitness_of_service(vip.kind, node);
+        let fitness = match is_barred {
+            true if election.is_active() && is_recent(self.barred_since) => fitness.min(Fitness::LastResort),
+            true => Fitness::Unfit,
+            false if is_wanted => fitness.handing_over(),
+            false => fitness,
+        };
+        let mut others = node.spec.cluster.members.iter().filter(|member| member.name != node.me.name);
+        let may_move = others.any(|member| may_hold(vip.kind, member));
+        Stance { fitness, is_draining: may_move && is_recent(self.wanted_since) }
+    }
+}
+
+/// Returns when the agent stops, or the node has no more part in the VIP.
+async fn contend(current: &mut CurrentNode, vip: Vip, shared: &Shared) -> Result<()> {
+    let mut stopping = shared.stopping.clone();
+    let mut health = current.peek().health.subscribe();
+    let mut handover = current.peek().handover.subscribe();
     tokio::select! {
         _ = health.wait_for(Option::is_some) => {}
-        _ = parted.wait_for(Option::is_some) => return Ok(()),
+        _ = stopping.wait_for(|stopping| *stopping) => return Ok(()),
     }
-    let (seat, began) = (Seat::take(node, vip).await?, Instant::now());
-    let mut fitness_now = || fitness(vip.kind, &node.me, health.borrow_and_update().unwrap_or_default());
-    let holding = seat.link.has(vip.address);
-    let mut election = Election::new(seat.own, node.me.slot, fitness_now(), holding, Duration::ZERO);
+    let mut node = current.get();
+    let mut endpoint = Endpoint::open(&node, vip).await?;
+    let began = Instant::now();
+    let holding = endpoint.link.has(vip.address);
+    let fitness = fitness_of_service(vip.kind, &node);
+    let mut election = Election::new(endpoint.own, node.me.slot, fitness, holding, Duration::ZERO);
+    let mut leaving = Leaving::default();
     let mut was_active = false;
     loop {
         // What has arrived is heard before any timer fires, or a node that was kept from running would seize the VIP.
         let now = began.elapsed();
         let mut actions = Vec::new();
-        for (from, advert) in seat.receive() {
+        for (from, advert) in endpoint.receive() {
             actions.extend(election.hear(from, advert.priority, advert.interval, now));
         }
-        let parting = *parted.borrow_and_update();
-        let fitness = fitness(vip.kind, &node.me, health.borrow_and_update().unwrap_or_default());
-        actions.extend(
-            election.set_fitness(if parting == Some(Parting::HandOver) { Fitness::Unfit } else { fitness }, now),
-        );
+        let is_stopping = *stopping.borrow_and_update();
+        let stance = leaving.stance(&node, vip, &election);
+        actions.extend(election.set_fitness(if is_stopping { Fitness::Unfit } else { stance.fitness }, now));
         actions.extend(election.tick(now));
         for action in actions {
-            seat.act(action).await?;
+            endpoint.act(action).await?;
         }
-        if std::mem::replace(&mut was_active, election.is_active()) != was_active {
-            info!("{} the {} VIP {}", if was_active { "took" } else { "gave up" }, vip.kind, vip.address);
+        let is_active = election.is_active();
+        if std::mem::replace(&mut was_active, is_active) != is_active {
+            info!("{} the {} VIP {}", if is_active { "took" } else { "gave up" }, vip.kind, vip.address);
         }
-        match election.holder(now) {
-            Some(holder) => node.holders.lock().insert(vip.address, holder),
-            None => node.holders.lock().remove(&vip.address),
-        };
-        if parting.is_some() {
+        update(&shared.draining, |draining| {
+            draining.remove(&vip.address);
+            draining.extend((is_active && stance.is_draining).then_some(vip.address));
+        });
+        update(&node.holders, |holders| {
+            holders.remove(&vip.address);
+            holders.extend(election.holder(now).map(|address| (vip.address, VipHolder { kind: vip.kind, address })));
+        });
+        if is_stopping || (!is_active && !vips_of(&node).contains(&vip)) {
             return Ok(());
         }
         tokio::select! {
-            ready = seat.socket.readable() => ready?.clear_ready(),
+            ready = endpoint.socket.readable() => ready?.clear_ready(),
             () = sleep_until(began + election.deadline().unwrap_or(now + INTERVAL * 2)) => {}
             _ = health.changed() => {}
-            gone = parted.changed() => gone?,
+            _ = handover.changed() => {}
+            changed = stopping.changed() => changed?,
+            () = current.changed() => {
+                node = current.get();
+                endpoint.peers = peers_of(&node, vip);
+            }
         }
     }
 }
 
-impl Seat {
-    async fn take(node: &Node, vip: Vip) -> Result<Self> {
-        let address_of =
-            |member: &NodeLayout| member.addresses().find(|address| address.is_ipv4() == vip.address.is_ipv4());
-        let own = address_of(&node.me).context("this node has no address of its family")?;
-        let others = node
-            .spec
-            .cluster
-            .members
-            .iter()
-            .filter(|member| member.name != node.me.name && takes_part(vip.kind, member));
+fn address_for(vip: Vip, member: &NodeLayout) -> Option<IpAddr> {
+    member.addresses().find(|address| address.is_ipv4() == vip.address.is_ipv4())
+}
+
+fn peers_of(node: &Node, vip: Vip) -> Vec<IpAddr> {
+    let others = node.spec.cluster.members.iter().filter(|member| member.name != node.me.name);
+    others.filter(|member| takes_part(vip.kind, member)).filter_map(|member| address_for(vip, member)).collect()
+}
+
+impl Endpoint {
+    async fn open(node: &Node, vip: Vip) -> Result<Self> {
+        let own = address_for(vip, &node.me).context("this node has no address of its family")?;
         let netlink = Netlink::open()?;
         let link = netlink.links().await?.into_iter().find(|link| link.has(own));
         let link = link.with_context(|| format!("no link has this node's address {own}"))?;
@@ -199,7 +293,7 @@ impl Seat {
         // SAFETY: a `Socket` owns one descriptor for all its life, and this one is never swapped for another.
         let socket =
             unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }.map_err(std::io::Error::from)?;
-        Ok(Self { vip, own, peers: others.filter_map(address_of).collect(), link, socket, netlink })
+        Ok(Self { vip, own, peers: peers_of(node, vip), link, socket, netlink })
     }
 
     fn receive(&self) -> Vec<(IpAddr, Advert)> {

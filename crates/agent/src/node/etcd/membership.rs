@@ -11,14 +11,16 @@ use formwork_api::node::{
     spec::{NodeLayout, Phase},
 };
 use serde_json::json;
-use tokio::time::sleep;
 use tracing::info;
 
 use super::{
-    DATA, Etcd, Listed, peer_url,
-    record::{Record, Stage, label_of},
+    DATA, Etcd, Listed, peer_url, probe,
+    record::{EtcdRecord, Stage, label_of},
 };
-use crate::{Complaint, cluster::observe::etcd_at, node::Node};
+use crate::{
+    Complaint,
+    node::{CurrentNode, Node},
+};
 
 /// How etcd is to be started, whenever it is not running.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -45,10 +47,14 @@ impl Start {
     }
 }
 
-pub async fn keep(node: &Node) {
-    let mut record = node.insist("record this node's place in etcd", || async { Record::load_or_create(node) }).await;
+pub async fn run(mut current: CurrentNode) {
+    let node = current.get();
+    let mut record =
+        node.retry("record this node's place in etcd", || async { EtcdRecord::load_or_create(&node) }).await;
+    drop(node);
     let mut complaint = Complaint::default();
     loop {
+        let node = &*current.get();
         let outcome = match record.stage {
             Stage::Founding => found(node, &mut record),
             Stage::Entering => enter(node, &mut record).await,
@@ -56,21 +62,30 @@ pub async fn keep(node: &Node) {
             Stage::Member => resume(node, &mut record).await,
         };
         complaint.note("take part in etcd", outcome);
-        let pause = match node.ready.lock().etcd {
+        let pause = match node.ready.borrow().etcd {
             Start::Found => 50,
             Start::Resume => 1000,
             _ => 500,
         };
-        sleep(Duration::from_millis(pause)).await;
+        current.changed_or_after(Duration::from_millis(pause)).await;
+    }
+}
+
+/// On a worker whose promotion was cancelled, what etcd has stored is of no use to the next promotion.
+pub fn leave(node: &Node) -> Result<()> {
+    decide(node, Start::Hold, EtcdData::InOrder);
+    match node.state.load::<EtcdRecord>()? {
+        Some(mut record) => record.enter_anew(&node.state),
+        None => Ok(()),
     }
 }
 
 fn decide(node: &Node, start: Start, data: EtcdData) {
-    node.ready.lock().etcd = start;
+    node.note_ready(|ready| ready.etcd = start);
     node.note_facts(|facts| facts.etcd_data = data);
 }
 
-fn become_member(node: &Node, record: &mut Record) -> Result<()> {
+fn become_member(node: &Node, record: &mut EtcdRecord) -> Result<()> {
     record.update(&node.state, |record| record.stage = Stage::Member)?;
     decide(node, Start::Resume, EtcdData::InOrder);
     Ok(())
@@ -89,7 +104,7 @@ fn own_entry<'a>(node: &Node, members: &'a [Listed]) -> Option<&'a Listed> {
 }
 
 /// The API server starts only once this is over, so a node that is still founding has acknowledged no write.
-fn found(node: &Node, record: &mut Record) -> Result<()> {
+fn found(node: &Node, record: &mut EtcdRecord) -> Result<()> {
     if record.inspect(&node.state) == EtcdData::InOrder {
         return become_member(node, record);
     }
@@ -98,7 +113,7 @@ fn found(node: &Node, record: &mut Record) -> Result<()> {
     Ok(())
 }
 
-async fn resume(node: &Node, record: &mut Record) -> Result<()> {
+async fn resume(node: &Node, record: &mut EtcdRecord) -> Result<()> {
     let data = record.inspect(&node.state);
     // A recovery leaves the node with no peer, so one that is asked of a node with peers has been done.
     let is_asked_to_recover = node.me.recoveries > record.recoveries;
@@ -122,7 +137,7 @@ async fn resume(node: &Node, record: &mut Record) -> Result<()> {
     record.enter_anew(&node.state)
 }
 
-async fn recover(node: &Node, record: &mut Record) -> Result<()> {
+async fn recover(node: &Node, record: &mut EtcdRecord) -> Result<()> {
     if record.inspect(&node.state) == EtcdData::Missing || !peers(node).is_empty() {
         return record.update(&node.state, |record| record.stage = Stage::Member);
     }
@@ -131,7 +146,7 @@ async fn recover(node: &Node, record: &mut Record) -> Result<()> {
     let own = Etcd::of(node, &node.me);
     let members = own.membership("list", json!({})).await.unwrap_or_default();
     if let [only] = members.as_slice()
-        && etcd_at(&own.https, &node.me).await.is_ok()
+        && probe(node, &node.me).await.is_ok()
     {
         // A restored snapshot has whatever address the restore gave it, and no joiner would find it there.
         own.membership("update", json!({"ID": only.id, "peerURLs": [peer_url(&node.me)]})).await?;
@@ -146,7 +161,7 @@ async fn require_place_in_quorum(node: &Node) -> Result<()> {
     ensure!(node.me.phase != Phase::Leaving, "it is leaving");
     for peer in peers(node) {
         let etcd = Etcd::of(node, peer);
-        if etcd_at(&etcd.https, peer).await.is_ok() {
+        if probe(node, peer).await.is_ok() {
             let members = etcd.membership("list", json!({})).await?;
             return own_entry(node, &members).map(drop).context("etcd no longer lists this node");
         }
@@ -155,13 +170,13 @@ async fn require_place_in_quorum(node: &Node) -> Result<()> {
 }
 
 /// A learner has no vote, so one that never starts costs the cluster nothing.
-async fn enter(node: &Node, record: &mut Record) -> Result<()> {
+async fn enter(node: &Node, record: &mut EtcdRecord) -> Result<()> {
     let told = if node.is_joining() { EtcdData::InOrder } else { EtcdData::Rejoining };
     if record.inspect(&node.state) == EtcdData::InOrder {
         // It may have been given its vote just before a power cut, and the others may need that to answer at all.
         decide(node, Start::CatchUp, told);
     } else {
-        let decided = node.ready.lock().etcd.clone();
+        let decided = node.ready.borrow().etcd.clone();
         decide(node, if matches!(decided, Start::Enter { .. }) { decided } else { Start::Hold }, told);
         record.clear_directory(&node.state)?;
     }
@@ -180,7 +195,7 @@ async fn enter(node: &Node, record: &mut Record) -> Result<()> {
 }
 
 /// Fails until the node has its vote, which etcd gives only to a learner that has caught up.
-async fn enter_through(node: &Node, record: &Record, peer: &NodeLayout) -> Result<()> {
+async fn enter_through(node: &Node, record: &EtcdRecord, peer: &NodeLayout) -> Result<()> {
     let etcd = Etcd::of(node, peer);
     let mut members = etcd.membership("list", json!({})).await?;
     let has_data = record.inspect(&node.state) == EtcdData::InOrder;
@@ -197,7 +212,8 @@ async fn enter_through(node: &Node, record: &Record, peer: &NodeLayout) -> Resul
     if !has_data {
         let name = |listed: &Listed| if listed.id == own.id { node.me.name.clone() } else { listed.name.clone() };
         let pairs = members.iter().flat_map(|it| it.peer_urls.iter().map(move |url| format!("{}={url}", name(it))));
-        node.ready.lock().etcd = Start::Enter { members: pairs.collect::<Vec<_>>().join(",") };
+        let members = pairs.collect::<Vec<_>>().join(",");
+        node.note_ready(|ready| ready.etcd = Start::Enter { members });
         bail!("its learner has not started yet");
     }
     if own.is_learner {

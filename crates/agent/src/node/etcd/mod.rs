@@ -7,7 +7,7 @@ pub mod snapshots;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, anyhow};
-use formwork_api::node::spec::NodeLayout;
+use formwork_api::node::spec::{NodeLayout, NodeSpec};
 use formwork_client::reqwest::Response;
 pub use membership::Start;
 pub use record::has_data;
@@ -16,11 +16,12 @@ use serde_json::{Value, json};
 use tracing::info;
 
 use super::{
-    Node,
-    https::{Https, url},
+    CurrentNode, Node,
+    certificates::Leaf,
+    https::{Https, Trouble, url},
     ports,
 };
-use crate::cluster::etcd_client;
+use crate::state::StateDir;
 
 /// etcd's data directory, in the state directory.
 pub const DATA: &str = "etcd/data";
@@ -41,8 +42,23 @@ struct Listed {
 
 /// The JSON gateway of one member's etcd.
 pub struct Etcd {
-    https: Https,
+    https: Arc<Https>,
     url: String,
+}
+
+pub fn client(spec: &NodeSpec, state: &StateDir) -> Https {
+    let ca = spec.control_plane.as_ref().map_or("", |spec| &spec.secrets.etcd_ca.certificate);
+    Https::new(ca, Some(state.pki(&format!("{}.pem", Leaf::AgentToEtcd))))
+}
+
+/// Whether a member's etcd serves, which takes a quorum.
+pub async fn probe(node: &Node, member: &NodeLayout) -> Result<(), Trouble> {
+    match node.etcd_client.probe(&format!("{}/health", url("https", member.address, ports::ETCD))).await {
+        Err(Trouble::Unwell(why)) if why.contains("HTTP 503") => {
+            Err(Trouble::Unwell("has no quorum, or an alarm".into()))
+        }
+        outcome => outcome.map(drop),
+    }
 }
 
 pub fn peer_url(member: &NodeLayout) -> String {
@@ -51,7 +67,7 @@ pub fn peer_url(member: &NodeLayout) -> String {
 
 impl Etcd {
     pub fn of(node: &Node, member: &NodeLayout) -> Self {
-        Self { https: etcd_client(node), url: url("https", member.address, ports::ETCD) }
+        Self { https: node.etcd_client.clone(), url: url("https", member.address, ports::ETCD) }
     }
 
     async fn call(&self, path: &str, body: Value, patience: Duration) -> Result<Response> {
@@ -81,6 +97,17 @@ impl Etcd {
     }
 }
 
-pub async fn keep(node: Arc<Node>) {
-    tokio::join!(membership::keep(&node), snapshots::take_hourly(&node));
+pub async fn run(current: CurrentNode) {
+    let take_part = |node: Arc<Node>| {
+        let current = current.clone();
+        async move {
+            if node.me.control_plane {
+                drop(node);
+                tokio::join!(membership::run(current.clone()), snapshots::take_hourly(current));
+            } else {
+                node.retry("leave etcd", || async { membership::leave(&node) }).await;
+            }
+        }
+    };
+    current.clone().rerun_on_change(|node| node.me.control_plane, take_part).await;
 }

@@ -5,7 +5,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use formwork_api::node::EtcdData;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
@@ -14,12 +14,12 @@ use uuid::Uuid;
 use super::DATA;
 use crate::{
     node::Node,
+    record::{self, Record},
     state::{self, StateDir, names_in, read_text},
 };
 
 const FILE: &str = "etcd.json";
-const FORMAT: u32 = 1;
-/// Lies among the data, and holds the [`Record::data_id`] of the member whose data that is.
+/// Lies among the data, and holds the [`EtcdRecord::data_id`] of the member whose data that is.
 const LABEL: &str = "etcd/data/formwork-id";
 /// Where the count of recoveries is on a node that has no record yet.
 const UNRECORDED_RECOVERIES: &str = "etcd/recoveries";
@@ -37,13 +37,16 @@ pub enum Stage {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
-    format: u32,
+pub struct EtcdRecord {
     pub stage: Stage,
     /// New each time that the node enters etcd, so that a disk which comes back is not taken for its data.
     data_id: Uuid,
     /// How many of the spec's recoveries have been carried out.
     pub recoveries: u32,
+}
+
+impl Record for EtcdRecord {
+    const FILE: &str = FILE;
 }
 
 /// By the test that etcd itself makes before it starts from nothing.
@@ -55,31 +58,32 @@ pub fn label_of(state: &StateDir) -> Option<Uuid> {
     read_text(state.path(LABEL)).parse().ok()
 }
 
-impl Record {
+impl EtcdRecord {
     /// Reads the record, or makes it from what the node's other files tell.
     pub fn load_or_create(node: &Node) -> Result<Self> {
         let state = &node.state;
-        match state.load::<Self>(FILE) {
-            Ok(Some(record)) => {
-                ensure!(record.format == FORMAT, "{} was written by a newer formwork", state.path(FILE));
-                return Ok(record);
-            }
+        match state.load::<Self>() {
+            Ok(Some(record)) => return Ok(record),
             Ok(None) => {}
+            Err(newer @ record::Error::Newer { .. }) => return Err(newer.into()),
             Err(error) => warn!("{error:#}; this node counts as a member of etcd"),
         }
         let stage = match node {
-            _ if node.is_installed() || state.has(FILE) => Stage::Member,
+            _ if state.has(FILE) => Stage::Member,
+            // A worker that is promoted is installed already.
+            _ if node.is_joining() && !has_data(state) => Stage::Entering,
+            _ if node.is_installed() => Stage::Member,
             _ if node.is_joining() => Stage::Entering,
             _ if node.spec.founding => Stage::Founding,
             _ => Stage::Member,
         };
         let label = if stage == Stage::Member { label_of(state) } else { None };
         let recoveries = read_text(state.path(UNRECORDED_RECOVERIES)).parse().unwrap_or(node.me.recoveries);
-        let record = Self { format: FORMAT, stage, data_id: label.unwrap_or_else(Uuid::new_v4), recoveries };
+        let record = Self { stage, data_id: label.unwrap_or_else(Uuid::new_v4), recoveries };
         if has_data(state) && label_of(state).is_none() {
             record.label(state)?;
         }
-        state.store(FILE, &record)?;
+        state.store(&record)?;
         let _ = fs::remove_file(state.path(UNRECORDED_RECOVERIES));
         Ok(record)
     }
@@ -88,7 +92,7 @@ impl Record {
     pub fn update(&mut self, state: &StateDir, change: impl FnOnce(&mut Self)) -> Result<()> {
         let mut changed = *self;
         change(&mut changed);
-        state.store(FILE, &changed)?;
+        state.store(&changed)?;
         *self = changed;
         Ok(())
     }
@@ -151,10 +155,15 @@ mod tests {
             let mut again = founder(&directory);
             again.spec.founding = node.spec.founding;
             again.me.phase = node.me.phase;
-            Record::load_or_create(&again).unwrap().stage
+            EtcdRecord::load_or_create(&again).unwrap().stage
         };
         assert_eq!(stage(|_| {}), Stage::Founding);
         assert_eq!(stage(|node| node.me.phase = Phase::Joining), Stage::Entering);
+        let promote = |node: &mut Node| {
+            state::write(node.state.path(INSTALLED_FILE), "").unwrap();
+            node.me.phase = Phase::Joining;
+        };
+        assert_eq!(stage(promote), Stage::Entering);
         assert_eq!(stage(|node| node.spec.founding = false), Stage::Member);
         assert_eq!(stage(|node| state::write(node.state.path(INSTALLED_FILE), "").unwrap()), Stage::Member);
         assert_eq!(stage(|node| state::write(node.state.path(FILE), "{\"form").unwrap()), Stage::Member);
@@ -169,9 +178,9 @@ mod tests {
             if let Some(count) = stored {
                 state::write(node.state.path(UNRECORDED_RECOVERIES), count).unwrap();
             }
-            assert_eq!(Record::load_or_create(&node).unwrap().recoveries, done);
+            assert_eq!(EtcdRecord::load_or_create(&node).unwrap().recoveries, done);
             fs::remove_dir_all(node.state.path("etcd")).ok();
-            assert_eq!(Record::load_or_create(&node).unwrap().recoveries, done, "it outlives etcd's directory");
+            assert_eq!(EtcdRecord::load_or_create(&node).unwrap().recoveries, done, "it outlives etcd's directory");
         }
     }
 
@@ -180,7 +189,7 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let node = founder(&directory);
         let state = &node.state;
-        let mut record = Record::load_or_create(&node).unwrap();
+        let mut record = EtcdRecord::load_or_create(&node).unwrap();
         record.clear_directory(state).unwrap();
         assert_eq!(record.inspect(state), EtcdData::Missing);
         write_data(state);

@@ -19,7 +19,7 @@ use tokio::time::sleep;
 use super::{DATA, Etcd};
 use crate::{
     Complaint, blocking,
-    node::Node,
+    node::{CurrentNode, Node},
     state::{self, StateDir, names_in},
 };
 
@@ -27,13 +27,13 @@ const SNAPSHOTS: &str = "etcd/snapshots";
 const SNAPSHOT_INTERVAL_SECONDS: i64 = 3600;
 const SNAPSHOTS_KEPT: usize = 3;
 
-pub async fn take_hourly(node: &Node) {
-    let own = Etcd::of(node, &node.me);
+pub async fn take_hourly(current: CurrentNode) {
     let mut complaint = Complaint::default();
     loop {
+        let node = current.peek();
         let works = node.is_installed() && node.health.borrow().is_some_and(|health| health.api);
         if works {
-            complaint.note("take a snapshot of etcd", snapshot_if_due(node, &own).await);
+            complaint.note("take a snapshot of etcd", snapshot_if_due(&node, &Etcd::of(&node, &node.me)).await);
         }
         sleep(Duration::from_secs(if works { 60 } else { 5 })).await;
     }

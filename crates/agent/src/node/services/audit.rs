@@ -1,11 +1,8 @@
-//! The API server's audit log: who changed what, and who read a Secret. It holds no object's content.
+//! The API server's audit log: who changed what, and who read a Secret. By default it holds no object's content.
 
 use serde_json::{Value, json};
 
-use super::Plan;
-
-/// Files of this many megabytes, of which the full ones are compressed, and kept up to this many and for this many days.
-const LIMITS: [(&str, u32); 3] = [("maxsize", 100), ("maxbackup", 10), ("maxage", 30)];
+use super::builder::ServiceBuilder;
 
 /// The first rule that fits a request decides.
 fn policy() -> Value {
@@ -30,11 +27,15 @@ fn policy() -> Value {
     })
 }
 
-pub(super) fn add_flags(plan: &mut Plan<'_>) {
-    let policy = plan.config("audit-policy.json", policy());
-    let log = plan.node.state.path("logs/audit.log");
-    plan.flag("audit-policy-file", policy).flag("audit-log-path", log).flag("audit-log-compress", true);
-    for (limit, value) in LIMITS {
-        plan.flag(&format!("audit-log-{limit}"), value);
-    }
+pub(super) fn add_flags(builder: &mut ServiceBuilder<'_>) {
+    let audit = &builder.node.spec.config.audit;
+    let policy = builder.config("audit-policy.json", audit.policy.clone().map_or_else(policy, Value::Object));
+    let log = builder.node.state.path("logs/audit.log");
+    builder
+        .flag("audit-policy-file", policy)
+        .flag("audit-log-path", log)
+        .flag("audit-log-compress", true)
+        .flag("audit-log-maxsize", audit.max_size_mb.unwrap_or(100))
+        .flag("audit-log-maxbackup", audit.max_files.unwrap_or(10))
+        .flag("audit-log-maxage", audit.max_age_days.unwrap_or(30));
 }

@@ -5,10 +5,16 @@
 
 use std::net::Ipv4Addr;
 
-use formwork_api::node::spec::ClusterSecrets;
+use formwork_api::node::{
+    config::{Component, Oidc},
+    spec::ClusterSecrets,
+};
 use serde_json::json;
 
-use super::{After, Plan, audit, joined};
+use super::{
+    audit,
+    builder::{After, ServiceBuilder, joined},
+};
 use crate::node::{
     Node,
     certificates::{
@@ -21,7 +27,7 @@ use crate::node::{
     ports,
 };
 
-pub(super) fn plans<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Vec<Plan<'a>> {
+pub(super) fn services<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Vec<ServiceBuilder<'a>> {
     vec![etcd(node), api_server(node, secrets), controller_manager(node), scheduler(node)]
 }
 
@@ -29,13 +35,14 @@ fn local_etcd() -> String {
     url("https", Ipv4Addr::LOCALHOST.into(), ports::ETCD)
 }
 
-fn etcd(node: &Node) -> Plan<'_> {
+fn etcd(node: &Node) -> ServiceBuilder<'_> {
     let (cluster, me) = (&node.spec.cluster, &node.me);
     let (clients, peers) = (url("https", me.address, ports::ETCD), peer_url(me));
     // etcd reads its certificate for every handshake, so a renewal needs no restart.
     let certificate = Leaf::Etcd.path(node);
-    let mut plan = Plan::new(node, "etcd", After::EtcdEntry);
-    plan.flag("name", &me.name)
+    let mut builder = ServiceBuilder::new(node, "etcd", After::EtcdEntry);
+    builder
+        .flag("name", &me.name)
         .flag("data-dir", node.state.path(DATA))
         .flag("listen-client-urls", format!("{},{clients}", local_etcd()))
         .flag("advertise-client-urls", clients)
@@ -46,38 +53,41 @@ fn etcd(node: &Node) -> Plan<'_> {
         .flag("quota-backend-bytes", 8_u64 << 30)
         .flag("logger", "zap");
     for side in ["", "peer-"] {
-        plan.flag(&format!("{side}cert-file"), &certificate)
+        builder
+            .flag(&format!("{side}cert-file"), &certificate)
             .flag(&format!("{side}key-file"), &certificate)
             .flag(&format!("{side}client-cert-auth"), true)
             .pki_flag(&format!("{side}trusted-ca-file"), ETCD_CA);
     }
-    plan.needs.push(certificate);
-    let start = node.ready.lock().etcd.clone();
+    builder.needs.push(certificate);
+    let start = node.ready.borrow().etcd.clone();
     if start == Start::Recover {
-        plan.flag("force-new-cluster", true);
+        builder.flag("force-new-cluster", true);
     }
     let members = match &start {
         Start::Enter { members } => members.clone(),
         _ => joined(cluster.control_planes().map(|peer| format!("{}={}", peer.name, peer_url(peer)))),
     };
-    plan.service.unwatched_args = vec![
+    builder.service.unwatched_args = vec![
         format!("--initial-cluster-state={}", if start == Start::Found { "new" } else { "existing" }),
         format!("--initial-cluster={members}"),
         format!("--initial-cluster-token={}", cluster.id),
     ];
-    plan
+    builder.users_args(Component::Etcd);
+    builder
 }
 
-fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Plan<'a> {
-    let mut plan = Plan::new(node, "kube-apiserver", After::EtcdVote);
+fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> ServiceBuilder<'a> {
+    let mut builder = ServiceBuilder::new(node, "kube-apiserver", After::EtcdVote);
     let secretbox = json!({"secretbox": {"keys": [{"name": "key1", "secret": secrets.encryption_key}]}});
     let encryption = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
         "resources": [{"resources": ["secrets"], "providers": [secretbox]}],
     });
-    let encryption = plan.config("encryption.json", encryption);
-    plan.flag("advertise-address", node.me.address)
+    let encryption = builder.config("encryption.json", encryption);
+    builder
+        .flag("advertise-address", node.me.address)
         .flag("secure-port", ports::API)
         .flag("service-cluster-ip-range", joined(&node.spec.cluster.service_networks))
         .flag("allow-privileged", true)
@@ -85,6 +95,9 @@ fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Plan<'a> {
         .flag("enable-admission-plugins", "NodeRestriction")
         .flag("encryption-provider-config", encryption)
         .flag("profiling", false)
+        // It goes on serving until the `kubernetes` Service has dropped it, and then has clients try again elsewhere.
+        .flag("shutdown-delay-duration", "3s")
+        .flag("shutdown-send-retry-after", true)
         .flag("shutdown-watch-termination-grace-period", "1s")
         .pki_flag("client-ca-file", CLUSTER_CA)
         .certificate_flags("tls-cert-file", "tls-private-key-file", Leaf::ApiServing)
@@ -104,15 +117,42 @@ fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Plan<'a> {
         .flag("requestheader-group-headers", "X-Remote-Group")
         .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
         .behind_proxy();
-    audit::add_flags(&mut plan);
-    plan
+    audit::add_flags(&mut builder);
+    if let Some(oidc) = &node.spec.config.oidc {
+        add_oidc_flags(&mut builder, oidc);
+    }
+    builder.users_args(Component::ApiServer);
+    if !Leaf::ApiServing.fits_spec(node) {
+        builder.obstacle = Some("waits for a certificate with the API's names".into());
+    }
+    builder
+}
+
+fn add_oidc_flags(builder: &mut ServiceBuilder<'_>, oidc: &Oidc) {
+    builder.flag("oidc-issuer-url", &oidc.issuer_url).flag("oidc-client-id", &oidc.client_id);
+    let ca_file = oidc.ca.as_ref().map(|ca| builder.config("oidc-ca.crt", ca));
+    let optional = [
+        ("oidc-username-claim", &oidc.username_claim),
+        ("oidc-username-prefix", &oidc.username_prefix),
+        ("oidc-groups-claim", &oidc.groups_claim),
+        ("oidc-groups-prefix", &oidc.groups_prefix),
+        ("oidc-ca-file", &ca_file),
+    ];
+    for (name, value) in optional {
+        if let Some(value) = value {
+            builder.flag(name, value);
+        }
+    }
+    // By itself the API server takes RS256 alone, and would refuse every token of a provider with another kind of key.
+    builder.flag("oidc-signing-algs", "RS256,RS384,RS512,ES256,ES384,ES512,PS256,PS384,PS512");
 }
 
 /// What the controller manager and the scheduler have in common.
-fn controller<'a>(node: &'a Node, name: &'static str, port: u16, client: Leaf, serving: Leaf) -> Plan<'a> {
-    let mut plan = Plan::new(node, name, After::LocalApi);
-    let kubeconfig = plan.kubeconfig(local_api(), client);
-    plan.flag("kubeconfig", &kubeconfig)
+fn controller<'a>(node: &'a Node, name: &'static str, port: u16, client: Leaf, serving: Leaf) -> ServiceBuilder<'a> {
+    let mut builder = ServiceBuilder::new(node, name, After::LocalApi);
+    let kubeconfig = builder.kubeconfig(local_api(), client);
+    builder
+        .flag("kubeconfig", &kubeconfig)
         .flag("authentication-kubeconfig", &kubeconfig)
         .flag("authorization-kubeconfig", &kubeconfig)
         .flag("authentication-skip-lookup", true)
@@ -121,14 +161,15 @@ fn controller<'a>(node: &'a Node, name: &'static str, port: u16, client: Leaf, s
         .flag("secure-port", port)
         .certificate_flags("tls-cert-file", "tls-private-key-file", serving)
         .flag("profiling", false);
-    plan
+    builder
 }
 
 /// It allocates no pod ranges: the spec does, so that the pod network needs no API.
-fn controller_manager(node: &Node) -> Plan<'_> {
+fn controller_manager(node: &Node) -> ServiceBuilder<'_> {
     let (client, serving) = (Leaf::ControllerManager, Leaf::ControllerManagerServing);
-    let mut plan = controller(node, "kube-controller-manager", ports::CONTROLLER_MANAGER, client, serving);
-    plan.flag("cluster-name", &node.spec.cluster.name)
+    let mut builder = controller(node, "kube-controller-manager", ports::CONTROLLER_MANAGER, client, serving);
+    builder
+        .flag("cluster-name", &node.spec.cluster.name)
         .flag("use-service-account-credentials", true)
         .flag("kube-api-qps", 100)
         .flag("kube-api-burst", 200)
@@ -137,9 +178,12 @@ fn controller_manager(node: &Node) -> Plan<'_> {
         .pki_flag("cluster-signing-cert-file", CLUSTER_CA)
         .pki_flag("cluster-signing-key-file", CLUSTER_CA_KEY)
         .pki_flag("service-account-private-key-file", SERVICE_ACCOUNT_KEY);
-    plan
+    builder.users_args(Component::ControllerManager);
+    builder
 }
 
-fn scheduler(node: &Node) -> Plan<'_> {
-    controller(node, "kube-scheduler", ports::SCHEDULER, Leaf::Scheduler, Leaf::SchedulerServing)
+fn scheduler(node: &Node) -> ServiceBuilder<'_> {
+    let mut builder = controller(node, "kube-scheduler", ports::SCHEDULER, Leaf::Scheduler, Leaf::SchedulerServing);
+    builder.users_args(Component::Scheduler);
+    builder
 }

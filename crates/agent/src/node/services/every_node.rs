@@ -1,29 +1,29 @@
-//! containerd, the kubelet, kube-proxy and CoreDNS.
+//! The kubelet, kube-proxy and CoreDNS.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
     path::Path,
 };
 
-use formwork_api::node::{spec::VipKind, traffic::NodeKind};
+use formwork_api::node::{config::Component, spec::VipKind, traffic::NodeKind};
 use serde_json::json;
 
-use super::{After, Plan, joined};
+use super::builder::{After, ServiceBuilder, joined};
 use crate::{
+    kubernetes::CONTROL_PLANE_ROLE,
     node::{
         Node,
         certificates::{CLUSTER_CA, Leaf},
         firewall::Firewall,
         host::name_servers,
-        network::{USER_CONFIG, USER_PLUGINS, dns_address, dns_endpoint},
-        pause, ports, reserved, zone,
+        network::{dns_address, dns_endpoint},
+        ports, reserved, zone,
     },
-    program::SYSTEM_PATH,
-    state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR},
+    state::{CONTAINERD_SOCKET, KUBELET_DIR},
 };
 
-pub(super) fn plans<'a>(node: &'a Node, resolv_conf: &str) -> Vec<Plan<'a>> {
-    vec![containerd(node), kubelet(node, resolv_conf), proxy(node), dns(node, resolv_conf)]
+pub(super) fn services<'a>(node: &'a Node, resolv_conf: &str) -> Vec<ServiceBuilder<'a>> {
+    vec![kubelet(node, resolv_conf), proxy(node), dns(node, resolv_conf)]
 }
 
 /// The default is under /usr, which may be read-only.
@@ -31,69 +31,18 @@ pub(super) fn volume_plugins() -> String {
     format!("{KUBELET_DIR}/volume-plugins")
 }
 
-/// It has a socket and directories of its own, so it gets on with a Docker on the same host.
-fn containerd(node: &Node) -> Plan<'_> {
-    let (state, host) = (&node.state, &node.host);
-    let (plugins, networks) = match node.spec.cluster.overlay {
-        Some(_) => (state.path("release/cni"), state.config("cni")),
-        None => (USER_PLUGINS.into(), USER_CONFIG.into()),
-    };
-    let (root, runc, image) = (state.path("containerd"), state.program("runc"), pause::IMAGE);
-    let (restricted, systemd) = (!host.may_lower_oom_score, host.systemd);
-    let oom_score = if restricted { 0 } else { -999 };
-    let config = format!(
-        r#"version = 2
-root = "{root}"
-state = "{RUN_DIR}/containerd"
-oom_score = {oom_score}
-
-[grpc]
-address = "{CONTAINERD_SOCKET}"
-
-[plugins."io.containerd.internal.v1.opt"]
-path = "{root}/opt"
-
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{image}"
-restrict_oom_score_adj = {restricted}
-
-[plugins."io.containerd.grpc.v1.cri".cni]
-bin_dir = "{plugins}"
-conf_dir = "{networks}"
-
-[plugins."io.containerd.grpc.v1.cri".registry]
-config_path = "/etc/containerd/certs.d"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-runtime_type = "io.containerd.runc.v2"
-
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]
-BinaryName = "{runc}"
-Root = "{RUN_DIR}/runc"
-SystemdCgroup = {systemd}
-"#
-    );
-    let mut plan = Plan::new(node, "containerd", After::Nothing);
-    let config = plan.config("containerd.toml", config);
-    plan.flag("config", config).behind_proxy();
-    plan.service.env.push(("PATH", format!("{}:{SYSTEM_PATH}", state.path("release/bin"))));
-    plan.service.env.push(("LD_LIBRARY_PATH", state.path("release/lib")));
-    plan
-}
-
-fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
+fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
     const UPSTREAM_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
     let me = &node.me;
-    let mut plan = Plan::new(node, "kubelet", After::ApiAndRuntime);
-    let serving = plan.certificate(Leaf::KubeletServing);
+    let mut builder = ServiceBuilder::new(node, "kubelet", After::ApiAndRuntime);
+    let serving = builder.certificate(Leaf::KubeletServing);
     // A resolver on the host's loopback is out of a pod's reach.
     let is_stub = name_servers(resolv_conf).iter().any(|server| server.is_loopback());
     let resolvers = [UPSTREAM_RESOLV_CONF, "/etc/resolv.conf"].into_iter().skip(usize::from(!is_stub));
     // The first address of a range is the node's, the second the pods' gateway, and the last is not used.
     let addresses =
         |range: &ipnet::IpNet| (1_u32 << (range.max_prefix_len() - range.prefix_len()).min(16)).saturating_sub(3);
-    let taint = json!({"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"});
-    let config = json!({
+    let mut config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "port": ports::KUBELET,
@@ -111,16 +60,26 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
         "clusterDomain": "cluster.local",
         "resolvConf": resolvers.into_iter().find(|path| Path::new(path).exists()).unwrap_or_default(),
         "maxPods": me.pod_ranges.iter().map(addresses).fold(110, u32::min),
-        "registerWithTaints": Vec::from_iter((!me.schedulable).then_some(taint)),
         "makeIPTablesUtilChains": node.host.firewall == Firewall::Iptables,
         "serializeImagePulls": false,
         "volumePluginDir": volume_plugins(),
         // A share of a large disk that other programs fill would evict pods with many gigabytes still free.
         "evictionHard": {"memory.available": "100Mi", "nodefs.available": "1Gi", "imagefs.available": "1Gi", "nodefs.inodesFree": "5%"},
     });
-    let (config, kubeconfig) =
-        (plan.config("kubelet.json", config), plan.kubeconfig(node.spec.cluster.api_url(), Leaf::Kubelet));
-    plan.flag("config", config)
+    builder.merge(&mut config, &node.spec.config.kubelet);
+    builder.service.watched_text.push(config.to_string());
+    // The taint counts only when the Node is created. From then on the speaker keeps it.
+    if !me.schedulable {
+        let mut taints = config["registerWithTaints"].as_array().cloned().unwrap_or_default();
+        taints.retain(|taint| taint["key"] != CONTROL_PLANE_ROLE);
+        taints.push(json!({"key": CONTROL_PLANE_ROLE, "effect": "NoSchedule"}));
+        config["registerWithTaints"] = taints.into();
+    }
+    let path = node.state.config("kubelet.json");
+    builder.service.unwatched_files.push((path.clone(), config.to_string()));
+    let kubeconfig = builder.kubeconfig(node.spec.cluster.api_url(), Leaf::Kubelet);
+    builder
+        .flag("config", path)
         .flag("kubeconfig", kubeconfig)
         .flag("root-dir", KUBELET_DIR)
         .flag("hostname-override", &me.name)
@@ -129,45 +88,41 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
     // Without it, cAdvisor's metrics name no container and no image. Kubernetes 1.37 refuses the flag.
     let minor = node.spec.cluster.release.version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
     if minor.is_some_and(|minor| minor < 37) {
-        plan.flag("containerd", CONTAINERD_SOCKET);
+        builder.flag("containerd", CONTAINERD_SOCKET);
     }
-    plan.service
-        .files
-        .extend(node.spec.pull_secret.clone().map(|secret| (format!("{KUBELET_DIR}/config.json"), secret)));
-    plan
+    builder
 }
 
-fn proxy(node: &Node) -> Plan<'_> {
+/// It has no configuration file, because with one it would ignore the user's arguments.
+fn proxy(node: &Node) -> ServiceBuilder<'_> {
     let me = &node.me;
-    let mut plan = Plan::new(node, "kube-proxy", After::Api);
-    let mut config = json!({
-        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
-        "kind": "KubeProxyConfiguration",
-        "clientConnection": {"kubeconfig": plan.kubeconfig(node.spec.cluster.api_url(), Leaf::Proxy)},
-        "mode": if node.host.firewall == Firewall::Nftables { "nftables" } else { "iptables" },
-        "hostnameOverride": me.name,
-        "bindAddress": me.address,
-        "healthzBindAddress": SocketAddr::new(me.address, ports::PROXY_HEALTH),
-        "metricsBindAddress": SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::PROXY_METRICS),
-        "clusterCIDR": joined(&node.spec.cluster.pod_networks),
-        // On every address, so that they answer on the ingress VIP too.
-        "nodePortAddresses": Vec::from_iter(me.addresses().map(|address| if address.is_ipv4() { "0.0.0.0/0" } else { "::/0" })),
-        "iptables": {"localhostNodePorts": false},
-    });
+    let mut builder = ServiceBuilder::new(node, "kube-proxy", After::Api);
+    let kubeconfig = builder.kubeconfig(node.spec.cluster.api_url(), Leaf::Proxy);
+    // Node ports answer on every address, and so on the ingress VIP too.
+    let everywhere = me.addresses().map(|address| if address.is_ipv4() { "0.0.0.0/0" } else { "::/0" });
+    builder
+        .flag("kubeconfig", kubeconfig)
+        .flag("proxy-mode", if node.host.firewall == Firewall::Nftables { "nftables" } else { "iptables" })
+        .flag("hostname-override", &me.name)
+        .flag("bind-address", me.address)
+        .flag("healthz-bind-address", SocketAddr::new(me.address, ports::PROXY_HEALTH))
+        .flag("metrics-bind-address", SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::PROXY_METRICS))
+        .flag("cluster-cidr", joined(&node.spec.cluster.pod_networks))
+        .flag("nodeport-addresses", joined(everywhere))
+        .flag("iptables-localhost-nodeports", false);
     if !node.host.may_size_conntrack {
-        config["conntrack"] = json!({"maxPerCore": 0});
+        builder.flag("conntrack-max-per-core", 0);
     }
-    let config = plan.config("kube-proxy.json", config);
-    plan.flag("config", config);
-    plan
+    builder.users_args(Component::KubeProxy);
+    builder
 }
 
 /// One on every node, for that node's pods: no lookup crosses the network or fails over. Other names go to the host's
 /// own name servers.
-fn dns<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
-    let mut plan = Plan::new(node, "coredns", After::Api);
+fn dns<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
+    let mut builder = ServiceBuilder::new(node, "coredns", After::Api);
     let (address, ready) = (dns_address(&node.me), SocketAddr::new(node.me.address, ports::DNS_READY));
-    let kubeconfig = plan.kubeconfig(node.spec.cluster.api_url(), Leaf::Dns);
+    let kubeconfig = builder.kubeconfig(node.spec.cluster.api_url(), Leaf::Dns);
     let upstream = name_servers(resolv_conf).into_iter().filter(|server| *server != address).take(3);
     let forward = match joined(upstream.map(|server| SocketAddr::new(server, ports::DNS))).replace(',', " ") {
         servers if servers.is_empty() => String::new(),
@@ -198,9 +153,9 @@ fn dns<'a>(node: &'a Node, resolv_conf: &str) -> Plan<'a> {
     let (zone, file) = (node.spec.cluster.zone(), node.state.config(zone::FILE));
     let authority =
         format!("{zone} {{\n    bind {vips}\n    errors\n    file {file} {{\n        reload 2s\n    }}\n}}\n");
-    let corefile = plan.config("Corefile", if vips.is_empty() { corefile } else { corefile + &authority });
-    plan.flag("conf", corefile);
-    plan
+    let corefile = builder.config("Corefile", if vips.is_empty() { corefile } else { corefile + &authority });
+    builder.flag("conf", corefile);
+    builder
 }
 
 /// Passes on what the `kube-dns` Service brings to the node's own address. The LAN reaches that too, and is refused.

@@ -1,46 +1,48 @@
 //! Works out how far the install has come, from what can be seen, and says what it is waiting for.
 
-use std::{sync::Arc, sync::atomic::Ordering, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use formwork_api::vocabulary::HostStage;
 use tracing::info;
 
-use super::{
-    INSTALLED_FILE, Node,
-    certificates::Leaf,
-    https::{Https, url},
-    ports, release,
-};
 use crate::{
     cluster::{
-        api::Api,
-        members::{NODES, NodeObject, Readiness},
-        objects,
+        manifests,
+        members::{NodeObject, Readiness},
     },
+    kubernetes::{Api, NODES},
+    node::{CurrentNode, INSTALLED_FILE, Node, certificates::Leaf, etcd, https::url, ports},
     state,
 };
 
-pub async fn follow(node: Arc<Node>) {
+pub async fn run(current: CurrentNode) {
+    let inputs = |node: &Node| (node.spec.cluster.api_url(), node.me.control_plane);
+    current.clone().rerun_on_change(inputs, |node| follow_install(node, &current)).await;
+}
+
+async fn follow_install(mut node: Arc<Node>, current: &CurrentNode) {
     let identity = if node.me.control_plane { Leaf::Agent } else { Leaf::Kubelet }.path(&node);
-    let api = Api::new(node.spec.cluster.api_url(), Https::new(&node.spec.ca_certificate, Some(identity)));
-    let mut furthest = 0;
+    let api = Api::new(node.spec.cluster.api_url(), &node.spec.ca_certificate, identity);
+    let stages = formwork_api::node::NODE_STAGES;
+    let position = |stage: HostStage| stages.iter().position(|known| *known == stage).unwrap_or_default();
     while !node.is_installed() {
+        node = current.peek();
         let (stage, info) = waiting_for(&node, &api).await.unwrap_or((HostStage::Done, String::new()));
         if stage == HostStage::Done {
-            node.insist("record the install", || async { state::write(node.state.path(INSTALLED_FILE), "") }).await;
-            node.installed.store(true, Ordering::Relaxed);
+            node.retry("record the install", || async { state::write(node.state.path(INSTALLED_FILE), "") }).await;
+            node.note_ready(|ready| ready.installed = true);
         }
-        let stages = formwork_api::node::NODE_STAGES;
-        furthest = stages.iter().position(|known| *known == stage).unwrap_or_default().max(furthest);
         node.report.send_if_modified(|report| {
-            let changed = (report.stage, &report.info) != (stages[furthest], &info);
+            let furthest = stages[position(stage).max(position(report.stage))];
+            let changed = report.stage != furthest || report.info != info;
             if changed {
-                info!("{}: {info}", stages[furthest]);
-                (report.stage, report.info) = (stages[furthest], info);
+                info!("{furthest}: {info}");
+                report.stage = furthest;
+                report.info = info;
             }
             changed
         });
-        node.rest(Duration::ZERO).await;
+        tokio::time::sleep(node.pause(Duration::ZERO)).await;
     }
     // The install's buffers are freed by now, but glibc would keep their pages for as long as the agent runs.
     #[cfg(target_env = "gnu")]
@@ -53,18 +55,19 @@ pub async fn follow(node: Arc<Node>) {
 /// `None` when there is nothing left to wait for.
 async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
     let (cluster, me) = (&node.spec.cluster, &node.me);
-    if let Some(doing) = node.ready.lock().fetching.clone() {
+    let ready = node.ready.borrow().clone();
+    if let Some(doing) = ready.fetching {
         return Some((HostStage::Installing, doing));
     }
-    if !node.spec.disks.is_empty() && !node.ready.lock().disks {
+    if !node.spec.disks.is_empty() && !ready.disks {
         return Some((HostStage::Installing, "wiping the confirmed disks".into()));
     }
-    if me.control_plane && node.is_joining() && !node.ready.lock().etcd.is_voter() {
+    if me.control_plane && node.is_joining() && !ready.etcd.is_voter() {
         return Some((HostStage::WaitingForControlPlane, "catching up with etcd, as a learner".into()));
     }
     let health = node.health.borrow().unwrap_or_default();
     if me.control_plane && !health.api {
-        let waiting = match crate::cluster::observe::etcd_at(&crate::cluster::etcd_client(node), me).await {
+        let waiting = match etcd::probe(node, me).await {
             Ok(()) => "waiting for this node's API server to be ready",
             Err(_) => "waiting for etcd to have a quorum",
         };
@@ -85,8 +88,8 @@ async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
         _ if !object.is_set_up() => "waiting for the node's labels".into(),
         _ if !health.pods => "waiting for kube-proxy".into(),
         _ if node.anonymous.probe(&dns_ready).await.is_err() => "waiting for the cluster's DNS".into(),
-        _ if me.control_plane && !objects::are_manifests_applied(node, api).await => "waiting for the manifests".into(),
-        _ if !node.has_file(release::SAFE) => "writing the release to disk".into(),
+        _ if !manifests::is_install_served(node, api).await => "waiting for the manifests".into(),
+        _ if !ready.release_synced => "writing the release to disk".into(),
         _ => return None,
     };
     Some((HostStage::Joined, waiting))

@@ -47,7 +47,7 @@ async fn accept(server: &Arc<Server>, address: IpAddr, own: &Arc<[IpAddr]>) -> R
     loop {
         let (place, (mut client, _)) = (room.clone().acquire_owned().await?, listener.accept().await?);
         let (server, own) = (server.clone(), own.clone());
-        // On a task of its own, so that it outlasts a new spec: the request that it carries may be the cause of that.
+        // On a task of its own, so that it outlasts a change of the VIPs, which the request that it carries may cause.
         tokio::spawn(async move {
             if let Some(mut upstream) = connect(&server, &own).await {
                 let _ = (client.set_nodelay(true), upstream.set_nodelay(true));

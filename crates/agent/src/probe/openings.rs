@@ -9,8 +9,12 @@ use anyhow::Result;
 use formwork_api::node::traffic::Traffic;
 use tokio::{sync::Mutex, time::sleep};
 
-use super::{Admitter, FILE, TURN, close_all};
-use crate::{Complaint, node, state::StateDir};
+use crate::{
+    Complaint,
+    admission::{self, Admitter},
+    node,
+    state::StateDir,
+};
 
 /// Longer than the server leaves between two steps, so that a proof which is still under way keeps its openings.
 const LINGER: Duration = Duration::from_secs(30);
@@ -35,7 +39,7 @@ impl ProofOpenings {
     }
 
     pub fn exist(&self) -> bool {
-        self.state.has(FILE)
+        admission::has_openings(&self.state)
     }
 
     /// Works on a task of its own, since a newer step ends the caller, and must not end a firewall's command half-way.
@@ -54,11 +58,10 @@ impl ProofOpenings {
         loop {
             sleep(LINGER / 6).await;
             let usage = self.usage.lock().await;
-            // With the turn in hand, a spec that arrives now has its openings made after these are closed.
-            let _turn = TURN.lock().await;
-            if usage.needed_at.elapsed() > LINGER && !node::is_present(&self.state) {
-                complaint.note("close the openings in the host's firewall", close_all(&self.state).await);
-            }
+            // A spec that arrives meanwhile has its openings made after these are closed.
+            let is_unneeded = || usage.needed_at.elapsed() > LINGER && !node::is_present(&self.state);
+            let closed = admission::withdraw_if(&self.state, is_unneeded).await;
+            complaint.note("close the openings in the host's firewall", closed);
         }
     }
 }

@@ -1,0 +1,154 @@
+//! Puts one service's arguments and files together, and lays the user's settings over them.
+
+use formwork_api::node::config::Component;
+use serde_json::{Map, Value, json};
+
+use crate::node::{
+    Node,
+    certificates::{CLUSTER_CA, Leaf},
+    supervisor::Service,
+};
+
+/// What must work before a service is started. Once it runs, it rides out their absence by itself; started too early,
+/// it would back off and come up late.
+#[derive(Clone, Copy, PartialEq)]
+pub enum After {
+    Nothing,
+    /// It is clear how this node's etcd is to start.
+    EtcdEntry,
+    /// That etcd has a vote, and the node has recorded that it has the data. A learner serves no client.
+    EtcdVote,
+    /// The API server on this node.
+    LocalApi,
+    /// The cluster's API, and this node's network.
+    Api,
+    /// Those, the registries' logins, and containerd with the pause image.
+    ApiAndRuntime,
+}
+
+pub struct ServiceBuilder<'a> {
+    pub node: &'a Node,
+    pub service: Service,
+    pub after: After,
+    /// Files that must exist before it starts.
+    pub needs: Vec<String>,
+    /// Why it cannot have the spec's settings now. It is then neither started nor restarted.
+    pub obstacle: Option<String>,
+}
+
+impl<'a> ServiceBuilder<'a> {
+    pub fn new(node: &'a Node, name: &'static str, after: After) -> Self {
+        let program = node.spec.cluster.release.files.iter().find(|file| file.path.strip_prefix("bin/") == Some(name));
+        let program_checksum = program.map(|file| file.sha256.clone()).unwrap_or_default();
+        let service = Service { name, program_checksum, ..Service::default() };
+        Self { node, service, after, needs: Vec::new(), obstacle: None }
+    }
+
+    pub fn flag(&mut self, name: &str, value: impl std::fmt::Display) -> &mut Self {
+        self.service.args.push(format!("--{name}={value}"));
+        self
+    }
+
+    /// Names a file of the `pki` directory that never changes.
+    pub fn pki_flag(&mut self, name: &str, file: &str) -> &mut Self {
+        let path = self.node.state.pki(file);
+        self.needs.push(path.clone());
+        self.flag(name, path)
+    }
+
+    /// The path of a certificate whose renewal restarts the service.
+    pub fn certificate(&mut self, leaf: Leaf) -> String {
+        let path = leaf.path(self.node);
+        self.needs.push(path.clone());
+        self.service.reads.push(path.clone());
+        path
+    }
+
+    pub fn certificate_flags(&mut self, certificate: &str, key: &str, leaf: Leaf) -> &mut Self {
+        let path = self.certificate(leaf);
+        self.flag(certificate, &path).flag(key, &path)
+    }
+
+    /// The path of a configuration file with this content.
+    pub fn config(&mut self, name: &str, content: impl ToString) -> String {
+        let path = self.node.state.config(name);
+        self.service.files.push((path.clone(), content.to_string()));
+        path
+    }
+
+    pub fn kubeconfig(&mut self, server: String, leaf: Leaf) -> String {
+        let identity = self.certificate(leaf);
+        let cluster = json!({"server": server, "certificate-authority": self.node.state.pki(CLUSTER_CA)});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "cluster", "cluster": cluster}],
+            "users": [{"name": leaf, "user": {"client-certificate": identity, "client-key": identity}}],
+            "contexts": [{"name": "default", "context": {"cluster": "cluster", "user": leaf}}],
+            "current-context": "default",
+        });
+        self.config(&format!("{leaf}.kubeconfig"), config)
+    }
+
+    /// For the services that may call out of the cluster: for images, webhooks, identity providers and credentials.
+    pub fn behind_proxy(&mut self) -> &mut Self {
+        if let Some(proxy) = &self.node.spec.cluster.proxy {
+            let env = &mut self.service.env;
+            env.extend(proxy.http.clone().map(|url| ("HTTP_PROXY", url)));
+            // As in OpenShift, the HTTP proxy serves for HTTPS too unless there is another.
+            env.extend(proxy.https.clone().or(proxy.http.clone()).map(|url| ("HTTPS_PROXY", url)));
+            env.push(("NO_PROXY", proxy.no_proxy.join(",")));
+            self.service.secrets.extend(proxy.http.iter().chain(&proxy.https).filter_map(|url| login_in(url)));
+        }
+        self
+    }
+
+    /// Adds the user's arguments, each in place of our flag of the same name. It must follow all our flags.
+    pub fn users_args(&mut self, component: Component) {
+        for (name, value) in self.node.spec.config.args.get(&component).into_iter().flatten() {
+            let prefix = format!("--{name}=");
+            self.service.args.retain(|arg| !arg.starts_with(&prefix));
+            self.service.unwatched_args.retain(|arg| !arg.starts_with(&prefix));
+            self.flag(name, value);
+            self.note_secret(name, value);
+        }
+    }
+
+    /// Lays the user's settings over `config`: a map is merged key by key, a null removes, and all else replaces.
+    pub fn merge(&mut self, config: &mut Value, settings: &Map<String, Value>) {
+        if !config.is_object() {
+            *config = json!({});
+        }
+        for (name, setting) in settings {
+            match setting {
+                Value::Null => drop(config.as_object_mut().and_then(|config| config.shift_remove(name))),
+                Value::Object(inner) => self.merge(&mut config[name], inner),
+                other => {
+                    config[name] = other.clone();
+                    self.note_secret(name, other.as_str().unwrap_or_default());
+                }
+            }
+        }
+    }
+
+    /// A setting is taken for a secret by its name, unless it is a path.
+    fn note_secret(&mut self, name: &str, value: &str) {
+        let name = name.to_ascii_lowercase();
+        let is_named_so = ["password", "secret", "token", "auth"].iter().any(|ending| name.ends_with(ending));
+        let is_switch = ["", "true", "false"].contains(&value);
+        if is_named_so && !is_switch && !value.starts_with('/') {
+            self.service.secrets.push(value.into());
+        }
+        self.service.secrets.extend(login_in(value));
+    }
+}
+
+/// The `user:password` of a URL.
+fn login_in(url: &str) -> Option<String> {
+    let (login, _) = url.split_once("://")?.1.rsplit_once('@')?;
+    (!login.is_empty()).then(|| login.into())
+}
+
+pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
