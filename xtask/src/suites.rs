@@ -51,6 +51,7 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
     Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },
+    Suite { name: "lab-changes", tier: Tier::Always, prefix: Some("changes::"), needs: CLUSTER },
     Suite { name: "lab-installs", tier: Tier::Always, prefix: Some("installs::"), needs: CLUSTER },
     Suite {
         name: "lab-mistakes",

@@ -1,6 +1,7 @@
 //! Tests on lab hosts, with the real agent, server, Kubernetes and kubectl. They need root: `cargo xtask test`.
 
 mod browser;
+mod changes;
 mod charts;
 mod checks;
 mod cluster;

@@ -20,6 +20,9 @@ const PACE: Duration = Duration::from_millis(400);
 pub struct Writer<'a> {
     pub rig: &'a Rig,
     acknowledged: Mutex<BTreeSet<String>>,
+    failures: Mutex<Vec<String>>,
+    /// For each request.
+    patience: &'static str,
     stopped: AtomicBool,
 }
 
@@ -34,21 +37,35 @@ impl Drop for StopOnDrop<'_> {
 impl<'a> Writer<'a> {
     /// Writes for as long as `test` runs, and gives the names of the ConfigMaps that the cluster acknowledged.
     pub fn during(rig: &'a Rig, test: impl FnOnce(&Self)) -> BTreeSet<String> {
-        let writer = Self { rig, acknowledged: Mutex::default(), stopped: AtomicBool::new(false) };
+        Self::run(rig, "3s", test).acknowledged()
+    }
+
+    /// Writes for as long as `test` runs. Every write must be acknowledged, though it may wait for a VIP to move.
+    pub fn failing_no_request(rig: &'a Rig, test: impl FnOnce(&Self)) {
+        let writer = Self::run(rig, "15s", test);
+        let failures = writer.failures.lock().unwrap();
+        eprintln!("{} writes failed, and {} were acknowledged", failures.len(), writer.acknowledged().len());
+        assert!(failures.is_empty(), "{failures:#?}");
+    }
+
+    fn run(rig: &'a Rig, patience: &'static str, test: impl FnOnce(&Self)) -> Self {
+        let stopped = AtomicBool::new(false);
+        let writer = Self { rig, acknowledged: Mutex::default(), failures: Mutex::default(), patience, stopped };
         thread::scope(|scope| {
             let _stop = StopOnDrop(&writer.stopped);
             scope.spawn(|| writer.write());
             test(&writer);
         });
-        writer.acknowledged()
+        writer
     }
 
     fn write(&self) {
         for name in (0..).map(|number| format!("write-{number}")).take_while(|_| !self.stopped.load(Ordering::Relaxed))
         {
             let mut create = self.rig.open().command(OUTSIDE, "kubectl");
-            if run(create.args(["--request-timeout=3s", "create", "configmap", &name])).is_ok() {
-                self.acknowledged.lock().unwrap().insert(name);
+            match run(create.args(["--request-timeout", self.patience, "create", "configmap", &name])) {
+                Ok(_) => drop(self.acknowledged.lock().unwrap().insert(name)),
+                Err(said) => self.failures.lock().unwrap().push(format!("{}: {said}", jiff::Timestamp::now())),
             }
             thread::sleep(PACE);
         }
