@@ -14,6 +14,7 @@ mod group;
 mod postgres;
 mod seal;
 mod sqlite;
+mod turn;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
@@ -23,9 +24,10 @@ use formwork_core::{FileChange, RecordChange};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use postgres::Postgres;
-pub use postgres::{DatabaseUrl, Lease, Turn};
+pub use postgres::{DatabaseUrl, Lease};
 pub use seal::SecretKey;
 use sqlite::Sqlite;
+pub use turn::Turn;
 use uuid::Uuid;
 
 /// The version of what is stored. Each back end has this many migrations.

@@ -7,10 +7,10 @@ use std::{
 };
 
 use ring::digest;
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::Mutex;
 
 use super::link::{Link, Session};
-use crate::{Error, Owner};
+use crate::{Error, Owner, Turn};
 
 pub struct Leases {
     link: Arc<Link>,
@@ -21,13 +21,6 @@ pub struct Leases {
 /// Given up when it is dropped.
 #[derive(Default)]
 pub struct Lease(Option<Taken>);
-
-/// The first place in this replica's queue for a lease. Given up when it is dropped.
-pub struct Turn {
-    /// That of the advisory lock.
-    pub(super) key: i64,
-    _place: OwnedMutexGuard<()>,
-}
 
 struct Taken {
     session: Arc<Session>,

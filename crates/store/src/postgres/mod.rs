@@ -18,8 +18,8 @@ use std::{
 };
 
 use futures_util::TryStreamExt;
+pub use lease::Lease;
 use lease::Leases;
-pub use lease::{Lease, Turn};
 use link::{Link, Session};
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::types::{FromSqlOwned, Type};
