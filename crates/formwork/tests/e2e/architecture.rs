@@ -59,7 +59,7 @@ fn the_core_reads_no_clock_file_variable_or_randomness() {
 #[test]
 fn no_top_level_module_imports_one_that_imports_it() {
     let crates = fs::read_dir(crate_dir("")).unwrap().map(|entry| entry.unwrap().path());
-    for dir in crates.chain([crate_dir("../xtask")]).filter(|dir| !dir.ends_with("agent")) {
+    for dir in crates.chain([crate_dir("../xtask")]) {
         let circle = circular_imports(&dir.join("src"));
         assert!(circle.is_empty(), "these imports of {} form a circle:\n{}", dir.display(), circle.join("\n"));
     }
