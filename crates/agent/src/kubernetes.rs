@@ -98,10 +98,10 @@ impl Api {
         self.send(Method::DELETE, path, JSON, options.to_string()).await.map(drop)
     }
 
-    /// Server-side apply, which creates the object or makes it agree.
-    pub async fn apply(&self, path: &str, object: String) -> Result<(), Error> {
+    /// Server-side apply, which creates the object or makes it agree. Gives the object as it then is.
+    pub async fn apply(&self, path: &str, object: String) -> Result<Value, Error> {
         let path = format!("{path}?fieldManager=formwork&force=true&fieldValidation=Strict");
-        self.send(Method::PATCH, &path, "application/apply-patch+yaml", object).await.map(drop)
+        parse(&self.send(Method::PATCH, &path, "application/apply-patch+yaml", object).await?)
     }
 
     async fn send(&self, method: Method, path: &str, content_type: &str, body: String) -> Result<String, Error> {

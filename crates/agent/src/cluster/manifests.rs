@@ -49,6 +49,8 @@ struct AppliedObject {
     namespace: Option<String>,
     name: String,
     digest: String,
+    /// Absent for an object that the first release applied.
+    uid: Option<String>,
     /// It was there before its manifest was first applied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     preexisting: bool,
@@ -62,6 +64,7 @@ impl AppliedObject {
             namespace: object.namespace.clone(),
             name: object.name.clone(),
             digest: sha256_hex(&object.json)[..24].into(),
+            uid: None,
             preexisting: false,
         }
     }
@@ -191,12 +194,12 @@ async fn reconcile<'a>(node: &'a Node, api: &Api) -> Result<Pass<'a>, Error> {
         }
         let earlier = inventory.objects.iter().find(|known| known.is_same_object(object));
         match apply(api, manifest, earlier.map(|known| known.preexisting)).await {
-            Ok(preexisting) => {
+            Ok(applied) => {
                 // Two manifests may name one object, and then both are listed.
                 inventory
                     .objects
                     .retain(|known| !known.is_same_object(object) || wanted_digests.contains(&*known.digest));
-                inventory.objects.push(AppliedObject { preexisting, ..object.clone() });
+                inventory.objects.push(applied);
                 pass.has_progressed = true;
             }
             Err(error) => pass.unapplied.push((manifest, error)),
@@ -236,16 +239,17 @@ fn is_applied_by_formwork(object: &Value) -> bool {
     managers.any(|entry| entry["manager"] == "formwork" && entry["operation"] == "Apply")
 }
 
-/// Tells whether the object was there before its manifest, which is `known` if it has been applied before.
-async fn apply(api: &Api, manifest: &ManifestObject, known: Option<bool>) -> Result<bool, Error> {
+/// Whether the object was there before its manifest is `known` if it has been applied before.
+async fn apply(api: &Api, manifest: &ManifestObject, known: Option<bool>) -> Result<AppliedObject, Error> {
     let path = objects::path_of(api, manifest).await?;
     let preexisting = match known {
         Some(known) => known,
         None => unless_gone(api.get::<Value>(&path).await)?.is_some_and(|found| !is_applied_by_formwork(&found)),
     };
-    api.apply(&path, manifest.json.clone()).await?;
+    let applied = api.apply(&path, manifest.json.clone()).await?;
+    let uid = applied["metadata"]["uid"].as_str().map(String::from);
     info!("applied {} {} of {}", manifest.kind, manifest.name, manifest.file);
-    Ok(preexisting)
+    Ok(AppliedObject { uid, preexisting, ..AppliedObject::of(manifest) })
 }
 
 enum Pruning {
@@ -269,7 +273,12 @@ async fn prune(api: &Api, object: &AppliedObject, wanted: &[AppliedObject]) -> R
     let path = location.path(&object.name);
     let Some(found) = unless_gone(api.get::<Value>(&path).await)? else { return Ok(Pruning::Done) };
     // An object of the same name that somebody has made since is theirs.
-    if object.preexisting || !is_applied_by_formwork(&found) || found["metadata"]["deletionTimestamp"].is_string() {
+    let is_ours = match &object.uid {
+        Some(uid) => found["metadata"]["uid"] == uid.as_str(),
+        // An object that has only a name, as a Namespace or a ServiceAccount may, has no field for anybody to manage.
+        None => is_applied_by_formwork(&found) || found["metadata"]["managedFields"].is_null(),
+    };
+    if object.preexisting || !is_ours || found["metadata"]["deletionTimestamp"].is_string() {
         return Ok(Pruning::Done);
     }
     let uid = found["metadata"]["uid"].as_str().unwrap_or_default();
@@ -327,6 +336,7 @@ mod tests {
             namespace: namespace.map(Into::into),
             name: "a".into(),
             digest: String::new(),
+            uid: None,
             preexisting: false,
         };
         let first = object("example.com/v1", None);

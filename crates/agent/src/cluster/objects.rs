@@ -94,7 +94,7 @@ pub async fn read_record(api: &Api, name: &str) -> Result<Value, Error> {
 
 pub async fn write_record(api: &Api, name: &str, data: Value) -> Result<(), Error> {
     let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data});
-    api.apply(&format!("{RECORDS}/{name}"), object.to_string()).await
+    api.apply(&format!("{RECORDS}/{name}"), object.to_string()).await.map(drop)
 }
 
 /// Whether the object itself is wrong. Server-side apply answers 500 to one that does not fit its schema.

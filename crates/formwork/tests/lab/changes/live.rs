@@ -102,7 +102,7 @@ pub fn manifests_are_applied_and_pruned_and_data_is_kept(rig: &Rig) {
 
     set_manifests(&[config_map("stays", "2")]);
     eventually("the kept namespace is named", || {
-        let said = rig.formwork("diagnose").unwrap_or_else(|said| said);
+        let said = rig.formwork("network findings").unwrap_or_else(|said| said);
         holds(said.contains("kubectl delete namespaces ledger"), said)
     });
     assert_eq!(value_of("stays").unwrap(), "2");
