@@ -23,6 +23,8 @@ use crate::oci;
 pub enum Need {
     /// Root, and the program `ip`.
     Lab,
+    /// Debian on x86-64, the only place whose packages have a User-mode Linux that can be a node.
+    DebianOnX86,
     /// The bundle of [`source::cached_bundle`], with its kubectl, etcd and kube-apiserver.
     Release,
     /// Beside the tools' directory: a static `busybox`, and `busybox.tar`, the image `localhost/busybox:test`.
@@ -70,6 +72,12 @@ pub const POSTGRES: Need =
     Need::Conda { packages: &["postgresql=17"], programs: &["initdb", "postgres", "pg_ctl", "psql"] };
 pub const ETCDCTL: Need = Need::Unpacked { packages: &["etcd-client"], programs: &["etcdctl"] };
 pub const FIREWALLS: Need = Need::ForHosts { name: "firewalls", packages: &["firewalld", "ufw", "dbus"] };
+pub const NETWORK_MANAGER: Need = Need::ForHosts { name: "network-manager", packages: &["network-manager"] };
+/// For `tests/images/boot-own-kernel`.
+pub const OWN_KERNEL: Need = Need::ForHosts {
+    name: "own-kernel",
+    packages: &["user-mode-linux", "kmod", "udev", "dbus", "systemd-resolved", "iptables"],
+};
 pub const IGNITION: Need = Need::Unpacked { packages: &["ignition"], programs: &["ignition-validate"] };
 pub const XORRISO: Need = Need::Unpacked { packages: &["xorriso"], programs: &["xorriso"] };
 /// What `tests/images/make-base-iso` needs beside xorriso.
@@ -93,6 +101,10 @@ impl Need {
         let without_apt = |packages: &[&str]| which("apt-get").is_none().then(|| format!("{packages:?} need apt"));
         match self {
             Self::Lab => formwork_lab::obstacle(),
+            Self::DebianOnX86 => {
+                let fits = packages::os_release("ID") == "debian" && env::consts::ARCH == "x86_64";
+                (!fits).then(|| "it needs Debian on x86-64".into())
+            }
             Self::Release => None,
             Self::EarlierRelease if env::var_os(EARLIER_VARIABLE).is_some() => None,
             Self::EarlierRelease => output_of(Command::new("git").args(["cat-file", "commit", EARLIER_COMMIT]))
@@ -117,6 +129,7 @@ impl Need {
     pub fn meet(&self) -> Result<()> {
         fs::create_dir_all(bin())?;
         match self {
+            Self::DebianOnX86 => Ok(()),
             Self::Lab if which("ip").is_some() => Ok(()),
             Self::Lab => Self::Installed(&["iproute2"]).meet(),
             Self::Release => offer(&["kubectl", "etcd", "kube-apiserver"], &[release()?.join("bin")], &[]),

@@ -23,6 +23,22 @@ pub struct Suite {
 }
 
 const CLUSTER: &[Need] = &[needs::LAB, needs::RELEASE, needs::POD_IMAGE];
+const SYSTEMS: &[Need] = &[
+    needs::LAB,
+    needs::RELEASE,
+    needs::POD_IMAGE,
+    needs::FIREWALLS,
+    needs::NETWORK_MANAGER,
+    Need::Installed(&["curl", "systemd", "procps"]),
+];
+const KERNEL: &[Need] = &[
+    Need::DebianOnX86,
+    needs::LAB,
+    needs::RELEASE,
+    needs::POD_IMAGE,
+    needs::OWN_KERNEL,
+    Need::Installed(&["curl", "systemd", "procps", "e2fsprogs"]),
+];
 
 pub const SUITES: &[Suite] = &[
     Suite { name: "plain", tier: Tier::Always, prefix: None, needs: &[] },
@@ -59,12 +75,8 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("mistakes::"),
         needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::ETCDCTL],
     },
-    Suite {
-        name: "lab-systems",
-        tier: Tier::Always,
-        prefix: Some("systems::"),
-        needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::FIREWALLS, Need::Installed(&["curl", "systemd"])],
-    },
+    Suite { name: "lab-systems", tier: Tier::Always, prefix: Some("systems::"), needs: SYSTEMS },
+    Suite { name: "lab-kernel", tier: Tier::Always, prefix: Some("systems::kernel::"), needs: KERNEL },
     Suite { name: "console", tier: Tier::Always, prefix: Some("console::"), needs: &[needs::CHROMIUM, Need::Npm] },
     Suite {
         name: "lab-console",
@@ -93,5 +105,7 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("upgrade::"),
         needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, Need::EarlierRelease],
     },
+    Suite { name: "lab-managers", tier: Tier::Full, prefix: Some("systems::managers::"), needs: SYSTEMS },
+    Suite { name: "lab-kernel-slow", tier: Tier::Full, prefix: Some("systems::kernel::slow::"), needs: KERNEL },
     Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },
 ];

@@ -151,7 +151,8 @@ impl Apt {
     }
 }
 
-fn os_release(key: &str) -> String {
+/// A value of this machine's /etc/os-release; empty if it has none.
+pub fn os_release(key: &str) -> String {
     let text = fs::read_to_string("/etc/os-release").unwrap_or_default();
     let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
     value.unwrap_or_default().trim_matches('"').to_owned()

@@ -202,7 +202,8 @@ impl Rig {
     /// Prints what would explain a failure.
     pub fn print_logs(&self) {
         let Ok(lab) = Lab::open(&self.dir) else { return };
-        let logs = ["var/log/agent.log", "var/log/formwork/agent.log", "var/log/formwork/server.log"];
+        let logs =
+            ["var/log/agent.log", "var/log/formwork/agent.log", "var/log/formwork/server.log", "var/log/kernel.log"];
         let of_hosts = self.hosts().into_iter().flat_map(|host| logs.map(|log| lab.root(&host).join(log)));
         for path in of_hosts.chain([self.dir.join("server/console.log")]).filter(|path| path.exists()) {
             let log = fs::read_to_string(&path).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 mod growth;
 mod losses;
-mod networks;
+pub mod networks;
 mod variants;
 
 use std::{fs, os::unix::fs::symlink};
@@ -61,7 +61,7 @@ fn bare_hosts(family: Family, nics: &[[&str; 3]]) -> Rig {
 }
 
 /// Gives a host the file and the release, and runs `formwork found` there.
-fn found(rig: &Rig, host: &str, file: &str) -> Seen<String> {
+pub fn found(rig: &Rig, host: &str, file: &str) -> Seen<String> {
     let (root, bundle) = (rig.open().root(host), cached_bundle(&Default::default(), &|_| {}).unwrap());
     fs::write(root.join("node.yaml"), file).unwrap();
     if !root.join("release.tar").exists() && fs::hard_link(&bundle, root.join("release.tar")).is_err() {
@@ -71,7 +71,7 @@ fn found(rig: &Rig, host: &str, file: &str) -> Seen<String> {
 }
 
 /// Points the commands that run outside at the server on `host`, and kubectl at its cluster.
-fn manage_from(rig: &Rig, host: &str) {
+pub fn manage_from(rig: &Rig, host: &str) {
     let lab = rig.open();
     let _ = fs::remove_file(lab.data_dir());
     symlink(lab.root(host).join("var/lib/formwork/server"), lab.data_dir()).unwrap();

@@ -12,11 +12,11 @@ use crate::{
 
 const ERASED: [&str; 2] = ["node-1", "node-2"];
 
-fn on_data(rig: &Rig, command: &str, backup: &Path) {
+pub fn on_data(rig: &Rig, command: &str, backup: &Path) {
     run(Command::new(FORMWORK).arg(command).arg(backup).arg("--data-dir").arg(rig.open().data_dir())).unwrap();
 }
 
-fn restore(rig: &Rig, backup: &Path) {
+pub fn restore(rig: &Rig, backup: &Path) {
     rig.lab("kill server");
     for file in ["formwork.db", "formwork.db-wal", "formwork.db-shm"] {
         let _ = fs::remove_file(rig.open().data_dir().join(file));

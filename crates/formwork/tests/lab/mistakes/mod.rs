@@ -1,7 +1,7 @@
 //! A tired administrator's mistakes, made one after another on one cluster, under a writer whose acknowledged writes
 //! must all be found afterwards.
 
-mod backups;
+pub mod backups;
 mod disks;
 mod removal;
 mod reset;

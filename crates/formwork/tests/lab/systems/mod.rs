@@ -1,4 +1,10 @@
-//! Hosts as people have them: systemd as the first process, the real firewalld and ufw, Docker's rules, and plain nftables.
+//! Hosts as people have them: systemd as the first process, the real NetworkManager, firewalld and ufw, Docker's rules, and
+//! plain nftables.
+
+mod dhcp;
+mod kernel;
+mod leaving;
+mod managers;
 
 use std::{fs, io::ErrorKind, net::TcpStream, process::Command, time::Duration};
 
@@ -17,29 +23,47 @@ const DOCKERS_RULES: &str = "iptables -N DOCKER-USER; iptables -A DOCKER-USER -j
 /// The host has no record of the libc6 that it shares with this machine.
 const INSTALL_PACKAGE: &str = "dpkg --force-depends --install /dist/*.deb";
 
+/// The host has no polkit for a service to wait for, and root needs none.
+const NO_POLKIT: &str = "rm -f /usr/share/dbus-1/system-services/org.freedesktop.PolicyKit1.service";
+
 const DEFAULT_DENY: &str = "nft 'add table inet site; \
     add chain inet site in { type filter hook input priority 0; policy drop; }; \
     add rule inet site in ct state established,related accept; \
     add rule inet site in meta l4proto icmp accept; \
     add rule inet site in iif lo accept'";
 
-fn install_firewalls(rig: &Rig, host: &str) {
-    let mut copy = Command::new("cp");
-    run(copy.arg("-a").arg(tool("firewalls").join(".")).arg(rig.open().root(host).join("packages"))).unwrap();
-    rig.sh(host, "cd /packages; for top in usr etc lib; do [ ! -d $top ] || cp -a $top/. /$top/; done").unwrap();
+/// Puts a set of unpacked packages, as `cargo xtask tools` names it, in the host's /packages.
+fn give_packages(rig: &Rig, host: &str, set: &str) {
+    let packages = rig.open().root(host).join("packages");
+    let _ = fs::remove_dir_all(&packages);
+    run(Command::new("cp").arg("-a").arg(tool(set).join(".")).arg(packages)).unwrap();
+}
+
+/// It leaves out what packages start at boot, which would set up the machine that the host is a part of.
+fn install_packages(rig: &Rig, host: &str, set: &str) {
+    give_packages(rig, host, set);
+    let script = "cd /packages; rm -rf usr/lib/systemd/system/*.wants usr/lib/systemd/system-generators; \
+                  cp -a --remove-destination usr/. /usr/; cp -a etc/. /etc/; systemd-sysusers; systemctl daemon-reload";
+    rig.sh(host, script).unwrap();
+}
+
+/// `ipv4` is that section of the profile of the host's first NIC.
+fn start_network_manager(rig: &Rig, host: &str, ipv4: &str) {
+    install_packages(rig, host, "network-manager");
+    let profile = format!("[connection]\nid=lan\ntype=ethernet\ninterface-name=eth0\n[ipv6]\nmethod=ignore\n{ipv4}");
+    let file = "/etc/NetworkManager/system-connections/lan.nmconnection";
+    rig.sh(host, &format!("umask 077; echo '{profile}' > {file}; {NO_POLKIT}")).unwrap();
+    rig.sh(host, "systemctl enable --now NetworkManager; nmcli connection up lan").unwrap();
 }
 
 fn start_firewalld(rig: &Rig, host: &str) {
-    install_firewalls(rig, host);
-    let user = "echo messagebus:x:100:100::/:/bin/false >> /etc/passwd";
-    // The host has no polkit for firewalld to wait for, and root needs none.
-    rig.sh(host, "rm -f /usr/share/dbus-1/system-services/org.freedesktop.PolicyKit1.service").unwrap();
-    rig.sh(host, &format!("{user}; systemctl daemon-reload; systemctl enable --now firewalld")).unwrap();
+    install_packages(rig, host, "firewalls");
+    rig.sh(host, &format!("{NO_POLKIT}; systemctl enable --now firewalld")).unwrap();
 }
 
 /// With a rule of the administrator's that the cluster needs too.
 fn start_ufw(rig: &Rig, host: &str) {
-    install_firewalls(rig, host);
+    install_packages(rig, host, "firewalls");
     let configure = "cp /usr/share/ufw/ufw.conf /usr/share/ufw/iptables/*.rules /etc/ufw/; chmod 640 /etc/ufw/*.rules";
     rig.sh(host, &format!("{configure}; ufw logging off; ufw allow 6443/tcp; ufw --force enable")).unwrap();
 }
@@ -62,7 +86,10 @@ fn enrol(rig: &Rig) {
 }
 
 fn an_unknown_firewall_is_named_and_the_known_ones_admit_the_cluster(rig: &Rig) {
+    let rules_before = rules(rig);
     rig.sh("node-3", DEFAULT_DENY).unwrap();
+    // A route that takes in the pod network, as a VPN's often does, must not keep forwarding from being tried.
+    rig.sh("node-3", "ip route add 10.0.0.0/8 via 192.0.2.1").unwrap();
     rig.sh("node-3", "nft 'add chain inet site through { type filter hook forward priority 0; policy drop; }'")
         .unwrap();
     enrol(rig);
@@ -72,12 +99,15 @@ fn an_unknown_firewall_is_named_and_the_known_ones_admit_the_cluster(rig: &Rig) 
     );
     rig.sh("node-3", "nft delete table inet site").unwrap();
     becomes_ready(rig);
+    eventually("the proof's openings are closed", || holds(rules(rig) == rules_before, rules(rig)));
     workload::add_to_install(rig);
     rig.formwork("cluster install --wait").unwrap();
     fs::write(rig.open().kubeconfig(), rig.formwork("kubeconfig").unwrap()).unwrap();
     workload::cluster_works(rig);
     node::pods_reach_the_lan(rig);
     rig.holder(rig.open().family().api_vips()[0]);
+    let devices = rig.sh("node-2", "nmcli --terse --fields DEVICE,STATE device | grep -v -e :unmanaged -e ^lo:");
+    assert_eq!(devices.unwrap(), "eth0:connected");
 
     let refused_by_the_host_itself = |address: &str| {
         let connect = || Ok(TcpStream::connect_timeout(&address.parse().unwrap(), Duration::from_secs(2)));
@@ -140,6 +170,7 @@ fn three_hosts_with_systemd_and_firewalls() {
     rig.give_test_image();
     start_ufw(&rig, "node-1");
     start_firewalld(&rig, "node-2");
+    start_network_manager(&rig, "node-2", "[ipv4]\nmethod=manual\naddress1=192.0.2.12/24,192.0.2.1\ndns=192.0.2.1");
     rig.sh("node-3", DOCKERS_RULES).unwrap();
     let before = rules(&rig);
     steps![
