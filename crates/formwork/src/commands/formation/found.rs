@@ -177,6 +177,8 @@ async fn server(file: &NodeFile, listen: SocketAddr, data_dir: &Path) -> Result<
              [Install]\nWantedBy=multi-user.target\n"
         ))
     })?;
+    // systemd first waits for the network, which takes a minute on a host where a spare NIC asks for DHCP in vain.
+    let began = Instant::now();
     loop {
         if let Some(client) = answering(data_dir).await {
             return Ok(client);
