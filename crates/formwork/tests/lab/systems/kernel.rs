@@ -167,7 +167,8 @@ fn once_it_is_removed_its_agent_lets_go(guest: &Guest<'_>) {
 #[ignore = "needs root, and takes minutes"]
 fn a_worker_with_cgroup_v2_networkd_a_lease_and_swap() {
     let rig = Rig::with_server("--hosts 2");
-    rig.formwork("cluster create lab --base-domain example.com --control-planes 1").unwrap();
+    rig.formwork("cluster create lab --base-domain example.com --control-planes 1 --schedulable-control-planes true")
+        .unwrap();
     rig.give_test_image();
     let guest = Guest::boot(&rig, "node-2");
     steps![

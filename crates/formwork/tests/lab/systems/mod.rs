@@ -119,7 +119,7 @@ fn an_unknown_firewall_is_named_and_the_known_ones_admit_the_cluster(rig: &Rig) 
 
 fn an_upgrade_a_restart_and_a_second_paste_replace_the_agent_alone(rig: &Rig) {
     let processes = |host: &str| {
-        let services = rig.sh(host, "grep -lxE 'etcd|kube.*|containerd|httpd' /proc/[0-9]*/comm").unwrap();
+        let services = rig.sh(host, "pgrep -x 'etcd|kube.*|containerd|httpd'").unwrap();
         (rig.sh(host, "systemctl show --property MainPID --value formwork-agent").unwrap(), services)
     };
     let paste = rig.formwork("cluster enrol").unwrap();
