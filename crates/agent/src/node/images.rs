@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::{net::UnixStream, time::sleep};
 use tracing::{info, warn};
 
@@ -89,11 +89,22 @@ async fn run_trial(node: &Node) -> Result<()> {
     outcome.map(drop)
 }
 
+/// Pins the archive's images by name, whether or not containerd had them before. An image that a later archive replaces
+/// loses the name, and with it the pin.
 async fn import(node: &Node, path: &str) -> Result<()> {
-    let before = listed(node).await?;
-    ctr(node, &["images", "import", path]).await?;
-    for image in listed(node).await?.difference(&before) {
-        pin(node, image).await?;
+    let mut args = vec!["images", "import"];
+    // From containerd 2 on, only a local import prints the names in full. 1.6 has no such flag.
+    let version = node.spec.cluster.release.components.get("containerd");
+    if !version.is_some_and(|version| version.starts_with("1.")) {
+        args.push("--local");
+    }
+    args.push(path);
+    let said = ctr(node, &args).await?;
+    // Each line is `unpacking NAME (DIGEST)...done`.
+    let names: Vec<&str> = said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
+    ensure!(!names.is_empty(), "it holds no image that has a name");
+    for name in names {
+        pin(node, name).await?;
     }
     Ok(())
 }

@@ -40,6 +40,7 @@ const CASES: &[Case] = cases![
     node::a_worker_is_refused_a_certificate_of_the_control_plane,
     node::a_worker_holds_no_secret_of_the_cluster,
     node::secrets_are_encrypted_in_etcd,
+    node::an_archive_pins_an_image_that_the_node_already_had,
     charts::the_kube_dns_service_answers_on_every_node,
     charts::container_metrics_name_their_container_and_image,
     charts::service_account_tokens_are_es256,

@@ -148,3 +148,30 @@ pub fn killed_services_come_back_and_disturb_no_pod(rig: &Rig) {
     workload::cluster_works(rig);
     assert_eq!(containers(), before);
 }
+
+/// The kubelet collects unused images that are not pinned, and those of an archive cannot be pulled again.
+pub fn an_archive_pins_an_image_that_the_node_already_had(rig: &Rig) {
+    const IMAGE: &str = "localhost/busybox:test";
+    let images = |words: &str| {
+        let ctr = format!("/{NODE_DIR}/release/bin/ctr --address /run/formwork/containerd.sock --namespace k8s.io");
+        rig.sh("node-4", &format!("{ctr} images {words}"))
+    };
+    // Every name of the image that is pinned. A pin on its id would keep it for ever once it is replaced.
+    let pinned_names = || -> Seen<Vec<String>> {
+        let listing = images("list")?;
+        let rows: Vec<Vec<&str>> = listing.lines().map(|line| line.split_whitespace().collect()).collect();
+        let digest = rows.iter().find(|row| row[0] == IMAGE).ok_or("the image is missing")?[2];
+        let pinned = rows.iter().filter(|row| row[2] == digest && row.concat().contains("pinned=pinned"));
+        Ok(pinned.map(|row| row[0].to_owned()).collect())
+    };
+    assert_eq!(pinned_names().unwrap(), [IMAGE]);
+
+    // Without its pin it is like an image that the kubelet pulled.
+    images(&format!("label {IMAGE} io.cri-containerd.pinned=")).unwrap();
+    assert!(pinned_names().unwrap().is_empty());
+    rig.sh("node-4", &format!("touch /{NODE_DIR}/images/busybox.tar")).unwrap();
+    eventually("the archive's image is pinned again", || {
+        let names = pinned_names()?;
+        holds(names == [IMAGE], names)
+    });
+}
