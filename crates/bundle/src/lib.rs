@@ -1,6 +1,6 @@
 //! Release bundles: the programs that Kubernetes nodes run, in one checksummed file.
 //!
-//! [`source`] gathers the programs, [`Contents`] writes the file, and a [`Shelf`] keeps the releases that a server
+//! [`source`] gathers the programs, [`Contents`] writes the file, and a [`ReleaseStore`] keeps the releases that a server
 //! hands out. A bundle's checksums guard against damage; they do not say who made it.
 
 pub mod cache;
@@ -8,8 +8,8 @@ mod contents;
 mod format;
 pub mod packages;
 pub mod parts;
-mod shelf;
 pub mod source;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +18,7 @@ use std::{io, path::PathBuf};
 pub use contents::Contents;
 pub use format::{PROGRAMS, take_file, unpack};
 use formwork_api::vocabulary::Architecture;
-pub use shelf::{Shelf, sort};
+pub use store::{ReleaseStore, sort};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

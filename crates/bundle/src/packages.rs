@@ -22,8 +22,8 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {program}"))?;
     let said = String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
     let lines: Vec<&str> = said.trim().lines().collect();
-    let last_words = lines[lines.len().saturating_sub(12)..].join("\n");
-    ensure!(output.status.success(), "{program} failed ({}): {last_words}", output.status);
+    let last_lines = lines[lines.len().saturating_sub(12)..].join("\n");
+    ensure!(output.status.success(), "{program} failed ({}): {last_lines}", output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 

@@ -14,7 +14,7 @@ use formwork_api::{release::Release, vocabulary::Architecture};
 use tempfile::{TempDir, tempdir};
 
 use crate::{
-    Contents, Error, PROGRAMS, Shelf,
+    Contents, Error, PROGRAMS, ReleaseStore,
     format::{self, PLUGINS},
     parts::{self, PARTS},
     source::{self, Versions, Wanted},
@@ -66,45 +66,45 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn shelf() -> (Shelf, TempDir) {
+fn store() -> (ReleaseStore, TempDir) {
     let dir = tempdir().unwrap();
-    (Shelf::open(dir.path()).unwrap(), dir)
+    (ReleaseStore::open(dir.path()).unwrap(), dir)
 }
 
-/// Why a shelf refuses the bytes, having kept nothing of them.
+/// Why a store refuses the bytes, having kept nothing of them.
 fn refusal(bytes: &[u8]) -> String {
-    let (shelf, dir) = shelf();
-    let Err(Error::Invalid(reason)) = shelf.add(bytes) else { panic!("{} bytes were not refused", bytes.len()) };
+    let (store, dir) = store();
+    let Err(Error::Invalid(reason)) = store.add(bytes) else { panic!("{} bytes were not refused", bytes.len()) };
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
     reason
 }
 
 #[test]
 fn a_shelved_bundle_gives_back_its_files() {
-    let (source, (shelf, _dir)) = (directory(X86_64), shelf());
+    let (source, (store, _dir)) = (directory(X86_64), store());
     for stray in ["cni/README.md", "cni/LICENSE", "cni/._ptp", "bin/kubeadm", "lib/notes.txt"] {
         fs::write(source.path().join(stray), "not part of a release").unwrap();
     }
-    let release = shelf.add(&bundle_of(&source, "1.34.3")[..]).unwrap();
+    let release = store.add(&bundle_of(&source, "1.34.3")[..]).unwrap();
     assert_eq!((&*release.version, release.architecture), ("1.34.3", Architecture::X86_64));
     assert_eq!(release.files.len(), PROGRAMS.len() + PLUGINS.len() + 1);
     for file in &release.files {
-        let path = shelf.path_of(&release, &file.path).unwrap();
+        let path = store.path_of(&release, &file.path).unwrap();
         assert_eq!(fs::read(&path).unwrap(), fs::read(source.path().join(&file.path)).unwrap());
         assert_ne!(fs::metadata(path).unwrap().permissions().mode() & 0o100, 0);
     }
-    assert_eq!(shelf.path_of(&release, "release.json"), None);
-    assert_eq!(shelf.list().unwrap(), [release]);
+    assert_eq!(store.path_of(&release, "release.json"), None);
+    assert_eq!(store.list().unwrap(), [release]);
 }
 
 #[test]
 fn the_same_files_make_the_same_bundle_and_adding_it_again_changes_nothing() {
-    let (bundle, (shelf, dir)) = (bundle_of(&directory(X86_64), "1.34.3"), shelf());
+    let (bundle, (store, dir)) = (bundle_of(&directory(X86_64), "1.34.3"), store());
     assert_eq!(bundle, bundle_of(&directory(X86_64), "1.34.3"));
     let zipped = gzip(&bundle);
     thread::scope(|scope| {
         for bytes in [&bundle, &zipped, &bundle, &zipped] {
-            scope.spawn(|| shelf.add(&bytes[..]).unwrap());
+            scope.spawn(|| store.add(&bytes[..]).unwrap());
         }
     });
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
@@ -112,33 +112,34 @@ fn the_same_files_make_the_same_bundle_and_adding_it_again_changes_nothing() {
 
 #[test]
 fn a_version_is_never_replaced_until_it_is_removed() {
-    let (source, (shelf, dir)) = (directory(X86_64), shelf());
-    let first = shelf.add(&bundle_of(&source, "1.34.3")[..]).unwrap();
+    let (source, (store, dir)) = (directory(X86_64), store());
+    let first = store.add(&bundle_of(&source, "1.34.3")[..]).unwrap();
     fs::write(source.path().join("bin/etcd"), program(X86_64, "another etcd")).unwrap();
     let second = bundle_of(&source, "1.34.3");
-    assert!(matches!(shelf.add(&second[..]), Err(Error::Conflict { .. })));
-    assert_eq!(shelf.list().unwrap(), std::slice::from_ref(&first));
+    assert!(matches!(store.add(&second[..]), Err(Error::Conflict { .. })));
+    assert_eq!(store.list().unwrap(), std::slice::from_ref(&first));
 
-    assert!(matches!(shelf.remove("1.34.3", Architecture::Arm64), Err(Error::NotFound { .. })));
-    assert!(matches!(shelf.remove("./1.34.3", Architecture::X86_64), Err(Error::NotFound { .. })));
-    shelf.remove("1.34.3", Architecture::X86_64).unwrap();
+    assert!(matches!(store.remove("1.34.3", Architecture::Arm64), Err(Error::NotFound { .. })));
+    assert!(matches!(store.remove("./1.34.3", Architecture::X86_64), Err(Error::NotFound { .. })));
+    store.remove("1.34.3", Architecture::X86_64).unwrap();
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
-    assert_ne!(shelf.add(&second[..]).unwrap(), first);
+    assert_ne!(store.add(&second[..]).unwrap(), first);
 }
 
 #[test]
 fn releases_are_listed_by_number_and_half_written_ones_are_cleared() {
-    let (shelf, dir) = shelf();
+    let (store, dir) = store();
     // A release that is refused today stays readable where it is stored already.
     format::unpack(&bundle_of(&directory(ARM64), "1.9.0")[..], &dir.path().join("1.9.0-arm64")).unwrap();
     for version in ["1.34.10", "1.34.9", "1.34.10-rc.1"] {
-        shelf.add(&bundle_of(&directory(ARM64), version)[..]).unwrap();
+        store.add(&bundle_of(&directory(ARM64), version)[..]).unwrap();
     }
     fs::create_dir_all(dir.path().join(".unfinished-crash/bin")).unwrap();
-    let listed: Vec<String> = Shelf::open(dir.path()).unwrap().list().unwrap().into_iter().map(|r| r.version).collect();
+    let listed: Vec<String> =
+        ReleaseStore::open(dir.path()).unwrap().list().unwrap().into_iter().map(|r| r.version).collect();
     assert_eq!(listed, ["1.9.0", "1.34.9", "1.34.10-rc.1", "1.34.10"]);
     assert!(!dir.path().join(".unfinished-crash").exists());
-    shelf.remove("1.9.0", Architecture::Aarch64).unwrap();
+    store.remove("1.9.0", Architecture::Aarch64).unwrap();
 }
 
 fn bundle_with(components: &[(&str, &str)]) -> Vec<u8> {
@@ -160,7 +161,7 @@ fn a_bundle_that_cannot_work_is_refused_with_every_reason() {
 #[test]
 fn a_bundle_below_the_floors_and_without_etcds_tools_is_still_taken() {
     let old = [("etcd", "3.4.16"), ("containerd", "1.6.20"), ("cni-plugins", "1.3.0"), ("coredns", "1.8.4")];
-    let release = shelf().0.add(&bundle_with(&old)[..]).unwrap();
+    let release = store().0.add(&bundle_with(&old)[..]).unwrap();
     assert_eq!(parts::concerns(&release.components).len(), old.len());
 }
 
@@ -316,7 +317,7 @@ fn the_makers_downloads_make_a_release() {
     assert_eq!(tools, ["bin/etcdctl", "bin/etcdutl"]);
     assert_eq!(others.len(), PROGRAMS.len() + PLUGINS.len());
     contents.save(&scratch.path().join("bundle")).unwrap();
-    assert_eq!(shelf().0.add(fs::File::open(scratch.path().join("bundle")).unwrap()).unwrap(), *release);
+    assert_eq!(store().0.add(fs::File::open(scratch.path().join("bundle")).unwrap()).unwrap(), *release);
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub(crate) fn encode(record: &impl serde::Serialize) -> Vec<u8> {
     serde_json::to_vec(record).expect("a record is plain data")
 }
 
-/// The same, as text: the installer API carries many documents inside strings.
+/// Serialises a value as text: the installer API carries many documents inside strings.
 pub fn json_text(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("a document is plain data")
 }

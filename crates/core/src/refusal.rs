@@ -16,7 +16,7 @@ pub enum Refusal {
     /// The request is sound, but not in this state.
     #[error("{0}")]
     Conflict(String),
-    /// The same, with a code of the formation API and each reason at its field.
+    /// The request is sound, but the cluster cannot take it. With a code of the formation API and each reason at its field.
     #[error("{1}")]
     Declined(&'static str, Problems),
     #[error("{0}")]

@@ -43,7 +43,7 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// The end of an agent's text, where the cause of a failure usually is, in at most 2,000 characters.
-pub fn last_words(text: &str) -> String {
+pub fn message_tail(text: &str) -> String {
     let text = text.trim();
     text.char_indices().rev().nth(2000).map_or_else(|| text.to_owned(), |(start, _)| format!("...{}", &text[start..]))
 }

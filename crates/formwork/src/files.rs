@@ -13,7 +13,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     decode(path, fs::read(path).with_context(|| format!("cannot read {}", path.display()))?)
 }
 
-/// The same, where `-` is standard input. Also gives the name to blame.
+/// Reads a file as text, or standard input for `-`. Also gives the name to blame.
 pub fn read_input(path: &Path) -> Result<(&Path, String)> {
     if path != "-" {
         return Ok((path, read_text(path)?));

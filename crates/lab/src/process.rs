@@ -97,7 +97,7 @@ pub(crate) fn console(home: &Path) -> Result<File> {
 }
 
 /// The end of what the process of `home` has printed.
-pub(crate) fn last_words(home: &Path) -> String {
+pub(crate) fn log_tail(home: &Path) -> String {
     let log = fs::read_to_string(home.join("console.log")).unwrap_or_default();
     let lines: Vec<&str> = log.lines().collect();
     lines[lines.len().saturating_sub(8)..].join("\n")

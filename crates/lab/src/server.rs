@@ -42,9 +42,9 @@ impl Lab {
             let deadline = Instant::now() + Duration::from_secs(60);
             while !self.data_dir().join("server.json").exists() || TcpStream::connect(address).is_err() {
                 if let Some(status) = child.try_wait()? {
-                    bail!("the lab's server ended ({status}): {}", process::last_words(&home));
+                    bail!("the lab's server ended ({status}): {}", process::log_tail(&home));
                 }
-                ensure!(Instant::now() < deadline, "the lab's server does not listen: {}", process::last_words(&home));
+                ensure!(Instant::now() < deadline, "the lab's server does not listen: {}", process::log_tail(&home));
                 thread::sleep(Duration::from_millis(10));
             }
             Ok(())

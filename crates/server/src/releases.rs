@@ -1,7 +1,7 @@
 //! The Kubernetes releases that the server holds, and their place in the catalog.
 //!
-//! With SQLite a release is a directory on the shelf. Replicas share no disk, so there the shelf only checks a bundle,
-//! and its files then go into the database in pieces.
+//! With SQLite a release is a directory under the data directory. Replicas share no disk, so there a bundle is only
+//! checked in one, and its files then go into the database in pieces.
 
 use std::{
     cmp::Reverse,
@@ -16,7 +16,7 @@ use formwork_api::{
     release::{Release, ReleaseFile},
     vocabulary::{Architecture, Severity},
 };
-use formwork_bundle::{Shelf, parts};
+use formwork_bundle::{ReleaseStore, parts};
 use formwork_core::{
     FileChange,
     catalog::{Catalog, ReleaseImage},
@@ -40,12 +40,12 @@ const PIECE: u64 = 4 * MIB as u64;
 
 pub struct Releases {
     dir: PathBuf,
-    shelf: Shelf,
-    on_shelf: RwLock<Vec<Release>>,
+    directory: ReleaseStore,
+    on_disk: RwLock<Vec<Release>>,
     /// OpenShift's releases and images, from the settings and the sources that they name.
     configured: RwLock<Catalog>,
     engine: Arc<Engine>,
-    /// Held while the shelf is read and the catalog made from it.
+    /// Held while the release directory is read and the catalog made from it.
     rereading: Mutex<()>,
 }
 
@@ -61,11 +61,11 @@ impl From<formwork_bundle::Error> for Error {
 }
 
 async fn blocking<T: Send + 'static>(
-    shelf: &Shelf,
-    work: impl FnOnce(Shelf) -> Result<T, formwork_bundle::Error> + Send + 'static,
+    directory: &ReleaseStore,
+    work: impl FnOnce(ReleaseStore) -> Result<T, formwork_bundle::Error> + Send + 'static,
 ) -> Result<T> {
-    let shelf = shelf.clone();
-    Ok(spawn_blocking(move || work(shelf)).await.map_err(anyhow::Error::from)??)
+    let directory = directory.clone();
+    Ok(spawn_blocking(move || work(directory)).await.map_err(anyhow::Error::from)??)
 }
 
 fn key(version: &str, architecture: Architecture) -> String {
@@ -81,15 +81,15 @@ fn pieces(release: &Release, file: &ReleaseFile) -> Vec<String> {
 impl Releases {
     pub async fn open(data_dir: &Path, configured: Catalog, engine: Arc<Engine>) -> anyhow::Result<Self> {
         let dir = data_dir.join("releases");
-        let (shelf, on_shelf, rereading) = (Shelf::open(&dir)?, RwLock::default(), Mutex::default());
-        let releases = Self { dir, shelf, on_shelf, configured: RwLock::new(configured), engine, rereading };
+        let (directory, on_disk, rereading) = (ReleaseStore::open(&dir)?, RwLock::default(), Mutex::default());
+        let releases = Self { dir, directory, on_disk, configured: RwLock::new(configured), engine, rereading };
         releases.reread().await?;
         Ok(releases)
     }
 
     /// Oldest version first.
     pub fn list(&self) -> Vec<Release> {
-        let mut all = self.on_shelf.read().clone();
+        let mut all = self.on_disk.read().clone();
         all.extend(self.engine.server().releases.values().map(|release| Release::clone(release)));
         formwork_bundle::sort(&mut all);
         all
@@ -126,7 +126,7 @@ impl Releases {
     /// The size and the content of one of a release's files.
     pub async fn read(&self, release: &Release, path: &str) -> Result<(u64, Body)> {
         let version = &release.version;
-        let listed = release.files.iter().find(|file| file.path == path).zip(self.shelf.path_of(release, path));
+        let listed = release.files.iter().find(|file| file.path == path).zip(self.directory.path_of(release, path));
         let (file, on_disk) = listed.ok_or_else(|| Error::not_found(format!("release {version} has no such file")))?;
         if self.stored(version, release.architecture).is_some() {
             let engine = self.engine.clone();
@@ -145,13 +145,14 @@ impl Releases {
 
     pub async fn add(&self, actor: &Actor, bundle: impl Read + Send + 'static) -> Result<Release> {
         let in_database = self.engine.store.is_shared() || !self.engine.server().releases.is_empty();
-        let scratch = in_database.then(|| self.shelf.staging()).transpose()?;
-        let shelf = scratch.as_ref().map_or_else(|| Ok(self.shelf.clone()), |dir| Shelf::open(dir.path()))?;
-        let release = blocking(&shelf, |shelf| shelf.add(bundle)).await?;
+        let scratch = in_database.then(|| self.directory.staging()).transpose()?;
+        let directory =
+            scratch.as_ref().map_or_else(|| Ok(self.directory.clone()), |dir| ReleaseStore::open(dir.path()))?;
+        let release = blocking(&directory, |directory| directory.add(bundle)).await?;
         if !in_database {
             self.reread().await?;
         } else if self.stored(&release.version, release.architecture).is_none() {
-            self.store_files(&shelf, &release).await?;
+            self.store_files(&directory, &release).await?;
         }
         let Release { version, architecture, .. } = release.clone();
         let noted = self.engine.change_server(actor, |state, context| {
@@ -167,9 +168,11 @@ impl Releases {
     }
 
     /// Pieces that an interrupted attempt left are written over by the next.
-    async fn store_files(&self, shelf: &Shelf, release: &Release) -> Result<()> {
+    async fn store_files(&self, directory: &ReleaseStore, release: &Release) -> Result<()> {
         let unreadable = |error| anyhow::Error::from(error).context(format!("cannot read from {}", self.dir.display()));
-        for (file, path) in release.files.iter().filter_map(|file| Some((file, shelf.path_of(release, &file.path)?))) {
+        for (file, path) in
+            release.files.iter().filter_map(|file| Some((file, directory.path_of(release, &file.path)?)))
+        {
             let mut opened = tokio::fs::File::open(path).await.map_err(unreadable)?;
             for name in pieces(release, file) {
                 let (mut content, server) = (Vec::new(), Actor::default());
@@ -187,7 +190,7 @@ impl Releases {
     pub async fn remove(&self, actor: &Actor, version: String, architecture: Architecture) -> Result<()> {
         if self.stored(&version, architecture).is_none() {
             let version = version.clone();
-            blocking(&self.shelf, move |shelf| shelf.remove(&version, architecture)).await?;
+            blocking(&self.directory, move |directory| directory.remove(&version, architecture)).await?;
             self.reread().await?;
         }
         let noted = self.engine.change_server(actor, |state, context| {
@@ -208,12 +211,12 @@ impl Releases {
 
     async fn reread(&self) -> Result<()> {
         let _turn = self.rereading.lock().await;
-        let mut found = blocking(&self.shelf, |shelf| shelf.list()).await?;
+        let mut found = blocking(&self.directory, |directory| directory.list()).await?;
         // What one replica alone has must not count.
         found.retain(|it| !self.engine.store.is_shared() && self.stored(&it.version, it.architecture).is_none());
         let mut catalog = self.configured.read().clone();
         catalog.releases.extend(found.iter().filter_map(ReleaseImage::kubernetes));
-        *self.on_shelf.write() = found;
+        *self.on_disk.write() = found;
         self.engine.set_catalog(Some(catalog));
         Ok(())
     }

@@ -91,7 +91,7 @@ pub enum AddressUse {
     Lasting,
     /// Never chosen as the source of traffic that leaves the host.
     Inward,
-    /// The same, and gone after so many seconds unless it is added again.
+    /// Never chosen as a source, and gone after so many seconds unless it is added again.
     Lapsing(u32),
 }
 

@@ -297,7 +297,7 @@ impl ClusterState {
         self.set_placement(key, request, problems, context)
     }
 
-    /// The same, whatever the cluster is doing.
+    /// Records a host's links and addresses, whatever the cluster is doing.
     pub(crate) fn set_placement(
         &mut self,
         key: HostKey,

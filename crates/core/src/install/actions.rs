@@ -9,7 +9,7 @@ use crate::{
     Context, FileChange, Refusal, file,
     install::check,
     model::{Cluster, ClusterState, Gate, Install, Logs, Manifest, Planned, ReleaseImages},
-    value::{HostSystem, last_words, quoted},
+    value::{HostSystem, message_tail, quoted},
 };
 
 /// What the preparation job made.
@@ -99,7 +99,7 @@ impl ClusterState {
         let install = &mut cluster.install;
         match result {
             Err(reason) => {
-                (install.preparation, install.preparation_reason) = (PreparationStatus::Failed, last_words(&reason))
+                (install.preparation, install.preparation_reason) = (PreparationStatus::Failed, message_tail(&reason))
             }
             Ok(Prepared { files, manifests, openshift_id }) => {
                 (install.preparation, install.openshift_id) = (PreparationStatus::Success, openshift_id);

@@ -14,7 +14,7 @@ use crate::{
     install::cluster_machine::Move,
     model::{ClusterState, Finalizing},
     operator::Summary,
-    value::{DistributionKind, last_words, listed, quoted},
+    value::{DistributionKind, listed, message_tail, quoted},
 };
 
 /// An operator that the install waits for.
@@ -101,7 +101,7 @@ impl ClusterState {
         let unfinished =
             operators.iter().filter(|operator| !operator.is_finished()).map(|operator| match &operator.summary {
                 Some(Summary { info, .. }) if !info.is_empty() => {
-                    format!("the operator {} ({})", operator.name, last_words(info))
+                    format!("the operator {} ({})", operator.name, message_tail(info))
                 }
                 _ => format!("the operator {}", operator.name),
             });

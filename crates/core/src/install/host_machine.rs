@@ -158,7 +158,7 @@ impl HostEntry {
         }
     }
 
-    fn shut(&self, gate: Gate) -> Option<String> {
+    fn why_blocked(&self, gate: Gate) -> Option<String> {
         check::reasons(&self.findings, gate)
     }
 
@@ -171,7 +171,10 @@ impl HostEntry {
             (Gate::Input, HostStatus::PendingForInput),
             (Gate::Ready, insufficient),
         ];
-        gates.into_iter().find_map(|(gate, status)| Some((status, self.shut(gate)?))).unwrap_or((known, ready.into()))
+        gates
+            .into_iter()
+            .find_map(|(gate, status)| Some((status, self.why_blocked(gate)?)))
+            .unwrap_or((known, ready.into()))
     }
 
     fn next_in_pool(&self) -> Option<Move> {
@@ -184,7 +187,7 @@ impl HostEntry {
         use HostStatus::{Cancelled, Disconnected, Discovering, Error, Installed, Insufficient, Known, Preparing};
         let (host, cluster) = (&self.host, state.cluster());
         match host.status {
-            Known if cluster.status == ClusterStatus::Preparing && self.shut(Gate::Connection).is_none() => {
+            Known if cluster.status == ClusterStatus::Preparing && self.why_blocked(Gate::Connection).is_none() => {
                 Some((Preparing, "Preparing for the install.".into()))
             }
             _ if host.is_before_install() => Some(
@@ -210,11 +213,12 @@ impl HostEntry {
 
     fn next_while_preparing(&self, state: &ClusterState, watch: &mut Watch, config: &Config) -> Option<Move> {
         let (host, cluster) = (&*self.host, state.cluster());
-        if let Some(reason) = self.shut(Gate::Connection) {
+        if let Some(reason) = self.why_blocked(Gate::Connection) {
             return Some((HostStatus::Disconnected, reason));
         }
         let speed = host.install_disk.as_ref().and_then(|disk| host.reports.disk_speeds.get(disk));
-        if let Some(reason) = self.shut(Gate::Ready).filter(|_| speed.is_some_and(|speed| speed.exit_code != 0)) {
+        if let Some(reason) = self.why_blocked(Gate::Ready).filter(|_| speed.is_some_and(|speed| speed.exit_code != 0))
+        {
             return Some((HostStatus::Insufficient, reason));
         }
         match (host.status, cluster.status) {
@@ -227,7 +231,7 @@ impl HostEntry {
             (HostStatus::Preparing, _) => {
                 let awaited = host.awaited_by_preparation(cluster, config);
                 let limit = config.timeouts.host_preparation;
-                match (self.shut(Gate::Preparation), awaited) {
+                match (self.why_blocked(Gate::Preparation), awaited) {
                     (Some(reason), _) => Some((HostStatus::PreparingFailed, reason)),
                     (None, None) => Some((
                         HostStatus::PreparingSuccessful,
@@ -268,7 +272,7 @@ impl HostEntry {
                 )
             });
         }
-        match self.shut(Gate::Connection) {
+        match self.why_blocked(Gate::Connection) {
             Some(reason) if !config.soft_timeouts || host.media_lost => return Some((HostStatus::Error, reason)),
             Some(reason) if !host.connection_timed_out => {
                 self.edit(context.now).connection_timed_out = true;

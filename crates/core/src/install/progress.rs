@@ -8,7 +8,7 @@ use formwork_api::{
 use crate::{
     Context, Refusal,
     model::{Cluster, Host, HostEntry, HostProgress},
-    value::last_words,
+    value::message_tail,
 };
 
 impl Host {
@@ -70,7 +70,7 @@ impl HostEntry {
         cluster: &Cluster,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let (host, info, now) = (self.host.clone(), last_words(info), context.now);
+        let (host, info, now) = (self.host.clone(), message_tail(info), context.now);
         let stage = if host.day2 && stage == HostStage::Rebooting { HostStage::Done } else { stage };
         if host.progress.stage == Some(stage) && host.status != HostStatus::PendingUserAction {
             if host.progress.info != info {

@@ -10,7 +10,7 @@ use formwork_api::{
 use crate::{
     Context, Refusal,
     model::{AgentKey, Contact, Host, HostEntry, HostKey, Listing, Membership, NODE_SILENCE, Reports},
-    value::last_words,
+    value::message_tail,
 };
 
 /// A registration.
@@ -37,7 +37,7 @@ impl HostEntry {
             created_at: now,
             updated_at: now,
             registered_at: now,
-            agent_version: last_words(&arrival.agent_version),
+            agent_version: message_tail(&arrival.agent_version),
             agent_key: arrival.agent_key,
             offered_key: None,
             macs: BTreeSet::new(),
@@ -76,7 +76,7 @@ impl HostEntry {
         self.contact.checked_in_at = now;
         let at_rest = host.is_before_install() || host.is_in_pool();
         let edited = self.edit(now);
-        (edited.registered_at, edited.agent_version) = (now, last_words(&arrival.agent_version));
+        (edited.registered_at, edited.agent_version) = (now, message_tail(&arrival.agent_version));
         (edited.media_lost, edited.connection_timed_out) = (false, false);
         edited.reports.generation = None;
         let wrong_disk = || {
@@ -150,7 +150,7 @@ impl HostEntry {
         }
         self.contact = Contact { checked_in_at: context.now, clock_offset };
         if let Some(version) =
-            agent_version.map(last_words).filter(|it| !it.is_empty() && *it != self.host.agent_version)
+            agent_version.map(message_tail).filter(|it| !it.is_empty() && *it != self.host.agent_version)
         {
             self.edit(context.now).agent_version = version;
         }

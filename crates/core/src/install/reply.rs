@@ -22,7 +22,7 @@ use crate::{
         hardware::{Hardware, digest},
         reach::{Reach, Scan},
     },
-    value::{last_words, listed},
+    value::{listed, message_tail},
 };
 
 /// The stock agent's exit code for boot media that it cannot read.
@@ -41,7 +41,7 @@ pub const fn longest_output(step: StepType) -> usize {
 }
 
 fn unreadable(step: StepType, error: impl std::fmt::Display) -> Refusal {
-    Refusal::invalid("output", format!("is not the output of {step}: {}", last_words(&error.to_string())))
+    Refusal::invalid("output", format!("is not the output of {step}: {}", message_tail(&error.to_string())))
 }
 
 fn parse<T: DeserializeOwned>(step: StepType, output: &str) -> Result<T, Refusal> {
@@ -54,7 +54,7 @@ impl Host {
         if let Ok(ResetReport { kept: Some(directory) }) = serde_json::from_str(output) {
             let message = format!(
                 "keeps etcd's last snapshot, if it had any data, and the cluster's keys in {}.",
-                last_words(&directory)
+                message_tail(&directory)
             );
             context.host_event(self, "etcd_snapshot_kept", Severity::Info, message);
         }
@@ -145,7 +145,7 @@ impl HostEntry {
                     &self.host,
                     name,
                     severity,
-                    format!("{verb} the agent {}.", last_words(&agent_image)),
+                    format!("{verb} the agent {}.", message_tail(&agent_image)),
                 );
             }
             StepType::DhcpLease => return parse(step, output).map(Some),
@@ -175,7 +175,7 @@ impl HostEntry {
     }
 
     fn take_failure(&mut self, step: StepType, reply: &StepReply, context: &mut Context<'_>) {
-        let said = last_words(if reply.error.is_empty() { &reply.output } else { &reply.error });
+        let said = message_tail(if reply.error.is_empty() { &reply.output } else { &reply.error });
         match step {
             // The install step is sent on every poll, and podman refuses all but the first.
             StepType::Install if reply.exit_code == 125 && reply.error.contains("is already in use") => {}

@@ -24,9 +24,9 @@ use crate::{
 const MOST_ROUNDS: usize = 24;
 
 /// A change to what hosts share.
-struct Stir {
+struct SharedChange {
     /// Those that it does not concern.
-    spared: BTreeSet<HostId>,
+    unaffected: BTreeSet<HostId>,
     /// Whether it can turn only the checks that look at other hosts.
     only_hosts: bool,
 }
@@ -44,11 +44,12 @@ impl ClusterState {
         }
         for _ in 0..MOST_ROUNDS {
             let operators = self.olm_operators();
-            let (stir, place) =
+            let (shared_change, place) =
                 (self.resurvey(&operators, context), Place::Cluster { state: self, operators: &operators });
             let concerned = |member: &HostEntry| {
-                stir.as_ref().is_some_and(|Stir { spared, only_hosts }| {
-                    !(spared.contains(&member.host.key.id) || *only_hosts && member.is_unmoved(place, context.config))
+                shared_change.as_ref().is_some_and(|SharedChange { unaffected, only_hosts }| {
+                    !(unaffected.contains(&member.host.key.id)
+                        || *only_hosts && member.is_unmoved(place, context.config))
                 })
             };
             let due = self.hosts.iter().filter(|member| member.needs_judging(context.now) || concerned(member));
@@ -78,7 +79,7 @@ impl ClusterState {
     }
 
     /// Nothing, unless something that hosts share has changed.
-    fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> Option<Stir> {
+    fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> Option<SharedChange> {
         let [mut hardware, mut given_names, mut present, mut links] = [(); 4].map(|()| DefaultHasher::new());
         for host in self.hosts.hosts() {
             let own = host.hardware.as_ref().map(|hardware| (hardware.shared_digest, &hardware.inventory.hostname));
@@ -116,19 +117,19 @@ impl ClusterState {
         let only_hosts = !self.edited && operators.is_empty() && self.cluster().is_before_install();
         // Names decide between equal hosts, so a new one can move roles, and with them every host's peers.
         let is_a_rename = only_names && only_hosts && self.hosts.hosts().map(Host::effective_role).eq(roles_before);
-        let (mesh, spared) = if is_a_rename {
+        let (mesh, unaffected) = if is_a_rename {
             (self.survey.mesh.clone(), self.untouched_by_a_rename(&shared_names))
         } else {
             let earlier = only_links.then_some(&self.survey.mesh);
             let mesh = Mesh::of(&self.reachable_hosts().collect::<Vec<_>>(), self.least_group(), earlier);
-            let spared = earlier.map(|earlier| mesh.untouched_since(earlier)).unwrap_or_default();
-            (mesh, spared)
+            let unaffected = earlier.map(|earlier| mesh.untouched_since(earlier)).unwrap_or_default();
+            (mesh, unaffected)
         };
         let hosts = self.hosts.len();
         self.survey =
             Arc::new(Survey { hosts, hardware_digest, names_digest, present_digest, links_digest, mesh, shared_names });
         self.edited = false;
-        Some(Stir { spared, only_hosts })
+        Some(SharedChange { unaffected, only_hosts })
     }
 
     fn untouched_by_a_rename(&self, shared_names: &BTreeSet<String>) -> BTreeSet<HostId> {

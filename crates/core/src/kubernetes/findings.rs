@@ -11,7 +11,7 @@ use super::admission::{NO_VIPS, clock_skew};
 use crate::{
     Problems,
     model::{ClusterState, Formation, Host, LinkChange, Standing, UPDATE_AGENT, Work},
-    value::{last_words, listed},
+    value::{listed, message_tail},
 };
 
 const MOST_MANIFEST_FAULTS: usize = 20;
@@ -126,11 +126,11 @@ impl ClusterState {
             let Some(facts) = self.facts(host, now) else { continue };
             if let Some(cause) = &facts.rejected_spec {
                 let message =
-                    format!("{name} refuses its spec, and goes on with an earlier one: {}", last_words(cause));
+                    format!("{name} refuses its spec, and goes on with an earlier one: {}", message_tail(cause));
                 note("SPEC_REJECTED", Severity::Error, message);
             }
             for fault in facts.manifest_faults.iter().take(MOST_MANIFEST_FAULTS) {
-                note("MANIFEST_NOT_APPLIED", Severity::Error, last_words(fault.trim_end_matches('.')));
+                note("MANIFEST_NOT_APPLIED", Severity::Error, message_tail(fault.trim_end_matches('.')));
             }
             if let Some(fault) = self.hosts.get(host.key).ok().and_then(clock_skew) {
                 note("CLOCK_SKEW", Severity::Warning, fault);
@@ -139,14 +139,14 @@ impl ClusterState {
                 note(
                     "LINKS_NOT_APPLIED",
                     Severity::Error,
-                    format!("{name} cannot set up its links: {}", last_words(fault)),
+                    format!("{name} cannot set up its links: {}", message_tail(fault)),
                 );
             }
             for shortfall in facts.shortfalls.iter().take(3) {
                 note("MTU_DRIFT", Severity::Error, self.shortfall(host, &self.cluster().wiring_of(host), shortfall));
             }
             if !facts.expiring.is_empty() {
-                let which = last_words(&listed(&facts.expiring));
+                let which = message_tail(&listed(&facts.expiring));
                 let message = format!(
                     "{name} has not renewed its certificates for {which}, which expire soon. Read its agent's log"
                 );

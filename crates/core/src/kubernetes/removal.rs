@@ -15,7 +15,7 @@ use super::operations::Ending;
 use crate::{
     Context, Problems, Refusal,
     model::{AgentKey, ClusterState, Host, HostKey, Membership, Seat, Standing, Work},
-    value::{last_words, listed},
+    value::{listed, message_tail},
 };
 
 const REMOVAL_REFUSED: &str = "MEMBER_REMOVAL_REFUSED";
@@ -131,7 +131,7 @@ impl ClusterState {
     }
 
     pub(crate) fn take_drains(&mut self, drains: &[DrainReport], context: &mut Context<'_>) {
-        let bounded = |lines: &[String]| lines.iter().take(MOST_LINES).map(|line| last_words(line)).collect();
+        let bounded = |lines: &[String]| lines.iter().take(MOST_LINES).map(|line| message_tail(line)).collect();
         let reported = |(host, seat): (&Host, &Seat)| {
             let report = drains.iter().find(|report| report.host == host.key.id)?;
             (seat.is_departing() || seat.in_maintenance).then_some((host.key, &report.removal))

@@ -10,7 +10,7 @@ use crate::{
     Context, Refusal,
     deadline::Watch,
     model::{ClusterState, HostKey, Seat},
-    value::last_words,
+    value::message_tail,
 };
 
 /// Operators are unknown after three missed reports.
@@ -42,7 +42,7 @@ impl ClusterState {
             if let Some(NodeFailure { step, cause }) = &report.failure {
                 member.move_to(
                     HostStatus::Error,
-                    format!("Could not {}: {}", last_words(step), last_words(cause)),
+                    format!("Could not {}: {}", message_tail(step), message_tail(cause)),
                     context,
                 );
             }
@@ -65,7 +65,7 @@ impl ClusterState {
             if let Some(now) = state(self).filter(|&now| Some(now) != before) {
                 let severity = if now == OperatorState::Failed { Severity::Warning } else { Severity::Info };
                 let message =
-                    format!("The operator {} is {now}. {}", operator.name, last_words(&operator.available.message));
+                    format!("The operator {} is {now}. {}", operator.name, message_tail(&operator.available.message));
                 context.cluster_event(self.id(), "cluster_operator_status", severity, message);
             }
         }

@@ -21,7 +21,7 @@ use crate::{
     formation::{allocate, wiring},
     json_text,
     model::{ClusterState, Host, LinkChange, Membership, Operation, Seat, SeatOrigin, Standing, Work},
-    value::last_words,
+    value::message_tail,
 };
 
 /// Ends before an agent that hears nothing undoes its trial, so that nothing is kept which the host has let go.
@@ -45,7 +45,7 @@ struct Proposal {
     wiring: Vec<Attachment>,
     /// A seat whose addresses nobody should have yet.
     new_seat: Option<Seat>,
-    /// The same, of VIPs.
+    /// VIPs that nobody should have yet.
     new_vips: Vec<Vip>,
     peers: Vec<(Purpose, IpAddr)>,
     /// Whether the peers are on trial too.
@@ -227,13 +227,13 @@ impl ClusterState {
         let link =
             |purpose: Purpose| trial.wiring.iter().find(|it| it.purpose == purpose).map(link_name).unwrap_or_default();
         if let Some(fault) = &report.fault {
-            problems.invalid("links", format!("{name} cannot set up its links: {}", last_words(fault)));
+            problems.invalid("links", format!("{name} cannot set up its links: {}", message_tail(fault)));
         }
         let claimed =
             report.answered.iter().filter(|(purpose, address, _)| trial.claims.contains(&(*purpose, *address)));
         for (purpose, address, mac) in claimed {
             let at = if *purpose == Purpose::Mgmt { "mgmt.address".into() } else { field(*purpose) };
-            let (link, mac) = (link(*purpose), last_words(mac));
+            let (link, mac) = (link(*purpose), message_tail(mac));
             problems.invalid(
                 &at,
                 format!("{address} is in use: {mac} answers {name} for it on {link}, which is for {purpose}"),

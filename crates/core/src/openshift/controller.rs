@@ -8,7 +8,7 @@ use formwork_api::{
 use crate::{
     Config, Context, Refusal, json_text,
     model::{Cluster, ClusterState, Finalizing},
-    value::last_words,
+    value::message_tail,
 };
 
 impl Cluster {
@@ -34,8 +34,8 @@ impl ClusterState {
         if self.cluster().traits().has_own_agent() {
             return Err(Refusal::Conflict("a Kubernetes cluster's operators are reported by its nodes alone".into()));
         }
-        let info = last_words(&report.status_info);
-        self.operators.report(operator.name, report.status, &info, &last_words(&report.version), context.now);
+        let info = message_tail(&report.status_info);
+        self.operators.report(operator.name, report.status, &info, &message_tail(&report.version), context.now);
         if let Some(state) = report.status.filter(|&state| Some(state) != operator.state()) {
             let severity = if state == OperatorState::Failed { Severity::Warning } else { Severity::Info };
             let message = format!("The operator {} is {state}. {info}", operator.name);
@@ -81,7 +81,7 @@ impl ClusterState {
         }
         let (severity, message) = match completion.is_success {
             true => (Severity::Info, "The controller has finished.".to_owned()),
-            false => (Severity::Error, format!("The controller gave up: {}", last_words(&completion.error_info))),
+            false => (Severity::Error, format!("The controller gave up: {}", message_tail(&completion.error_info))),
         };
         let gives_up = !completion.is_success && cluster.is_installing();
         context.cluster_event(cluster.id, "cluster_installation_completed", severity, &message);

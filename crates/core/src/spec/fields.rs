@@ -133,7 +133,7 @@ impl ClusterState {
         problems
     }
 
-    /// The same, as a refusal in the installer API's names.
+    /// Refuses a change to a running cluster's fixed fields, in the installer API's names.
     pub(super) fn refuse_fixed_fields(&self, before: &Self) -> Result<(), Refusal> {
         let mut problems = Problems::default();
         for problem in self.unfollowable(before).iter() {

@@ -28,7 +28,7 @@ pub use ssh::ssh_keys;
 pub use time_source::TimeSources;
 pub use version::Version;
 
-pub use crate::text::{did_you_mean, last_words, listed, one_line, pasted, quoted, without_logins};
+pub use crate::text::{did_you_mean, listed, message_tail, one_line, pasted, quoted, without_logins};
 
 /// Text that must not reach a log or an error.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -139,7 +139,7 @@ pub fn modernise_networking(config: &mut Node, remarks: &mut Remarks) {
     }
 }
 
-/// The same for a platform's settings.
+/// Brings a platform's older keys up to their present names.
 pub fn modernise_platform(kind: &str, settings: &mut Node, remarks: &mut Remarks) {
     take_older(settings, "apiVIP", "apiVIPs", |address| address, remarks);
     take_older(settings, "ingressVIP", "ingressVIPs", |address| address, remarks);

@@ -190,7 +190,7 @@ impl Lab {
         self.plug(host, &init)?;
         let (mut tell, mut hear) = child.stdin.take().zip(child.stdout.take()).context("init has no pipes")?;
         if hear.read_exact(&mut [0]).is_err() {
-            bail!("its init ended ({}): {}", child.wait()?, process::last_words(home));
+            bail!("its init ended ({}): {}", child.wait()?, process::log_tail(home));
         }
         Ok(tell.write_all(b"\n")?)
     }

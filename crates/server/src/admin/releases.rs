@@ -47,7 +47,7 @@ async fn list(State(app): State<App>) -> Json<Vec<Release>> {
     Json(app.releases.list())
 }
 
-/// Runs a change to its end, so that a caller who hangs up cannot leave the catalog behind the shelf.
+/// Runs a change to its end, so that a caller who hangs up cannot leave the catalog behind the release directory.
 async fn detached<T: Send + 'static>(change: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     tokio::spawn(change).await.map_err(anyhow::Error::from)?
 }

@@ -22,7 +22,7 @@ pub struct Shared {
     pub base_url: String,
     /// In PEM, when the server speaks TLS with a CA of its own.
     pub own_ca: Option<String>,
-    /// The same, also when it speaks TLS only to clients that ask for it.
+    /// The server's own CA in PEM, also when it speaks TLS only to clients that ask for it.
     pub offered_ca: Option<String>,
     pub data_dir: DataDir,
     pub link_key: ring::hmac::Key,

@@ -3,9 +3,9 @@
 //! All of it is a cache, on disk or in memory. Nothing here knows of requests.
 
 mod fetch;
+pub mod image_cache;
 pub mod programs;
 pub mod release;
-pub mod shelf;
 pub mod urls;
 
 use std::{collections::HashMap, sync::Arc};
@@ -24,7 +24,7 @@ use crate::settings::Settings;
 pub struct Artifacts {
     pub site: Site,
     pub releases: release::Releases,
-    pub shelf: shelf::Shelf,
+    pub image_cache: image_cache::ImageCache,
     pub rendered: Rendered,
     pub links: urls::Bases,
 }
@@ -51,7 +51,7 @@ impl Artifacts {
         Ok(Self {
             site,
             releases: release::Releases::open(data_dir.join("openshift"), settings).with_context(unusable)?,
-            shelf: shelf::Shelf::open(data_dir.join("images")).with_context(unusable)?,
+            image_cache: image_cache::ImageCache::open(data_dir.join("images")).with_context(unusable)?,
             rendered: Rendered::default(),
             links: urls::Bases::new(base_url, settings.image_service.as_deref(), plain_port)?,
         })

@@ -53,7 +53,7 @@ pub fn with_cluster<T>(app: &App, id: ClusterId, then: impl FnOnce(Resource<'_>)
     }
 }
 
-/// The same for an infra-env, which counts as the cluster that it names.
+/// Calls `then` with the resource that an infra-env counts as: the cluster that it names, if it names one.
 pub fn with_infra_env<T>(app: &App, infra_env: &InfraEnv, then: impl FnOnce(Resource<'_>) -> T) -> T {
     match infra_env.cluster {
         Some(id) => with_cluster(app, id, then),

@@ -125,7 +125,7 @@ async fn show(view: View) -> Result<Response> {
                         }
                     }
                 }
-                td.wrap.muted { (formwork_core::value::last_words(message)) }
+                td.wrap.muted { (formwork_core::value::message_tail(message)) }
             }
         }
     };

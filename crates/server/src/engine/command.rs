@@ -168,7 +168,7 @@ impl Engine {
         self.infra_env_cell(id)?.hold(self).await?.ok_or_else(|| just_deleted(id))
     }
 
-    /// The same, knowing which of its hosts other replicas have put in clusters. Nothing else may be held yet.
+    /// Holds an infra-env, knowing which of its hosts other replicas have put in clusters. Nothing else may be held yet.
     async fn hold_pool(&self, id: InfraEnvId) -> Result<Held<InfraEnvState>> {
         let cell = self.infra_env_cell(id)?;
         let lease = cell.lease(self).await?;

@@ -12,7 +12,7 @@ use formwork_core::{
     access::{Action, Resource},
     json_text,
     model::HostKey,
-    value::last_words,
+    value::message_tail,
 };
 use formwork_store::{EventQuery, FoundEvents, StoredEvent, Within};
 use futures_util::{Stream, StreamExt, stream};
@@ -209,7 +209,7 @@ fn require_reach(app: &App, caller: &Caller, posted: &Event) -> Result<()> {
 async fn post(State(app): State<App>, caller: Caller, Body(posted): Body<Event>) -> Result<StatusCode> {
     require_reach(&app, &caller, &posted)?;
     let event = formwork_core::Event {
-        name: last_words(&posted.name).into(),
+        name: message_tail(&posted.name).into(),
         severity: posted.severity,
         category: posted.category.unwrap_or_default(),
         message: posted.message,

@@ -196,9 +196,9 @@ fn nodes_are_read_from_their_table_and_their_description() {
 fn only_the_installers_last_attempt_counts_and_a_failed_one_is_never_healthy() {
     let again = format!("{}INFO Waiting up to 40m0s for the cluster to initialize...\n", FORMS[4]);
     assert_eq!(causes(&again), [CAUSE]);
-    let last_words = "FATAL failed to initialize the cluster: Cluster operators dns, storage are not available\n";
+    let message_tail = "FATAL failed to initialize the cluster: Cluster operators dns, storage are not available\n";
     let expected = ["The input shows a fault in dns and storage, but no message that says why [dns storage]"];
-    assert_eq!(causes(&format!("{again}{last_words}")), expected);
+    assert_eq!(causes(&format!("{again}{message_tail}")), expected);
     assert!(read(format!("{again}INFO Install complete!\n")).unwrap_err().contains("no ClusterOperator"));
     let slow = answer("INFO Cluster operator network Progressing is True with Deploying: awaiting 1 nodes");
     assert_eq!(slow.causes[0].evidence, ["network (Progressing=True): awaiting 1 nodes"]);

@@ -70,7 +70,7 @@ impl ClusterState {
         Some(format!("Waiting until etcd is done with {}.", other.name()))
     }
 
-    /// The same, and also while any other voting member of etcd is in trouble.
+    /// Why a control-plane node may not be disturbed: another one is, or another voting member of etcd is in trouble.
     pub(super) fn control_plane_not_ready(&self, key: HostKey, now: Timestamp) -> Option<String> {
         let mut others =
             self.seated().filter(|(host, seat)| host.key != key && seat.control_plane && seat.phase().is_some());

@@ -9,7 +9,7 @@ use crate::{
     deadline::Watch,
     kubernetes::{operations::Ending, trial::Verdict},
     model::{ClusterState, Formation, HostKey, LinkChange, Seat, Standing, Work},
-    value::{last_words, listed},
+    value::{listed, message_tail},
 };
 
 impl ClusterState {
@@ -38,7 +38,7 @@ impl ClusterState {
         if !failures.is_empty() {
             let install = &mut self.edit(context.now).install;
             install.preparation = PreparationStatus::Failed;
-            install.preparation_reason = last_words(&failures.to_string().replace('\n', " "));
+            install.preparation_reason = message_tail(&failures.to_string().replace('\n', " "));
         }
     }
 

@@ -9,7 +9,7 @@ use crate::{
     deadline::{Watch, spoken},
     kubernetes::operations::Ending,
     model::{ClusterState, Host, HostKey, Operation, Retreat, RolledSettings, Rollout, Seat, Standing, Turn, Work},
-    value::{last_words, listed},
+    value::{listed, message_tail},
 };
 
 /// A node says by itself when a service fails. This is for one that says nothing.
@@ -148,13 +148,13 @@ impl ClusterState {
         let Some(trouble) = self.trouble(host, seat, now) else { return TurnOutcome::Over };
         let trouble = match self.config_status(host, seat, now) {
             Some(status) if status.state == ConfigState::Failed => {
-                return TurnOutcome::Failed(format!("On {name}, {}", last_words(&status.message)));
+                return TurnOutcome::Failed(format!("On {name}, {}", message_tail(&status.message)));
             }
             Some(status) if status.state == ConfigState::Applying && !status.message.is_empty() => {
-                last_words(&status.message)
+                message_tail(&status.message)
             }
             _ => match self.facts(host, now).and_then(|facts| facts.rejected_spec.as_ref()) {
-                Some(cause) => format!("it refuses its spec: {}", last_words(cause)),
+                Some(cause) => format!("it refuses its spec: {}", message_tail(cause)),
                 None => trouble,
             },
         };

@@ -22,7 +22,7 @@ const HIDDEN: &[&str] = &[
     "manifests",
 ];
 
-/// The same, of each host.
+/// A host's keys whose values a difference does not show.
 const HIDDEN_OF_HOST: &[&str] = &["].ignition", "].installer_args", "].fencing."];
 
 /// In the order of the document, and then what is gone.

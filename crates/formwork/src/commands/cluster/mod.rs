@@ -18,6 +18,7 @@ use formwork_api::{
     vocabulary::{Architecture, ClusterStatus},
 };
 use formwork_client::{Client, Method, StatusCode, paste};
+use formwork_core::value::{Traits, Version};
 use settings::Settings;
 use show::erasures;
 
@@ -178,14 +179,15 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             let id = lookup::cluster(client, which.name()).await?;
             let definition: Definition = client.get(&format!("/clusters/{id}/v1/admin/cluster/definition")).await?;
             let hint = "# To create another cluster from this, add `pull_secret: {file: PATH}` under `cluster`.\n";
-            let hint = if definition.cluster.version.as_deref().is_some_and(is_kubernetes) { "" } else { hint };
+            let traits = definition.cluster.version.as_deref().and_then(traits_of);
+            let hint = if traits.is_none_or(|traits| traits.needs_pull_secret) { hint } else { "" };
             let yaml = formwork_core::yaml::to_string(&definition)?;
             output.show(&definition, || format!("{hint}{}", yaml.trim_end()))
         }
         Action::Enrol { which, bare } => {
             let cluster = fetch(client, which.name()).await?;
             let enrolment = enrolment(client, &cluster).await?;
-            if !is_kubernetes(&cluster.openshift_version) {
+            if boots_an_image(&cluster) {
                 let path = format!("/v2/infra-envs/{}/downloads/image-url", enrolment.infra_env_id);
                 let image: PresignedUrl = client.get(&path).await?;
                 if !output.is_json() {
@@ -250,7 +252,7 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             let before = confirmed.ask(client, "Erase all that is installed, with its data, from the hosts of").await?;
             let cluster = reset(client, &before).await?;
             let done = format!("{} is reset, and its hosts are returning to discovery.", cluster.name);
-            let kept = if is_kubernetes(&cluster.openshift_version) {
+            let kept = if !boots_an_image(&cluster) {
                 format!(
                     "A node that is off is erased when it next starts.\n{}",
                     kept_snapshot("Each control-plane node")
@@ -296,8 +298,14 @@ pub fn kept_snapshot(who: &str) -> String {
     )
 }
 
-fn is_kubernetes(version: &str) -> bool {
-    version.starts_with("1.")
+fn traits_of(version: &str) -> Option<&'static Traits> {
+    version.parse::<Version>().ok().map(|version| version.traits())
+}
+
+/// Whether its hosts boot a discovery image and have their disks written. So do those of an imported cluster, which may
+/// have no version.
+fn boots_an_image(cluster: &Cluster) -> bool {
+    traits_of(&cluster.openshift_version).is_none_or(Traits::writes_system)
 }
 
 /// The cluster with this name or id, with its hosts but without their reports of each other.
@@ -305,7 +313,7 @@ pub async fn fetch(client: &Client, wanted: Option<&str>) -> Result<Cluster> {
     Ok(client.get(&progress::brief_path(lookup::cluster(client, wanted).await?)).await?)
 }
 
-/// The same, to be printed: JSON has those reports too.
+/// The cluster with this name or id, to be printed. JSON has its hosts' reports of each other too.
 pub async fn fetch_to_show(client: &Client, wanted: Option<&str>, output: Output) -> Result<Cluster> {
     match output.is_json() {
         true => Ok(client.get(&format!("/v2/clusters/{}", lookup::cluster(client, wanted).await?)).await?),

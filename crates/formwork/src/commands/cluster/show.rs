@@ -35,8 +35,10 @@ pub fn erasures(cluster: &Cluster) -> Vec<String> {
         let disks: Vec<&str> = [host.installation_disk_id.as_str()].into_iter().chain(bootable).collect();
         format!("The install erases {} on {}.", one_line(&disks.join(", ")), host.requested_hostname)
     };
-    let erases = cluster.status == ClusterStatus::Ready && !super::is_kubernetes(&cluster.openshift_version);
-    cluster.hosts.iter().filter(|_| erases).map(line).collect()
+    if cluster.status != ClusterStatus::Ready || !super::boots_an_image(cluster) {
+        return Vec::new();
+    }
+    cluster.hosts.iter().map(line).collect()
 }
 
 pub fn details(cluster: &Cluster) -> String {

@@ -84,7 +84,7 @@ struct PlacementFlags {
     /// Its address in the mgmt network [default: the one that it has]
     #[arg(long)]
     address: Option<IpAddr>,
-    /// The same, in the other family of a dual-stack cluster
+    /// Its mgmt address in the other family of a dual-stack cluster
     #[arg(long, value_name = "ADDRESS")]
     secondary_address: Option<IpAddr>,
 }

@@ -52,7 +52,7 @@ struct Options {
 }
 
 async fn list(State(app): State<App>) -> Json<Vec<BaseImageInfo>> {
-    Json(app.engine.catalog().os_images.iter().map(|image| app.openshift.shelf.describe(image)).collect())
+    Json(app.engine.catalog().os_images.iter().map(|image| app.openshift.image_cache.describe(image)).collect())
 }
 
 async fn get(
@@ -60,7 +60,7 @@ async fn get(
     Path(path): Parameters,
     Query(options): Query<Options>,
 ) -> Result<Json<BaseImageInfo>> {
-    Ok(Json(app.openshift.shelf.describe(&find_by_path(&app, &path, options.disconnected)?)))
+    Ok(Json(app.openshift.image_cache.describe(&find_by_path(&app, &path, options.disconnected)?)))
 }
 
 async fn fetch(
@@ -69,8 +69,8 @@ async fn fetch(
     Query(options): Query<Options>,
 ) -> Result<Json<BaseImageInfo>> {
     let image = find_by_path(&app, &path, options.disconnected)?;
-    app.openshift.shelf.start(&image);
-    Ok(Json(app.openshift.shelf.describe(&image)))
+    app.openshift.image_cache.start(&image);
+    Ok(Json(app.openshift.image_cache.describe(&image)))
 }
 
 async fn add(
@@ -79,10 +79,10 @@ async fn add(
     Query(options): Query<Options>,
     body: Body,
 ) -> Result<Json<BaseImageInfo>> {
-    let (image, shelf) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.shelf);
+    let (image, image_cache) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.image_cache);
     let mut upload = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).take(LARGEST_IMAGE as u64);
     let receive = async {
-        let draft = shelf.draft()?;
+        let draft = image_cache.draft()?;
         let mut file = BufWriter::with_capacity(MIB, tokio::fs::File::create(&draft).await?);
         tokio::io::copy_buf(&mut upload, &mut file).await?;
         file.flush().await.map(|()| draft)
@@ -91,11 +91,11 @@ async fn add(
         io::ErrorKind::Other => Error::invalid("", "the upload was cut short"),
         _ => Error::Unavailable(unwritable(error)),
     })?;
-    shelf
+    image_cache
         .add(&image, &draft, options.sha256)
         .await
         .map_err(|why| Error::invalid("", format!("the file cannot be used: {why}")))?;
-    Ok(Json(shelf.describe(&image)))
+    Ok(Json(image_cache.describe(&image)))
 }
 
 async fn remove(
@@ -103,12 +103,12 @@ async fn remove(
     Path(path): Parameters,
     Query(options): Query<Options>,
 ) -> Result<Json<BaseImageInfo>> {
-    let (image, shelf) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.shelf);
-    match shelf.describe(&image).state {
+    let (image, image_cache) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.image_cache);
+    match image_cache.describe(&image).state {
         ImageState::Fetching => Err(Error::conflict("the image is being fetched: remove it when that has ended")),
-        _ => shelf
+        _ => image_cache
             .remove(&image)
-            .map(|()| Json(shelf.describe(&image)))
+            .map(|()| Json(image_cache.describe(&image)))
             .map_err(|error| Error::Unavailable(unwritable(error))),
     }
 }

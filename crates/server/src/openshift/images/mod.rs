@@ -109,7 +109,7 @@ async fn serve(
 ) -> Result<Response> {
     let env = discovery::bootable(app, id)?;
     let files = discovery::files(app, &env, kind).await?;
-    let base = app.openshift.shelf.get(image).await.map_err(Error::Unavailable)?;
+    let base = app.openshift.image_cache.get(image).await.map_err(Error::Unavailable)?;
     let plan = plan(&base.layout, &files.additions).map_err(|why| Error::invalid("", why))?;
     let modified = base.modified.max(discovery::modified(&env));
     Ok(Download { base, plan, name: format!("{id}-{name}"), modified }.respond(request))
@@ -187,7 +187,7 @@ async fn artifact(
     request: HeaderMap,
 ) -> Result<Response> {
     let artifact: Artifact = name.parse().map_err(|why| Error::not_found(format!("the boot artifact {why}")))?;
-    let (image, shelf) = (named.image(&app)?, &app.openshift.shelf);
+    let (image, image_cache) = (named.image(&app)?, &app.openshift.image_cache);
     // Anyone may ask, so only an image that some infra-env boots is worth a gigabyte of the disk.
     let is_used = || {
         let boots_it = |env: &formwork_core::model::InfraEnv| {
@@ -195,12 +195,12 @@ async fn artifact(
         };
         app.engine.infra_envs().iter().any(|state| boots_it(state.infra_env()))
     };
-    if app.settings.auth == Auth::Token && shelf.describe(&image).state != ImageState::Ready && !is_used() {
+    if app.settings.auth == Auth::Token && image_cache.describe(&image).state != ImageState::Ready && !is_used() {
         return Err(Error::not_found(
             "no infra-env boots this image, so the server has not fetched it: see `formwork image add`",
         ));
     }
-    let base = shelf.get(&image).await.map_err(Error::Unavailable)?;
+    let base = image_cache.get(&image).await.map_err(Error::Unavailable)?;
     let plan = base.layout.artifact(artifact).map_err(Error::not_found)?;
     let name = match artifact {
         Artifact::Kernel => "vmlinuz",

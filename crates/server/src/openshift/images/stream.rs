@@ -20,7 +20,7 @@ use formwork_render::openshift::iso::{Piece, Plan};
 use ring::digest;
 use rustix::io::{ReadWriteFlags, preadv2};
 
-use crate::artifacts::shelf::Base;
+use crate::artifacts::image_cache::Base;
 
 const CHUNK: u64 = 256 << 10;
 static ZEROS: [u8; CHUNK as usize] = [0; CHUNK as usize];

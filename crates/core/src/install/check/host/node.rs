@@ -11,7 +11,7 @@ use formwork_api::{
 use super::{Outcome, Subject, Verdict, only_if};
 use crate::{
     disk::GB,
-    value::{last_words, listed},
+    value::{listed, message_tail},
 };
 
 /// etcd holds an election when its leader is silent this long, so a slower disk cannot keep a cluster together.
@@ -86,14 +86,15 @@ pub(super) fn firewall(subject: &Subject<'_>) -> Verdict {
     let kind = NodeKind::of(is_control_plane(subject));
     let closed = |Blocked { name, address, ports, .. }: &Blocked| {
         let needed = listed(ports_between(NodeKind::ControlPlane, kind).filter(|port| ports.contains(port)));
-        (!needed.is_empty()).then(|| format!("It receives nothing from {} at {address} on {needed}", last_words(name)))
+        (!needed.is_empty())
+            .then(|| format!("It receives nothing from {} at {address} on {needed}", message_tail(name)))
     };
     let mut faults: Vec<String> = report.blocked.iter().filter_map(closed).collect();
     if report.drops_forwarded {
         faults.push("It drops forwarded packets, so its pods would reach nothing".into());
     }
     if let Some(fault) = &report.admission_fault {
-        faults.push(format!("Its firewall could not be prepared: {}", last_words(fault)));
+        faults.push(format!("Its firewall could not be prepared: {}", message_tail(fault)));
     }
     Ok(Outcome::of_faults(faults, "Allow that traffic in the host's firewall, and in any between the hosts."))
 }

@@ -35,13 +35,13 @@ enum State {
     Failed(String),
 }
 
-pub struct Shelf {
+pub struct ImageCache {
     folder: PathBuf,
     /// The images that have been asked for since the server started, by their fetched name.
     states: Mutex<HashMap<PathBuf, watch::Receiver<State>>>,
 }
 
-impl Shelf {
+impl ImageCache {
     pub fn open(folder: PathBuf) -> io::Result<Self> {
         let uploads = folder.join("uploads");
         if uploads.exists() {

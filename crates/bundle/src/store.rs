@@ -12,21 +12,21 @@ use crate::{Error, format, storage};
 
 const UNFINISHED: &str = ".unfinished-";
 
-/// Every method blocks. Only one process may use a shelf's directory, from any number of threads.
+/// Every method blocks. Only one process may use a store's directory, from any number of threads.
 #[derive(Clone, Debug)]
-pub struct Shelf {
+pub struct ReleaseStore {
     dir: PathBuf,
 }
 
-impl Shelf {
+impl ReleaseStore {
     /// Makes the directory if need be, and clears away what a crash left half done.
     pub fn open(dir: impl Into<PathBuf>) -> Result<Self, Error> {
-        let shelf = Self { dir: dir.into() };
-        fs::create_dir_all(&shelf.dir).map_err(storage(&shelf.dir))?;
-        for path in shelf.entries()?.iter().filter(|path| is_unfinished(path)) {
+        let store = Self { dir: dir.into() };
+        fs::create_dir_all(&store.dir).map_err(storage(&store.dir))?;
+        for path in store.entries()?.iter().filter(|path| is_unfinished(path)) {
             fs::remove_dir_all(path).map_err(storage(path))?;
         }
-        Ok(shelf)
+        Ok(store)
     }
 
     /// Oldest version first.
