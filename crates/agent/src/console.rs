@@ -43,10 +43,13 @@ async fn accept(server: &Arc<Server>, address: IpAddr, own: &Arc<[IpAddr]>) -> R
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     socket.listen(128)?;
-    let (listener, room) = (TcpListener::from_std(socket.into())?, Arc::new(Semaphore::new(MOST_CONNECTIONS)));
+    let listener = TcpListener::from_std(socket.into())?;
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     loop {
-        let (place, (mut client, _)) = (room.clone().acquire_owned().await?, listener.accept().await?);
-        let (server, own) = (server.clone(), own.clone());
+        let place = room.clone().acquire_owned().await?;
+        let (mut client, _) = listener.accept().await?;
+        let server = server.clone();
+        let own = own.clone();
         // On a task of its own, so that it outlasts a change of the VIPs, which the request that it carries may cause.
         tokio::spawn(async move {
             if let Some(mut upstream) = connect(&server, &own).await {

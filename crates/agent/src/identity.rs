@@ -166,7 +166,8 @@ mod tests {
             files.iter().for_each(|(path, text)| write(root.path().join(path), text).unwrap());
             host_id(root.path())
         };
-        let (board, machine) = ("sys/class/dmi/id/board_serial", "etc/machine-id");
+        let board = "sys/class/dmi/id/board_serial";
+        let machine = "etc/machine-id";
         let unfilled = (board, "To be filled by O.E.M.\n");
         assert_ne!(id(&[unfilled, (machine, "a1b2c3")]), id(&[unfilled, (machine, "d4e5f6")]));
         assert_eq!(id(&[(board, "7XK2LM3"), (machine, "a1b2c3")]), id(&[(board, "7XK2LM3"), (machine, "d4e5f6")]));

@@ -68,7 +68,8 @@ pub fn run(state_dir: &Path, change: EnrolmentChange, on_removal: impl FnOnce())
         println!("host {} has the key fingerprint {}", identity.host_id, identity.fingerprint());
         let server = Arc::new(Server::new(enrolment, identity));
         let manager = Arc::new(NodeManager::resume(state.clone(), server.clone()).await);
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let work = async {
             tokio::select! {
                 () = session::run(server.clone(), manager.clone(), state.clone()) => {}

@@ -20,7 +20,9 @@ enum Next {
 
 pub async fn run(server: Arc<Server>, manager: Arc<NodeManager>, state: StateDir) {
     let mut runner = Runner::new(server.clone(), manager.clone(), state);
-    let (mut next, mut failures, mut complaint) = (Next::Register, 0_u32, Complaint::default());
+    let mut next = Next::Register;
+    let mut failures = 0_u32;
+    let mut complaint = Complaint::default();
     loop {
         let outcome = match &next {
             Next::Register => server.register().await.map(|()| {

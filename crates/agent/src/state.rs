@@ -80,7 +80,8 @@ pub fn private_dir(path: impl AsRef<Path>) -> Result<()> {
 
 /// Makes a file hold `content`, readable by root alone. A crash or power cut leaves the old content or the new.
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
-    let (path, content) = (path.as_ref(), content.as_ref());
+    let path = path.as_ref();
+    let content = content.as_ref();
     if fs::read(path).is_ok_and(|present| present == content) {
         return Ok(());
     }

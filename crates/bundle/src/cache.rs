@@ -22,7 +22,8 @@ pub fn dir() -> PathBuf {
 /// It is filled in place, because conda and Python environments cannot be moved.
 pub fn entry(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = dir();
-    let (entry, whole) = (cache.join(name), cache.join(name).join(".whole"));
+    let entry = cache.join(name);
+    let whole = cache.join(name).join(".whole");
     let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join(format!("{name}.lock"))));
     let lock = lock.with_context(|| format!("cannot write in {}; set FORMWORK_CACHE_DIR", cache.display()))?;
     lock.lock()?;

@@ -193,7 +193,8 @@ fn extract(entry: impl Read, listed: &ReleaseFile, to: &Path) -> Result<(), Erro
             count => file.write_all(&buffer[..count]).map_err(storage(to))?,
         }
     }
-    let (found, path) = (input.finish(&listed.path), &listed.path);
+    let found = input.finish(&listed.path);
+    let path = &listed.path;
     if found.size < listed.size {
         Err(Error::Invalid(format!("{path} has {} of its {} bytes: it was cut short", found.size, listed.size)))
     } else if found != *listed {

@@ -81,7 +81,8 @@ fn refusal(bytes: &[u8]) -> String {
 
 #[test]
 fn a_shelved_bundle_gives_back_its_files() {
-    let (source, (store, _dir)) = (directory(X86_64), store());
+    let source = directory(X86_64);
+    let (store, _dir) = store();
     for stray in ["cni/README.md", "cni/LICENSE", "cni/._ptp", "bin/kubeadm", "lib/notes.txt"] {
         fs::write(source.path().join(stray), "not part of a release").unwrap();
     }
@@ -99,7 +100,8 @@ fn a_shelved_bundle_gives_back_its_files() {
 
 #[test]
 fn the_same_files_make_the_same_bundle_and_adding_it_again_changes_nothing() {
-    let (bundle, (store, dir)) = (bundle_of(&directory(X86_64), "1.34.3"), store());
+    let bundle = bundle_of(&directory(X86_64), "1.34.3");
+    let (store, dir) = store();
     assert_eq!(bundle, bundle_of(&directory(X86_64), "1.34.3"));
     let zipped = gzip(&bundle);
     thread::scope(|scope| {
@@ -112,7 +114,8 @@ fn the_same_files_make_the_same_bundle_and_adding_it_again_changes_nothing() {
 
 #[test]
 fn a_version_is_never_replaced_until_it_is_removed() {
-    let (source, (store, dir)) = (directory(X86_64), store());
+    let source = directory(X86_64);
+    let (store, dir) = store();
     let first = store.add(&bundle_of(&source, "1.34.3")[..]).unwrap();
     fs::write(source.path().join("bin/etcd"), program(X86_64, "another etcd")).unwrap();
     let second = bundle_of(&source, "1.34.3");
@@ -245,7 +248,8 @@ fn makers_files() -> BTreeMap<String, Vec<u8>> {
     let sum = |bytes: &[u8]| hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes));
     let mut files = BTreeMap::from([("dl.k8s.io/release/stable-1.34.txt".into(), b"v1.34.7".to_vec())]);
     for name in PROGRAMS.iter().filter(|name| name.starts_with("kube")) {
-        let (path, bytes) = (format!("dl.k8s.io/release/v1.34.7/bin/linux/arm64/{name}"), program(ARM64, name));
+        let path = format!("dl.k8s.io/release/v1.34.7/bin/linux/arm64/{name}");
+        let bytes = program(ARM64, name);
         files.extend([(format!("{path}.sha256"), sum(&bytes).into()), (path, bytes)]);
     }
     let archive = |paths: &[&str]| {

@@ -29,7 +29,8 @@ pub fn command<'a>(program: Option<&Program>, words: impl IntoIterator<Item = &'
     let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
     let run = words.into_iter().fold("formwork".to_owned(), |line, word| format!("{line} {}", quote(word)));
     let Some(Program { url, sha256, .. }) = program else { return run };
-    let (url, listed) = (quote(url), quote(&format!("{sha256}  formwork.new")));
+    let url = quote(url);
+    let listed = quote(&format!("{sha256}  formwork.new"));
     format!(
         "(cd /usr/local/bin && curl -fsSkg {url} -o formwork.new && echo {listed} | sha256sum -c --quiet \
          && chmod 755 formwork.new && mv formwork.new formwork && ./{run})"

@@ -64,7 +64,9 @@ impl<'a> Context<'a> {
     }
 
     fn event(&self, name: &'static str, severity: Severity, message: String) -> Event {
-        let (category, time, props) = (EventCategory::User, self.now, String::new());
+        let category = EventCategory::User;
+        let time = self.now;
+        let props = String::new();
         Event {
             name: name.into(),
             severity,
@@ -94,7 +96,8 @@ impl<'a> Context<'a> {
     /// The message follows the host's name.
     pub fn host_event(&mut self, host: &Host, name: &'static str, severity: Severity, message: impl AsRef<str>) {
         let event = self.event(name, severity, format!("Host {}: {}", host.name(), message.as_ref()));
-        let (infra_env, id) = (Some(host.key.infra_env), Some(host.key.id));
+        let infra_env = Some(host.key.infra_env);
+        let id = Some(host.key.id);
         self.events.push(Event { cluster: host.cluster, infra_env, host: id, ..event });
     }
 

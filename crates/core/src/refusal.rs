@@ -126,7 +126,8 @@ impl Problems {
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, Problem { field, message, .. }) in self.0.iter().enumerate() {
-            let (gap, colon) = (if index == 0 { "" } else { "\n" }, if field.is_empty() { "" } else { ": " });
+            let gap = if index == 0 { "" } else { "\n" };
+            let colon = if field.is_empty() { "" } else { ": " };
             write!(f, "{gap}{}{colon}{}", one_line(field), one_line(message))?;
         }
         Ok(())

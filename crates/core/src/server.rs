@@ -29,7 +29,8 @@ pub struct ServerState {
 impl ServerState {
     /// What must be stored to turn `before` into this; with no `before`, everything.
     pub fn changes_since(&self, before: Option<&Self>) -> Changes {
-        let (mut changes, empty) = (Changes::default(), Self::default());
+        let mut changes = Changes::default();
+        let empty = Self::default();
         let before = before.unwrap_or(&empty);
         self.access.changes_since(&before.access, &mut changes);
         if self.admin_secret != before.admin_secret {

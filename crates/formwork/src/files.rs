@@ -18,7 +18,8 @@ pub fn read_input(path: &Path) -> Result<(&Path, String)> {
     if path != "-" {
         return Ok((path, read_text(path)?));
     }
-    let (name, mut bytes) = (Path::new("stdin"), Vec::new());
+    let name = Path::new("stdin");
+    let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes)?;
     Ok((name, decode(name, bytes)?))
 }

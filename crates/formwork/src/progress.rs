@@ -85,7 +85,8 @@ impl Progress {
 
     /// Shows the cluster at each change, until `done` holds.
     pub async fn follow(&mut self, client: &Client, id: ClusterId, done: impl Fn(&Cluster) -> bool) -> Result<Cluster> {
-        let (mut after, mut away_since) = (String::new(), None);
+        let mut after = String::new();
+        let mut away_since = None;
         loop {
             // The revision is read before the cluster, so that no change can fall between the two.
             let look = async {
@@ -94,7 +95,8 @@ impl Progress {
             };
             match look.await {
                 Ok((revision, cluster)) => {
-                    (after, away_since) = (format!("?after={revision}"), None);
+                    after = format!("?after={revision}");
+                    away_since = None;
                     self.draw(&cluster);
                     if done(&cluster) {
                         return Ok(cluster);

@@ -104,7 +104,8 @@ impl Lab {
             if !has_link(&lan, &format!("lan{}", nic.segment))? {
                 ip(&lan, &add_bridge(nic.segment))?;
             }
-            let (port, mac) = (port_name(host, index), format!("02:f0:00:00:{:02x}:{index:02x}", host.number));
+            let port = port_name(host, index);
+            let mac = format!("02:f0:00:00:{:02x}:{index:02x}", host.number);
             let cable = [
                 format!("link add {port} type veth peer name {} address {mac} netns {}", nic.name, init.pid),
                 format!("link set {port} master lan{}", nic.segment),

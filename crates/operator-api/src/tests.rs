@@ -122,7 +122,8 @@ fn silence_makes_our_conditions_unknown_until_the_next_probe() {
 
 #[test]
 fn log_and_history_are_bounded_and_survive_a_restart() {
-    let (mut operators, mut store) = (Operators::default(), Store::default());
+    let mut operators = Operators::default();
+    let mut store = Store::default();
     for round in 0..LOG_CHANGES + 50 {
         operators.observe(&probe("etcd", ["", "down"][round % 2]), at(0));
         store.save(&operators);

@@ -24,9 +24,11 @@ use crate::{
 };
 
 pub async fn back_up(storage: &Storage, file: &Path) -> Result<Contents> {
-    let (location, folder) = (storage.location()?, std::path::absolute(file)?.with_file_name(""));
+    let location = storage.location()?;
+    let folder = std::path::absolute(file)?.with_file_name("");
     if let Location::Directory(dir) = &location {
-        let (name, found) = (dir.display(), dir.join(Store::FILE).try_exists());
+        let name = dir.display();
+        let found = dir.join(Store::FILE).try_exists();
         ensure!(found.unwrap_or(true), "{name} holds no server's data: name it with --data-dir or --database");
     }
     ensure!(folder.is_dir(), "there is no directory {}", folder.display());

@@ -111,7 +111,9 @@ impl Error {
 
     /// The installer API's two shapes: one for what breaks its schema or its access rules, one for the rest.
     pub fn for_installer(&self) -> Response {
-        let (status, text, errors) = (self.status(), Some(self.to_string()), self.field_errors());
+        let status = self.status();
+        let text = Some(self.to_string());
+        let errors = self.field_errors();
         let by_schema = match self {
             Self::Refused(Refusal::Invalid(problems)) => problems.iter().any(|problem| problem.malformed),
             Self::Refused(Refusal::Forbidden(_)) | Self::Denied { .. } | Self::Unauthenticated(_) | Self::Http(..) => {

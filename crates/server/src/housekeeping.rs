@@ -33,7 +33,8 @@ async fn remove_clusters(app: &App) {
     let mut ticks = tokio::time::interval(kept.clamp(Duration::from_secs(1), HOUR));
     loop {
         ticks.tick().await;
-        let (engine, now) = (&app.engine, Timestamp::now());
+        let engine = &app.engine;
+        let now = Timestamp::now();
         let older = |time: Timestamp, limit: Option<SignedDuration>| {
             limit.is_some_and(|limit| now.duration_since(time) > limit)
         };

@@ -64,7 +64,8 @@ async fn take_turn(app: &App, id: ClusterId, job: &Job) -> Result<()> {
 }
 
 async fn prepare(app: &App, id: ClusterId, attempt: u64) -> Result<()> {
-    let (state, started) = (app.engine.cluster(id)?, Timestamp::now());
+    let state = app.engine.cluster(id)?;
+    let started = Timestamp::now();
     let result = match state.cluster().distribution() {
         DistributionKind::Kubernetes => kubernetes::prepare(app, &state).await.map_err(|error| format!("{error:#}")),
         DistributionKind::OpenShift => openshift::prepare(app, state, attempt).await,

@@ -99,7 +99,8 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     }
     let plain = openshift::bind_plain_port(&settings.openshift, address.ip()).await?;
     let openshift = Artifacts::open(&settings, &engine.config, &base_url, own_ca.as_deref(), plain.as_ref())?;
-    let (metrics, stopping) = (Metrics::default(), CancellationToken::new());
+    let metrics = Metrics::default();
+    let stopping = CancellationToken::new();
     let app = Arc::new(Shared {
         engine,
         settings,
@@ -116,7 +117,8 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         stopping,
     });
 
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     // What fell due while the server was down is settled before anyone can ask.
     app.engine.settle_due(jiff::Timestamp::now()).await;
     tokio::spawn(app.engine.clone().keep_time());

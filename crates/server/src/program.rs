@@ -37,7 +37,9 @@ async fn download() -> Result<Response> {
 }
 
 fn checksum() -> anyhow::Result<String> {
-    let (mut file, mut digest, mut block) = (std::fs::File::open(OWN)?, Context::new(&SHA256), vec![0; MIB / 4]);
+    let mut file = std::fs::File::open(OWN)?;
+    let mut digest = Context::new(&SHA256);
+    let mut block = vec![0; MIB / 4];
     while let length @ 1.. = file.read(&mut block)? {
         digest.update(&block[..length]);
     }

@@ -81,7 +81,9 @@ fn pieces(release: &Release, file: &ReleaseFile) -> Vec<String> {
 impl Releases {
     pub async fn open(data_dir: &Path, configured: Catalog, engine: Arc<Engine>) -> anyhow::Result<Self> {
         let dir = data_dir.join("releases");
-        let (directory, on_disk, rereading) = (ReleaseStore::open(&dir)?, RwLock::default(), Mutex::default());
+        let directory = ReleaseStore::open(&dir)?;
+        let on_disk = RwLock::default();
+        let rereading = Mutex::default();
         let releases = Self { dir, directory, on_disk, configured: RwLock::new(configured), engine, rereading };
         releases.reread().await?;
         Ok(releases)
@@ -175,7 +177,8 @@ impl Releases {
         {
             let mut opened = tokio::fs::File::open(path).await.map_err(unreadable)?;
             for name in pieces(release, file) {
-                let (mut content, server) = (Vec::new(), Actor::default());
+                let mut content = Vec::new();
+                let server = Actor::default();
                 (&mut opened).take(PIECE).read_to_end(&mut content).await.map_err(unreadable)?;
                 let put = self.engine.change_server(&server, |_, context| {
                     context.put_file(name, content);

@@ -99,11 +99,13 @@ impl Identity {
             Self::Given(config) => return Ok(config.clone()),
             Self::Own(own) | Self::OnRequest(own) => own,
         };
-        let (mut issued, now) = (own.issued.lock(), Timestamp::now());
+        let mut issued = own.issued.lock();
+        let now = Timestamp::now();
         if let Some((_, config)) = issued.get(&address).filter(|(at, _)| now.duration_since(*at).abs() < RENEWAL) {
             return Ok(config.clone());
         }
-        let (key, names) = (Key::generate()?, own.names.iter().cloned().chain([address.to_canonical().to_string()]));
+        let key = Key::generate()?;
+        let names = own.names.iter().cloned().chain([address.to_canonical().to_string()]);
         let certificate = own.authority.issue(&Profile::server("formwork", names), Holder::Key(&key), now, LIFETIME)?;
         let config = server_config(certificate.as_bytes(), key.pem().as_bytes())?;
         // Every address of the loopback range is this machine's, so the cache needs a bound.

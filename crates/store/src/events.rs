@@ -216,7 +216,8 @@ impl Dialect {
         if !query.severities.is_empty() {
             all.push(among("severity", query.severities.iter().map(|it| format!("'{it}'"))));
         }
-        let (order, EventQuery { limit, offset, .. }) = (if query.newest_first { "DESC" } else { "ASC" }, query);
+        let order = if query.newest_first { "DESC" } else { "ASC" };
+        let EventQuery { limit, offset, .. } = query;
         let page = format!(
             "SELECT seq, time_micros FROM events WHERE {} ORDER BY time_micros {order}, seq {order} LIMIT {limit} OFFSET {offset}",
             all.join(" AND ")

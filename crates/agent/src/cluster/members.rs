@@ -119,7 +119,8 @@ pub async fn reconcile(node: &Node, api: &Api, objects: &[NodeObject]) -> Result
 
 /// What storage systems and hypervisors on a node need to know of the formation. Unlike labels, these are kept true.
 fn published(cluster: &ClusterLayout, member: &NodeLayout) -> BTreeMap<String, String> {
-    let (provider, text) = (cluster.provider.as_ref(), |address: std::net::IpAddr| address.to_string());
+    let provider = cluster.provider.as_ref();
+    let text = |address: std::net::IpAddr| address.to_string();
     let facts = [
         ("storage-address", Some(text(member.storage_address.unwrap_or(member.address)))),
         ("provider-topology", provider.and_then(|provider| Some(provider.topology?.to_string()))),

@@ -34,7 +34,8 @@ pub fn own_objects() -> Vec<ManifestObject> {
         binding
     };
     let rule = |group: &str, resources: &[&str], verbs: [&str; 2]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-    let (requesting, watching) = (["create", "get"], ["list", "watch"]);
+    let requesting = ["create", "get"];
+    let watching = ["list", "watch"];
     let dns_rules = [
         rule("", &["endpoints", "namespaces", "services"], watching),
         rule("discovery.k8s.io", &["endpointslices"], watching),

@@ -164,7 +164,8 @@ impl<'a> Observer<'a> {
 
     /// One failure of something that was well is not yet trouble: a busy machine misses an answer now and then.
     fn steady(&self, component: &'static str, member: &str, outcome: Result<(), Trouble>) -> Probe {
-        let (mut memory, key) = (self.memory.lock(), (component, member.to_owned()));
+        let mut memory = self.memory.lock();
+        let key = (component, member.to_owned());
         let trouble = match outcome {
             Ok(()) => {
                 memory.well.insert(key);
@@ -323,7 +324,8 @@ async fn resolves_api(server: IpAddr) -> std::io::Result<bool> {
     const HEADER: [u8; 12] = [0x66, 0x77, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     let kind = if server.is_ipv4() { 1 } else { 28 };
     let query = [&HEADER[..], b"\x0akubernetes\x07default\x03svc\x07cluster\x05local\0", &[0, kind, 0, 1]].concat();
-    let (socket, mut answer) = (UdpSocket::bind((server, 0)).await?, [0; 512]);
+    let socket = UdpSocket::bind((server, 0)).await?;
+    let mut answer = [0; 512];
     socket.connect((server, ports::DNS)).await?;
     socket.send(&query).await?;
     socket.recv(&mut answer).await?;

@@ -69,10 +69,12 @@ fn report(cluster: &ClusterLayout, rolled_out: bool, facts: Facts) -> OperatorRe
         message,
     };
     let fine = || condition(false, "AsExpected", String::new());
-    let (name, troubles, whole) = (facts.name.into(), listed(&facts.troubles), facts.troubles.is_empty());
+    let name = facts.name.into();
+    let troubles = listed(&facts.troubles);
+    let whole = facts.troubles.is_empty();
     if !rolled_out && !whole {
-        let (available, progressing) =
-            (condition(false, "Installing", facts.summary), condition(true, "Installing", troubles));
+        let available = condition(false, "Installing", facts.summary);
+        let progressing = condition(true, "Installing", troubles);
         return OperatorReport { name, available, progressing, degraded: fine(), versions: Vec::new() };
     }
     let operands = facts.operands.iter().filter_map(|&name| Some((name, version_of(cluster, name)?)));
@@ -106,7 +108,8 @@ fn troubles(what: &str, probes: &[Probe]) -> Vec<String> {
 fn outdated(member: &str, running: Option<&str>, wanted: Option<&str>) -> Option<String> {
     let plain =
         |version: &str| version.trim_start_matches('v').split(['-', '+', '~']).next().unwrap_or_default().to_owned();
-    let (running, wanted) = (plain(running?), plain(wanted?));
+    let running = plain(running?);
+    let wanted = plain(wanted?);
     (running != wanted && !running.is_empty()).then(|| format!("{member} is at {running}, and the release at {wanted}"))
 }
 
@@ -162,7 +165,8 @@ fn nodes(cluster: &ClusterLayout, seen: &Observation) -> Facts {
             ..facts
         };
     };
-    let (mut ready, mut awaiting) = (0, 0);
+    let mut ready = 0;
+    let mut awaiting = 0;
     for name in cluster.members.iter().map(|member| &member.name) {
         let object = objects.iter().find(|object| object.metadata.name == *name);
         match object.map(|object| object.readiness(cluster)) {
@@ -186,7 +190,8 @@ fn network(cluster: &ClusterLayout, seen: &Observation) -> Facts {
         member.trouble.is_none()
             && seen.tunnels.iter().all(|tunnel| tunnel.member != member.member || tunnel.trouble.is_none())
     };
-    let (working, all) = (seen.proxies.iter().filter(works).count(), seen.proxies.len());
+    let working = seen.proxies.iter().filter(works).count();
+    let all = seen.proxies.len();
     let service = troubles("the kubernetes Service, tried", std::slice::from_ref(&seen.service));
     Facts {
         name: "network",
@@ -203,7 +208,8 @@ fn network(cluster: &ClusterLayout, seen: &Observation) -> Facts {
 }
 
 fn vips(cluster: &ClusterLayout, seen: &Observation) -> Facts {
-    let (mut held, mut troubles) = (Vec::new(), Vec::new());
+    let mut held = Vec::new();
+    let mut troubles = Vec::new();
     for state in &seen.vips {
         let vip = format!("the {} VIP {}", state.vip.kind, state.vip.address);
         match &state.holder {
@@ -218,8 +224,8 @@ fn vips(cluster: &ClusterLayout, seen: &Observation) -> Facts {
     if seen.vips.is_empty() && troubles.is_empty() {
         held.push(format!("the nodes hold no VIP, and the API answers at {}", cluster.api_url()));
     }
-    let (summary, outage) =
-        (listed(&[held, troubles.clone()].concat()), (!troubles.is_empty()).then_some("Unreachable"));
+    let summary = listed(&[held, troubles.clone()].concat());
+    let outage = (!troubles.is_empty()).then_some("Unreachable");
     Facts { name: "vips", summary, outage, reason: "Unreachable", troubles, ..Facts::default() }
 }
 

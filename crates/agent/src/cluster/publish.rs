@@ -115,7 +115,8 @@ mod tests {
     fn only_a_changed_status_moves_the_transition_time() {
         let report = |degraded, message: &str| {
             let observed = |status| Observed { status, reason: "Why".into(), message: message.into() };
-            let (available, progressing) = (observed(ConditionStatus::True), observed(ConditionStatus::False));
+            let available = observed(ConditionStatus::True);
+            let progressing = observed(ConditionStatus::False);
             OperatorReport {
                 name: "etcd".into(),
                 available,

@@ -42,7 +42,8 @@ async fn answer_all(node: &Node, api: &Api) -> Result<()> {
 /// Takes up where an earlier speaker may have left off.
 async fn answer(node: &Node, api: &Api, request: &Value) -> Result<()> {
     let path = format!("{REQUESTS}/{}", segment(request["metadata"]["name"].as_str().unwrap_or_default()));
-    let (decision, status) = (decide(node, request), &request["status"]);
+    let decision = decide(node, request);
+    let status = &request["status"];
     if status["conditions"].is_null() {
         let (verdict, message) = match &decision {
             Ok(_) => ("Approved", "it comes from a member of the cluster".into()),

@@ -67,7 +67,8 @@ fn describe(directory: &Path, name: &str, sectors: u64, names: &Names) -> Disk {
     reasons.extend((read("ro") == "1").then(|| "it is read-only".into()));
 
     let path = format!("/dev/{name}");
-    let (by_id, by_path) = (names.by_id.get(name), names.by_path.get(name));
+    let by_id = names.by_id.get(name);
+    let by_path = names.by_path.get(name);
     Disk {
         id: by_id.or(by_path).unwrap_or(&path).clone(),
         name: name.into(),

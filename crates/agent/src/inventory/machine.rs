@@ -63,7 +63,8 @@ pub fn memory(root: &Path) -> Memory {
 fn vendor(root: &Path, cpu: &Cpu) -> SystemVendor {
     const HYPERVISORS: &[&str] = &["QEMU", "KVM", "VMware", "VirtualBox", "Virtual Machine", "OpenStack", "Xen", "AHV"];
     let dmi = |name: &str| read_text(root.join("sys/class/dmi/id").join(name));
-    let (manufacturer, product_name) = (dmi("sys_vendor"), dmi("product_name"));
+    let manufacturer = dmi("sys_vendor");
+    let product_name = dmi("product_name");
     let named = HYPERVISORS.iter().any(|name| manufacturer.contains(name) || product_name.contains(name));
     SystemVendor {
         is_virtual: named || cpu.flags.iter().any(|flag| flag == "hypervisor"),
@@ -129,7 +130,8 @@ mod tests {
             ("sys/bus/pci/devices/0000:02:00.0/class", "0x020000"),
         ]);
         let host = describe(root.path());
-        let (cpu, vendor) = (host.cpu.unwrap(), host.system_vendor.unwrap());
+        let cpu = host.cpu.unwrap();
+        let vendor = host.system_vendor.unwrap();
         assert_eq!((host.hostname.as_str(), cpu.count, cpu.frequency), ("node-1", 4, 2400.0));
         assert_eq!((vendor.serial_number.as_str(), vendor.is_virtual), ("7XK2LM3", true));
         assert_eq!(host.memory.unwrap().physical_bytes, 16 << 20);

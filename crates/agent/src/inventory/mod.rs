@@ -13,7 +13,8 @@ use crate::{blocking, net::netlink::Netlink};
 
 pub async fn take() -> Result<Inventory> {
     let netlink = Netlink::open()?;
-    let (links, routes) = (netlink.links().await?, netlink.routes().await?);
+    let links = netlink.links().await?;
+    let routes = netlink.routes().await?;
     blocking(move || {
         let root = Path::new("/");
         let (disks, truncation) = disks::list(root);

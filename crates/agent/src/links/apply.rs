@@ -270,7 +270,8 @@ impl Change<'_> {
     /// Puts a port in its bond or bridge. Its addresses and routes would stop working there, so they move up.
     async fn enrol(&mut self, device: &Device) -> Result<()> {
         let Some(name) = &device.controller else { return Ok(()) };
-        let (link, controller) = (self.link(&device.name)?, self.link(name)?);
+        let link = self.link(&device.name)?;
+        let controller = self.link(name)?;
         ensure!(
             link.controller.is_none_or(|own| own == controller.index),
             "{} is in another bond or bridge",
@@ -300,7 +301,8 @@ impl Change<'_> {
             let enrolled = self.netlink.set_controller(&link, Some(&controller)).await;
             self.netlink.set_up(&link, true).await.and(enrolled)?;
         }
-        let (top, port) = (self.link(&self.plan.top_of(name))?, self.ledger.ports[&link.name].clone());
+        let top = self.link(&self.plan.top_of(name))?;
+        let port = self.ledger.ports[&link.name].clone();
         // IPv6 routes outlive their link's addresses, and would stand in the way of their copies.
         let is_handed_over = |&(route, metric): &(Route, u32)| {
             let is_noted = |gateway| port.routes.contains(&(route.destination, gateway, metric));
@@ -322,7 +324,8 @@ impl Change<'_> {
     }
 
     async fn address(&mut self, device: &Device) -> Result<()> {
-        let (name, link) = (&device.name, self.link(&device.name)?);
+        let name = &device.name;
+        let link = self.link(&device.name)?;
         // Linux answers ARP for any of its addresses on every link, which would hide swapped cables and let one
         // network's traffic ride another's link.
         if !device.addresses.is_empty() && self.plan.devices.iter().filter(|it| !it.addresses.is_empty()).count() > 1 {

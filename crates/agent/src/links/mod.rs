@@ -119,7 +119,8 @@ impl LinkManager {
             held.asked_at = Instant::now();
             return held.report.clone();
         }
-        let (asked_at, report) = (Instant::now(), trial::run(&self.state, &trial).await);
+        let asked_at = Instant::now();
+        let report = trial::run(&self.state, &trial).await;
         let wiring = match (trial::passed(&trial, &report), trial.together && report.fault.is_none()) {
             (true, _) => Some(trial.wiring),
             // The others are still proving their paths to this host, and must not be misled by its letting go.

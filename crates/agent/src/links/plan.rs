@@ -81,7 +81,8 @@ impl LinkPlan {
             self.devices.len() - 1
         });
         let device = &mut self.devices[index];
-        (device.kind, device.mtu) = (device.kind.take().or(kind), device.mtu.max(mtu));
+        device.kind = device.kind.take().or(kind);
+        device.mtu = device.mtu.max(mtu);
         device
     }
 
@@ -115,7 +116,8 @@ mod tests {
 
     fn on(purpose: Purpose, interface: &str, vlan: u16, mtu: u32) -> Attachment {
         let addresses = (purpose != Purpose::Provider).then(|| format!("10.0.{vlan}.1/24").parse().unwrap());
-        let (interface, bridged) = (interface.into(), purpose == Purpose::Provider);
+        let interface = interface.into();
+        let bridged = purpose == Purpose::Provider;
         Attachment {
             purpose,
             interface,

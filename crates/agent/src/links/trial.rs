@@ -43,7 +43,8 @@ pub fn passed(trial: &Trial, report: &TrialReport) -> bool {
 
 /// The wiring without the addresses that the host does not have yet.
 pub async fn unaddressed(wiring: &[Attachment]) -> Result<Vec<Attachment>> {
-    let (links, mut bare) = (Netlink::open()?.links().await?, wiring.to_vec());
+    let links = Netlink::open()?.links().await?;
+    let mut bare = wiring.to_vec();
     for attachment in &mut bare {
         attachment.addresses.retain(|address| links.iter().any(|link| link.has(address.addr())));
     }
@@ -55,7 +56,8 @@ fn top<'a>(plan: &LinkPlan, links: &'a [Link], purpose: Purpose) -> Option<&'a L
 }
 
 async fn prove(state: &StateDir, trial: &Trial, report: &mut TrialReport) -> Result<()> {
-    let (netlink, began) = (Netlink::open()?, Instant::now());
+    let netlink = Netlink::open()?;
+    let began = Instant::now();
     let plan = apply(state, &unaddressed(&trial.wiring).await?).await?;
     let links = loop {
         let links = netlink.links().await?;
@@ -85,7 +87,8 @@ async fn prove(state: &StateDir, trial: &Trial, report: &mut TrialReport) -> Res
     }
     report.answered.clear();
     apply(state, &trial.wiring).await?;
-    let (mut peers, began) = (trial.peers.clone(), Instant::now());
+    let mut peers = trial.peers.clone();
+    let began = Instant::now();
     while !peers.is_empty() {
         report.shortfalls = shortfalls(&trial.wiring, &peers).await?;
         // A peer that answers at all is as ready as it will be, unless it is raising its own MTU just now.
@@ -109,7 +112,8 @@ async fn unheard_on(bridge: &Link, peers: &[(Purpose, IpAddr)]) -> Result<Option
     let answers = read_text(arp_ignore("all")) == "0";
     let (Some(&peer), began) = (asked.first().filter(|_| answers), Instant::now()) else { return Ok(None) };
     while began.elapsed() < PEER_PATIENCE {
-        let (bridge, asked) = (bridge.clone(), asked.clone());
+        let bridge = bridge.clone();
+        let asked = asked.clone();
         if !blocking(move || Ok(neighbour::who_has(&bridge, &asked)?)).await?.is_empty() {
             return Ok(None);
         }

@@ -54,7 +54,8 @@ async fn follow_install(mut node: Arc<Node>, current: &CurrentNode) {
 
 /// `None` when there is nothing left to wait for.
 async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
-    let (cluster, me) = (&node.spec.cluster, &node.me);
+    let cluster = &node.spec.cluster;
+    let me = &node.me;
     let ready = node.ready.borrow().clone();
     if let Some(doing) = ready.fetching {
         return Some((HostStage::Installing, doing));

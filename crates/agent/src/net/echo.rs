@@ -109,7 +109,8 @@ impl Flight<'_> {
 
 fn request(ipv4: bool, token: u64, number: u32, size: u32) -> Vec<u8> {
     let (kind, ip_header) = if ipv4 { (8, 20) } else { (128, 40) };
-    let (token, number) = (token.to_be_bytes(), number.to_be_bytes());
+    let token = token.to_be_bytes();
+    let number = number.to_be_bytes();
     let mut packet = [&[kind, 0, 0, 0], &token[6..], &number[2..], &token, &number].concat();
     packet.resize(packet.len().max(size.min(65_535).saturating_sub(ip_header) as usize), 0);
     // The kernel fills in the checksum of ICMPv6.

@@ -254,7 +254,8 @@ impl Netlink {
     /// The link is made as it would be by hand, down, with `mac` if one is given.
     async fn add_link(&self, mut link: LinkMessage, mac: Option<Mac>, what: String, module: &str) -> Result<()> {
         link.attributes.extend(mac.map(|mac| LinkAttribute::Address(mac.0.into())));
-        (link.header.flags, link.header.change_mask) = (LinkFlags::empty(), LinkFlags::empty());
+        link.header.flags = LinkFlags::empty();
+        link.header.change_mask = LinkFlags::empty();
         match self.0.link().add(link).execute().await {
             Err(error) if errno(&error) == Some(libc::EOPNOTSUPP) => {
                 Err(anyhow::anyhow!("cannot make {what}: the kernel lacks the module {module}"))
@@ -414,7 +415,9 @@ fn routes_in(message: &RouteMessage) -> Vec<(Route, u32)> {
         AddressFamily::Inet6 => IpAddr::from([0_u8; 16]),
         _ => return Vec::new(),
     };
-    let (mut hops, mut metric, mut source) = (Vec::new(), 0, None);
+    let mut hops = Vec::new();
+    let mut metric = 0;
+    let mut source = None;
     for attribute in &message.attributes {
         match attribute {
             RouteAttribute::Destination(address) => network = ip(address).unwrap_or(network),

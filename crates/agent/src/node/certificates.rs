@@ -159,7 +159,8 @@ async fn keep_renewing(node: Arc<Node>, host_key: &str) {
             let issued = leaf.issued(&node);
             issued.is_none_or(|issued| is_due(&issued, &wanted, Timestamp::now(), lifetime(&node), node.me.slot))
         });
-        let (node, api) = (&*node, &api);
+        let node = &*node;
+        let api = &api;
         let renewals: Vec<_> =
             due.map(|&leaf| node.retry("get a certificate", move || renew(node, api, leaf))).collect();
         let watch = async {

@@ -41,7 +41,8 @@ pub async fn run(current: CurrentNode) {
 async fn wipe(node: Arc<Node>) {
     for confirmed in &node.spec.disks {
         let attempt = || {
-            let (state, confirmed) = (node.state.clone(), confirmed.clone());
+            let state = node.state.clone();
+            let confirmed = confirmed.clone();
             blocking(move || wipe_once(&state, confirmed))
         };
         node.retry(&format!("wipe the disk {confirmed}"), attempt).await;
@@ -61,7 +62,8 @@ fn wipe_once(state: &StateDir, confirmed: String) -> Result<()> {
     // The kernel refuses an exclusive open of a disk that is mounted, or that something is built on.
     let device = File::options().write(true).custom_flags(libc::O_EXCL).open(&disk.path);
     let mut device = device.with_context(|| format!("cannot have {} to itself", disk.path))?;
-    let (size, zeros) = (device.seek(SeekFrom::End(0))?, vec![0; 1 << 16]);
+    let size = device.seek(SeekFrom::End(0))?;
+    let zeros = vec![0; 1 << 16];
     for offset in (0..SPAN.min(size)).step_by(zeros.len()).chain((size.saturating_sub(SPAN)..size).step_by(zeros.len()))
     {
         device.write_all_at(&zeros[..zeros.len().min((size - offset) as usize)], offset)?;

@@ -77,7 +77,8 @@ fn tunnel_ends(cluster: &ClusterLayout, ipv4: bool) -> Vec<IpAddr> {
 }
 
 fn nft_rules(cluster: &ClusterLayout) -> String {
-    let (mut leaving, mut arriving) = (String::new(), String::new());
+    let mut leaving = String::new();
+    let mut arriving = String::new();
     for pods in &cluster.pod_networks {
         let ip = if pods.addr().is_ipv4() { "ip" } else { "ip6" };
         let _ = writeln!(leaving, "    {ip} saddr {pods} {ip} daddr != {pods} masquerade fully-random");
@@ -94,12 +95,14 @@ fn nft_rules(cluster: &ClusterLayout) -> String {
 }
 
 fn iptables_rules(cluster: &ClusterLayout, ipv4: bool) -> String {
-    let (mut nat, mut filter) = (String::new(), String::new());
+    let mut nat = String::new();
+    let mut filter = String::new();
     for pods in cluster.pod_networks.iter().filter(|pods| pods.addr().is_ipv4() == ipv4) {
         let _ = writeln!(nat, "-A FORMWORK-POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE --random-fully");
         let _ = writeln!(filter, "-A FORMWORK-FORWARD -s {pods} -j ACCEPT\n-A FORMWORK-FORWARD -d {pods} -j ACCEPT");
     }
-    let (ends, port) = (tunnel_ends(cluster, ipv4), ports::OVERLAY);
+    let ends = tunnel_ends(cluster, ipv4);
+    let port = ports::OVERLAY;
     for end in &ends {
         let _ = writeln!(filter, "-A FORMWORK-INPUT -s {end} -p udp --dport {port} -j RETURN");
     }

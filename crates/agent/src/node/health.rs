@@ -121,7 +121,9 @@ mod tests {
 
     #[test]
     fn two_slow_answers_are_forgiven_and_a_closed_port_is_not() {
-        let (well, slow, closed) = (|| Ok(()), || Err(Trouble::Silent), || Err(Trouble::Refused));
+        let well = || Ok(());
+        let slow = || Err(Trouble::Silent);
+        let closed = || Err(Trouble::Refused);
         let mut steady = Steady::default();
         let verdicts = [slow(), well(), slow(), slow(), slow(), well(), closed()].map(|outcome| steady.judge(outcome));
         assert_eq!(verdicts, [false, true, true, true, false, true, false]);

@@ -60,7 +60,8 @@ impl Https {
     pub async fn probe(&self, url: &str) -> Result<String, Trouble> {
         let client = self.client().map_err(|error| Trouble::Unwell(format!("cannot be asked: {error}")))?;
         let response = client.get(url).timeout(PROBE_PATIENCE).send().await.map_err(classify)?;
-        let (status, body) = (response.status(), response.text().await.map_err(classify)?);
+        let status = response.status();
+        let body = response.text().await.map_err(classify)?;
         if status.is_success() { Ok(body) } else { Err(unwell(status.as_u16(), &body)) }
     }
 }

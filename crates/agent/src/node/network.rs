@@ -83,8 +83,11 @@ pub async fn run(mut current: CurrentNode) {
 }
 
 async fn ensure(node: &Node) -> Result<()> {
-    let (cluster, me, netlink) = (&node.spec.cluster, &node.me, Netlink::open()?);
-    let (ipv4, ipv6) = (me.addresses().any(|a| a.is_ipv4()), me.addresses().any(|a| a.is_ipv6()));
+    let cluster = &node.spec.cluster;
+    let me = &node.me;
+    let netlink = Netlink::open()?;
+    let ipv4 = me.addresses().any(|a| a.is_ipv4());
+    let ipv6 = me.addresses().any(|a| a.is_ipv6());
     host::enable_forwarding(&node.state, ipv4, ipv6)?;
     if !node.vips_to_serve(VipKind::Dns).is_empty() {
         host::allow_binding_vips(&node.state, ipv4, ipv6)?;

@@ -83,7 +83,8 @@ pub fn archive() -> Result<Vec<u8>> {
     let (program, architecture) = executable(std::env::consts::ARCH)?;
     let mut files = Vec::new();
     let mut blob = |kind: &str, content: Vec<u8>| {
-        let (digest, size) = (sha256_hex(&content), content.len());
+        let digest = sha256_hex(&content);
+        let size = content.len();
         files.push((format!("blobs/sha256/{digest}"), content));
         json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{digest}"), "size": size})
     };

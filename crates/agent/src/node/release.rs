@@ -131,7 +131,9 @@ async fn fetch(node: Arc<Node>, server: Arc<Server>) {
 async fn matches(path: &str, file: &ReleaseFile) -> bool {
     let path = path.to_owned();
     let checksum = blocking(move || {
-        let (mut source, mut digest, mut buffer) = (File::open(path)?, digest::Context::new(&SHA256), vec![0; 1 << 16]);
+        let mut source = File::open(path)?;
+        let mut digest = digest::Context::new(&SHA256);
+        let mut buffer = vec![0; 1 << 16];
         while let length @ 1.. = source.read(&mut buffer)? {
             digest.update(&buffer[..length]);
         }
@@ -176,7 +178,8 @@ async fn download(server: &Server, file: &ReleaseFile, path: &Path) -> Result<()
     let unwritable = || format!("cannot write {}", draft.display());
     let target = tokio::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o755).open(&draft).await;
     let mut target = BufWriter::with_capacity(1 << 19, target.with_context(unwritable)?);
-    let (mut digest, mut size) = (digest::Context::new(&SHA256), 0);
+    let mut digest = digest::Context::new(&SHA256);
+    let mut size = 0;
     let broken = |error: formwork_client::reqwest::Error| Interrupted(error.without_url().to_string());
     while let Some(chunk) = timeout(STALL, response.chunk()).await.map_err(stalled)?.map_err(broken)? {
         size += chunk.len() as u64;

@@ -378,7 +378,8 @@ mod tests {
     fn the_next_supervisor_adopts_a_service_and_restarts_it_only_when_it_changes() {
         let (_directory, state) = with_shell();
         let idle = "while [ -e \"$0\" ]; do sleep 0.1; done";
-        let (service, changed) = (script(idle), Service { env: vec![("A", "b".into())], ..script(idle) });
+        let service = script(idle);
+        let changed = Service { env: vec![("A", "b".into())], ..script(idle) };
         assert_eq!(Supervisor::adopt(state.clone()).tend(&service), Condition::Running);
         let first = until(|| find(&state).pop()).2;
 
@@ -394,8 +395,8 @@ mod tests {
     #[test]
     fn a_service_that_keeps_ending_is_reported_in_its_own_words() {
         let (_directory, state) = with_shell();
-        let (service, mut supervisor) =
-            (script("echo starting; echo no such flag >&2; exit 3"), Supervisor::adopt(state));
+        let service = script("echo starting; echo no such flag >&2; exit 3");
+        let mut supervisor = Supervisor::adopt(state);
         let why = until(|| match (!supervisor.is_current(&service)).then(|| supervisor.tend(&service)) {
             Some(Condition::Failing(why)) => Some(why),
             _ => None,

@@ -42,7 +42,8 @@ pub async fn check(peers: Vec<Peer>) -> Result<ConnectivityReport> {
             }
         }
     }));
-    let (all_links, all_targets) = (links.clone(), targets.clone());
+    let all_links = links.clone();
+    let all_targets = targets.clone();
     let (neighbours, paths) = tokio::try_join!(neighbours, blocking(move || Ok(measure(&all_links, &all_targets)?)))?;
     let remote_hosts = peers.iter().map(|peer| describe(peer, &links, &neighbours, &paths)).collect();
     Ok(ConnectivityReport { remote_hosts })
@@ -141,7 +142,8 @@ mod tests {
     proptest! {
         #[test]
         fn the_exact_path_mtu_is_found_in_a_few_rounds(limit in 1280_u32..9217, narrowest in 576_u32..10_000) {
-            let (good, bad) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]));
+            let good = IpAddr::from([192, 0, 2, 1]);
+            let bad = IpAddr::from([192, 0, 2, 2]);
             let mut rounds = 0;
             let found = largest_sizes([(good, limit), (bad, limit)].into(), |requests| {
                 rounds += 1;
@@ -161,7 +163,8 @@ mod tests {
 
     #[test]
     fn a_stranger_at_a_peers_address_is_a_result_of_its_own() {
-        let (to, unrouted) = (IpAddr::from([192, 0, 2, 2]), IpAddr::from([203, 0, 113, 2]));
+        let to = IpAddr::from([192, 0, 2, 2]);
+        let unrouted = IpAddr::from([203, 0, 113, 2]);
         let nic = PeerNic { name: "eth0".into(), mac: "0A:0A:0A:0A:0A:0A".into(), ip_addresses: vec![to, unrouted] };
         let link = Link { name: "eth0".into(), addresses: vec!["192.0.2.1/24".parse().unwrap()], ..Link::default() };
         let answers = Answers::from([(to, [Mac([10; 6]), Mac([11; 6])].into())]);

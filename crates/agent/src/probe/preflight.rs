@@ -133,7 +133,8 @@ async fn has_overlayfs() -> bool {
 fn sync_time(scratch: &str) -> Result<Duration> {
     let mut file = File::create(scratch).with_context(|| format!("cannot write {scratch}"))?;
     fs::remove_file(scratch)?;
-    let (began, mut times) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut times = Vec::new();
     while times.len() < 10 || (times.len() < 200 && began.elapsed() < Duration::from_millis(500)) {
         let start = Instant::now();
         file.write_all(&[0x55; 2300])

@@ -144,7 +144,8 @@ impl Election {
         if fitness != Fitness::Unfit || !self.is_active() {
             return Vec::new();
         }
-        (self.state, self.heard) = (State::Backup { vacant_at: now + INTERVAL * 3 }, None);
+        self.state = State::Backup { vacant_at: now + INTERVAL * 3 };
+        self.heard = None;
         vec![Action::Release, Action::Advertise(0)]
     }
 
@@ -190,7 +191,8 @@ mod tests {
             let node = |(index, fitness): (usize, &Fitness)| {
                 Election::new([192, 0, 2, index as u8].into(), index as u16, *fitness, false, Duration::ZERO)
             };
-            let (nodes, count) = (fitness.iter().enumerate().map(node).collect(), fitness.len());
+            let nodes = fitness.iter().enumerate().map(node).collect();
+            let count = fitness.len();
             Self {
                 now: Duration::ZERO,
                 nodes,
@@ -220,7 +222,8 @@ mod tests {
             for _ in 0..millis / 10 {
                 self.now += STEP;
                 for (from, priority) in std::mem::take(&mut self.sent) {
-                    let (address, side) = (self.nodes[from].own, self.sides[from]);
+                    let address = self.nodes[from].own;
+                    let side = self.sides[from];
                     for to in
                         (0..self.nodes.len()).filter(|to| *to != from && self.sides[*to] == side).collect::<Vec<_>>()
                     {
@@ -248,7 +251,8 @@ mod tests {
             let mut segment = Segment::new(&[Fit; 2]);
             segment.sides[0] = 1;
             assert_eq!(segment.run(millis), [0, 1]);
-            (segment.sides[0], segment.announced) = (0, None);
+            segment.sides[0] = 0;
+            segment.announced = None;
             assert_eq!((segment.run(600), segment.announced), (vec![0], Some(0)));
         }
     }

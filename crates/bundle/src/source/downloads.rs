@@ -146,7 +146,8 @@ impl Site<'_> {
         let list = self.get(&format!("{folder}/{checksums}")).await?.text().await?;
         let published = checksum_in(&list, file).with_context(|| format!("{checksums} has no checksum for {file}"))?;
         let mut reply = self.get(&format!("{folder}/{file}")).await?;
-        let (mut out, mut digest) = (create(to)?, ring::digest::Context::new(&ring::digest::SHA256));
+        let mut out = create(to)?;
+        let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
         let broken = || format!("the download of {file} broke off");
         while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url).with_context(broken)? {
             digest.update(&chunk);

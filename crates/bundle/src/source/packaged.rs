@@ -22,7 +22,9 @@ const PLUGINS_PACKAGE: &str = "containernetworking-plugins";
 /// The files stay in `scratch`, which must outlive the result.
 pub fn from_packages(wanted: &Wanted, scratch: &Path, progress: &dyn Fn(&str)) -> Result<Contents> {
     let scratch = &scratch.canonicalize()?;
-    let (conda, debian, gathered) = (scratch.join("conda"), scratch.join("debian"), scratch.join("gathered"));
+    let conda = scratch.join("conda");
+    let debian = scratch.join("debian");
+    let gathered = scratch.join("gathered");
     let kubernetes = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={wanted}"));
     let specs = [&kubernetes[..], &["runc", "coredns"].map(String::from)].concat();
 

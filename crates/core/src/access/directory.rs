@@ -119,7 +119,8 @@ impl Directory {
     pub fn rotate_token(&mut self, name: &str, digest: String, context: &mut Context<'_>) -> Result<(), Refusal> {
         let token = match self.token(name) {
             Err(_) if name == ADMIN => {
-                let (name, policies) = (ADMIN.into(), vec![ADMIN.into()]);
+                let name = ADMIN.into();
+                let policies = vec![ADMIN.into()];
                 Token { name, policies, cluster: None, created_at: context.now, expires_at: None }
             }
             found => {

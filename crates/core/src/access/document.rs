@@ -69,7 +69,8 @@ impl Reader {
                 Some(index) => self.invalid(format!("{} is given twice", keys[index])),
                 None if labels.iter().any(is) => {}
                 None => {
-                    let (known, hint) = (keys.join(", "), did_you_mean(typed, keys));
+                    let known = keys.join(", ");
+                    let hint = did_you_mean(typed, keys);
                     self.invalid(format!("{} is not supported: the keys here are {known}{hint}", quoted(typed)));
                 }
             }

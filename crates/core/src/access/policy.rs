@@ -67,8 +67,11 @@ impl fmt::Display for Resource<'_> {
 
 /// Whether `text` fits `pattern`, in any letter case. It takes at most the product of their lengths in steps.
 pub(super) fn matches(pattern: &str, text: &str) -> bool {
-    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    let (mut at, mut read, mut last_star) = (0, 0, None);
+    let pattern = pattern.as_bytes();
+    let text = text.as_bytes();
+    let mut at = 0;
+    let mut read = 0;
+    let mut last_star = None;
     while let Some(byte) = text.get(read) {
         match (pattern.get(at), last_star) {
             (Some(b'*'), _) => (at, last_star) = (at + 1, Some((at + 1, read))),

@@ -213,7 +213,8 @@ impl Selection {
         let mut all = Resolved::new();
         for (operator, properties) in self.operators.iter().filter_map(|(name, text)| Some((find(name)?, text))) {
             let chosen = add(&mut all, operator, single_node);
-            (chosen.dependency_only, chosen.properties) = (false, properties.clone());
+            chosen.dependency_only = false;
+            chosen.properties = properties.clone();
         }
         for (bundle, optional) in self.bundles.iter().filter_map(|(id, taken)| Some((find_bundle(id)?, taken))) {
             for operator in bundle.members(single_node).iter().chain(optional).filter_map(|name| find(name)) {

@@ -174,7 +174,8 @@ fn stopped_install(state: &ClusterState) -> Vec<Finding> {
     let stopped = matches!(cluster.status, ClusterStatus::Error | ClusterStatus::Cancelled);
     let of_host = |host: &Host| {
         let failed = host.status == HostStatus::Error && host.status_info != FAILED_ELSEWHERE;
-        let (name, info) = (host.name(), &host.status_info);
+        let name = host.name();
+        let info = &host.status_info;
         let (summary, advice) = match host.status {
             HostStatus::PendingUserAction => (format!("Host {name} needs your help to go on"), info.as_str()),
             _ if failed => (format!("The install failed on host {name}"), LOOK),

@@ -105,7 +105,8 @@ pub(crate) fn with_eligibility(hardware: &Hardware, demand: Demand<'_>) -> Optio
         if reasons != old.not_eligible_reasons || old.eligible != reasons.is_empty() {
             let new =
                 &mut changed.get_or_insert_with(|| hardware.clone()).inventory.disks[index].installation_eligibility;
-            (new.eligible, new.not_eligible_reasons) = (reasons.is_empty(), reasons);
+            new.eligible = reasons.is_empty();
+            new.not_eligible_reasons = reasons;
         }
     }
     changed.map(|hardware| Arc::new(Hardware { shown: Default::default(), ..hardware }))

@@ -44,7 +44,8 @@ fn vlan(tag: Option<i64>) -> Result<u16, String> {
 /// A network with at least `bits` for its machines.
 fn cidr(field: &str, text: &str, bits: u8, problems: &mut Problems) -> Option<IpNet> {
     let network = network::cidr(field, text, problems)?;
-    let (address, longest) = (network.addr(), network.max_prefix_len() - bits);
+    let address = network.addr();
+    let longest = network.max_prefix_len() - bits;
     let link_local = matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
     let fault = if address.is_unspecified() || address.is_multicast() || address.is_loopback() || link_local {
         format!("{network} is not a network that machines can have addresses in")
@@ -57,7 +58,8 @@ fn cidr(field: &str, text: &str, bits: u8, problems: &mut Problems) -> Option<Ip
 }
 
 fn network(index: usize, given: &wire::Network, earlier: &[Network], problems: &mut Problems) -> Network {
-    let (field, purpose) = (|name: &str| format!("networks[{index}].{name}"), given.purpose);
+    let field = |name: &str| format!("networks[{index}].{name}");
+    let purpose = given.purpose;
     if purpose == Purpose::Provider {
         problems.invalid(&field("purpose"), "provider has no network: use mgmt, storage or overlay");
     } else if earlier.iter().any(|other| other.purpose == purpose) {
@@ -187,7 +189,8 @@ impl Formation {
         }
         networks.sort_by_key(|network| network.purpose);
 
-        let (vips, provider) = (vips(request, mgmt.as_ref(), problems), provider(request, &networks, problems));
+        let vips = vips(request, mgmt.as_ref(), problems);
+        let provider = provider(request, &networks, problems);
         let formation = Self { planned_size, networks, provider, vips, recorded_at: now };
         let next_hop = formation.next_hop();
         if next_hop.is_some() && formation.provider.topology != Some(Topology::RoutedHost) {

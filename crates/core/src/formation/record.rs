@@ -44,7 +44,8 @@ impl Cluster {
     /// For a change through the installer API.
     pub(crate) fn refuse_what_the_formation_denies(&self, before: Option<&ClusterSpec>, problems: &mut Problems) {
         let (Some(formation), Some(before)) = (&self.spec.formation, before) else { return };
-        let (now, then) = (&self.spec.networks, &before.networks);
+        let now = &self.spec.networks;
+        let then = &before.networks;
         let fixed = !formation.vips.is_empty();
         let changes = [
             ("machine_networks", now.machine != then.machine, listed(&then.machine)),
@@ -72,7 +73,8 @@ impl Cluster {
     }
 
     fn refuse_disagreement(&self, asked: &Formation, mgmt_field: &str, problems: &mut Problems) {
-        let (networks, mgmt) = (&self.spec.networks, &asked.networks[0].cidrs);
+        let networks = &self.spec.networks;
+        let mgmt = &asked.networks[0].cidrs;
         let is_chosen = !networks.machine.is_empty() && (!networks.machine_detected || !self.is_before_install());
         if is_chosen && networks.machine != *mgmt {
             problems.invalid(mgmt_field, format!("disagrees with machine_networks, {}", listed(&networks.machine)));
@@ -112,7 +114,8 @@ impl ClusterState {
         mut problems: Problems,
         context: &mut Context<'_>,
     ) -> Result<bool, Refusal> {
-        let (cluster, mut asked) = (self.cluster(), Formation::parse(request, context.now, &mut problems));
+        let cluster = self.cluster();
+        let mut asked = Formation::parse(request, context.now, &mut problems);
         let renames = request.name.as_ref().is_some_and(|name| pasted(name) != cluster.name);
         if let Some(recorded) = self.formation().filter(|_| problems.is_empty()) {
             let implied = |vip: &Vip| matches!(vip.kind, VipKind::Api | VipKind::Ingress);
@@ -161,10 +164,11 @@ impl ClusterState {
 impl ClusterSpec {
     pub(crate) fn adopt(&mut self, formation: Formation) {
         let networks = &mut self.networks;
-        (networks.machine, networks.machine_detected) = (formation.networks[0].cidrs.clone(), false);
+        networks.machine = formation.networks[0].cidrs.clone();
+        networks.machine_detected = false;
         if !formation.vips.is_empty() {
-            (networks.api_vips, networks.ingress_vips) =
-                (formation.vips_of(VipKind::Api), formation.vips_of(VipKind::Ingress));
+            networks.api_vips = formation.vips_of(VipKind::Api);
+            networks.ingress_vips = formation.vips_of(VipKind::Ingress);
             if std::mem::take(&mut networks.user_managed) {
                 self.platform = Platform::of(PlatformType::Baremetal);
             }

@@ -75,7 +75,8 @@ impl Cluster {
         let Some(seat) = host.seat().filter(|_| self.spec.formation.is_some() || host.is_joiner()) else {
             return Vec::new();
         };
-        let ((networks, provider), link_mtu) = (self.networks_for(None), self.install.link_mtu);
+        let (networks, provider) = self.networks_for(None);
+        let link_mtu = self.install.link_mtu;
         let carries_pods = networks.iter().all(|network| network.purpose != Purpose::Overlay);
         wiring(&networks, &provider, seat, if carries_pods { link_mtu } else { link_mtu.min(DEFAULT_MTU) })
     }
@@ -113,7 +114,8 @@ pub(crate) fn place(
 ) -> Seat {
     let mut links = if chosen.links.is_empty() { site.propose(model) } else { chosen.links.clone() };
     site.add_uplink(&mut links, problems);
-    let (mut seat, taken) = (Seat { links, ..Seat::default() }, owners.keys().copied().collect());
+    let mut seat = Seat { links, ..Seat::default() };
+    let taken = owners.keys().copied().collect();
     for Network { purpose, cidrs, .. } in site.networks {
         if carrier(&seat.links, *purpose).is_none() {
             problems.invalid("links", format!("no link carries {purpose}: say which one does"));
@@ -199,14 +201,17 @@ impl ClusterState {
 
     /// The seats that the hosts of a cluster would get if its install began now. Every problem names its host.
     pub(crate) fn founding_seats(&self, problems: &mut Problems) -> Vec<(HostKey, Seat)> {
-        let (cluster, mut seats) = (self.cluster(), Vec::<(HostKey, Seat)>::new());
+        let cluster = self.cluster();
+        let mut seats = Vec::<(HostKey, Seat)>::new();
         let mut hosts: Vec<(&Host, &Hardware)> =
             self.hosts.hosts().filter_map(|host| Some((host, host.hardware.as_deref()?))).collect();
         hosts.sort_by_cached_key(|(host, _)| (host.effective_role() != Role::Master, host.name().into_owned()));
         let chosen = hosts.iter().map(|(host, _)| &host.settings.placement.links).find(|links| !links.is_empty());
-        let (mut given, schedulable) = (Owners::new(), self.masters_schedulable());
+        let mut given = Owners::new();
+        let schedulable = self.masters_schedulable();
         for ((host, hardware), slot) in hosts.iter().zip(0..=u16::MAX) {
-            let ((networks, provider), mut own) = (cluster.networks_for(Some(hardware)), Problems::default());
+            let (networks, provider) = cluster.networks_for(Some(hardware));
+            let mut own = Problems::default();
             // Without a formation every host keeps the address that it has, and the checks have compared those.
             let mut owners = self.formation().map(|_| self.owners(host.key)).unwrap_or_default();
             owners.extend(given.clone());
@@ -235,7 +240,8 @@ impl ClusterState {
         if !has_own_agent && !formed {
             return Ok(());
         }
-        let (mut problems, mut mtus) = (Problems::default(), Vec::new());
+        let mut problems = Problems::default();
+        let mut mtus = Vec::new();
         let standing = if has_own_agent && formed { Standing::Proving } else { Standing::Member };
         for (key, seat) in self.founding_seats(&mut problems) {
             let host = self.hosts.get_mut(key)?.edit(context.now);

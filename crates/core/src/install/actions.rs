@@ -60,7 +60,8 @@ impl ClusterState {
         };
         for member in self.hosts.present.values_mut() {
             let host = member.edit(context.now);
-            (host.role, host.bootstrap) = (host.effective_role(), Some(host.key) == bootstrap);
+            host.role = host.effective_role();
+            host.bootstrap = Some(host.key) == bootstrap;
             (host.logs, host.progress) = Default::default();
             host.installer_image =
                 if host.runs_own_agent() { String::new() } else { context.config.installer_image.clone() };
@@ -69,7 +70,8 @@ impl ClusterState {
         self.seat_founders(context)?;
         context.files.push(FileChange::DeleteFolder { prefix: file::LOGS.into() });
         let install = &mut self.edit(context.now).install;
-        (install.attempt, install.started_at) = (install.attempt + 1, Some(context.now));
+        install.attempt = install.attempt + 1;
+        install.started_at = Some(context.now);
         self.move_to(ClusterStatus::Preparing, "Preparing the install.", context);
         Ok(())
     }
@@ -102,7 +104,8 @@ impl ClusterState {
                 (install.preparation, install.preparation_reason) = (PreparationStatus::Failed, message_tail(&reason))
             }
             Ok(Prepared { files, manifests, openshift_id }) => {
-                (install.preparation, install.openshift_id) = (PreparationStatus::Success, openshift_id);
+                install.preparation = PreparationStatus::Success;
+                install.openshift_id = openshift_id;
                 install.images.get_or_insert_default();
                 install.has_kubeconfig = files.iter().any(|(name, _)| name == "kubeconfig");
                 files.into_iter().for_each(|(name, content)| context.put_file(file::generated(&name), content));

@@ -26,7 +26,8 @@ impl ClusterState {
     /// Changes the cluster's state, with an event; in the same state, only the explanation.
     pub(crate) fn move_to(&mut self, status: ClusterStatus, info: impl Into<String>, context: &mut Context<'_>) {
         use ClusterStatus::{Cancelled, Error, Installed, PendingUserAction};
-        let (from, info) = (self.cluster().status, info.into());
+        let from = self.cluster().status;
+        let info = info.into();
         if from == status {
             if self.cluster().status_info != info {
                 // No host's checks depend on the wording.
@@ -37,7 +38,9 @@ impl ClusterState {
             return;
         }
         let cluster = self.edit(context.now);
-        (cluster.status, cluster.status_info, cluster.status_updated_at) = (status, info, context.now);
+        cluster.status = status;
+        cluster.status_info = info;
+        cluster.status_updated_at = context.now;
         if matches!(status, Installed | Error | Cancelled) {
             cluster.install.completed_at = Some(context.now);
         }
@@ -118,7 +121,8 @@ impl ClusterState {
     }
 
     fn next_while_preparing(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> Option<Move> {
-        let (cluster, limit) = (self.cluster(), context.config.timeouts.preparation);
+        let cluster = self.cluster();
+        let limit = context.config.timeouts.preparation;
         let in_order = |host: &&Host| {
             matches!(host.status, HostStatus::Known | HostStatus::Preparing | HostStatus::PreparingSuccessful)
         };
@@ -147,7 +151,8 @@ impl ClusterState {
         );
         let dropped_out = self.hosts.hosts().any(|host| !in_order(&host) && host.status != HostStatus::PreparingFailed);
         let install = &mut self.edit(context.now).install;
-        (install.preparation, install.preparation_reason) = (PreparationStatus::Failed, reason.clone());
+        install.preparation = PreparationStatus::Failed;
+        install.preparation_reason = reason.clone();
         Some((if dropped_out { ClusterStatus::Insufficient } else { ClusterStatus::Ready }, reason))
     }
 
@@ -157,8 +162,9 @@ impl ClusterState {
             let hosts = self.with_role(role).filter(|host| !host.day2);
             (hosts.clone().filter(|host| states.contains(&host.status)).count(), hosts.count())
         };
-        let ((masters, _), (arbiters, all_arbiters), (workers, all_workers)) =
-            (count(Role::Master), count(Role::Arbiter), count(Role::Worker));
+        let (masters, _) = count(Role::Master);
+        let (arbiters, all_arbiters) = count(Role::Arbiter);
+        let (workers, all_workers) = count(Role::Worker);
         // OpenShift can do without all but two of its workers, and without a lone one. Kubernetes takes only minutes to
         // install again, so there any host that fails is reported as the failure that it is.
         let workers_needed = match all_workers {
@@ -172,7 +178,8 @@ impl ClusterState {
     }
 
     fn next_while_installing(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> Option<Move> {
-        let (cluster, config) = (self.cluster(), context.config);
+        let cluster = self.cluster();
+        let config = context.config;
         if !self.has_quorum(ALIVE) {
             let failed = self.hosts.hosts().filter(|host| !ALIVE.contains(&host.status)).take(5);
             let causes: Vec<String> =

@@ -38,7 +38,8 @@ impl ClusterState {
             let message = format!("The machine network is {}, going by the hosts' addresses.", listed(&found));
             context.cluster_event(cluster.id, "cluster_machine_network_detected", Severity::Info, message);
             let networks = &mut self.edit(context.now).spec.networks;
-            (networks.machine, networks.machine_detected) = (found, true);
+            networks.machine = found;
+            networks.machine_detected = true;
             if networks.dhcp_vips {
                 networks.forget_vips();
             }
@@ -47,8 +48,8 @@ impl ClusterState {
 
     /// The VIPs that DHCP gave a host for the cluster.
     pub(super) fn take_leases(&mut self, leases: DhcpLeases, context: &mut Context<'_>) -> Result<(), Refusal> {
-        let (cluster, (api, ingress)) =
-            (self.cluster(), (leases.api_vip_address.into(), leases.ingress_vip_address.into()));
+        let cluster = self.cluster();
+        let (api, ingress) = (leases.api_vip_address.into(), leases.ingress_vip_address.into());
         let networks = &cluster.spec.networks;
         let same = networks.api_vips == [api] && networks.ingress_vips == [ingress];
         if !networks.dhcp_vips
@@ -75,8 +76,10 @@ impl ClusterState {
             context.cluster_event(cluster.id, "api_ingress_vip_updated", Severity::Info, message);
         }
         let networks = &mut self.edit(context.now).spec.networks;
-        (networks.api_vips, networks.ingress_vips) = (vec![api], vec![ingress]);
-        (networks.api_lease, networks.ingress_lease) = (leases.api_vip_lease, leases.ingress_vip_lease);
+        networks.api_vips = vec![api];
+        networks.ingress_vips = vec![ingress];
+        networks.api_lease = leases.api_vip_lease;
+        networks.ingress_lease = leases.ingress_vip_lease;
         Ok(())
     }
 }

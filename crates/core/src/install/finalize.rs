@@ -96,7 +96,8 @@ impl ClusterState {
     }
 
     pub(super) fn next_while_finalizing(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> Option<Move> {
-        let (cluster, config) = (self.cluster(), context.config);
+        let cluster = self.cluster();
+        let config = context.config;
         let operators = self.monitored_operators(config);
         let unfinished =
             operators.iter().filter(|operator| !operator.is_finished()).map(|operator| match &operator.summary {

@@ -25,7 +25,8 @@ pub(crate) type Move = (HostStatus, String);
 impl HostEntry {
     /// Changes the host's state, with an event; in the same state, only the explanation.
     pub(crate) fn move_to(&mut self, status: HostStatus, info: impl Into<String>, context: &mut Context<'_>) {
-        let (from, info) = (self.host.status, info.into());
+        let from = self.host.status;
+        let info = info.into();
         if from == status && self.host.status_info == info {
             return;
         }
@@ -34,7 +35,8 @@ impl HostEntry {
         if from == status {
             return;
         }
-        (host.status, host.status_updated_at) = (status, context.now);
+        host.status = status;
+        host.status_updated_at = context.now;
         let severity = match status {
             HostStatus::Error | HostStatus::PreparingFailed => Severity::Error,
             HostStatus::Disconnected | HostStatus::DisconnectedUnbound | HostStatus::PendingUserAction => {
@@ -83,7 +85,8 @@ impl HostEntry {
 
     /// Whether judging it would change nothing, when only other hosts have changed and the install has not begun.
     pub(crate) fn is_unmoved(&self, place: Place<'_>, config: &Config) -> bool {
-        let (host, contact) = (&*self.host, self.contact);
+        let host = &*self.host;
+        let contact = self.contact;
         let needs = place.needs(host, host.effective_role(), config);
         let is_heard = host.is_before_install() && host.status != HostStatus::Disconnected;
         is_heard
@@ -185,7 +188,8 @@ impl HostEntry {
 
     fn next_in_cluster(&mut self, state: &ClusterState, watch: &mut Watch, context: &mut Context<'_>) -> Option<Move> {
         use HostStatus::{Cancelled, Disconnected, Discovering, Error, Installed, Insufficient, Known, Preparing};
-        let (host, cluster) = (&self.host, state.cluster());
+        let host = &self.host;
+        let cluster = state.cluster();
         match host.status {
             Known if cluster.status == ClusterStatus::Preparing && self.why_blocked(Gate::Connection).is_none() => {
                 Some((Preparing, "Preparing for the install.".into()))
@@ -212,7 +216,8 @@ impl HostEntry {
     }
 
     fn next_while_preparing(&self, state: &ClusterState, watch: &mut Watch, config: &Config) -> Option<Move> {
-        let (host, cluster) = (&*self.host, state.cluster());
+        let host = &*self.host;
+        let cluster = state.cluster();
         if let Some(reason) = self.why_blocked(Gate::Connection) {
             return Some((HostStatus::Disconnected, reason));
         }
@@ -258,7 +263,8 @@ impl HostEntry {
         watch: &mut Watch,
         context: &mut Context<'_>,
     ) -> Option<Move> {
-        let (host, config) = (self.host.clone(), context.config);
+        let host = self.host.clone();
+        let config = context.config;
         if host.status == HostStatus::PendingUserAction {
             let limit = config.timeouts.host_pending_user_action;
             let dispensable = state.cluster().is_installing() && state.has_quorum(&[HostStatus::Installed]);
@@ -288,7 +294,8 @@ impl HostEntry {
                 )
             });
         };
-        let (cluster, limit) = (state.cluster(), host.stage_limit(stage, state, config));
+        let cluster = state.cluster();
+        let limit = host.stage_limit(stage, state, config);
         use HostStage::{Rebooting, WaitingForBootkube, WaitingForControlPlane, WaitingForController};
         // These stages wait on other hosts, so they do not run out while the user is asked to mend one.
         let waits = matches!(stage, WaitingForControlPlane | WaitingForBootkube | WaitingForController | Rebooting);
@@ -363,6 +370,7 @@ impl Logs {
     }
 
     pub fn uploaded(&mut self, now: jiff::Timestamp) {
-        (self.state, self.collected_at) = (LogsState::Collecting, Some(now));
+        self.state = LogsState::Collecting;
+        self.collected_at = Some(now);
     }
 }

@@ -35,7 +35,8 @@ impl ClusterState {
 
     /// Gives a host the role that this kind of cluster fixes for it.
     pub(crate) fn impose_role(&mut self, key: HostKey, context: &Context<'_>) -> Result<(), Refusal> {
-        let (day2, single) = (self.cluster().is_day2(), self.cluster().is_single_node_openshift());
+        let day2 = self.cluster().is_day2();
+        let single = self.cluster().is_single_node_openshift();
         let member = self.hosts.get_mut(key)?;
         if !member.host.is_before_install() && member.host.status != HostStatus::Binding {
             return Ok(());
@@ -46,7 +47,8 @@ impl ClusterState {
         if day2 && host.role == Role::AutoAssign {
             host.role = Role::Worker;
         } else if single && !day2 {
-            (host.role, host.bootstrap) = (Role::Master, true);
+            host.role = Role::Master;
+            host.bootstrap = true;
         }
         Ok(())
     }
@@ -99,7 +101,8 @@ impl ClusterState {
             && context.config.bootstrap_mac.is_some_and(|mac| host.macs.contains(&mac))
         {
             let host = member.edit(context.now);
-            (host.role, host.bootstrap) = (Role::Master, true);
+            host.role = Role::Master;
+            host.bootstrap = true;
         }
         if was_unknown && !member.host.macs.is_empty() {
             member.edit(context.now).listing = Listing::Pending;
@@ -150,7 +153,8 @@ impl ClusterState {
                 host.status_info
             )));
         }
-        (host.role, host.installer_image) = (host.effective_role(), context.config.installer_image.clone());
+        host.role = host.effective_role();
+        host.installer_image = context.config.installer_image.clone();
         member.move_to(HostStatus::Installing, "The install is starting.", context);
         Ok(())
     }
@@ -181,8 +185,10 @@ impl ClusterState {
 
     /// Takes a host that waits in its infra-env.
     pub fn bind(&mut self, pool: &mut InfraEnvState, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
-        let (mut member, cluster) = (pool.hosts.remove(key)?, self.cluster());
-        let (name, own) = (member.host.name().into_owned(), pool.infra_env().architecture);
+        let mut member = pool.hosts.remove(key)?;
+        let cluster = self.cluster();
+        let name = member.host.name().into_owned();
+        let own = pool.infra_env().architecture;
         if member.host.status != HostStatus::KnownUnbound {
             return Err(Refusal::Conflict(format!(
                 "host {name} is {}; only a known-unbound host can be bound",

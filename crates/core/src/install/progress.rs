@@ -70,12 +70,16 @@ impl HostEntry {
         cluster: &Cluster,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let (host, info, now) = (self.host.clone(), message_tail(info), context.now);
+        let host = self.host.clone();
+        let info = message_tail(info);
+        let now = context.now;
         let stage = if host.day2 && stage == HostStage::Rebooting { HostStage::Done } else { stage };
         if host.progress.stage == Some(stage) && host.status != HostStatus::PendingUserAction {
             if host.progress.info != info {
                 let progress = &mut self.edit(now).progress;
-                (progress.info, progress.updated_at, progress.timed_out) = (info, Some(now), false);
+                progress.info = info;
+                progress.updated_at = Some(now);
+                progress.timed_out = false;
             }
             return Ok(());
         }
@@ -110,7 +114,8 @@ impl HostEntry {
             Severity::Info,
             format!("reached \"{stage}\"{detail}"),
         );
-        let (started_at, reached) = (Some(now), [&host.progress.reached[..], &[(stage, now)]].concat());
+        let started_at = Some(now);
+        let reached = [&host.progress.reached[..], &[(stage, now)]].concat();
         self.edit(now).progress =
             HostProgress { stage: Some(stage), info, started_at, updated_at: started_at, timed_out: false, reached };
         let status = match stage {

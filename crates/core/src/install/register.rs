@@ -71,13 +71,16 @@ impl HostEntry {
         use HostStatus::{
             Added, Cancelled, Error, InProgress, Installed, PendingUserAction, Preparing, PreparingSuccessful,
         };
-        let (now, host) = (context.now, self.host.clone());
+        let now = context.now;
+        let host = self.host.clone();
         host.require_key(arrival.agent_key)?;
         self.contact.checked_in_at = now;
         let at_rest = host.is_before_install() || host.is_in_pool();
         let edited = self.edit(now);
-        (edited.registered_at, edited.agent_version) = (now, message_tail(&arrival.agent_version));
-        (edited.media_lost, edited.connection_timed_out) = (false, false);
+        edited.registered_at = now;
+        edited.agent_version = message_tail(&arrival.agent_version);
+        edited.media_lost = false;
+        edited.connection_timed_out = false;
         edited.reports.generation = None;
         let wrong_disk = || {
             format!(
@@ -176,7 +179,8 @@ impl HostEntry {
             Refusal::Conflict(format!("no key with that fingerprint waits for approval as host {}", self.host.name()))
         })?;
         let host = self.edit(context.now);
-        (host.agent_key, host.offered_key) = (Some(key), None);
+        host.agent_key = Some(key);
+        host.offered_key = None;
         (host.macs, host.twin_macs) = Default::default();
         context.host_event(host, "host_key_approved", Severity::Info, format!("its key is now {}.", key.fingerprint()));
         Ok(())
@@ -204,7 +208,9 @@ impl Host {
     }
 
     pub(crate) fn forget_reports(&mut self) {
-        (self.hardware, self.reach, self.scan) = (None, None, None);
+        self.hardware = None;
+        self.reach = None;
+        self.scan = None;
         self.reports = Reports { disk_speeds: std::mem::take(&mut self.reports.disk_speeds), ..Reports::default() };
     }
 }

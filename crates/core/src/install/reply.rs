@@ -224,14 +224,16 @@ impl HostEntry {
         if !self.host.is_before_install() && !self.host.is_in_pool() {
             return Ok(());
         }
-        let (macs, host) = (hardware.macs(), self.edit(context.now));
+        let macs = hardware.macs();
+        let host = self.edit(context.now);
         host.hardware = Some(Arc::new(hardware));
         if !macs.is_empty() {
             let earlier = std::mem::replace(&mut host.macs, macs);
             // A key vouches for its machine, whatever becomes of the NICs.
             if !earlier.is_empty() && earlier.is_disjoint(&host.macs) && !host.runs_own_agent() {
                 let first = std::mem::replace(&mut host.twin_macs, earlier).is_empty();
-                let (old, new) = (listed(&host.twin_macs), listed(&host.macs));
+                let old = listed(&host.twin_macs);
+                let new = listed(&host.macs);
                 let message = format!(
                     "its id, {}, was that of a machine with the MACs {old}, and is now used by one with {new}.",
                     host.key.id

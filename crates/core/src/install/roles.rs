@@ -64,7 +64,8 @@ impl ClusterState {
     }
 
     pub(super) fn suggest_roles(&mut self, operators: &[Chosen], context: &Context<'_>) {
-        let (cluster, config) = (self.cluster(), context.config);
+        let cluster = self.cluster();
+        let config = context.config;
         let given = |role: Role| self.hosts.hosts().filter(|host| host.role == role).count();
         let mut masters_wanted = usize::from(cluster.control_plane_count()).saturating_sub(given(Role::Master));
         let fenced = config.fencing_clusters && self.is_two_node_fenced();

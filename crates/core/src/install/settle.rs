@@ -44,8 +44,8 @@ impl ClusterState {
         }
         for _ in 0..MOST_ROUNDS {
             let operators = self.olm_operators();
-            let (shared_change, place) =
-                (self.resurvey(&operators, context), Place::Cluster { state: self, operators: &operators });
+            let shared_change = self.resurvey(&operators, context);
+            let place = Place::Cluster { state: self, operators: &operators };
             let concerned = |member: &HostEntry| {
                 shared_change.as_ref().is_some_and(|SharedChange { unaffected, only_hosts }| {
                     !(unaffected.contains(&member.host.key.id)
@@ -88,7 +88,9 @@ impl ClusterState {
             is_reachable(host).hash(&mut present);
             host.reach.as_ref().map(|reach| reach.links_digest).hash(&mut links);
         }
-        let (hardware_digest, present_digest, links_digest) = (hardware.finish(), present.finish(), links.finish());
+        let hardware_digest = hardware.finish();
+        let present_digest = present.finish();
+        let links_digest = links.finish();
         let surveyed = self.survey.hardware_digest != 0;
         let names_digest = given_names.finish();
         let only_names = !self.edited

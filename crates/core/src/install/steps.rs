@@ -36,7 +36,8 @@ pub struct Situation<'a> {
 }
 
 pub fn steps(situation: Situation<'_>) -> Steps {
-    let (host, config) = (&*situation.member.host, situation.config);
+    let host = &*situation.member.host;
+    let config = situation.config;
     let wanted = if host.runs_own_agent() { situation.own_agent_steps() } else { situation.stock_steps() };
     let build = |&step_type: &StepType| {
         let args = situation.arguments(step_type).filter(|_| !config.disabled_steps.contains(&step_type))?;
@@ -151,7 +152,8 @@ impl<'a> Situation<'a> {
 
     /// Nothing, if the step has no use just now.
     fn arguments(self, step: StepType) -> Option<Vec<String>> {
-        let (host, config) = (self.host(), self.config);
+        let host = self.host();
+        let config = self.config;
         let cluster = self.state.map(ClusterState::cluster);
         let document = match step {
             StepType::Inventory => host.key.id.to_string(),
@@ -238,7 +240,8 @@ impl<'a> Situation<'a> {
     }
 
     fn networks_to_scan(self) -> Option<Vec<IpNet>> {
-        let (host, state) = (self.host(), self.state?);
+        let host = self.host();
+        let state = self.state?;
         let networks = &state.cluster().spec.networks;
         // Formwork's agent scans only to suggest addresses in place of a VIP that is taken.
         let taken = |network: &IpNet| {
@@ -283,7 +286,8 @@ impl<'a> Situation<'a> {
     }
 
     fn logs_request(self) -> Option<String> {
-        let (host, state) = (self.host(), self.state?);
+        let host = self.host();
+        let state = self.state?;
         if host.logs.collected_at.is_some() || host.logs.state == LogsState::Completed {
             return None;
         }

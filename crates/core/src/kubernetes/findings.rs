@@ -17,7 +17,8 @@ use crate::{
 const MOST_MANIFEST_FAULTS: usize = 20;
 
 fn finding(code: &str, severity: Severity, host: Option<&Host>, message: impl AsRef<str>) -> Finding {
-    let (code, member) = (code.into(), host.map(|host| host.name().into()));
+    let code = code.into();
+    let member = host.map(|host| host.name().into());
     Finding { code, severity, member, message: format!("{}.", message.as_ref()) }
 }
 
@@ -34,7 +35,9 @@ fn not_applied(formation: &Formation) -> Option<Finding> {
 impl ClusterState {
     /// The worst first.
     pub fn formation_findings(&self, now: Timestamp) -> Vec<Finding> {
-        let (cluster, running, mut all) = (self.cluster(), self.require_running().is_ok(), Vec::new());
+        let cluster = self.cluster();
+        let running = self.require_running().is_ok();
+        let mut all = Vec::new();
         let size = if running { self.voters(now).len() } else { self.with_role(Role::Master).count() };
         if let Some(planned) = self.formation().map(|it| it.planned_size).filter(|&planned| size < planned.into()) {
             let rest = if self.has_shared_endpoint() { ". Add more".into() } else { format!(", and {NO_VIPS}") };
@@ -87,7 +90,8 @@ impl ClusterState {
 
     fn members_findings(&self, now: Timestamp, all: &mut Vec<Finding>) {
         for host in self.hosts.hosts().filter(|host| host.join_state() == Some(JoinState::Failed)) {
-            let (name, cause) = (host.name(), host.status_info.trim_end_matches('.'));
+            let name = host.name();
+            let cause = host.status_info.trim_end_matches('.');
             let message = format!("{name} did not join. {cause}. Changes wait for `formwork member remove {name}`");
             all.push(finding("JOIN_FAILED", Severity::Error, Some(host), message));
         }

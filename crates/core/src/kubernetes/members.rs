@@ -25,7 +25,8 @@ struct Outlook {
 impl ClusterState {
     /// The host with this id or name. One that was turned away yields its name to another.
     pub fn host_named(&self, wanted: &str) -> Result<&Host, Refusal> {
-        let (id, name) = (wanted.parse::<HostId>().ok(), pasted(wanted));
+        let id = wanted.parse::<HostId>().ok();
+        let name = pasted(wanted);
         let mut found: Vec<&Host> =
             self.hosts.hosts().filter(|host| Some(host.key.id) == id || host.name() == name).collect();
         if found.iter().any(|host| !host.is_turned_away()) {

@@ -126,7 +126,8 @@ impl ClusterState {
             let blocked = member.reports.ports.as_ref()?.blocked.iter().find(|it| it.peer == joiner.key.id)?;
             let ports = listed(blocked.ports.iter().filter(|port| needed.contains(port)));
             (!ports.is_empty()).then(|| {
-                let (from, to) = (joiner.name(), member.name());
+                let from = joiner.name();
+                let to = member.name();
                 format!(
                     "{to} receives nothing from {from} at {} on {ports}. Open that in its firewall",
                     blocked.address

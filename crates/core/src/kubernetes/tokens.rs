@@ -32,7 +32,8 @@ impl JoinToken {
 impl ClusterState {
     pub(crate) fn require_running(&self) -> Result<(), Refusal> {
         let cluster = self.cluster();
-        let (name, status) = (&cluster.name, cluster.status);
+        let name = &cluster.name;
+        let status = cluster.status;
         Err(Refusal::Conflict(match status {
             _ if !cluster.traits().has_own_agent() => {
                 format!(

@@ -204,7 +204,8 @@ impl ClusterState {
         let Shortfall { purpose, peer, wanted, passed } = shortfall;
         let link = wiring.iter().find(|it| it.purpose == *purpose).map(link_name).unwrap_or_default();
         let owner = self.seated().find(|(_, seat)| seat.all_addresses().any(|(_, own)| own == *peer));
-        let (name, other) = (host.name(), owner.map(|(host, _)| host.name()).unwrap_or_default());
+        let name = host.name();
+        let other = owner.map(|(host, _)| host.name()).unwrap_or_default();
         match passed {
             0 => format!(
                 "{name} gets no answer from {other} at {peer} on {link}, which is for {purpose}. Check the cable, and \
@@ -219,7 +220,8 @@ impl ClusterState {
 
     /// Notes all that a report holds against its trial, each at the field of an approval that would mend it.
     fn faults(&self, host: &Host, trial: &Trial, report: &TrialReport, problems: &mut Problems) {
-        let (name, links) = (host.name(), host.seat().map_or(&[][..], |seat| &seat.links));
+        let name = host.name();
+        let links = host.seat().map_or(&[][..], |seat| &seat.links);
         let field = |purpose: Purpose| {
             let index = links.iter().position(|link| link.purposes.contains(&purpose)).unwrap_or_default();
             format!("links[{index}].interface")
@@ -233,7 +235,8 @@ impl ClusterState {
             report.answered.iter().filter(|(purpose, address, _)| trial.claims.contains(&(*purpose, *address)));
         for (purpose, address, mac) in claimed {
             let at = if *purpose == Purpose::Mgmt { "mgmt.address".into() } else { field(*purpose) };
-            let (link, mac) = (link(*purpose), message_tail(mac));
+            let link = link(*purpose);
+            let mac = message_tail(mac);
             problems.invalid(
                 &at,
                 format!("{address} is in use: {mac} answers {name} for it on {link}, which is for {purpose}"),

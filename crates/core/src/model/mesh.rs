@@ -98,7 +98,8 @@ impl Layout {
     fn of(hosts: &[&Host]) -> Self {
         let mut layout = Self::default();
         for (number, host) in hosts.iter().enumerate() {
-            let (first, own) = (layout.addresses.len(), || host.hardware.iter().flat_map(|it| it.addresses()));
+            let first = layout.addresses.len();
+            let own = || host.hardware.iter().flat_map(|it| it.addresses());
             layout.addresses.extend(own().map(|(_, address)| address.addr()));
             let span = first..layout.addresses.len();
             let segments = own().flat_map(|(_, it)| [Segment::Link(it.trunc()), Segment::Routed(Family::of_net(&it))]);
@@ -166,7 +167,8 @@ impl Mesh {
             let members: Vec<_> = members.iter().filter(|it| least < 2 || rows[it.0].links_digest.is_some()).collect();
             // On a link one address of the peer must answer; over routes, all of them.
             let reaches = |from: usize, to: usize| {
-                let (heard, mut addresses) = (&rows[members[from].0].heard, members[to].1.iter());
+                let heard = &rows[members[from].0].heard;
+                let mut addresses = members[to].1.iter();
                 let answers = |&at: &usize| heard[at].0 & segment.proof() != 0;
                 if matches!(segment, Segment::Link(_)) { addresses.any(answers) } else { addresses.all(answers) }
             };
@@ -242,7 +244,8 @@ pub(crate) fn full_mesh(count: usize, linked: impl Fn(usize, usize) -> bool) -> 
     let mut links = vec![false; count * count];
     let mut degrees = vec![0; count];
     for (a, b) in (0..count).flat_map(|a| (0..a).map(move |b| (a, b))).filter(|&(a, b)| linked(a, b)) {
-        (links[a * count + b], links[b * count + a]) = (true, true);
+        links[a * count + b] = true;
+        links[b * count + a] = true;
         degrees[a] += 1;
         degrees[b] += 1;
     }

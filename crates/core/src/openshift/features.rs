@@ -36,7 +36,8 @@ impl Cluster {
 
     /// The ids, in the table of features, of all that the cluster uses.
     fn active_features(&self) -> Vec<&'static str> {
-        let (settings, networks) = (&self.spec, &self.spec.networks);
+        let settings = &self.spec;
+        let networks = &self.spec.networks;
         let stack = networks.families();
         let plugin = networks.plugin.map(|plugin| match plugin {
             NetworkType::OpenShiftSdn => "SDN_NETWORK_TYPE",

@@ -47,14 +47,17 @@ impl ClusterState {
         if let Some((name, domain)) =
             api_host.strip_prefix("api.").or(api_host.strip_prefix("api-int.")).and_then(|rest| rest.split_once('.'))
         {
-            (cluster.name, cluster.spec.base_domain) = (name.into(), domain.into());
+            cluster.name = name.into();
+            cluster.spec.base_domain = domain.into();
         }
         if let Ok(release) = context.catalog.release(&cluster.version, cluster.architecture) {
             cluster.release_image = release.url.clone();
         }
-        (cluster.kind, cluster.imported, cluster.install.openshift_id) =
-            (ClusterKind::AddHosts, true, Some(request.openshift_cluster_id));
-        (cluster.status, cluster.status_info) = (ClusterStatus::AddingHosts, "The cluster takes more hosts.".into());
+        cluster.kind = ClusterKind::AddHosts;
+        cluster.imported = true;
+        cluster.install.openshift_id = Some(request.openshift_cluster_id);
+        cluster.status = ClusterStatus::AddingHosts;
+        cluster.status_info = "The cluster takes more hosts.".into();
         Ok(Self::announce(cluster, context))
     }
 
@@ -71,7 +74,8 @@ impl ClusterState {
         cluster.require_openshift("disconnected", &mut problems);
         cluster.name = problems.check("name", cluster_name(&request.name)).unwrap_or_default();
         problems.into_result()?;
-        (cluster.kind, cluster.status) = (ClusterKind::Disconnected, ClusterStatus::Unmonitored);
+        cluster.kind = ClusterKind::Disconnected;
+        cluster.status = ClusterStatus::Unmonitored;
         cluster.status_info = "The cluster is installed offline, so its state is not followed.".into();
         Ok(Self::announce(cluster, context))
     }

@@ -12,7 +12,9 @@ use crate::{
 };
 
 pub(crate) fn request(host: &Host, state: &ClusterState, infra_env: &InfraEnv, config: &Config) -> Option<String> {
-    let (cluster, hardware, boot_disk) = (state.cluster(), host.hardware.as_ref()?, host.installation_disk()?);
+    let cluster = state.cluster();
+    let hardware = host.hardware.as_ref()?;
+    let boot_disk = host.installation_disk()?;
     let to_format =
         host.disks_to_format().map(|disk| &disk.id).filter(|id| !host.settings.skip_formatting.contains(*id));
     let to_format: Vec<&String> = to_format

@@ -16,7 +16,8 @@ pub struct Usage {
 impl ClusterState {
     /// By name.
     pub fn feature_usage(&self) -> BTreeMap<String, Usage> {
-        let (cluster, settings) = (self.cluster(), &self.cluster().spec);
+        let cluster = self.cluster();
+        let settings = &self.cluster().spec;
         let networks = &settings.networks;
         let any_host =
             |test: fn(&crate::model::HostSettings) -> bool| self.hosts.hosts().any(|host| test(&host.settings));

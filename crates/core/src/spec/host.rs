@@ -291,7 +291,8 @@ fn pairs(
     problems: &mut Problems,
 ) -> BTreeMap<String, String> {
     let read = |(index, (key, value)): (usize, &(String, String))| {
-        let (key, value) = (pasted(key), pasted(value));
+        let key = pasted(key);
+        let value = pasted(value);
         problems.check(&format!("{field}[{index}]"), check(key, value)).map(|()| (key.to_owned(), value.to_owned()))
     };
     pairs.iter().enumerate().filter_map(read).collect()

@@ -160,7 +160,8 @@ impl ClusterState {
         content: Option<Vec<u8>>,
         context: &mut Context<'_>,
     ) -> Result<Manifest, Refusal> {
-        let (name_field, content_field) = (format!("{prefix}file_name"), format!("{prefix}content"));
+        let name_field = format!("{prefix}file_name");
+        let content_field = format!("{prefix}content");
         let format = check_name(&name_field, &manifest.name)?;
         let mut problems = Problems::default();
         let content = content.ok_or_else(|| "is not base64".to_owned());

@@ -56,7 +56,8 @@ impl Networks {
     pub(super) fn apply(&mut self, request: &NetworksChange, config: &Config, problems: &mut Problems) {
         let machine_before = self.machine.clone();
         if let Some(networks) = &request.machine {
-            (self.machine, self.machine_detected) = (cidrs("machine_networks", networks, problems), false);
+            self.machine = cidrs("machine_networks", networks, problems);
+            self.machine_detected = false;
         }
         if let Some(networks) = &request.services {
             self.services = cidrs("service_networks", networks, problems);
@@ -94,7 +95,8 @@ impl Networks {
             self.forget_vips();
         }
         if self.machine_detected && (request.api_vips.is_some() || request.pods.is_some()) && !dhcp_vips {
-            (self.machine, self.machine_detected) = (Vec::new(), false);
+            self.machine = Vec::new();
+            self.machine_detected = false;
         }
     }
 
@@ -108,7 +110,8 @@ impl Networks {
         let prefix = ("cluster_network_host_prefix", request.first.host_prefix);
         // The defaults that clients fill in are those of the API's description, whatever this server's are.
         let described = Config::default();
-        let (usual, first) = (described.default_pod_network(Family::V4), self.pods.first().copied());
+        let usual = described.default_pod_network(Family::V4);
+        let first = self.pods.first().copied();
 
         let list = ("cluster_networks", request.pods.as_ref().is_some_and(|list| !list.is_empty()));
         let cidr = legacy(pods, list, (first.map(|it| it.cidr), Some(usual.cidr)), problems);
@@ -170,7 +173,8 @@ impl Networks {
                 return problems.invalid(field, format!("has {} entries; the most is {MOST_NETWORKS}", list.len()));
             }
             for (index, network) in list.iter().enumerate() {
-                let (field, longest) = (format!("{field}[{index}].cidr"), network.max_prefix_len() - bits);
+                let field = format!("{field}[{index}].cidr");
+                let longest = network.max_prefix_len() - bits;
                 if network.addr().is_unspecified() || network.addr().is_multicast() {
                     problems.invalid(&field, format!("{network} is not a network that machines can have addresses in"));
                 } else if network.prefix_len() > longest {
@@ -183,7 +187,8 @@ impl Networks {
             }
         }
         for (index, PodNetwork { cidr, host_prefix }) in self.pods.iter().enumerate() {
-            let (least, most) = (cidr.prefix_len(), cidr.max_prefix_len());
+            let least = cidr.prefix_len();
+            let most = cidr.max_prefix_len();
             if !(least..=most).contains(host_prefix) {
                 let message = format!("a node's block of {cidr} must be from /{least} to /{most}, not /{host_prefix}");
                 problems.invalid(&format!("cluster_networks[{index}].host_prefix"), message);
@@ -206,7 +211,8 @@ impl Networks {
         {
             let own = families(list.iter().copied());
             if own != stack && !own.is_empty() && (own.len() > 1 || stack.len() > 1) && !stack.is_empty() {
-                let (own, stack) = (listed(&own), listed(&stack));
+                let own = listed(&own);
+                let stack = listed(&stack);
                 let rule = "dual stack needs both families in every list, in the same order";
                 problems.invalid(field, format!("has {own} where cluster_networks has {stack}: {rule}"));
             } else if one_each && list.len() > own.len() {
@@ -216,7 +222,8 @@ impl Networks {
     }
 
     fn check_vips(&self, problems: &mut Problems) {
-        let (api, ingress) = (&self.api_vips, &self.ingress_vips);
+        let api = &self.api_vips;
+        let ingress = &self.ingress_vips;
         if self.user_managed && (!api.is_empty() || !ingress.is_empty()) {
             let reason =
                 "a single node, and a cluster with user-managed networking, hold no VIPs: leave both lists empty";
@@ -235,7 +242,8 @@ impl Networks {
             for (index, &address) in self.vips(kind).iter().enumerate() {
                 let field = format!("{field}[{index}].ip");
                 if !stack.is_empty() && stack.get(index) != Some(&Family::of(address)) {
-                    let (family, stack) = (Family::of(address), listed(&stack));
+                    let family = Family::of(address);
+                    let stack = listed(&stack);
                     problems.invalid(
                         &field,
                         format!("{address} is {family}, but VIPs must follow the cluster's networks: {stack}"),

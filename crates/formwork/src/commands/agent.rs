@@ -74,7 +74,8 @@ pub fn run(args: Args) -> Result<()> {
             let local = Local::open(&args.state_dir)?;
             local.enrol(&local.enrolment_with(change)?)?;
             background::start_agent(&local, &args.state_dir)?;
-            let (fingerprint, log) = (&local.fingerprint, background::log_of("agent"));
+            let fingerprint = &local.fingerprint;
+            let log = background::log_of("agent");
             let running = format!("The agent is running; see {log}. Its fingerprint is\n  {fingerprint}");
             say(sections([running, background::boot_advice("formwork agent")]));
         }

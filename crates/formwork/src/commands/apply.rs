@@ -149,8 +149,8 @@ async fn install(client: &Client, wanted: &Wanted, applied: &Applied) -> Result<
     let least_hosts = usize::from(wanted.definition.cluster.host_count.unwrap_or(0));
     let cluster = loop {
         let cluster = progress.follow(client, id, |cluster| Some(cluster::described_hosts(cluster)) != seen).await?;
-        let (count, awaited) =
-            (cluster::described_hosts(&cluster), send(client, wanted, Mode::DryRun).await?.awaited_hosts);
+        let count = cluster::described_hosts(&cluster);
+        let awaited = send(client, wanted, Mode::DryRun).await?.awaited_hosts;
         match least_hosts.saturating_sub(count) {
             _ if !cluster::is_before_install(&cluster) => break cluster,
             _ if !awaited.is_empty() => progress.note(&format!("waiting for {}", awaited.join(", "))),

@@ -106,7 +106,8 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 
 /// The files in which a must-gather keeps operators and nodes; in any other directory, its own YAML and JSON files.
 fn dumps_in(root: &Path) -> io::Result<Vec<PathBuf>> {
-    let (mut gathered, mut own) = (Vec::new(), Vec::new());
+    let mut gathered = Vec::new();
+    let mut own = Vec::new();
     let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(&folder)? {

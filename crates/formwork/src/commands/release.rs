@@ -85,7 +85,8 @@ struct Add {
 
 fn component(text: &str) -> Result<(String, String), String> {
     let (name, version) = text.split_once('=').ok_or("write it as NAME=VERSION, such as etcd=3.5.33")?;
-    let (name, version) = (name.trim(), version.trim().trim_start_matches('v'));
+    let name = name.trim();
+    let version = version.trim().trim_start_matches('v');
     if !COMPONENTS.contains(&name) {
         return Err(format!("the components are {}", COMPONENTS.join(", ")));
     }

@@ -68,7 +68,8 @@ proptest! {
         names in select(&EXAMPLES[..]),
         edits in prop::collection::vec((0..200usize, 0..12u8, select(&VALUES[..])), 0..4),
     ) {
-        let (dir, examples) = (tempfile::TempDir::new().unwrap(), PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../examples"));
+        let dir = tempfile::TempDir::new().unwrap();
+        let examples = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../examples");
         let saved = |encode: fn(String) -> Vec<u8>| {
             let file = |(index, name): (usize, &&str)| {
                 (dir.path().join(index.to_string()), encode(damaged(&fs::read_to_string(examples.join(name)).unwrap(), &edits)))

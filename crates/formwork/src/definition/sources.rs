@@ -88,7 +88,9 @@ pub(super) fn definition(mut root: Node, places: &mut Places, remarks: &mut Rema
 }
 
 pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks) -> Result<Vec<Wanted>> {
-    let (mut drafts, mut install_configs, mut agent_configs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut drafts = Vec::new();
+    let mut install_configs = Vec::new();
+    let mut agent_configs = Vec::new();
     for file in files {
         for document in documents(file, remarks)? {
             let has = |keys: &[&str]| keys.iter().any(|key| document.get(key).is_some());
@@ -132,8 +134,8 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
     let mut wanted = Vec::<Wanted>::new();
     for (mut root, is_foreign) in drafts {
         for (flag, text) in [("name", overrides.name), ("version", overrides.version)] {
-            let (field, place) =
-                (format!("cluster.{flag}"), Place { line: 0, path: format!("--{flag}"), ..root.place.clone() });
+            let field = format!("cluster.{flag}");
+            let place = Place { line: 0, path: format!("--{flag}"), ..root.place.clone() };
             root.put(&field, text.map(|text| Node { place, content: Content::Null }.with_text(text)));
             if is_foreign && root.get(&field).is_none() {
                 remarks

@@ -247,7 +247,8 @@ impl Reader<'_> {
     /// Nothing, at the end of a list, a map or the file.
     fn next(&mut self, path: &str, depth: usize) -> Result<Option<Node>, Remark> {
         let Some((event, line)) = self.events.next() else { return Ok(None) };
-        let (place, first) = (Place { file: self.file.clone(), line, path: path.into() }, self.count);
+        let place = Place { file: self.file.clone(), line, path: path.into() };
+        let first = self.count;
         self.count += 1;
         if self.count > MOST_VALUES || depth > DEEPEST {
             return Err(Place { path: String::new(), ..place }.remark("the file is too large or too deeply nested"));
@@ -281,7 +282,9 @@ impl Reader<'_> {
     }
 
     fn fields(&mut self, path: &str, depth: usize) -> Result<Vec<(String, Node)>, Remark> {
-        let (mut fields, mut merged, mut lines) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut fields = Vec::new();
+        let mut merged = Vec::new();
+        let mut lines = HashMap::new();
         while let Some(key) = self.next(path, depth + 1)? {
             let name = key.text().ok_or_else(|| key.place.remark("a key here is not text"))?.to_owned();
             let inner = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };

@@ -16,7 +16,8 @@ pub(super) fn attach(image: &Path) -> Result<Disk> {
     let open = |path: &Path| {
         File::options().read(true).write(true).open(path).with_context(|| format!("cannot open {}", path.display()))
     };
-    let (control, image) = (open(Path::new("/dev/loop-control"))?, open(image)?);
+    let control = open(Path::new("/dev/loop-control"))?;
+    let image = open(image)?;
     // SAFETY: the structure holds only numbers, for which zero is valid.
     let mut config: loop_config = unsafe { std::mem::zeroed() };
     config.fd = image.as_raw_fd().cast_unsigned();

@@ -38,7 +38,8 @@ impl Lab {
             }
         }
         ensure!(getpid().is_init(), "this is a host's first process: use `formwork lab start {name}`");
-        let (host, home) = (self.host(name)?, self.home(name));
+        let host = self.host(name)?;
+        let home = self.home(name);
         let groups = groups(&home)?;
         groups.iter().try_for_each(Group::join_top)?;
         let namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;

@@ -143,7 +143,8 @@ impl Lab {
         let _lock = process::lock(&self.dir.join("hosts"))?;
         let number = self.hosts()?.last().map_or(1, |last| last.number + 1);
         ensure!(number <= MOST_HOSTS, "a lab has at most {MOST_HOSTS} hosts");
-        let (name, nics) = (format!("node-{number}"), vec![Nic::new("eth0", 0)]);
+        let name = format!("node-{number}");
+        let nics = vec![Nic::new("eth0", 0)];
         let mut host =
             Host { name, number, uuid: Uuid::new_v4(), memory: None, disk_bytes: 128 << 30, nics, init: Init::Plain };
         equip(&mut host);

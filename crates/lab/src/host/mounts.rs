@@ -80,7 +80,8 @@ fn dev(host: &Host, disk: &Disk) -> Result<()> {
         let mode = Mode::from_raw_mode(if name == "kmsg" { 0o600 } else { 0o666 });
         mknodat(CWD, format!("dev/{name}"), FileType::CharacterDevice, mode, makedev(major, minor))?;
     }
-    let (path, number) = (format!("dev/{}", disk.name), disk.device.metadata()?.rdev());
+    let path = format!("dev/{}", disk.name);
+    let number = disk.device.metadata()?.rdev();
     mknodat(CWD, path, FileType::BlockDevice, Mode::from_raw_mode(0o600), number)?;
     link(&format!("../../{}", disk.name), &format!("dev/disk/by-id/formwork-lab-{}", host.name))?;
     link("pts/ptmx", "dev/ptmx")?;

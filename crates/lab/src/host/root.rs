@@ -12,7 +12,8 @@ use super::{Host, Init, init::SERVICES, systemd};
 use crate::Lab;
 
 pub(super) fn furnish(lab: &Lab, host: &Host) -> Result<()> {
-    let (home, root) = (lab.home(&host.name), lab.root(&host.name));
+    let home = lab.home(&host.name);
+    let root = lab.root(&host.name);
     let folders = "dev home mnt opt proc root run srv sys tmp usr var/lib var/log var/tmp";
     for folder in folders.split(' ').chain([SERVICES.trim_start_matches('/')]) {
         fs::create_dir_all(root.join(folder))?;

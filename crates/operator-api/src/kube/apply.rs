@@ -129,7 +129,8 @@ fn merge_items(list: Shape, live: &[Value], wanted: &[Value]) -> Vec<Value> {
     let mut others: VecDeque<_> = live.iter().enumerate().filter(|(_, item)| !pending.contains(&step(item))).collect();
     let mut shared: VecDeque<usize> = wanted.iter().filter_map(|item| places.get(&step(item)).copied()).collect();
 
-    let (mut merged, mut passed) = (Vec::new(), 0);
+    let mut merged = Vec::new();
+    let mut passed = 0;
     for item in wanted.iter().filter(|item| pending.remove(&step(item))) {
         let next_shared = shared.front().copied().filter(|place| *place >= passed).unwrap_or(usize::MAX);
         while let Some((_, other)) = others.pop_front_if(|(place, _)| *place < next_shared) {

@@ -43,7 +43,8 @@ impl Operators {
     }
 
     fn event(&self, Past { number, transition }: &Past) -> Value {
-        let (name, at) = (&transition.operator, stamp(transition.at));
+        let name = &transition.operator;
+        let at = stamp(transition.at);
         let state = (transition.condition.as_str(), transition.to.as_str());
         let bad = matches!(state, (DEGRADED, "True") | (AVAILABLE, "False" | "Unknown"));
         let uid = self.entry(name).map(|entry| entry.uid());

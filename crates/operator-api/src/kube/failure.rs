@@ -114,7 +114,8 @@ impl Failure {
             Self::UnsupportedMediaType(_) => (415, None),
             Self::Invalid { group, kind, name, causes } => (422, Some(about(name, group, kind, causes))),
             Self::FromTheFuture { .. } => {
-                let (reason, message) = ("ResourceVersionTooLarge".to_owned(), self.to_string());
+                let reason = "ResourceVersionTooLarge".to_owned();
+                let message = self.to_string();
                 let details = about("", "", "", &[StatusCause { reason, message, field: String::new() }]);
                 (504, Some(StatusDetails { retry_after_seconds: Some(1), ..details }))
             }

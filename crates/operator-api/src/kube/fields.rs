@@ -94,7 +94,8 @@ pub struct Difference {
 }
 
 pub fn difference(old: &Value, new: &Value, part: Part) -> Difference {
-    let (old, new) = (nodes(old, part), nodes(new, part));
+    let old = nodes(old, part);
+    let new = nodes(new, part);
     let written = new.iter().filter(|(path, node)| old.get(*path).is_none_or(|old| old.leaf != node.leaf));
     Difference {
         written: written.map(|(path, _)| path.clone()).collect(),

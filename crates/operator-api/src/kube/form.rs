@@ -142,7 +142,8 @@ impl Form {
         if !document["kind"].as_str().is_some_and(|kind| kind.starts_with(KIND)) {
             return document;
         }
-        let (version, metadata) = (self.meta_version(), &document["metadata"]);
+        let version = self.meta_version();
+        let metadata = &document["metadata"];
         match (self.view, document["items"].as_array()) {
             (View::Whole, _) => document,
             (View::Metadata, None) => self.metadata_of(&document),

@@ -47,10 +47,13 @@ impl ListOptions {
         let selector = Selector::parse(query.text("labelSelector"), query.text("fieldSelector"))?;
         let limit = query.number::<i64>("limit")?.and_then(|limit| usize::try_from(limit).ok()).filter(|n| *n > 0);
         let timeout_seconds = query.number("timeoutSeconds")?;
-        let (given, rule, token) = (query.text("resourceVersion"), query.text(MATCH), query.text("continue"));
+        let given = query.text("resourceVersion");
+        let rule = query.text(MATCH);
+        let token = query.text("continue");
         let initial_events = query.flag("sendInitialEvents");
 
-        let (ruled, streaming) = (!rule.is_empty(), initial_events.is_some());
+        let ruled = !rule.is_empty();
+        let streaming = initial_events.is_some();
         let known = rule == "NotOlderThan" || (rule == "Exact" && !watch);
         let rules = [
             (ruled && !known, Problem::Unsupported, MATCH, "use NotOlderThan, or in a list Exact"),

@@ -80,7 +80,8 @@ fn schemas(home: &str) -> Value {
     let mut object = schema(OPERATOR);
     object["description"] = json!("The health and version of one component of a cluster.");
     object["x-kubernetes-group-version-kind"] = json!([kind(KIND)]);
-    let (text, any) = (json!({"type": "string"}), json!({"type": "object"}));
+    let text = json!({"type": "string"});
+    let any = json!({"type": "object"});
     let items = json!({"type": "array", "items": {"$ref": format!("{home}/{OBJECT}")}});
     let list = json!({
         "type": "object", "description": "Operators, in name order.", "required": ["items"],

@@ -76,7 +76,8 @@ struct Tokens<'a>(Peekable<IntoIter<&'a str>>);
 
 impl<'a> Tokens<'a> {
     fn of(text: &'a str) -> Self {
-        let (mut tokens, mut rest) = (Vec::new(), text.trim_start_matches(SPACES));
+        let mut tokens = Vec::new();
+        let mut rest = text.trim_start_matches(SPACES);
         while !rest.is_empty() {
             let length = match rest.find(|c| SYMBOLS.contains(&c) || SPACES.contains(&c)) {
                 Some(0) if rest.starts_with("==") || rest.starts_with("!=") => 2,
@@ -187,7 +188,8 @@ fn parse_fields(text: &str, selectable: &[&str]) -> Result<Vec<(String, Test)>, 
 }
 
 fn unescape(value: &str) -> Result<String, String> {
-    let (mut plain, mut characters) = (String::new(), value.chars());
+    let mut plain = String::new();
+    let mut characters = value.chars();
     while let Some(character) = characters.next() {
         let meant = match character {
             '\\' => characters.next().filter(|next| ['\\', ',', '='].contains(next)),

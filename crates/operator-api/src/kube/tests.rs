@@ -27,7 +27,8 @@ fn condition(kind: &str, status: &str) -> Value {
 
 impl Operators {
     fn send(&mut self, verb: Verb, content_type: &str, query: &str, body: impl ToString) -> Result<Reply, Failure> {
-        let (query, body) = (Query::parse(query), body.to_string());
+        let query = Query::parse(query);
+        let body = body.to_string();
         let request = Request { query: &query, content_type, user_agent: "test/1", body: body.as_bytes() };
         self.write(&Write::parse(verb, &request)?, at(0))
     }
@@ -165,7 +166,8 @@ fn finalizers_hold_a_deletion_and_a_dry_run_changes_nothing() {
 
 #[test]
 fn watches_and_pages_go_on_after_a_restart() {
-    let (mut operators, mut store) = (Operators::default(), Store::default());
+    let mut operators = Operators::default();
+    let mut store = Store::default();
     let [_, b] = ["a", "b"].map(|name| operators.add(name, json!({"metadata": {"labels": {"in": "yes"}}})));
     let first = operators.list(&Query::parse("limit=1")).map(super::Page::into_reply).unwrap().body;
     operators.merge("a", Part::Main, json!({"metadata": {"labels": null}})).unwrap();
@@ -174,7 +176,8 @@ fn watches_and_pages_go_on_after_a_restart() {
     store.save(&operators);
 
     let restored = store.load();
-    let (version, token) = (&first["metadata"]["resourceVersion"], &first["metadata"]["continue"]);
+    let version = &first["metadata"]["resourceVersion"];
+    let token = &first["metadata"]["continue"];
     let mut watch = restored.watch(&format!("labelSelector=in&resourceVersion={}", version.as_str().unwrap()));
     assert_eq!(restored.drain(&mut watch), ["DELETED a", "DELETED b", "ADDED b"]);
     let rest = restored
@@ -192,7 +195,8 @@ fn whoever_falls_behind_the_log_gets_410() {
     operators.add("b", json!({}));
     let page = operators.list(&Query::parse("limit=1")).map(super::Page::into_reply).unwrap().body;
     let from = format!("resourceVersion={}", operators.revision());
-    let (mut slow, mut quick) = (operators.watch(&from), operators.watch(&from));
+    let mut slow = operators.watch(&from);
+    let mut quick = operators.watch(&from);
     for round in 0..=LOG_CHANGES {
         operators.report("c", None, &round.to_string(), "", at(0));
         assert_eq!(operators.drain(&mut quick).len(), 1);
@@ -253,7 +257,8 @@ fn requirement(
     (key, operator, one, two, gap): (String, u8, String, String, String),
 ) -> (String, bool) {
     let value = labels.get(&key);
-    let (is_one, is_either) = (value == Some(&one), value == Some(&one) || value == Some(&two));
+    let is_one = value == Some(&one);
+    let is_either = value == Some(&one) || value == Some(&two);
     match operator {
         0 => (key.clone(), value.is_some()),
         1 => (format!("!{gap}{key}"), value.is_none()),
@@ -335,7 +340,8 @@ proptest! {
                 let contested = others.flat_map(|(_, theirs)| theirs).any(|(key, value)| differs(key, value));
                 // A manager that loses a condition's status keeps the condition, which this model cannot say.
                 let force = *force && part == Part::Main;
-                let (query, before) = (format!("{manager}&force={force}"), operators.revision());
+                let query = format!("{manager}&force={force}");
+                let before = operators.revision();
                 let outcome = operators.apply_as(&query, part, body.clone());
                 if contested && !force {
                     prop_assert_eq!((blame(outcome).0, operators.revision()), (409, before));

@@ -70,7 +70,8 @@ impl Watch {
             }
             Phase::Following => {
                 let Some(changes) = operators.changes_after(self.position) else {
-                    let (asked, current) = (self.position, operators.revision());
+                    let asked = self.position;
+                    let current = operators.revision();
                     return Some(self.end(&Failure::Expired { asked, current, resume: None }));
                 };
                 for change in changes {

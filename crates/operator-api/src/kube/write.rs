@@ -115,7 +115,8 @@ impl Write {
             Verb::Delete(name) => return Self::parse_delete(Some(name), request),
             Verb::DeleteAll => return Self::parse_delete(None, request),
         };
-        let (query, patching) = (request.query, matches!(verb, Verb::Patch(..)));
+        let query = request.query;
+        let patching = matches!(verb, Verb::Patch(..));
         let media_type = if patching { request.media_type() } else { String::new() };
         let body = match media_type.as_str() {
             JSON_PATCH | MERGE_PATCH => Body::json(request.body)?,
@@ -141,7 +142,8 @@ impl Write {
         }
         Failure::invalid_options(options, causes)?;
 
-        let (mut complaints, mut value) = (body.complaints(), body.value);
+        let mut complaints = body.complaints();
+        let mut value = body.value;
         let unreadable = |why| Failure::BadRequest(format!("cannot read the body as a {KIND}: {why}"));
         let action = match media_type.as_str() {
             JSON_PATCH => Action::JsonPatch(patch::read(&value)?),
@@ -175,8 +177,10 @@ impl Write {
             Some(_) => Action::Delete(options),
             None => Action::DeleteAll(ListOptions::parse(request.query, false)?, options),
         };
-        let (name, manager) = (name.unwrap_or_default().to_owned(), String::new());
-        let (part, strictness) = (Part::Main, Strictness::Ignore);
+        let name = name.unwrap_or_default().to_owned();
+        let manager = String::new();
+        let part = Part::Main;
+        let strictness = Strictness::Ignore;
         Ok(Self { action, name, part, manager, dry_run, strictness, complaints: Vec::new() })
     }
 
@@ -265,7 +269,8 @@ fn problems(object: &Value) -> Vec<StatusCause> {
 
 /// What an update may not do to an object's metadata.
 fn forbidden_changes(live: &Value, sent: &Value) -> Vec<StatusCause> {
-    let (live, sent) = (&live["metadata"], &sent["metadata"]);
+    let live = &live["metadata"];
+    let sent = &sent["metadata"];
     let deleting = live.get("deletionTimestamp").is_some();
     let mut causes = Vec::new();
     for field in ["uid", "deletionGracePeriodSeconds", "deletionTimestamp"] {

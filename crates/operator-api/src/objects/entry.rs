@@ -38,7 +38,8 @@ struct Metadata {
 impl Entry {
     pub fn new(document: &Value, revision: u64, before: Option<&Self>, claimed: &[&str], now: Timestamp) -> Self {
         let view = View::deserialize(document).unwrap_or_default();
-        let (mut ours, mut flips) = (Vec::new(), BTreeMap::new());
+        let mut ours = Vec::new();
+        let mut flips = BTreeMap::new();
         for condition in &view.status.conditions {
             let kind = &condition.kind;
             let old = before.and_then(|before| Some((before, before.status().condition(kind)?)));

@@ -54,7 +54,9 @@ struct ObjectRecord {
 impl ObjectRecord {
     fn of(entry: &Entry) -> Self {
         let Entry { revision, document, status_at, ours, flips, view: _ } = entry;
-        let (ours, flips, document) = (ours.clone(), flips.clone(), document.clone());
+        let ours = ours.clone();
+        let flips = flips.clone();
+        let document = document.clone();
         Self { format: Format, revision: *revision, status_at: *status_at, ours, flips, document }
     }
 
@@ -138,7 +140,8 @@ fn slide<T, R: Serialize>(
 impl Operators {
     /// The records to store, or with `None` to delete, so that a store that holds `before` holds `self`.
     pub fn changes_since(&self, before: &Operators) -> Vec<(String, Option<Vec<u8>>)> {
-        let (old, new) = (before.facts(), self.facts());
+        let old = before.facts();
+        let new = self.facts();
         if std::ptr::eq(old, new) {
             return Vec::new();
         }

@@ -130,7 +130,8 @@ pub fn ramdisk(env: &InfraEnv) -> Result<Vec<u8>, Error> {
             archive.file(&format!("{}/{path}", static_network::FOLDER), 0o600, text);
         }
         archive.file(static_network::SCRIPT_PATH, 0o755, static_network::SCRIPT);
-        let (after, before) = ("systemd-udev-settle.service", "coreos-copy-firstboot-network.service");
+        let after = "systemd-udev-settle.service";
+        let before = "coreos-copy-firstboot-network.service";
         let path = format!("/etc/systemd/system/{}", static_network::UNIT_NAME);
         archive.file(&path, 0o644, static_network::unit(after, before, env.discovery_delay_seconds));
         archive.link(&format!("/etc/systemd/system/initrd.target.wants/{}", static_network::UNIT_NAME), &path);
@@ -143,7 +144,8 @@ pub fn ramdisk(env: &InfraEnv) -> Result<Vec<u8>, Error> {
 }
 
 fn agent_unit(env: &InfraEnv, site: &Site, token: Option<&str>) -> String {
-    let (id, insecure) = (env.id.to_string(), format!("--insecure={}", site.skip_certificate_check));
+    let id = env.id.to_string();
+    let insecure = format!("--insecure={}", site.skip_certificate_check);
     let mut agent = vec![
         "/usr/local/bin/agent",
         "--url",

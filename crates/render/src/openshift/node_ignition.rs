@@ -90,8 +90,8 @@ fn hardware_details(name: &str, hardware: &Hardware, machine: &[IpNet]) -> Value
             "vendor": disk.vendor, "model": disk.model, "serialNumber": disk.serial, "wwn": disk.wwn, "hctl": disk.hctl,
         })
     });
-    let (cpu, vendor) =
-        (inventory.cpu.clone().unwrap_or_default(), inventory.system_vendor.clone().unwrap_or_default());
+    let cpu = inventory.cpu.clone().unwrap_or_default();
+    let vendor = inventory.system_vendor.clone().unwrap_or_default();
     json!({
         "hostname": name,
         "systemVendor": {"manufacturer": vendor.manufacturer, "productName": vendor.product_name, "serialNumber": vendor.serial_number},

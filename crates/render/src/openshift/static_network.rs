@@ -21,7 +21,8 @@ pub(super) fn check(hosts: &[HostNetwork], problems: &mut Problems) {
         if host.nics.is_empty() {
             add("mac_interface_map", "needs at least one MAC address, by which a host finds its configuration".into());
         }
-        let (mut names, mut macs) = (BTreeSet::new(), BTreeSet::new());
+        let mut names = BTreeSet::new();
+        let mut macs = BTreeSet::new();
         for nic in &host.nics {
             if nic.name.contains(' ') || formwork_nmstate::check_name(&nic.name).is_err() {
                 add("mac_interface_map", format!("{} cannot name an interface", value::quoted(&nic.name)));

@@ -80,7 +80,9 @@ fn report(preview: Preview, definition: &Definition, cluster_id: Option<ClusterI
 
 /// What creating the cluster would do on a server with the default settings that has its release.
 pub fn check_definition(definition: &Definition) -> Result<Applied, Refusal> {
-    let (now, config, catalog) = (Timestamp::now(), Config::default(), definition::assumed_catalog(definition));
+    let now = Timestamp::now();
+    let config = Config::default();
+    let catalog = definition::assumed_catalog(definition);
     let mut context = Context::new(now, now, &config, &catalog);
     let preview = definition::preview(definition, None, FORMATS, Problems::default(), &mut context)?;
     Ok(report(preview, definition, None, true))
@@ -93,7 +95,8 @@ fn preview(
     current: Option<Current<'_>>,
     mut problems: Problems,
 ) -> Result<Preview> {
-    let (name, own) = (pasted(&definition.cluster.name), current.map(|it| it.state.cluster()));
+    let name = pasted(&definition.cluster.name);
+    let own = current.map(|it| it.state.cluster());
     let resource = own.map_or(Resource::ClusterNamed(name), Resource::Cluster);
     let places_hosts = definition.hosts.iter().flatten().any(|host| host.links.is_some() || host.mgmt.is_some());
     let needed = [
@@ -153,7 +156,8 @@ async fn manifests_to_compare(app: &App, state: &ClusterState, definition: &Defi
 }
 
 async fn add_infra_env(app: &App, caller: &Caller, state: &ClusterState, definition: &Definition) -> Result<()> {
-    let (id, signing_key) = (InfraEnvId(Uuid::new_v4()), auth::random_secret()?);
+    let id = InfraEnvId(Uuid::new_v4());
+    let signing_key = auth::random_secret()?;
     let origin = Origin { id, owner: &caller.actor.name, signing_key, cluster: Some(state.cluster()) };
     let define = |context: &mut Context<'_>| InfraEnvState::define(origin, definition, FORMATS, context);
     match app.engine.create_unless(&caller.actor, |engine| engine.first_infra_env(state.id()), define).await? {
@@ -189,7 +193,8 @@ async fn create(
     if mode.dry_run {
         return Ok((StatusCode::OK, Json(report(preview, &definition, None, true))));
     }
-    let (id, owner) = (ClusterId(Uuid::new_v4()), &caller.actor.name);
+    let id = ClusterId(Uuid::new_v4());
+    let owner = &caller.actor.name;
     let define = |context: &mut Context<'_>| ClusterState::define(id, owner, &definition, FORMATS, context);
     let name = pasted(&definition.cluster.name);
     let state = match app.engine.create_unless(&caller.actor, |engine| engine.cluster_named(name), define).await? {

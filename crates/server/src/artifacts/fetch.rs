@@ -36,7 +36,8 @@ impl From<reqwest::Error> for Failure {
 /// `progress` is told the bytes at hand, and the whole size if the server gives it.
 pub async fn fetch(url: &str, partial: &Path, progress: impl Fn(u64, Option<u64>)) -> Result<(), String> {
     let client = formwork_client::http_builder().read_timeout(SILENCE).build().map_err(|error| error.to_string())?;
-    let (mut pauses, mut most) = (PAUSES.iter(), size_of(partial).await);
+    let mut pauses = PAUSES.iter();
+    let mut most = size_of(partial).await;
     loop {
         let why = match attempt(&client, url, partial, &progress).await {
             Ok(()) => return Ok(()),
@@ -45,7 +46,8 @@ pub async fn fetch(url: &str, partial: &Path, progress: impl Fn(u64, Option<u64>
         };
         let size = size_of(partial).await;
         if size > most {
-            (pauses, most) = (PAUSES.iter(), size);
+            pauses = PAUSES.iter();
+            most = size;
         }
         tokio::time::sleep(*pauses.next().ok_or(why)?).await;
     }

@@ -84,8 +84,10 @@ impl ImageCache {
             }
             Some(State::Failed(why)) => (info.state, info.error) = (ImageState::Failed, Some(why)),
             Some(State::Ready(base)) => {
-                (info.state, info.size) = (ImageState::Ready, Some(base.layout.size()));
-                (info.volume_id, info.sha256) = (Some(base.layout.volume_id().into()), Some(base.sha256.clone()));
+                info.state = ImageState::Ready;
+                info.size = Some(base.layout.size());
+                info.volume_id = Some(base.layout.volume_id().into());
+                info.sha256 = Some(base.sha256.clone());
             }
         }
         info
@@ -190,7 +192,9 @@ async fn admit(draft: PathBuf, path: PathBuf, expected: Option<String>) -> Resul
 }
 
 fn checksum(path: &Path) -> io::Result<String> {
-    let (mut file, mut hash, mut buffer) = (File::open(path)?, digest::Context::new(&digest::SHA256), vec![0; 1 << 20]);
+    let mut file = File::open(path)?;
+    let mut hash = digest::Context::new(&digest::SHA256);
+    let mut buffer = vec![0; 1 << 20];
     loop {
         match file.read(&mut buffer)? {
             0 => return Ok(hex::encode(hash.finish())),

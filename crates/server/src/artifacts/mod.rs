@@ -38,7 +38,8 @@ impl Artifacts {
         own_ca: Option<&str>,
         plain: Option<&TcpListener>,
     ) -> anyhow::Result<Self> {
-        let (settings, data_dir) = (&server.openshift, &server.data_dir);
+        let settings = &server.openshift;
+        let data_dir = &server.data_dir;
         let plain_port = plain.map(TcpListener::local_addr).transpose()?.map(|address| address.port());
         let site = Site {
             url: base_url.into(),

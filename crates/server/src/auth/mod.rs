@@ -163,7 +163,8 @@ pub fn admit(
     ids: &PathIds,
 ) -> Result<Caller> {
     let signed_as = |id: Option<HostId>| {
-        let (infra_env, key) = (ids.infra_env?, agent_key?);
+        let infra_env = ids.infra_env?;
+        let key = agent_key?;
         let candidates = id.map_or_else(
             || app.engine.hosts_of(infra_env),
             |id| app.engine.host(HostKey { id, infra_env }).map(|it| vec![it]),

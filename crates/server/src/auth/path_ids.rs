@@ -31,7 +31,8 @@ impl PathIds {
         let parameters = RawPathParams::from_request_parts(parts, &()).await;
         let parameters =
             parameters.map_err(|_| Error::Http(StatusCode::BAD_REQUEST, "the path is not UTF-8".into()))?;
-        let (mut ids, mut problems) = (Self::default(), Problems::default());
+        let mut ids = Self::default();
+        let mut problems = Problems::default();
         for (name, text) in &parameters {
             match name {
                 "cluster_id" => ids.cluster = id(name, text, &mut problems),

@@ -28,7 +28,8 @@ pub fn routes() -> Vec<Route> {
 
 async fn fleet(visit: Visit, query: Form) -> Html<String> {
     let all = visit.caller.clusters(&visit.app, Action::DescribeCluster, false);
-    let (sought, paging) = (query.get("q").to_lowercase(), Paging::new(query.get("page"), 50));
+    let sought = query.get("q").to_lowercase();
+    let paging = Paging::new(query.get("page"), 50);
     let is_sought = |state: &&std::sync::Arc<ClusterState>| {
         let cluster = state.cluster();
         [cluster.name.as_str(), &cluster.spec.base_domain, cluster.version.as_str()]
@@ -86,7 +87,8 @@ async fn fleet(visit: Visit, query: Form) -> Html<String> {
 }
 
 fn row(state: &ClusterState) -> Markup {
-    let (cluster, status) = (state.cluster(), parts::cluster_status(state));
+    let cluster = state.cluster();
+    let status = parts::cluster_status(state);
     html! {
         tr id=(cluster.id) {
             th scope="row" { a href=(cluster::path(cluster.id)) { (cluster.name) } span.sub { (cluster.spec.base_domain) } }

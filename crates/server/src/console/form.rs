@@ -198,7 +198,8 @@ impl Form {
         Field { name, label, hint }: Field<'_>,
         control: impl FnOnce(String, Option<&str>) -> Markup,
     ) -> Markup {
-        let (faults, notes) = (self.faults(name), format!("{name}-notes"));
+        let faults = self.faults(name);
+        let notes = format!("{name}-notes");
         html! {
             .field {
                 label for=(name) { (label) }

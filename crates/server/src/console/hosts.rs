@@ -69,10 +69,12 @@ pub fn disk_label(disk: &Disk) -> String {
 
 /// With `brief`, it has no pages of its own, and leads to the list that does.
 pub fn card(view: &View, paging: &Paging, brief: bool) -> Markup {
-    let (members, with_disk) = (ordered(view), view.cluster().traits().writes_system() && !brief);
+    let members = ordered(view);
+    let with_disk = view.cluster().traits().writes_system() && !brief;
     let machine = &view.cluster().spec.networks.machine;
     let row = |member: &HostEntry| {
-        let (host, hardware) = (&member.host, member.host.hardware.as_ref());
+        let host = &member.host;
+        let hardware = member.host.hardware.as_ref();
         let addresses = || hardware.into_iter().flat_map(|it| it.addresses()).map(|(_, address)| address.addr());
         let address = addresses().find(|it| machine.iter().any(|network| network.contains(it))).or(addresses().next());
         let failing = checks::of_host(member).iter().filter(|it| it.0 == Tone::Bad).count();
@@ -212,7 +214,8 @@ fn devices(host: &Host) -> Markup {
 }
 
 fn machine(member: &HostEntry) -> Markup {
-    let (host, hardware) = (&member.host, member.host.hardware.as_ref());
+    let host = &member.host;
+    let hardware = member.host.hardware.as_ref();
     let inventory = hardware.map(|it| &it.inventory);
     let cpu = inventory.and_then(|it| it.cpu.as_ref());
     let facts = parts::facts([
@@ -229,7 +232,8 @@ fn machine(member: &HostEntry) -> Markup {
 
 fn show(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
     let member = view.state.hosts.get(key)?;
-    let (host, open) = (&member.host, checks::of_host(member));
+    let host = &member.host;
+    let open = checks::of_host(member);
     let form = refused.unwrap_or_else(|| held(host));
     let passed: Vec<_> = member.findings.iter().map(checks::verdict).filter(|it| it.0 == Tone::Good).collect();
     let list = |verdicts: &[checks::Verdict<'_>]| html! { ul.checks { @for it in verdicts { (checks::item(*it, html! {})) } } };

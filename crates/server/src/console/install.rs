@@ -59,7 +59,8 @@ fn seen(view: &View) -> String {
 }
 
 fn review(view: &View, form: &Form) -> Response {
-    let (cluster, members) = (view.cluster(), hosts::ordered(view));
+    let cluster = view.cluster();
+    let members = hosts::ordered(view);
     if cluster.status != ClusterStatus::Ready {
         return view.redirect("");
     }

@@ -92,7 +92,8 @@ fn reported(host: &Host, lane: usize, network: &IpNet) -> Option<Link> {
     let (nic, address) = hardware.address_in(network)?;
     let Interface { name, lower, vlan_id, .. } = hardware.inventory.interfaces.iter().find(|it| it.name == nic.name)?;
     let name = if lower.is_empty() { name.clone() } else { format!("{name} on {}", lower.join("+")) };
-    let (address, has_carrier) = (address.to_string(), nic.has_carrier);
+    let address = address.to_string();
+    let has_carrier = nic.has_carrier;
     Some(Link { lane, name, address, vlan: *vlan_id, mtu: nic.mtu, has_carrier, planned: false })
 }
 
@@ -101,7 +102,8 @@ fn given(member: &Member, lane: usize, Lane { network, formed, .. }: &Lane) -> O
     let Network { purpose, vlan, mtu, .. } = formed.as_ref()?;
     let address = member.addresses.get(purpose)?.iter().find(|address| network.contains(*address))?.to_string();
     let name = members::link_name(member.links.iter().find(|link| link.purposes.contains(purpose))?);
-    let (vlan, mtu) = (Some(*vlan).filter(|tag| *tag != 0), mtu.unwrap_or(DEFAULT_MTU).into());
+    let vlan = Some(*vlan).filter(|tag| *tag != 0);
+    let mtu = mtu.unwrap_or(DEFAULT_MTU).into();
     Some(Link { lane, name, address, vlan, mtu, has_carrier: true, planned: member.health != MemberHealth::Healthy })
 }
 
@@ -109,7 +111,8 @@ fn node<'a>(view: &View, host: &'a Host, member: Option<&Member>, lanes: &[Lane]
     // An inventory is taken before the install, so it knows nothing of later changes to a member's links.
     let is_wired = member.is_some_and(|it| it.health != MemberHealth::Unknown);
     let link = |(index, lane): (usize, &Lane)| {
-        let (found, wanted) = (reported(host, index, &lane.network), member.and_then(|it| given(it, index, lane)));
+        let found = reported(host, index, &lane.network);
+        let wanted = member.and_then(|it| given(it, index, lane));
         match (found, wanted) {
             (Some(found), Some(_)) if lane.formed.as_ref().is_some_and(|it| it.mtu.is_none()) => Some(found),
             (found, wanted) if is_wired => wanted.or(found),
@@ -146,7 +149,8 @@ fn clipped(text: &str, most: usize) -> Markup {
 fn draw(view: &View, lanes: &[Lane], nodes: &[Node<'_>]) -> Markup {
     let tall = 60 + LINE * nodes.iter().map(|node| node.vips.len()).max().unwrap_or(0);
     let level = |lane: usize| tall + (lane + 1) * LANE;
-    let (width, height) = (MARGIN + COLUMN * nodes.len(), level(lanes.len()) - LANE + 32);
+    let width = MARGIN + COLUMN * nodes.len();
+    let height = level(lanes.len()) - LANE + 32;
     let mtus: Vec<_> = (0..lanes.len()).map(|lane| usual(nodes, lane, |link| link.mtu)).collect();
     html! {
         svg.map width=(width) height=(height) role="group" aria-label="Hosts and their links to each network" {
@@ -193,7 +197,8 @@ fn draw(view: &View, lanes: &[Lane], nodes: &[Node<'_>]) -> Markup {
 }
 
 async fn show(view: View) -> Response {
-    let (lanes, hosts) = (lanes(&view), hosts::ordered(&view));
+    let lanes = lanes(&view);
+    let hosts = hosts::ordered(&view);
     let members =
         if view.may(Action::DescribeMembers) { view.state.member_views(Timestamp::now()) } else { Vec::new() };
     let shown = hosts.iter().take(MOST_HOSTS).map(|it| &*it.host);

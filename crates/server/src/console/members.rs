@@ -28,7 +28,8 @@ const ADDRESS: Field = Field { name: "mgmt.address", label: "Management address"
 const ROLES: [(MemberRole, &str); 2] = [(MemberRole::ControlPlane, "Control plane"), (MemberRole::Worker, "Worker")];
 
 pub fn routes() -> Vec<Route> {
-    let (members, join) = (format!("{CLUSTER}/members"), format!("{CLUSTER}/joins/{{infra_env_id}}/{{host_id}}"));
+    let members = format!("{CLUSTER}/members");
+    let join = format!("{CLUSTER}/joins/{{infra_env_id}}/{{host_id}}");
     let review = async |view: View, HostPath(key): HostPath| review(&view, key, None);
     vec![
         Route::get(&members, "consoleMembers", "Members and joins", show).action(Action::DescribeMembers),
@@ -177,7 +178,8 @@ fn proposal(join: &Join) -> Form {
 }
 
 fn approval(view: &View, key: HostKey, join: &Join, form: &Form) -> Markup {
-    let (inventory, path) = (join.inventory.clone().unwrap_or_default(), view.to(&format!("/joins/{key}")));
+    let inventory = join.inventory.clone().unwrap_or_default();
+    let path = view.to(&format!("/joins/{key}"));
     let nics = inventory.interfaces.iter().map(|nic| {
         let carrier = if nic.has_carrier { "" } else { " · no carrier" };
         (nic.name.clone(), format!("{} · {}{carrier}", nic.name, nic.mac_address))
@@ -224,7 +226,8 @@ fn approval(view: &View, key: HostKey, join: &Join, form: &Form) -> Markup {
 }
 
 fn review(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
-    let (join, host) = (join_of(view, key)?, &view.state.hosts.get(key)?.host);
+    let join = join_of(view, key)?;
+    let host = &view.state.hosts.get(key)?.host;
     let form = refused.unwrap_or_else(|| proposal(&join));
     let fingerprint = html! { .body { p { "Approve it only if the machine printed the same." } p.fingerprint { code { (join.fingerprint) } } } };
     let content = html! {

@@ -106,7 +106,8 @@ fn past(status: &OperatorStatus, transitions: &[&Transition]) -> Vec<(Timestamp,
 }
 
 async fn show(view: View) -> Result<Response> {
-    let (all, now) = (all(&view), Timestamp::now());
+    let all = all(&view);
+    let now = Timestamp::now();
     let history: Vec<&Transition> = view.state.operators.history().collect();
     let first = history.first().map_or(now, |it| it.at);
     let place = |at: Timestamp| {

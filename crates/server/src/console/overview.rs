@@ -26,7 +26,8 @@ fn has_enough_hosts(view: &View) -> bool {
 }
 
 async fn overview(view: View) -> Result<Response> {
-    let (cluster, installed) = (view.cluster(), view.is_installed());
+    let cluster = view.cluster();
+    let installed = view.is_installed();
     let needs_hosts = cluster.is_before_install() && !has_enough_hosts(&view);
     let enrolment = if needs_hosts {
         add_hosts(&view).await?
@@ -63,7 +64,8 @@ async fn overview(view: View) -> Result<Response> {
 }
 
 fn steps(view: &View) -> Markup {
-    let (cluster, count) = (view.cluster(), view.state.hosts.len());
+    let cluster = view.cluster();
+    let count = view.state.hosts.len();
     let current = match cluster.status {
         ClusterStatus::Ready => 3,
         _ if !cluster.is_before_install() => 3,
@@ -170,7 +172,8 @@ async fn connect(view: &View) -> Markup {
 }
 
 pub fn details(view: &View) -> Markup {
-    let (cluster, networks) = (view.cluster(), &view.cluster().spec.networks);
+    let cluster = view.cluster();
+    let networks = &view.cluster().spec.networks;
     let facts = parts::facts([
         ("Architecture", cluster.architecture.to_string()),
         ("Control planes", cluster.control_plane_count().to_string()),

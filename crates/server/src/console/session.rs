@@ -144,8 +144,10 @@ fn ask(form: &Form, refusal: Option<&str>) -> Response {
 
 fn with_cookie(app: &App, headers: &HeaderMap, value: Option<&str>, to: &str) -> Response {
     let has_tls = app.settings.tls || text(headers, ORIGIN.as_str()).is_some_and(|it| it.starts_with("https:"));
-    let (age, secure) = (value.map_or(0, |_| LIFETIME_SECONDS), if has_tls { "; Secure" } else { "" });
-    let (name, value) = (cookie_name(app), value.unwrap_or_default());
+    let age = value.map_or(0, |_| LIFETIME_SECONDS);
+    let secure = if has_tls { "; Secure" } else { "" };
+    let name = cookie_name(app);
+    let value = value.unwrap_or_default();
     let cookie = format!("{name}={value}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}");
     ([(SET_COOKIE, cookie)], Redirect::to(to)).into_response()
 }

@@ -216,7 +216,8 @@ pub fn held(view: &View) -> Form {
 }
 
 pub fn show(view: &View, form: &Form) -> Response {
-    let (shape, count) = (shape_of(view), view.cluster().control_plane_count());
+    let shape = shape_of(view);
+    let count = view.cluster().control_plane_count();
     let counts = view.cluster().traits().control_plane_counts[1..].iter().map(|it| (it.to_string(), it.to_string()));
     let secret = Field { hint: "Left empty, the cluster keeps the one that it has.", ..SECRET };
     let fields = html! {

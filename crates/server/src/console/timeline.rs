@@ -21,7 +21,8 @@ fn spans(host: &Host, end: Timestamp) -> Vec<(HostStage, Timestamp, Timestamp)> 
 }
 
 pub fn card(view: &View) -> Markup {
-    let (cluster, install) = (view.cluster(), &view.cluster().install);
+    let cluster = view.cluster();
+    let install = &view.cluster().install;
     let Some(start) = install.started_at.filter(|_| !cluster.is_before_install()) else { return html! {} };
     let is_running = parts::cluster_status(&view.state).0 == parts::Tone::Busy || cluster.is_installing();
     let end = if is_running { Timestamp::now() } else { install.completed_at.unwrap_or(cluster.status_updated_at) };

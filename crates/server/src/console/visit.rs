@@ -57,8 +57,8 @@ impl FromRequestParts<App> for Visit {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
         let api = parts.extensions.get().cloned().ok_or_else(|| anyhow::anyhow!("a page was reached unguarded"))?;
-        let (caller, authorization) =
-            (Caller::from_request_parts(parts, app).await?, parts.headers.get(header::AUTHORIZATION).cloned());
+        let caller = Caller::from_request_parts(parts, app).await?;
+        let authorization = parts.headers.get(header::AUTHORIZATION).cloned();
         Ok(Self { app: app.clone(), caller, api, authorization })
     }
 }
@@ -75,7 +75,8 @@ impl Visit {
             request = request.header(header::AUTHORIZATION, authorization);
         }
         let body = if body.is_null() { Body::empty() } else { body.to_string().into() };
-        let (request, mut router) = (request.body(body).map_err(anyhow::Error::from)?, self.api.0.clone());
+        let request = request.body(body).map_err(anyhow::Error::from)?;
+        let mut router = self.api.0.clone();
         let Ok(()) = poll_fn(|context| Service::<Request>::poll_ready(&mut router, context)).await;
         let Ok(response) = router.call(request).await;
         let status = response.status();

@@ -129,7 +129,8 @@ impl<T: Aggregate> Cell<T> {
             return Ok(());
         }
         let (state, due) = engine.worked_out(T::restore(records, Some(&before)).map_err(anyhow::Error::from)?);
-        (slot.revision, slot.armed) = (revision, None);
+        slot.revision = revision;
+        slot.armed = None;
         self.published.send_replace(Published { state: Arc::new(state), serial: revision, listing: Arc::default() });
         self.state().announce(Some(&before), engine);
         due.inspect(|&due| engine.timers.wake(before.owner(), due));
@@ -163,14 +164,16 @@ impl<T: Aggregate> Held<T> {
 
     /// The timers have woken it.
     pub fn woken(&mut self) {
-        (self.slot.armed, self.flush) = (None, true);
+        self.slot.armed = None;
+        self.flush = true;
     }
 
     /// Settles the state, and returns it with what to store, if anything, and the step that follows the commit.
     pub fn finish(mut self, shared: bool, context: &mut Context<'_>) -> (Arc<T>, Option<Change>, Publish) {
         self.state.settle(context);
         let Self { state, purge, fence, flush, cell, mut slot, lease } = self;
-        let (state, now) = (Arc::new(state), context.now);
+        let state = Arc::new(state);
+        let now = context.now;
         let before = (slot.revision > 0).then(|| cell.state());
         let Changes { records, heartbeats, findings } = state.changes_since(before.as_deref());
         let files: Vec<FileChange> = std::mem::take(&mut context.files);
@@ -221,7 +224,8 @@ impl Engine {
     /// A stored state with all that is worked out from it, and when it is next due. If settling it would change what is
     /// stored, it is left as it is, and due at once.
     fn worked_out<T: Aggregate>(&self, stored: T) -> (T, Option<Timestamp>) {
-        let (mut settled, catalog) = (stored.clone(), self.catalog());
+        let mut settled = stored.clone();
+        let catalog = self.catalog();
         let mut context = self.context(&catalog);
         settled.settle(&mut context);
         let due = settled.deadline();

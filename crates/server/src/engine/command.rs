@@ -121,8 +121,8 @@ impl Engine {
                 match change.owner {
                     Owner::Cluster(id) => event.cluster = Some(id),
                     Owner::InfraEnv(id) => {
-                        (event.infra_env, event.cluster) =
-                            (Some(id), self.infra_env(id).ok().and_then(|state| state.infra_env().cluster));
+                        event.infra_env = Some(id);
+                        event.cluster = self.infra_env(id).ok().and_then(|state| state.infra_env().cluster);
                     }
                     Owner::Server => {}
                 }
@@ -151,7 +151,8 @@ impl Engine {
         mut held: Held<T>,
         decide: impl FnOnce(&mut Held<T>, &mut Context<'_>) -> Result<R>,
     ) -> Result<(Arc<T>, R)> {
-        let (catalog, mut batch) = (self.catalog(), self.batch());
+        let catalog = self.catalog();
+        let mut batch = self.batch();
         let mut context = self.context(&catalog);
         let value = decide(&mut held, &mut context)?;
         let state = batch.add(held, &mut context);
@@ -182,7 +183,8 @@ impl Engine {
         actor: &Actor,
         make: impl FnOnce(&mut Context<'_>) -> Result<T, E>,
     ) -> Result<Arc<T>> {
-        let (catalog, mut batch) = (self.catalog(), self.batch());
+        let catalog = self.catalog();
+        let mut batch = self.batch();
         let mut context = self.context(&catalog);
         let held = Held::new(make(&mut context).map_err(Into::into)?, batch.shared).await;
         let state = batch.add(held, &mut context);
@@ -345,7 +347,9 @@ impl Engine {
         for id in infra_envs {
             held_pools.push(self.hold_infra_env(id).await?);
         }
-        let (mut held, catalog, mut batch) = (self.hold_cluster(id).await?, self.catalog(), self.batch());
+        let mut held = self.hold_cluster(id).await?;
+        let catalog = self.catalog();
+        let mut batch = self.batch();
         let mut context = self.context(&catalog);
         let mut pools: Vec<InfraEnvState> = held_pools.iter().map(|pool| pool.state.clone()).collect();
         decide(&mut held.state, &mut pools, &mut context)?;

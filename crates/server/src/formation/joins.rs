@@ -97,9 +97,11 @@ impl<T: JsonSchema + DeserializeOwned + Default + 'static> FromRequest<App> for 
 /// The infra-env that joiners register with: the cluster's first, which is made if its hosts all came from pools.
 async fn infra_env_for(app: &App, caller: &Caller, state: &ClusterState) -> Result<InfraEnvId> {
     let cluster = state.cluster();
-    let (id, signing_key) = (InfraEnvId(uuid::Uuid::new_v4()), auth::random_secret()?);
+    let id = InfraEnvId(uuid::Uuid::new_v4());
+    let signing_key = auth::random_secret()?;
     let origin = Origin { id, owner: &caller.actor.name, signing_key, cluster: Some(cluster) };
-    let (name, cpu_architecture) = (cluster.name.clone(), Some(cluster.architecture));
+    let name = cluster.name.clone();
+    let cpu_architecture = Some(cluster.architecture);
     let request = InfraEnvCreate { name, cluster_id: Some(cluster.id), cpu_architecture, settings: Default::default() };
     let made = app.engine.create_unless(
         &caller.actor,

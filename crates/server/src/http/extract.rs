@@ -59,7 +59,9 @@ fn conform<T: JsonSchema + DeserializeOwned + 'static>(
 const MOST_VALUES: usize = 200_000;
 
 fn count_values(json: &[u8]) -> usize {
-    let (mut count, mut in_text, mut bytes) = (0, false, json.iter());
+    let mut count = 0;
+    let mut in_text = false;
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => in_text = !in_text,

@@ -46,7 +46,8 @@ pub fn router(app: &App, routes: Vec<Route>, dialect_of_path: fn(&str) -> Dialec
         let Route { operation, access, action, dialect, limit, streams, .. } = route;
         // Anyone may call a public route, so its body gets none of the room that large ones share.
         let limit = if access == Access::Public { limit.min(SMALL_BODY) } else { limit };
-        let (chooses, app) = (route.path.starts_with(CLUSTER_PREFIX), app.clone());
+        let chooses = route.path.starts_with(CLUSTER_PREFIX);
+        let app = app.clone();
         let gate = Gate { operation, access, action, chooses, dialect, limit, streams };
         let guard = from_fn(move |request: Request, next: Next| gate.pass(app.clone(), request, next));
         let handler = route.handler.clone().route_layer(guard);

@@ -48,7 +48,8 @@ fn most_connections() -> usize {
 }
 
 pub async fn listen(listener: TcpListener, identity: Option<Identity>, router: Router, stopping: CancellationToken) {
-    let (identity, connections) = (Arc::new(identity), GracefulShutdown::new());
+    let identity = Arc::new(identity);
+    let connections = GracefulShutdown::new();
     let places = Arc::new(Semaphore::new(most_connections()));
     let accept = async || (places.clone().acquire_owned().await, listener.accept().await);
     while let Some((place, accepted)) = stopping.run_until_cancelled(accept()).await {
@@ -58,7 +59,9 @@ pub async fn listen(listener: TcpListener, identity: Option<Identity>, router: R
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (identity, router, watcher) = (identity.clone(), router.clone(), connections.watcher());
+        let identity = identity.clone();
+        let router = router.clone();
+        let watcher = connections.watcher();
         tokio::spawn(async move {
             if let Err(error) = attend(stream, Option::as_ref(&identity), router, watcher).await {
                 tracing::debug!("a connection ended: {error:#}");

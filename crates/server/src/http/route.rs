@@ -68,7 +68,9 @@ impl Route {
         handler: MethodRouter<App>,
     ) -> Self {
         let dialect = if path.starts_with("/v2/") { Error::for_installer } else { Error::for_admin };
-        let (access, request, limit) = (Access::Token, Content::Nothing, 4 * MIB);
+        let access = Access::Token;
+        let request = Content::Nothing;
+        let limit = 4 * MIB;
         Self {
             method,
             path,

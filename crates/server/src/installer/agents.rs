@@ -147,7 +147,8 @@ struct Poll {
 }
 
 fn steps_of(app: &App, caller: &Caller, view: &HostView) -> Result<Steps> {
-    let (infra_env, state) = (view.infra_env.infra_env(), view.cluster.as_deref());
+    let infra_env = view.infra_env.infra_env();
+    let state = view.cluster.as_deref();
     let steps = steps::steps(Situation {
         member: &view.member,
         infra_env,
@@ -192,7 +193,8 @@ async fn poll(
             _ => Ok(()),
         }
     });
-    let (started, mut view) = (tokio::time::Instant::now(), checked_in.await?);
+    let started = tokio::time::Instant::now();
+    let mut view = checked_in.await?;
     if poll.after.is_none() {
         return Ok(Json(steps_of(&app, &caller, &view)?));
     }

@@ -122,7 +122,8 @@ async fn versions(State(app): State<App>, Query(filter): Query<VersionFilter>) -
 }
 
 async fn components(State(app): State<App>) -> Json<ComponentVersions> {
-    let (config, version) = (&app.engine.config, env!("CARGO_PKG_VERSION"));
+    let config = &app.engine.config;
+    let version = env!("CARGO_PKG_VERSION");
     let versions = [
         ("assisted-installer-service", format!("formwork:{version}")),
         ("discovery-agent", config.agent_image.clone()),
@@ -215,8 +216,8 @@ async fn feature_levels(Query(place): Query<Place>) -> Result<Json<FeatureLevels
 async fn feature_details(Query(place): Query<Place>) -> Result<Json<FeatureDetails>> {
     let details = |target: Target<'_>| {
         let describe = |(id, feature): (&str, &feature::Feature)| {
-            let ((support_level, reason), operator) =
-                (feature.support(target), olm::all().iter().find(|operator| operator.feature == id));
+            let (support_level, reason) = feature.support(target);
+            let operator = olm::all().iter().find(|operator| operator.feature == id);
             FeatureDetail {
                 id: id.to_owned(),
                 support_level,
@@ -272,7 +273,9 @@ struct BundleFilter {
 fn offer(bundle: &olm::Bundle, shape: &Shape, usable: impl Fn(&String) -> bool) -> Option<Bundle> {
     let operators = bundle.members(!shape.feature_ids.is_empty()).to_vec();
     let optional_operators = bundle.optional.iter().filter(|name| usable(name)).cloned().collect();
-    let (id, title, description) = (bundle.id.clone(), bundle.title.clone(), bundle.description.clone());
+    let id = bundle.id.clone();
+    let title = bundle.title.clone();
+    let description = bundle.description.clone();
     operators.iter().all(&usable).then_some(Bundle { id, title, description, operators, optional_operators })
 }
 

@@ -46,7 +46,8 @@ use crate::{
 const CLUSTER: &str = "/v2/clusters/{cluster_id}";
 
 pub fn routes() -> Vec<Route> {
-    let (ignored, ui) = (format!("{CLUSTER}/ignored-validations"), format!("{CLUSTER}/ui-settings"));
+    let ignored = format!("{CLUSTER}/ignored-validations");
+    let ui = format!("{CLUSTER}/ui-settings");
     vec![
         Route::post("/v2/clusters", "v2RegisterCluster", "Define a cluster", create)
             .action(Action::CreateCluster)
@@ -277,7 +278,8 @@ async fn platforms(State(app): State<App>, ClusterPath(id): ClusterPath) -> Resu
     let state = app.engine.cluster(id)?;
     let cluster = state.cluster();
     let suits = |kind: &PlatformType| {
-        let (platform, plain) = (Platform::of(*kind), matches!(kind, PlatformType::Baremetal | PlatformType::None));
+        let platform = Platform::of(*kind);
+        let plain = matches!(kind, PlatformType::Baremetal | PlatformType::None);
         let target = Target { platform: Some(&platform), ..cluster.feature_target() };
         let mut hosts = state.hosts.hosts().filter_map(|host| host.hardware.as_ref());
         match (cluster.has_one_control_plane(), cluster.distribution()) {

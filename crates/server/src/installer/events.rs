@@ -219,7 +219,8 @@ async fn post(State(app): State<App>, caller: Caller, Body(posted): Body<Event>)
         host: posted.host_id,
         props: posted.props,
     };
-    let (engine, actor) = (&app.engine, Actor { request: posted.request_id.or(caller.actor.request), ..caller.actor });
+    let engine = &app.engine;
+    let actor = Actor { request: posted.request_id.or(caller.actor.request), ..caller.actor };
     let record = |context: &mut formwork_core::Context<'_>| {
         context.events.push(event);
         Ok::<_, Refusal>(())

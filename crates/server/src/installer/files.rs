@@ -151,8 +151,8 @@ fn require_links(app: &App, id: ClusterId) -> Result<std::sync::Arc<ClusterState
 }
 
 fn link(app: &App, id: ClusterId, route: &str, query: &[(&str, String)]) -> Json<PresignedUrl> {
-    let (query, expiry) =
-        (url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish(), token::expiry(app));
+    let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+    let expiry = token::expiry(app);
     let url = token::link(app, &format!("{INSTALLER_PREFIX}/v2/clusters/{id}/{route}?{query}"), expiry);
     Json(PresignedUrl { url, expires_at: Time(expiry) })
 }

@@ -105,8 +105,8 @@ async fn of_cluster(
     ClusterPath(id): ClusterPath,
     Query(filter): Query<Filter>,
 ) -> Result<Response> {
-    let (state, detail) =
-        (app.engine.cluster(id)?, Detail { inventory: filter.with_inventory, connectivity: filter.with_connectivity });
+    let state = app.engine.cluster(id)?;
+    let detail = Detail { inventory: filter.with_inventory, connectivity: filter.with_connectivity };
     let wanted = |member: &&HostEntry| {
         filter.role.is_none_or(|role| member.host.role == role)
             && filter.status.as_ref().is_none_or(|it| member.host.status.as_str() == it)

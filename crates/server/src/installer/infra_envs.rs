@@ -92,7 +92,8 @@ async fn create(
         Err(_) if !problems.is_empty() => return Err(Refusal::Invalid(problems).into()),
         found => found?,
     };
-    let (id, signing_key) = (InfraEnvId(Uuid::new_v4()), auth::random_secret()?);
+    let id = InfraEnvId(Uuid::new_v4());
+    let signing_key = auth::random_secret()?;
     let origin =
         Origin { id, owner: &caller.actor.name, signing_key, cluster: cluster.as_deref().map(ClusterState::cluster) };
     let only_one_of = if unique { request.cluster_id } else { None };

@@ -106,7 +106,8 @@ async fn operators(
     ClusterPath(id): ClusterPath,
     Query(named): Query<Named>,
 ) -> Result<Json<Vec<MonitoredOperator>>> {
-    let (state, config) = (app.engine.cluster(id)?, &app.engine.config);
+    let state = app.engine.cluster(id)?;
+    let config = &app.engine.config;
     let operators = match named.operator_name {
         Some(name) => vec![state.monitored_operator(&name, config)?],
         None => state.monitored_operators(config),

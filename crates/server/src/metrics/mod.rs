@@ -44,7 +44,8 @@ impl Metrics {
 /// Counts of clusters and hosts are taken when they are asked for, so nothing keeps them up to date.
 pub fn render(metrics: &Metrics, engine: &Engine) -> Result<String, std::fmt::Error> {
     let (clusters, hosts) = (Family::<Labels<1>, Gauge>::default(), Family::<Labels<1>, Gauge>::default());
-    let (states, pools) = (engine.clusters(false), engine.infra_envs());
+    let states = engine.clusters(false);
+    let pools = engine.infra_envs();
     for state in &states {
         clusters.get_or_create(&[("status", state.cluster().status.as_str())]).inc();
     }

@@ -160,7 +160,8 @@ async fn take_ingress_ca(
         let kubeconfig = render::with_ingress_ca(&generated(&app, &state, "kubeconfig-noingress").await?, &pem);
         let kubeconfig = kubeconfig.map_err(Error::conflict)?;
         let changed = app.engine.change_cluster(&caller.actor, id, |now, context| {
-            let (install, was) = (&now.cluster().install, &cluster.install);
+            let install = &now.cluster().install;
+            let was = &cluster.install;
             if install.openshift_id != was.openshift_id {
                 return Err(Refusal::Conflict(format!("cluster {} has been reset", cluster.name)));
             } else if !install.has_kubeconfig {

@@ -143,15 +143,18 @@ pub(super) async fn files(app: &App, env: &InfraEnv, kind: ImageType) -> Result<
     }
     let unconfigured =
         if kind == ImageType::Disconnected { Some(unconfigured_ignition(app, env).await?) } else { None };
-    let (okd_packages, token) = (okd_packages(app, env).await?, token::for_hosts(app, env));
-    let (shared, env) = (app.clone(), env.clone());
+    let okd_packages = okd_packages(app, env).await?;
+    let token = token::for_hosts(app, env);
+    let shared = app.clone();
+    let env = env.clone();
     let render = move || {
         let enrolment = Enrolment { token: token.as_deref(), okd_packages: okd_packages.as_deref() };
         let ignition = match unconfigured {
             Some(config) => disconnected::finish(&env, &config)?.to_bytes(),
             None => render::discovery_ignition(&env, &shared.openshift.site, enrolment, kind)?.to_bytes(),
         };
-        let (packed, ramdisk) = (archive::of_ignition(&ignition).into(), render::ramdisk(&env)?.into());
+        let packed = archive::of_ignition(&ignition).into();
+        let ramdisk = render::ramdisk(&env)?.into();
         let additions = Additions { ignition: packed, ramdisk, kernel_arguments: env.kernel_arguments.clone() };
         Ok::<_, render::Error>(Arc::new(Files { env, ignition: ignition.into(), additions }))
     };
@@ -185,7 +188,8 @@ async fn unconfigured_ignition(app: &App, env: &InfraEnv) -> Result<Vec<u8>> {
     let catalog = app.engine.catalog();
     let release = catalog.release(&cluster.version, env.architecture).map_err(Error::conflict)?;
     let inputs = disconnected::inputs(env, &cluster.name).map_err(Error::conflict)?;
-    let (name, hash) = (format!("disconnected/{}", env.id), short_hash(&format!("{} {inputs:?}", release.url)));
+    let name = format!("disconnected/{}", env.id);
+    let hash = short_hash(&format!("{} {inputs:?}", release.url));
     let _turn = app.openshift.rendered.installer.lock().await;
     let _lease = app.engine.store.lease(Owner::Cluster(cluster.id), "disconnected", Duration::from_secs(1)).await?;
     if let Some(config) =
@@ -201,7 +205,8 @@ async fn unconfigured_ignition(app: &App, env: &InfraEnv) -> Result<Vec<u8>> {
     let generate = async {
         let source = Source { image: &release.url, version: &release.version, pull_secret };
         let program = prepare::installer(app, release.architecture(), source).await?;
-        let (folder, invoker) = (app.openshift.releases.scratch()?, &app.settings.openshift.invoker);
+        let folder = app.openshift.releases.scratch()?;
+        let invoker = &app.settings.openshift.invoker;
         inputs.iter().try_for_each(|(path, text)| write_private(&folder.path().join(path), text.as_bytes()))?;
         let installer = Installer { program: &program, folder: folder.path(), release_image: &release.url, invoker };
         let secrets = Secrets::within(

@@ -32,8 +32,8 @@ pub async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Resul
     {
         added.insert((manifest.folder, manifest.name), content);
     }
-    let (program, folder) =
-        (installer(app, cluster.architecture, source(cluster)).await?, app.openshift.releases.scratch()?);
+    let program = installer(app, cluster.architecture, source(cluster)).await?;
+    let folder = app.openshift.releases.scratch()?;
     let invoker = &app.settings.openshift.invoker;
     let installer =
         Installer { program: &program, folder: folder.path(), release_image: &cluster.release_image, invoker };

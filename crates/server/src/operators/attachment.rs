@@ -49,7 +49,8 @@ async fn attach(
     }
     state.require_attachable()?;
     let config = Kubeconfig::parse(&request.kubeconfig, None).map_err(unusable)?;
-    let (remote, text) = (Remote::new(&config).map_err(unusable)?, config.to_text().map_err(unusable)?);
+    let remote = Remote::new(&config).map_err(unusable)?;
+    let text = config.to_text().map_err(unusable)?;
     let list = remote.list(OPERATORS).await.map_err(unusable)?;
 
     let change = app.engine.change_cluster(&caller.actor, state.id(), |state, context| {

@@ -97,7 +97,8 @@ impl Mirror {
         let mut version = version_of(&latest).unwrap_or_default();
         drop(latest);
         loop {
-            let (started, mut events) = (Instant::now(), remote.watch(OPERATORS, &version).await?);
+            let started = Instant::now();
+            let mut events = remote.watch(OPERATORS, &version).await?;
             while let Some(event) = events.next().await? {
                 let object = &event["object"];
                 match event["type"].as_str() {

@@ -24,7 +24,8 @@ use crate::{
 
 pub fn routes() -> Vec<Route> {
     let all = format!("{PREFIX}/apis/{API_VERSION}/{RESOURCE}");
-    let (one, status) = (format!("{all}/{{name}}"), format!("{all}/{{name}}/status"));
+    let one = format!("{all}/{{name}}");
+    let status = format!("{all}/{{name}}/status");
     let read = async |Name(name), call: Call| call.read(&name);
     let replace = |part| async move |Name(name), call: Call| call.write(Verb::Replace(&name, part)).await;
     let patch = |part| async move |Name(name), call: Call| call.write(Verb::Patch(&name, part)).await;

@@ -36,7 +36,8 @@ pub(super) fn stream(app: &App, state: &ClusterState, query: &Query, form: Form)
     if form.encoding == Encoding::Yaml {
         return Err(Failure::NotAcceptable.into());
     }
-    let (watch, now) = (Watch::start(&state.operators, query, form)?, Instant::now());
+    let watch = Watch::start(&state.operators, query, form)?;
+    let now = Instant::now();
     let stream = Stream {
         feed: app.engine.watch_cluster(state.id())?,
         stopping: app.stopping.clone(),

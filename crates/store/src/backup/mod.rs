@@ -41,7 +41,8 @@ pub struct Contents {
 
 fn contents(connection: &Connection) -> Result<Contents, Error> {
     let (format, key_id) = schema::identify(connection)?.ok_or_else(|| Error::Failed("it is empty".into()))?;
-    let (mut clusters, mut infra_envs) = (0, 0);
+    let mut clusters = 0;
+    let mut infra_envs = 0;
     for (key, _) in sqlite::owners(connection)? {
         match Owner::from_key(&key)? {
             Owner::Cluster(_) => clusters += 1,

@@ -78,7 +78,8 @@ impl Leases {
         let turn = Arc::new(self.turn(owner, work).await);
         let mut pause = Duration::from_millis(1);
         loop {
-            let (session, turn) = (self.link.session().await?, turn.clone());
+            let session = self.link.session().await?;
+            let turn = turn.clone();
             // A task of its own, so that a lock which is granted after its caller has gone is given up again.
             let attempt = tokio::spawn(async move {
                 let rows = session.run("SELECT 1 WHERE pg_try_advisory_lock($1)", &[&turn.key]).await?;

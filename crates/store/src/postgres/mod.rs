@@ -64,7 +64,8 @@ pub fn name(bytes: Vec<u8>) -> Result<String, Error> {
 }
 
 pub fn read_event(row: &tokio_postgres::Row) -> Result<Row, Error> {
-    let (id, text) = (|column: usize| row.try_get(column), |column: usize| row.try_get(column));
+    let id = |column: usize| row.try_get(column);
+    let text = |column: usize| row.try_get(column);
     Ok(Row {
         time_micros: row.try_get(0)?,
         ids: [id(1)?, id(2)?, id(3)?, id(4)?],
@@ -90,7 +91,9 @@ impl Postgres {
         let (commits, waiting) = mpsc::unbounded_channel();
         let news = Arc::new(Link::new(url, NEWS_SETUP));
         tokio::spawn(writer::run(Link::new(url, WRITER_SETUP), news.notices.own.clone(), waiting));
-        let (records, bulk, leases) = (Link::new(url, ""), Link::new(url, ""), Leases::new(news.clone()));
+        let records = Link::new(url, "");
+        let bulk = Link::new(url, "");
+        let leases = Leases::new(news.clone());
         Ok(Self { commits, records, bulk, news, rewound: AtomicBool::new(false), leases })
     }
 
@@ -106,7 +109,8 @@ impl Postgres {
             SELECT owners.revision, name, body, id, position FROM owners LEFT JOIN records ON owner = id ORDER BY id";
         let session = self.records.session().await?;
         let mut rows = pin!(session.client.query_raw(ALL, NOTHING).await.map_err(Error::from)?);
-        let (mut position, mut current) = (0, None::<Loaded>);
+        let mut position = 0;
+        let mut current = None::<Loaded>;
         let mut take = |loaded: Option<Loaded>| loaded.filter(|it| it.revision > 0).map_or(Ok(()), &mut take);
         while let Some(row) = rows.try_next().await.map_err(Error::from)? {
             let owner = Owner::from_key(row.try_get(3).map_err(Error::from)?)?;
@@ -132,7 +136,8 @@ impl Postgres {
         const CHANGED: &str = "
             SELECT id, revision, position FROM owners WHERE position > $1
             UNION ALL SELECT NULL, NULL, position FROM head WHERE position < $1";
-        let (mut changed, mut position) = (Vec::new(), after);
+        let mut changed = Vec::new();
+        let mut position = after;
         let mut rows = self.news.run(NEWS_TIME, CHANGED, &[&after]).await?;
         rows.sort_by_key(|row| row.try_get::<_, i64>(2).ok());
         let behind = rows.first().map(|row| row.try_get::<_, i64>(2)).transpose()?.is_some_and(|head| head < after);

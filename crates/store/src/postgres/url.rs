@@ -43,7 +43,9 @@ impl FromStr for DatabaseUrl {
         if !["postgres://", "postgresql://"].iter().any(|scheme| address.starts_with(scheme)) {
             return Err("must be a URL such as postgres://USER:PASSWORD@HOST/DATABASE".into());
         }
-        let (mut mode, mut authorities, mut others) = ("prefer", None, Vec::new());
+        let mut mode = "prefer";
+        let mut authorities = None;
+        let mut others = Vec::new();
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = value,
@@ -79,7 +81,8 @@ fn client_config(authorities: Option<&str>) -> Result<ClientConfig, String> {
     let provider = Arc::new(crypto::ring::default_provider());
     let unverified = Arc::new(Unverified(provider.signature_verification_algorithms));
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let (builder, mut roots) = (builder.map_err(|error| error.to_string())?, RootCertStore::empty());
+    let builder = builder.map_err(|error| error.to_string())?;
+    let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(match authorities {
         None => return Ok(builder.dangerous().with_custom_certificate_verifier(unverified).with_no_client_auth()),
         Some("system") => rustls_native_certs::load_native_certs().certs,

@@ -93,7 +93,9 @@ async fn begin(session: &Session, group: &[Request]) -> Result<Begun, Error> {
 
 async fn write(session: &Session, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
     let Begun { position, mut revisions, leased_elsewhere } = begin(session, group).await?;
-    let (mut results, mut events, mut changes) = (Vec::new(), Vec::new(), Vec::new());
+    let mut results = Vec::new();
+    let mut events = Vec::new();
+    let mut changes = Vec::new();
     for (commit, _) in group {
         let is_current =
             |it: &Change| *revisions.get(&it.owner.key()).unwrap_or(&Some(0)) == Some(it.revision.cast_signed());
@@ -151,7 +153,10 @@ async fn write_records(session: &Session, changes: &[&Change], position: i64) ->
     let keys: Vec<Vec<u8>> = changes.iter().map(|change| change.owner.key()).collect();
     let revisions: Vec<i64> =
         changes.iter().map(|it| if it.purge { 0 } else { it.revision.cast_signed() + 1 }).collect();
-    let (mut owners, mut names, mut bodies, mut written_at) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut owners = Vec::new();
+    let mut names = Vec::new();
+    let mut bodies = Vec::new();
+    let mut written_at = Vec::new();
     for ((change, key), revision) in changes.iter().zip(&keys).zip(&revisions) {
         // Of two changes to one record, the later stands.
         let latest: BTreeMap<_, _> = change.records.iter().map(|(name, body)| (name.as_bytes(), body)).collect();

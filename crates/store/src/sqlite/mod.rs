@@ -50,7 +50,8 @@ pub fn lock(dir: &Path) -> Result<File, Error> {
 
 impl Sqlite {
     pub fn open(dir: &Path, key: &SecretKey) -> Result<Self, Error> {
-        let (lock, path) = (lock(dir)?, dir.join(FILE));
+        let lock = lock(dir)?;
+        let path = dir.join(FILE);
         let connection = schema::open(&path, key)?;
         let reader = Arc::new(Mutex::new(schema::open_reader(&path)?));
         Ok(Self { reader, writer: writer::Writer::start(connection)?, _lock: lock })
@@ -139,7 +140,8 @@ fn records(connection: &Connection, owner: &[u8]) -> rusqlite::Result<BTreeMap<S
 
 pub fn insert_event(connection: &Connection, Row { time_micros, ids, texts }: &Row) -> rusqlite::Result<()> {
     let mut insert = connection.prepare_cached("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-    let (ids, texts) = (ids.iter().map(|id| id as &dyn ToSql), texts.iter().map(|text| text as &dyn ToSql));
+    let ids = ids.iter().map(|id| id as &dyn ToSql);
+    let texts = texts.iter().map(|text| text as &dyn ToSql);
     insert.execute(params_from_iter([time_micros as &dyn ToSql].into_iter().chain(ids).chain(texts))).map(drop)
 }
 

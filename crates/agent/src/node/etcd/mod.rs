@@ -76,7 +76,8 @@ impl Etcd {
         if response.status().is_success() {
             return Ok(response);
         }
-        let (status, said) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+        let status = response.status();
+        let said = response.json::<Value>().await.unwrap_or_default();
         Err(anyhow!("{}", said["message"].as_str().unwrap_or(status.as_str())))
     }
 

@@ -52,7 +52,8 @@ fn create_private(path: &Path) -> io::Result<File> {
 }
 
 async fn snapshot_if_due(node: &Node, etcd: &Etcd) -> Result<()> {
-    let (directory, now) = (node.state.path(SNAPSHOTS), jiff::Timestamp::now().as_second());
+    let directory = node.state.path(SNAPSHOTS);
+    let now = jiff::Timestamp::now().as_second();
     let times = hourly_times(&directory);
     if times.iter().any(|time| (0..SNAPSHOT_INTERVAL_SECONDS).contains(&(now - time))) {
         return Ok(());
@@ -60,8 +61,8 @@ async fn snapshot_if_due(node: &Node, etcd: &Etcd) -> Result<()> {
     state::private_dir(&directory)?;
     let draft = Path::new(&directory).join("draft");
     let mut file = create_private(&draft)?;
-    let (mut response, mut pending) =
-        (etcd.call("maintenance/snapshot", json!({}), Duration::from_secs(900)).await?, Vec::new());
+    let mut response = etcd.call("maintenance/snapshot", json!({}), Duration::from_secs(900)).await?;
+    let mut pending = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         pending.extend(chunk);
         while let Some(end) = pending.iter().position(|&byte| byte == b'\n') {

@@ -36,8 +36,10 @@ fn local_etcd() -> String {
 }
 
 fn etcd(node: &Node) -> ServiceBuilder<'_> {
-    let (cluster, me) = (&node.spec.cluster, &node.me);
-    let (clients, peers) = (url("https", me.address, ports::ETCD), peer_url(me));
+    let cluster = &node.spec.cluster;
+    let me = &node.me;
+    let clients = url("https", me.address, ports::ETCD);
+    let peers = peer_url(me);
     // etcd reads its certificate for every handshake, so a renewal needs no restart.
     let certificate = Leaf::Etcd.path(node);
     let mut builder = ServiceBuilder::new(node, "etcd", After::EtcdEntry);
@@ -166,7 +168,8 @@ fn controller<'a>(node: &'a Node, name: &'static str, port: u16, client: Leaf, s
 
 /// It allocates no pod ranges: the spec does, so that the pod network needs no API.
 fn controller_manager(node: &Node) -> ServiceBuilder<'_> {
-    let (client, serving) = (Leaf::ControllerManager, Leaf::ControllerManagerServing);
+    let client = Leaf::ControllerManager;
+    let serving = Leaf::ControllerManagerServing;
     let mut builder = controller(node, "kube-controller-manager", ports::CONTROLLER_MANAGER, client, serving);
     builder
         .flag("cluster-name", &node.spec.cluster.name)

@@ -121,7 +121,8 @@ fn proxy(node: &Node) -> ServiceBuilder<'_> {
 /// own name servers.
 fn dns<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
     let mut builder = ServiceBuilder::new(node, "coredns", After::Api);
-    let (address, ready) = (dns_address(&node.me), SocketAddr::new(node.me.address, ports::DNS_READY));
+    let address = dns_address(&node.me);
+    let ready = SocketAddr::new(node.me.address, ports::DNS_READY);
     let kubeconfig = builder.kubeconfig(node.spec.cluster.api_url(), Leaf::Dns);
     let upstream = name_servers(resolv_conf).into_iter().filter(|server| *server != address).take(3);
     let forward = match joined(upstream.map(|server| SocketAddr::new(server, ports::DNS))).replace(',', " ") {

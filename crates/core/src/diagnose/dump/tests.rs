@@ -14,7 +14,9 @@ fn every_form_of_a_dump_reads_the_same() {
     let status = status(&["Degraded=True 10:00 Odd naïve"]);
     let object = |name| json!({"kind": "ClusterOperator", "metadata": {"name": name}, "status": status});
     let bare = |name| json!({"metadata": {"name": name}, "status": status});
-    let (a, b, other) = (object("a"), object("b"), json!({"kind": "ClusterVersion", "metadata": {"name": "version"}}));
+    let a = object("a");
+    let b = object("b");
+    let other = json!({"kind": "ClusterVersion", "metadata": {"name": "version"}});
     let yaml = |value: &serde_json::Value| crate::yaml::to_string(value).unwrap();
     let list = yaml(&json!({"kind": "List", "items": [a, other, b]}));
     let forms: [Vec<u8>; 9] = [

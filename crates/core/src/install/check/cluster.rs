@@ -307,8 +307,8 @@ fn clocks_agree(it: &Subject<'_>) -> Outcome {
     let spread = most.saturating_sub(least);
     let limit = it.cluster.traits().clocks.between_hosts;
     Outcome::require(spread < limit, || {
-        let (found, limit) =
-            (spoken(SignedDuration::from_secs(spread / 10 * 10)), spoken(SignedDuration::from_secs(limit)));
+        let found = spoken(SignedDuration::from_secs(spread / 10 * 10));
+        let limit = spoken(SignedDuration::from_secs(limit));
         format!(
             "The clock of {} is {found} ahead of that of {}, and they must be within {limit}. Give all hosts the same NTP servers.",
             fast.host.name(),

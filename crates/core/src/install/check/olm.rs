@@ -102,7 +102,8 @@ pub(crate) fn extra(
     host: &Host,
     role: Role,
 ) -> (u32, u64) {
-    let (cluster, ceph) = (state.cluster(), operator.rules.contains(&Rule::Ceph));
+    let cluster = state.cluster();
+    let ceph = operator.rules.contains(&Rule::Ceph);
     if (ceph && !stores_data(state, role))
         || (operator.rules.contains(&Rule::SpareDisk) && !runs_workloads(state, role))
     {
@@ -110,7 +111,8 @@ pub(crate) fn extra(
     }
     let compact = ceph && role != Role::Worker;
     let Some(base) = role_extra(operator, cluster, if compact { Role::Master } else { role }) else { return (0, 0) };
-    let (mut cores, mut ram_mib) = (base.cores, base.ram_mib(&cluster.version));
+    let mut cores = base.cores;
+    let mut ram_mib = base.ram_mib(&cluster.version);
     if let Some(each) = &operator.per_spare_disk {
         let disks = host.spare_disks(spare_disk_gb(state, operators)).count().max(compact.into()) as u32;
         cores += each.cores * disks;
@@ -134,7 +136,8 @@ pub(crate) fn host_outcome(
         return Outcome::Pass;
     }
     let Some(hardware) = &host.hardware else { return Outcome::pending("Waiting for the host's inventory.") };
-    let (name, cluster) = (&operator.name, state.cluster());
+    let name = &operator.name;
+    let cluster = state.cluster();
     let needs_disk = |gb: u64| {
         let size = if gb == 0 { String::new() } else { format!(" of {gb} GB or more") };
         let fault =
@@ -144,7 +147,8 @@ pub(crate) fn host_outcome(
     let fault = |rule: &Rule| match rule {
         Rule::FitsAlone => {
             let (cores, ram_mib) = extra(operator, state, operators, host, role);
-            let (own_cores, own_mib) = (hardware.cores(), hardware.usable_bytes() >> 20);
+            let own_cores = hardware.cores();
+            let own_mib = hardware.usable_bytes() >> 20;
             (own_cores < cores || own_mib < ram_mib).then(|| {
                 format!("{name} alone needs {cores} cores and {ram_mib} MiB, and the host has {own_cores} and {own_mib} MiB. Use a larger host, or drop the operator.")
             })
@@ -185,7 +189,8 @@ pub(super) fn cluster_outcome(
     operators: &[Chosen],
     config: &Config,
 ) -> Outcome {
-    let (name, cluster) = (&operator.name, state.cluster());
+    let name = &operator.name;
+    let cluster = state.cluster();
     let mut faults = Vec::new();
     if !feature::is_available(&operator.feature, cluster.feature_target()) {
         faults.push(format!(
@@ -207,8 +212,8 @@ pub(super) fn cluster_outcome(
     if operator.rules.contains(&Rule::Ceph) {
         let gb = spare_disk_gb(state, operators);
         let storing = |host: &&Host| stores_data(state, host.effective_role()) && host.spare_disks(gb).next().is_some();
-        let (found, kind) =
-            (state.hosts.hosts().filter(storing).count(), if workers == 0 { "control-plane hosts" } else { "workers" });
+        let found = state.hosts.hosts().filter(storing).count();
+        let kind = if workers == 0 { "control-plane hosts" } else { "workers" };
         if found < 3 {
             faults.push(format!("{name} needs 3 {kind} with a spare disk of {gb} GB, and the cluster has {found}"));
         }

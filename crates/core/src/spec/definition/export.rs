@@ -34,7 +34,8 @@ pub fn export(Current { state, infra_env, manifests }: Current<'_>) -> Definitio
         folder: set(manifest.folder),
     };
     let with_image = infra_env.map(|it| it.infra_env()).filter(|it| it.has_image());
-    let (mut cluster, formation) = (cluster(state.cluster()), state.defined_formation());
+    let mut cluster = cluster(state.cluster());
+    let formation = state.defined_formation();
     if let Some(formation) = &formation {
         cluster.machine_networks = None;
         if formation.vips.is_some() {
@@ -67,8 +68,10 @@ fn platform(cluster: &Cluster) -> Option<Platform> {
 }
 
 pub(super) fn cluster(cluster: &Cluster) -> DefinedCluster {
-    let (settings, networks) = (&cluster.spec, &cluster.spec.networks);
-    let (proxy, encryption) = (&settings.proxy, &settings.openshift().encryption);
+    let settings = &cluster.spec;
+    let networks = &cluster.spec.networks;
+    let proxy = &settings.proxy;
+    let encryption = &settings.openshift().encryption;
     let vips = if networks.dhcp_vips {
         DefinedVips { from_dhcp: Some(true), ..DefinedVips::default() }
     } else if networks.user_managed {

@@ -113,7 +113,8 @@ fn defined_formation(view: wire::Formation) -> Option<DefinedFormation> {
         registry,
         provider_gw,
     };
-    let (storage, overlay) = (network(Purpose::Storage), network(Purpose::Overlay));
+    let storage = network(Purpose::Storage);
+    let overlay = network(Purpose::Overlay);
     Some(DefinedFormation {
         networks: DefinedNetworks { mgmt: network(Purpose::Mgmt)?, storage, overlay },
         planned_size: view.planned_control_plane_size,

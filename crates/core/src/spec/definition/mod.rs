@@ -172,11 +172,15 @@ pub fn assumed_catalog(definition: &Definition) -> Catalog {
         let machines = if cpu_architecture == Architecture::Multi { Architecture::X86_64 } else { cpu_architecture };
         let several = cpu_architecture == Architecture::Multi || version.is_multi();
         let cpu_architectures = if several { vec![machines, Architecture::Arm64] } else { Vec::new() };
-        let (url, sha256, kind) = (String::new(), None, None);
+        let url = String::new();
+        let sha256 = None;
+        let kind = None;
         let openshift_version = version.clone();
         let image = OsImage { openshift_version, cpu_architecture: machines, version: url.clone(), url, sha256, kind };
         catalog.os_images.push(image);
-        let (url, default, support_level) = (String::new(), false, None);
+        let url = String::new();
+        let default = false;
+        let support_level = None;
         let release = ReleaseImage { version, cpu_architecture, cpu_architectures, url, default, support_level };
         catalog.releases.push(release);
     }

@@ -44,7 +44,8 @@ pub async fn run(client: &Client, args: Args) -> Result<(String, Attachment)> {
         None => {
             // A cluster that merely has the same name is another cluster.
             let base = suggested_name(&server, &config.name);
-            let (mut name, mut number) = (base.clone(), 1);
+            let mut name = base.clone();
+            let mut number = 1;
             while is_taken(&name) && !mirrors(client, &name, &server).await {
                 number += 1;
                 name = format!("{base}-{number}");

@@ -238,7 +238,8 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         }
         Action::Attach(args) => {
             let (name, attachment) = attach::run(client, args).await?;
-            let (count, server) = (attachment.operators, &attachment.server);
+            let count = attachment.operators;
+            let server = &attachment.server;
             output.show(&attachment, || {
                 format!("{name} mirrors the {count} operators of {server}.\nTry `formwork diagnose --cluster {name}`.")
             })

@@ -40,7 +40,8 @@ impl Service {
     pub fn start(&self, unit: impl FnOnce(&Path) -> Result<String>) -> Result<()> {
         let name = self.name;
         if has_systemd() {
-            let (file, path) = (format!("formwork-{name}.service"), Path::new(UNITS));
+            let file = format!("formwork-{name}.service");
+            let path = Path::new(UNITS);
             fs::write(path.join(&file), unit(&selinux::program_for_unit()?)?)
                 .with_context(|| format!("cannot write {file} in {}", path.display()))?;
             systemctl(&["daemon-reload"])?;

@@ -100,7 +100,8 @@ pub fn run(args: Args) -> Result<()> {
             format!("{} would make this machine the founder of {name}, at {address}.", args.file.display())
         });
     }
-    let (local, mut progress) = (Local::open(&args.state_dir)?, Progress::new());
+    let local = Local::open(&args.state_dir)?;
+    let mut progress = Progress::new();
     ensure!(
         !local.is_node() || local::find(&data_dir).is_some(),
         "this machine is a node of a cluster that it did not found: remove it there, or run `formwork agent reset`"

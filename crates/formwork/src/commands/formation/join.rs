@@ -58,7 +58,8 @@ pub fn run(Args { token, state_dir, output }: Args) -> Result<()> {
     let Invitation { url, ca_pin, infra_env, secret, .. } = invitation(&token)?;
     let local = Local::open(&state_dir)?;
     let advice = background::boot_advice("formwork agent");
-    let (id, fingerprint) = (local.host_id, &local.fingerprint);
+    let id = local.host_id;
+    let fingerprint = &local.fingerprint;
     let answer = serde_json::json!({"id": id, "fingerprint": fingerprint, "member": local.is_node()});
     if local.is_node() {
         let same = local.enrolment().is_some_and(|own| own.infra_env_id == infra_env);

@@ -95,10 +95,8 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
         }
         Action::Approve { machine, role, placement, wipe, wait } => {
             let disks = wipe.into_iter().map(|confirm| DiskToWipe { id: None, confirm }).collect();
-            let (path, approval) = (
-                format!("joins/{}/approve", segment(&machine)),
-                Approval { role, placement: placement.request(), disks },
-            );
+            let path = format!("joins/{}/approve", segment(&machine));
+            let approval = Approval { role, placement: placement.request(), disks };
             let join: Join = api.send(Method::POST, &path, &approval).await?;
             let join = if wait { until_joined(api, &join).await? } else { join };
             output.show(&join, || match wait {
@@ -142,7 +140,8 @@ async fn token(api: Api<'_>, action: TokenAction, output: Output) -> Result<()> 
 }
 
 async fn until_joined(api: Api<'_>, join: &Join) -> Result<Join> {
-    let (progress, mut said) = (Progress::new(), String::new());
+    let progress = Progress::new();
+    let mut said = String::new();
     let end = api
         .until(&format!("joins/{}", join.id), |now: Join| {
             if !now.info.is_empty() && std::mem::replace(&mut said, now.info.clone()) != now.info {
@@ -163,7 +162,8 @@ fn addresses(join: &Join) -> String {
 }
 
 fn details(join: &Join) -> String {
-    let (proposal, inventory) = (join.proposal.clone().unwrap_or_default(), join.inventory.clone().unwrap_or_default());
+    let proposal = join.proposal.clone().unwrap_or_default();
+    let inventory = join.inventory.clone().unwrap_or_default();
     let nics = inventory.interfaces.iter().map(|nic| {
         let addresses = joined(nic.ipv4_addresses.iter().chain(&nic.ipv6_addresses), ",");
         let carrier = if nic.has_carrier { "yes" } else { "no" };

@@ -27,7 +27,8 @@ pub fn run(lab: &Lab, port: u16) -> Result<()> {
         block_on(async {
             let listener = tokio::net::TcpListener::from_std(listener)?;
             loop {
-                let ((mut browser, _), address) = (listener.accept().await?, address.to_owned());
+                let (mut browser, _) = listener.accept().await?;
+                let address = address.to_owned();
                 tokio::spawn(
                     async move { copy_bidirectional(&mut browser, &mut TcpStream::connect(address).await?).await },
                 );

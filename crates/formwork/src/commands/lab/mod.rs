@@ -206,9 +206,11 @@ fn addresses(lab: &Lab, host: &Host) -> Vec<String> {
 }
 
 fn status(lab: &Lab, output: Output) -> Result<()> {
-    let (mut rows, mut hosts) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut hosts = Vec::new();
     for host in lab.hosts()? {
-        let (running, addresses) = (lab.is_running(&host.name)?, addresses(lab, &host));
+        let running = lab.is_running(&host.name)?;
+        let addresses = addresses(lab, &host);
         let port = |nic: &Nic| format!("{} {:?} mtu {}", nic.name, nic.port.state, nic.port.mtu).to_lowercase();
         let ports: Vec<String> = host.nics.iter().map(port).collect();
         let power = if running { "on" } else { "off" };

@@ -97,7 +97,8 @@ pub fn run(dir: &Path, args: &Args) -> Result<()> {
     let cluster = outcome.inspect_err(|_| eprintln!("The lab is left as it is.\n{}\n", hints.of_discovery()))?;
     say(if cluster.status == ClusterStatus::Installed {
         let Cluster { openshift_version: version, hosts, .. } = &cluster;
-        let (count, kubeconfig) = (hosts.len(), lab.kubeconfig());
+        let count = hosts.len();
+        let kubeconfig = lab.kubeconfig();
         format!(
             "Kubernetes {version} is installed on {count} {}, after {seconds} s. Its kubeconfig is {}.\n\n{}",
             if count == 1 { "host" } else { "hosts" },
@@ -128,7 +129,8 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
         as_asked && (bundle.is_none() || *version == release.version),
         "this lab has Kubernetes {version}: {END_IT}"
     );
-    let (id, limit) = (cluster.id, Duration::from_secs(args.timeout.into()));
+    let id = cluster.id;
+    let limit = Duration::from_secs(args.timeout.into());
 
     let was_installed = cluster.status == ClusterStatus::Installed;
     let control_planes = usize::from(cluster.control_plane_count);

@@ -12,7 +12,8 @@ use crate::openshift::{Blueprint, blueprint::role_of};
 
 pub(super) fn render(blueprint: &Blueprint, machine: &[IpNet]) -> Value {
     let cluster = blueprint.cluster;
-    let (platform, networks) = (&cluster.spec.platform, &cluster.spec.networks);
+    let platform = &cluster.spec.platform;
+    let networks = &cluster.spec.networks;
     let mut settings = match platform.kind {
         PlatformType::None => return json!({"none": {}}),
         PlatformType::External => {

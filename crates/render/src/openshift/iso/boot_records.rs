@@ -115,7 +115,8 @@ impl Gpt {
             crc.update(bytes);
             crc.sum().to_le_bytes()
         };
-        let (mut header, mut entries) = (self.header.clone(), self.entries.clone());
+        let mut header = self.header.clone();
+        let mut entries = self.entries.clone();
         for entry in entries.chunks_exact_mut(Self::ENTRY) {
             shift(entry, 32, 0);
             shift(entry, 40, 1);

@@ -143,7 +143,8 @@ fn note_defaults(index: &mut Value, rootfs_url: &str) {
     let old = index["default"].as_str().unwrap_or_default();
     let new = swap_root(old, "", rootfs_url);
     let size = index["size"].as_u64().unwrap_or(0).saturating_add(new.len() as u64).saturating_sub(old.len() as u64);
-    (index["default"], index["size"]) = (new.into(), size.into());
+    index["default"] = new.into();
+    index["size"] = size.into();
 }
 
 /// Gives the ramdisk the date, owner and mode of a file beside it.

@@ -147,7 +147,8 @@ impl BaseImage {
     }
 
     fn with_ignition(&self, additions: &Additions) -> Result<Plan, Error> {
-        let (size, room) = (additions.ignition.len() as u64, self.ignition_area.end - self.ignition_area.start);
+        let size = additions.ignition.len() as u64;
+        let room = self.ignition_area.end - self.ignition_area.start;
         if size > room {
             return Err(Error(format!(
                 "the Ignition config packs to {size} bytes and the base image has room for {room}: \

@@ -52,7 +52,8 @@ impl Plan {
         let mut parts = Vec::new();
         let mut start = 0;
         for piece in &self.0 {
-            let (from, to) = (range.start.max(start), range.end.min(start + piece.size()));
+            let from = range.start.max(start);
+            let to = range.end.min(start + piece.size());
             if from < to {
                 parts.push(piece.part(from - start..to - start));
             }

@@ -53,7 +53,8 @@ pub(super) fn install_manifests(blueprint: &Blueprint) -> Result<Vec<(String, Va
     let mut files = Vec::new();
     let mut post_install = serde_json::Map::new();
     for (operator, resources) in operators(blueprint) {
-        let (name, namespace) = (&operator.name, &operator.namespace);
+        let name = &operator.name;
+        let namespace = &operator.namespace;
         if namespace != GLOBAL_NAMESPACE {
             files.extend(namespace_manifests(namespace, MONITORED.contains(&name.as_str())));
         }
@@ -108,7 +109,8 @@ fn namespace_manifests(namespace: &str, monitored: bool) -> Vec<(String, Value)>
         json!({"apiVersion": "operators.coreos.com/v1", "kind": "OperatorGroup", "metadata": inside(namespace), "spec": scope}),
     ];
     if monitored {
-        let (api, name) = ("rbac.authorization.k8s.io/v1", format!("{namespace}-prometheus-k8s"));
+        let api = "rbac.authorization.k8s.io/v1";
+        let name = format!("{namespace}-prometheus-k8s");
         let rule = json!({"apiGroups": [""], "resources": ["endpoints", "pods", "services"], "verbs": ["get", "list", "watch"]});
         manifests.push(json!({"apiVersion": api, "kind": "Role", "metadata": inside(&name), "rules": [rule]}));
         manifests.push(json!({

@@ -21,7 +21,8 @@ use super::{Conceal, Detail, Secrets, unless_empty};
 use crate::http::{INSTALLER_PREFIX, json_array, json_object, json_part};
 
 pub fn monitored_operator(state: &ClusterState, operator: Monitored) -> wire::MonitoredOperator {
-    let (olm, summary) = (operator.olm.as_ref(), operator.summary.as_ref());
+    let olm = operator.olm.as_ref();
+    let summary = operator.summary.as_ref();
     wire::MonitoredOperator {
         cluster_id: state.id(),
         name: operator.name.into(),
@@ -50,7 +51,8 @@ fn platform(platform: &Platform) -> wire::Platform {
 }
 
 fn progress(state: &ClusterState) -> wire::ClusterProgress {
-    let (percent, finalizing) = (state.progress(), state.cluster().install.finalizing.as_ref());
+    let percent = state.progress();
+    let finalizing = state.cluster().install.finalizing.as_ref();
     wire::ClusterProgress {
         finalizing_stage_started_at: finalizing.map(|it| it.started_at).into(),
         total_percentage: percent.total,
@@ -93,8 +95,11 @@ pub fn cluster_json(
 
 /// Without its hosts.
 fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
-    let (cluster, cluster_id) = (state.cluster(), Some(state.id()));
-    let (settings, networks, install) = (&cluster.spec, &cluster.spec.networks, &cluster.install);
+    let cluster = state.cluster();
+    let cluster_id = Some(state.id());
+    let settings = &cluster.spec;
+    let networks = &cluster.spec.networks;
+    let install = &cluster.install;
     let list =
         |cidrs: &[IpNet]| cidrs.iter().map(|cidr| wire::Network { cidr: cidr.to_string(), cluster_id }).collect();
     let first = |cidrs: &[IpNet]| cidrs.first().map(IpNet::to_string).unwrap_or_default();
@@ -116,7 +121,8 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
             id: id.clone(),
             optional_operators: taken.iter().cloned().collect(),
         });
-    let (encryption, endpoint) = (&settings.openshift().encryption, &settings.openshift().ignition_endpoint);
+    let encryption = &settings.openshift().encryption;
+    let endpoint = &settings.openshift().ignition_endpoint;
     let operator_checks = if cluster.traits().has_olm { check::olm::cluster_checks() } else { &[] };
     wire::Cluster {
         kind: cluster.kind,

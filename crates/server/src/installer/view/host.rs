@@ -39,8 +39,11 @@ fn disks_info(host: &Host) -> String {
 }
 
 pub fn host(member: &HostEntry, cluster: Option<&Cluster>, detail: Detail) -> wire::Host {
-    let (host, contact) = (&*member.host, member.contact);
-    let (settings, reports, progress) = (&host.settings, &host.reports, &host.progress);
+    let host = &*member.host;
+    let contact = member.contact;
+    let settings = &host.settings;
+    let reports = &host.reports;
+    let progress = &host.progress;
     let stages = cluster.map_or(&[][..], |cluster| host.stages(cluster));
     let operator_checks =
         if cluster.is_some_and(|cluster| cluster.traits().has_olm) { check::olm::host_checks() } else { &[] };

@@ -79,7 +79,8 @@ async fn add(
     Query(options): Query<Options>,
     body: Body,
 ) -> Result<Json<BaseImageInfo>> {
-    let (image, image_cache) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.image_cache);
+    let image = find_by_path(&app, &path, options.disconnected)?;
+    let image_cache = &app.openshift.image_cache;
     let mut upload = StreamReader::new(body.into_data_stream().map_err(io::Error::other)).take(LARGEST_IMAGE as u64);
     let receive = async {
         let draft = image_cache.draft()?;
@@ -103,7 +104,8 @@ async fn remove(
     Path(path): Parameters,
     Query(options): Query<Options>,
 ) -> Result<Json<BaseImageInfo>> {
-    let (image, image_cache) = (find_by_path(&app, &path, options.disconnected)?, &app.openshift.image_cache);
+    let image = find_by_path(&app, &path, options.disconnected)?;
+    let image_cache = &app.openshift.image_cache;
     match image_cache.describe(&image).state {
         ImageState::Fetching => Err(Error::conflict("the image is being fetched: remove it when that has ended")),
         _ => image_cache

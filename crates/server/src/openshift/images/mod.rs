@@ -80,7 +80,8 @@ struct Named {
 type Parameters = Path<HashMap<String, String>>;
 
 fn find(app: &App, version: &str, architecture: Architecture, disconnected: bool) -> Result<OsImage, String> {
-    let (catalog, architecture) = (app.engine.catalog(), architecture.canonical());
+    let catalog = app.engine.catalog();
+    let architecture = architecture.canonical();
     let is_build = |image: &&OsImage| {
         image.version == version
             && image.cpu_architecture.canonical() == architecture
@@ -187,7 +188,8 @@ async fn artifact(
     request: HeaderMap,
 ) -> Result<Response> {
     let artifact: Artifact = name.parse().map_err(|why| Error::not_found(format!("the boot artifact {why}")))?;
-    let (image, image_cache) = (named.image(&app)?, &app.openshift.image_cache);
+    let image = named.image(&app)?;
+    let image_cache = &app.openshift.image_cache;
     // Anyone may ask, so only an image that some infra-env boots is worth a gigabyte of the disk.
     let is_used = || {
         let boots_it = |env: &formwork_core::model::InfraEnv| {

@@ -44,7 +44,9 @@ impl Download {
     /// The body is never read for a HEAD request, so that costs nothing.
     pub fn respond(self, request: &HeaderMap) -> Response {
         let asked = |name: HeaderName| request.get(name).and_then(|value| value.to_str().ok());
-        let (size, tag, modified) = (self.plan.size(), self.tag(), httpdate::fmt_http_date(self.modified));
+        let size = self.plan.size();
+        let tag = self.tag();
+        let modified = httpdate::fmt_http_date(self.modified);
         let is_current = match asked(header::IF_NONE_MATCH) {
             Some(tags) => tags.split(',').any(|other| ["*", &tag].contains(&other.trim().trim_start_matches("W/"))),
             None => asked(header::IF_MODIFIED_SINCE)

@@ -112,7 +112,8 @@ pub(super) fn no_wildcard(subject: &Subject<'_>) -> Verdict {
     pass_if(subject.host.day2)?;
     let domain = domain(cluster)?;
     let name = format!("{MADE_UP}.{domain}");
-    let (relative, absolute) = (looked_up(subject, &name)?, looked_up(subject, &format!("{name}."))?);
+    let relative = looked_up(subject, &name)?;
+    let absolute = looked_up(subject, &format!("{name}."))?;
     Ok(match (listed(answers(relative)), listed(answers(absolute))) {
         (relative, absolute) if relative.is_empty() && absolute.is_empty() => Outcome::Pass,
         (found, absolute) if absolute.is_empty() => Outcome::Fail(format!(

@@ -50,7 +50,8 @@ fn least(subject: &Subject<'_>) -> Quantities {
 }
 
 pub(super) fn least_cores(subject: &Subject<'_>) -> Verdict {
-    let (found, needed) = (subject.hardware()?.cores(), least(subject).cpu_cores);
+    let found = subject.hardware()?.cores();
+    let needed = least(subject).cpu_cores;
     Ok(Outcome::require(found >= needed, || {
         format!("The host has {found} CPU cores, and any role needs {needed}. Give it more, or remove the host.")
     }))
@@ -61,7 +62,8 @@ pub(crate) fn enough_memory(hardware: &Hardware, needed_mib: u64) -> bool {
 }
 
 pub(super) fn least_memory(subject: &Subject<'_>) -> Verdict {
-    let (hardware, needed) = (subject.hardware()?, least(subject).ram_mib);
+    let hardware = subject.hardware()?;
+    let needed = least(subject).ram_mib;
     // The kernel's own count leaves out what it reserved at boot.
     let counted_by_kernel = hardware.inventory.memory.as_ref().is_some_and(|it| it.physical_bytes_method == "meminfo");
     Ok(Outcome::require(enough_memory(hardware, if counted_by_kernel { needed - needed / 50 } else { needed }), || {
@@ -88,7 +90,8 @@ fn role_in_words(subject: &Subject<'_>) -> String {
 
 pub(super) fn role_cores(subject: &Subject<'_>) -> Verdict {
     subject.state()?;
-    let (found, needed) = (subject.hardware()?.cores(), subject.needs.cpu_cores);
+    let found = subject.hardware()?.cores();
+    let needed = subject.needs.cpu_cores;
     Ok(Outcome::require(found >= needed, || {
         let role = role_in_words(subject);
         format!("The host has {found} CPU cores, and {role} needs {needed}. Give it more, or another role.")
@@ -97,9 +100,11 @@ pub(super) fn role_cores(subject: &Subject<'_>) -> Verdict {
 
 pub(super) fn role_memory(subject: &Subject<'_>) -> Verdict {
     subject.state()?;
-    let (hardware, needed) = (subject.hardware()?, subject.needs.ram_mib);
+    let hardware = subject.hardware()?;
+    let needed = subject.needs.ram_mib;
     Ok(Outcome::require(enough_memory(hardware, needed), || {
-        let (found, role) = (hardware.memory_bytes() / MIB, role_in_words(subject));
+        let found = hardware.memory_bytes() / MIB;
+        let role = role_in_words(subject);
         format!(
             "The host has {found} MiB of memory, and {role} needs {needed} MiB. Add memory, or give it another role."
         )
@@ -107,7 +112,9 @@ pub(super) fn role_memory(subject: &Subject<'_>) -> Verdict {
 }
 
 pub(super) fn has_disk(subject: &Subject<'_>) -> Verdict {
-    let (host, hardware, needed) = (subject.host, subject.hardware()?, subject.needs.disk_size_gb);
+    let host = subject.host;
+    let hardware = subject.hardware()?;
+    let needed = subject.needs.disk_size_gb;
     pass_if(host.installation_disk().is_some())?;
     let disks = &hardware.inventory.disks;
     if disks.is_empty() {
@@ -137,7 +144,8 @@ pub fn suits_platform_of(hardware: &Hardware, platform: &Platform) -> Result<(),
 }
 
 pub(super) fn suits_platform(subject: &Subject<'_>) -> Verdict {
-    let (cluster, hardware) = (subject.cluster()?, subject.hardware()?);
+    let cluster = subject.cluster()?;
+    let hardware = subject.hardware()?;
     // OpenShift takes later hosts of any architecture. A Kubernetes cluster has one release, built for one.
     let may_differ = subject.host.day2 && !subject.host.is_joiner();
     let foreign = |own: &Architecture| ![*own, Architecture::Multi].contains(&cluster.architecture) && !may_differ;
@@ -149,7 +157,8 @@ pub(super) fn suits_platform(subject: &Subject<'_>) -> Verdict {
     }
     Ok(suits_platform_of(hardware, &cluster.spec.platform).map_or_else(
         |wanted| {
-            let (found, kind) = (hardware.manufacturer(), cluster.spec.platform.kind);
+            let found = hardware.manufacturer();
+            let kind = cluster.spec.platform.kind;
             Outcome::Fail(format!("The host is made by {found:?}, and the platform {kind} takes only {wanted:?}. Change the platform, or remove the host."))
         },
         |()| Outcome::Pass,
@@ -157,7 +166,8 @@ pub(super) fn suits_platform(subject: &Subject<'_>) -> Verdict {
 }
 
 pub(super) fn can_encrypt(subject: &Subject<'_>) -> Verdict {
-    let (host, encryption) = (subject.host, &subject.cluster()?.spec.openshift().encryption);
+    let host = subject.host;
+    let encryption = &subject.cluster()?.spec.openshift().encryption;
     let undecided =
         host.effective_role() == Role::AutoAssign && Role::ALL.iter().any(|&it| encryption.mode_for(it).is_some());
     let mode = host.encryption(encryption).map(|(mode, _)| mode);
@@ -188,7 +198,8 @@ pub(super) fn can_encrypt(subject: &Subject<'_>) -> Verdict {
 }
 
 pub(super) fn name_unique(subject: &Subject<'_>) -> Verdict {
-    let (state, _) = (subject.state()?, subject.hardware()?);
+    let state = subject.state()?;
+    let _ = subject.hardware()?;
     let name = subject.host.name();
     pass_if(!state.shares_name(&name))?;
     let others =
@@ -252,7 +263,8 @@ pub(super) fn vsphere_uuids(subject: &Subject<'_>) -> Verdict {
 }
 
 pub(super) fn agent(subject: &Subject<'_>) -> Verdict {
-    let (host, config) = (subject.host, subject.config);
+    let host = subject.host;
+    let config = subject.config;
     only_if(host.progress.stage.is_none())?;
     Ok(match (subject.traits().has_own_agent(), host.runs_own_agent()) {
         (true, true) => Outcome::Pass,
@@ -265,7 +277,8 @@ pub(super) fn agent(subject: &Subject<'_>) -> Verdict {
             "The host runs `formwork agent`, which installs only Kubernetes. Boot it from the discovery image.".into(),
         ),
         (false, false) => Outcome::require(!config.upgrade_agent || host.agent_version == config.agent_image, || {
-            let (found, wanted) = (&host.agent_version, &config.agent_image);
+            let found = &host.agent_version;
+            let wanted = &config.agent_image;
             format!(
                 "The host runs the agent {found:?}, not {wanted}. It has been told to upgrade; if this lasts, check that it can pull that image."
             )

@@ -138,7 +138,8 @@ pub(super) fn clock(subject: &Subject<'_>) -> Verdict {
     let ClockLimits { behind_server: behind, ahead_of_server: ahead, .. } = subject.traits().clocks;
     Ok(Outcome::require((-behind..=ahead).contains(&offset), || {
         let (side, limit) = if offset < 0 { ("behind", behind) } else { ("ahead of", ahead) };
-        let (found, limit) = (spoken(SignedDuration::from_secs(offset)), spoken(SignedDuration::from_secs(limit)));
+        let found = spoken(SignedDuration::from_secs(offset));
+        let limit = spoken(SignedDuration::from_secs(limit));
         format!(
             "The host's clock is {found} {side} the server's, and the limit is {limit}. Set it, or give the host an NTP server."
         )
@@ -146,7 +147,8 @@ pub(super) fn clock(subject: &Subject<'_>) -> Verdict {
 }
 
 pub(super) fn iscsi_apart(subject: &Subject<'_>) -> Verdict {
-    let (cluster, install) = (subject.cluster()?, subject.host.installation_disk().ok_or(Outcome::Hidden)?);
+    let cluster = subject.cluster()?;
+    let install = subject.host.installation_disk().ok_or(Outcome::Hidden)?;
     let hardware = subject.hardware()?;
     let sessions: Vec<_> =
         disk::paths(hardware, install).chain([install]).filter(|disk| disk.drive_type == "iSCSI").collect();

@@ -27,7 +27,8 @@ fn is_control_plane(subject: &Subject<'_>) -> bool {
 }
 
 pub(super) fn free_space(subject: &Subject<'_>) -> Verdict {
-    let (Preflight { data_dir, data_free_bytes, .. }, needed) = (preflight(subject)?, subject.needs.disk_size_gb);
+    let Preflight { data_dir, data_free_bytes, .. } = preflight(subject)?;
+    let needed = subject.needs.disk_size_gb;
     Ok(Outcome::require(*data_free_bytes >= needed * GB, || {
         let found = *data_free_bytes as f64 / GB as f64;
         format!(
@@ -39,7 +40,8 @@ pub(super) fn free_space(subject: &Subject<'_>) -> Verdict {
 pub(super) fn disk_speed(subject: &Subject<'_>) -> Verdict {
     let Preflight { data_dir, sync_micros, .. } = preflight(subject)?;
     Ok(Outcome::require(!is_control_plane(subject) || sync_micros / 1000 <= SLOWEST_SYNC_MS, || {
-        let (found, good) = (sync_micros / 1000, subject.needs.installation_disk_speed_threshold_ms);
+        let found = sync_micros / 1000;
+        let good = subject.needs.installation_disk_speed_threshold_ms;
         format!(
             "A write to {data_dir} takes {found} ms to sync. etcd wants {good} ms, and fails beyond {SLOWEST_SYNC_MS}. Mount a \
              faster disk there, or make the host a worker."

@@ -40,8 +40,10 @@ fn broken(segment: Segment, from: &Host, to: &Host) -> Option<String> {
 }
 
 pub(super) fn in_majority(subject: &Subject<'_>) -> Verdict {
-    let (state, host) = (subject.state()?, subject.host);
-    let (cluster, least) = (state.cluster(), state.least_group());
+    let state = subject.state()?;
+    let host = subject.host;
+    let cluster = state.cluster();
+    let least = state.least_group();
     let networks = &cluster.spec.networks;
     pass_if(host.day2 || cluster.is_single_node_openshift() || (least < 2 && state.hosts.len() < 2))?;
     let hardware = subject.hardware()?;
@@ -81,7 +83,8 @@ pub(super) fn in_majority(subject: &Subject<'_>) -> Verdict {
 
 /// Compares each path to a host of the same role with a limit.
 fn within(subject: &Subject<'_>, limit: Option<f64>, measure: fn(&Path) -> f64, (what, unit): (&str, &str)) -> Verdict {
-    let (state, host) = (subject.state()?, subject.host);
+    let state = subject.state()?;
+    let host = subject.host;
     let role = host.effective_role();
     let limit =
         limit.filter(|_| state.hosts.len() > 1 && role != Role::AutoAssign && !host.day2).ok_or(Outcome::Pass)?;
@@ -123,7 +126,8 @@ pub(super) fn no_collisions(subject: &Subject<'_>) -> Verdict {
 }
 
 pub(super) fn mtu(subject: &Subject<'_>) -> Verdict {
-    let (state, host) = (subject.state()?, subject.host);
+    let state = subject.state()?;
+    let host = subject.host;
     let cluster = state.cluster();
     only_if(!cluster.has_one_control_plane() || (!cluster.traits().single_node_stands_alone && state.hosts.len() > 1))?;
     pass_if(host.day2)?;
