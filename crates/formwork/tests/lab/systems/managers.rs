@@ -81,6 +81,8 @@ fn a_founder_on_a_lease_keeps_its_links(manager: &Manager) {
     workload::cluster_works(rig);
 
     sh("formwork agent uninstall --erase").unwrap();
+    // NetworkManager reads a device's own setting only when it first sees the device.
+    sh(&format!("systemctl restart {}", manager.units)).unwrap();
     manages("eth0\neth1");
 }
 
