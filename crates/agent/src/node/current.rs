@@ -72,7 +72,10 @@ mod tests {
         let first = Arc::new(testing::node(1, "/nonexistent".as_ref()));
         let specs = watch::Sender::new(first.clone());
         let (sender, mut runs) = mpsc::unbounded_channel();
-        let work = move |node: Arc<Node>| std::future::ready(sender.send(node.spec.generation).unwrap());
+        let work = move |node: Arc<Node>| {
+            sender.send(node.spec.generation).unwrap();
+            std::future::ready(())
+        };
         tokio::spawn(CurrentNode::new(&specs).rerun_on_change(|node| node.spec.disks.clone(), work));
         assert_eq!(runs.recv().await, Some(1));
 

@@ -70,7 +70,7 @@ impl ClusterState {
         self.seat_founders(context)?;
         context.files.push(FileChange::DeleteFolder { prefix: file::LOGS.into() });
         let install = &mut self.edit(context.now).install;
-        install.attempt = install.attempt + 1;
+        install.attempt += 1;
         install.started_at = Some(context.now);
         self.move_to(ClusterStatus::Preparing, "Preparing the install.", context);
         Ok(())

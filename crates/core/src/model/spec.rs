@@ -39,15 +39,15 @@ pub struct ClusterSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {
-    OpenShift(OpenShiftSpec),
-    Kubernetes(KubernetesSpec),
+    OpenShift(Box<OpenShiftSpec>),
+    Kubernetes(Box<KubernetesSpec>),
 }
 
 impl Distribution {
     pub fn with_defaults(kind: DistributionKind) -> Self {
         match kind {
-            DistributionKind::OpenShift => Self::OpenShift(OpenShiftSpec::default()),
-            DistributionKind::Kubernetes => Self::Kubernetes(KubernetesSpec::default()),
+            DistributionKind::OpenShift => Self::OpenShift(Box::default()),
+            DistributionKind::Kubernetes => Self::Kubernetes(Box::default()),
         }
     }
 }

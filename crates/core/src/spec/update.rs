@@ -89,7 +89,7 @@ impl Cluster {
         openshift.apply(&change.openshift, config, problems);
         spec.schedulable_masters = change.schedulable_control_planes.unwrap_or(spec.schedulable_masters);
         match (&mut spec.distribution, change.schedulable_control_planes) {
-            (Distribution::OpenShift(own), _) => own.clone_from(&openshift),
+            (Distribution::OpenShift(own), _) => **own = openshift.clone(),
             (Distribution::Kubernetes(own), Some(schedulable)) => own.reserves_control_planes = !schedulable,
             (Distribution::Kubernetes(_), None) => {}
         }

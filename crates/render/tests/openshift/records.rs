@@ -124,10 +124,10 @@ impl Rack {
             ui_settings: String::new(),
             expected_hosts: Vec::new(),
             host_count: 0,
-            distribution: Distribution::OpenShift(OpenShiftSpec {
+            distribution: Distribution::OpenShift(Box::new(OpenShiftSpec {
                 ssh_keys: vec!["ssh-ed25519 AAAA one".into()],
                 ..OpenShiftSpec::default()
-            }),
+            })),
         };
         let time = "2026-01-01T00:00:00Z";
         let cluster = serde_json::from_value(json!({
