@@ -119,7 +119,7 @@ impl Api {
         }
     }
 
-    fn client(&self) -> anyhow::Result<kube::Client> {
+    pub fn client(&self) -> anyhow::Result<kube::Client> {
         let written = fs::metadata(&self.identity).and_then(|file| file.modified());
         let written = written.context("its certificate has not been issued yet")?;
         let mut cached = self.client.lock();

@@ -5,6 +5,7 @@
 //! - `manager` accepts specs, and runs the loops of `node`, `vip` and `cluster`.
 //! - `node` holds the host to the spec on its disk, whether or not the server can be reached. `vip` holds its share
 //!   of the virtual addresses, and on control-plane nodes `cluster` looks after the cluster as a whole.
+//! - `policy` enforces NetworkPolicies, from the copies of objects that `mirror` keeps.
 //!
 //! The agent may be killed at any moment: every file is replaced atomically, services outlive it and are adopted again,
 //! and each loop compares what is wanted with what is there. It wipes only a disk that was confirmed.
@@ -18,8 +19,10 @@ mod inventory;
 mod kubernetes;
 mod links;
 mod manager;
+mod mirror;
 mod net;
 mod node;
+mod policy;
 mod probe;
 mod program;
 mod record;

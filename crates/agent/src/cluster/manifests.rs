@@ -266,7 +266,7 @@ async fn prune(api: &Api, object: &AppliedObject, wanted: &[AppliedObject]) -> R
         Some(_) => other.is_same_object(object),
         None => other.has_kind_and_name_of(object),
     };
-    let is_own = objects::own_objects().iter().any(|own| is_it(&AppliedObject::of(own)));
+    let is_own = objects::own_objects().iter().flat_map(|(_, set)| set).any(|own| is_it(&AppliedObject::of(own)));
     if is_own || wanted.iter().any(is_it) {
         return Ok(Pruning::Done);
     }

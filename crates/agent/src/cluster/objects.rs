@@ -11,14 +11,15 @@ use super::publish;
 use crate::{
     Complaint,
     kubernetes::{Api, Error, segment, unless_gone},
-    node::certificates::{DNS_USER, KUBELET_CLIENT_USER},
+    node::certificates::{DNS_USER, KUBELET_CLIENT_USER, POLICY_USER},
     sha256_hex,
 };
 
 const RECORDS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const OWN: &str = "formwork-objects";
 
-pub fn own_objects() -> Vec<ManifestObject> {
+/// In sets, each with its key in the record. One that a later release adds does not bring the others back.
+pub fn own_objects() -> [(&'static str, Vec<ManifestObject>); 2] {
     const RBAC: &str = "rbac.authorization.k8s.io";
     let object =
         |kind: &str, name: &str| json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": name}});
@@ -40,7 +41,10 @@ pub fn own_objects() -> Vec<ManifestObject> {
         rule("", &["endpoints", "namespaces", "services"], watching),
         rule("discovery.k8s.io", &["endpointslices"], watching),
     ];
-    let objects = [
+    let policy_rules =
+        [rule("", &["namespaces", "pods"], watching), rule("networking.k8s.io", &["networkpolicies"], watching)];
+    let for_policies = [role(POLICY_USER, json!(policy_rules)), binding("User", POLICY_USER, POLICY_USER)];
+    let first = [
         role(HOST_GROUP, json!([rule("certificates.k8s.io", &["certificatesigningrequests"], requesting)])),
         binding("Group", HOST_GROUP, HOST_GROUP),
         role(DNS_USER, json!(dns_rules)),
@@ -58,7 +62,7 @@ pub fn own_objects() -> Vec<ManifestObject> {
         namespace: None,
         json: object.to_string(),
     };
-    objects.map(describe).into()
+    [("applied", first.map(describe).into()), ("network-policy", for_policies.map(describe).into())]
 }
 
 /// Returns when they are applied.
@@ -70,16 +74,19 @@ pub async fn create_own(api: &Api) {
 }
 
 async fn apply_own(api: &Api) -> anyhow::Result<()> {
-    let objects = own_objects();
-    if read_record(api, OWN).await?["applied"] == digest(&objects) {
-        return Ok(());
+    let mut record = read_record(api, OWN).await?;
+    for (key, objects) in own_objects() {
+        if record[key] == digest(&objects) {
+            continue;
+        }
+        for object in &objects {
+            let applied = api.apply(&path_of(api, object).await?, object.json.clone()).await;
+            applied.map_err(|error| anyhow::anyhow!(explain(object, &error)))?;
+        }
+        record[key] = digest(&objects).into();
+        write_record(api, OWN, record.clone()).await?;
+        info!("applied {} of Formwork's own objects", objects.len());
     }
-    for object in &objects {
-        let applied = api.apply(&path_of(api, object).await?, object.json.clone()).await;
-        applied.map_err(|error| anyhow::anyhow!(explain(object, &error)))?;
-    }
-    write_record(api, OWN, json!({"applied": digest(&objects)})).await?;
-    info!("applied the cluster's first objects");
     Ok(())
 }
 
@@ -177,7 +184,7 @@ mod tests {
         let message =
             "failed to create typed patch object (a/s; /v1, Kind=Secret): .stringData.pin: expected string, got 1234";
         let error = Error::Refused { code: 500, message: message.into() };
-        let secret = ManifestObject { kind: "Secret".into(), name: "s".into(), ..own_objects().remove(0) };
+        let secret = ManifestObject { kind: "Secret".into(), name: "s".into(), ..own_objects()[0].1[0].clone() };
         assert!(is_final(&error));
         assert!(explain(&secret, &error).ends_with(".stringData.pin: expected string (the value is withheld)"));
         assert!(!is_final(&Error::Refused { code: 500, message: "etcdserver: leader changed".into() }));

@@ -27,6 +27,7 @@ use crate::{
     Complaint, cluster, console,
     links::LinkManager,
     node::{self, CurrentNode, Node, certificates, host::Host, kept, position, reset, spec_file},
+    policy,
     server::Server,
     state::StateDir,
     vip,
@@ -195,6 +196,7 @@ impl NodeManager {
         loops.spawn(node::disks::run(current()));
         loops.spawn(node::etcd::run(current()));
         loops.spawn(node::cordon::run(current()));
+        loops.spawn(policy::run(current()));
         loops.spawn(cluster::run(current()));
         loops.spawn(forward_console(current(), server()));
         loops.spawn(progress::run(current()));

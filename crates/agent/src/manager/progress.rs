@@ -11,7 +11,7 @@ use crate::{
         members::{NodeObject, Readiness},
     },
     kubernetes::{Api, NODES},
-    node::{CurrentNode, INSTALLED_FILE, Node, certificates::Leaf, etcd, https::url, ports},
+    node::{CurrentNode, INSTALLED_FILE, Node, PolicyStage, certificates::Leaf, etcd, https::url, ports},
     state,
 };
 
@@ -87,6 +87,7 @@ async fn waiting_for(node: &Node, api: &Api) -> Option<(HostStage, String)> {
     let waiting = match object.readiness(cluster) {
         Readiness::NotReady(why) => format!("waiting for the node to be Ready: {why}"),
         _ if !object.is_set_up() => "waiting for the node's labels".into(),
+        _ if ready.policy != PolicyStage::Known => "waiting for the cluster's NetworkPolicies".into(),
         _ if !health.pods => "waiting for kube-proxy".into(),
         _ if node.anonymous.probe(&dns_ready).await.is_err() => "waiting for the cluster's DNS".into(),
         _ if !manifests::is_install_served(node, api).await => "waiting for the manifests".into(),

@@ -34,6 +34,7 @@ pub const LEAF_LABEL: &str = "formwork.internal/certificate";
 pub const KUBELET_CLIENT_USER: &str = "formwork:apiserver-to-kubelet";
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 pub const DNS_USER: &str = "formwork:coredns";
+pub const POLICY_USER: &str = "formwork:network-policy";
 
 formwork_api::words! {
     /// Each is one file, `pki/<name>.pem`, with both certificate and key, so that they change together.
@@ -42,6 +43,7 @@ formwork_api::words! {
         KubeletServing = "kubelet-serving",
         Proxy = "kube-proxy",
         Dns = "coredns",
+        NetworkPolicy = "network-policy",
         Etcd = "etcd",
         ApiServing = "kube-apiserver-serving",
         ApiToEtcd = "kube-apiserver-to-etcd",
@@ -58,7 +60,7 @@ formwork_api::words! {
 
 impl Leaf {
     /// All that a worker may ask for.
-    pub const OF_WORKERS: &[Self] = &[Self::Kubelet, Self::KubeletServing, Self::Proxy, Self::Dns];
+    pub const OF_WORKERS: &[Self] = &[Self::Kubelet, Self::KubeletServing, Self::Proxy, Self::Dns, Self::NetworkPolicy];
 
     pub fn path(self, node: &Node) -> String {
         node.state.pki(&format!("{self}.pem"))
@@ -73,6 +75,7 @@ impl Leaf {
             Self::KubeletServing => Profile::server(format!("kubelet {name}"), own()),
             Self::Proxy => Profile::client("system:kube-proxy", None),
             Self::Dns => Profile::client(DNS_USER, None),
+            Self::NetworkPolicy => Profile::client(POLICY_USER, None),
             Self::Etcd => Profile { client: true, ..Profile::server(name, with_loopback()) },
             Self::ApiServing => Profile::server("kube-apiserver", with_loopback().chain(api_names(cluster))),
             Self::ApiToEtcd => Profile::client("kube-apiserver", None),

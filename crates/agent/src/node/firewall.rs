@@ -119,7 +119,9 @@ fn iptables_rules(cluster: &ClusterLayout, ipv4: bool) -> String {
 pub async fn remove_all() -> Result<()> {
     let tables = Program::new("nft", &["list", "tables"]).output().await.unwrap_or_default();
     for table in tables.lines().filter(|line| {
-        [" formwork", " formwork-handover", " kube-proxy", " cni_hostport"].iter().any(|n| line.ends_with(n))
+        [" formwork", " formwork-handover", " formwork-policy", " kube-proxy", " cni_hostport"]
+            .iter()
+            .any(|n| line.ends_with(n))
     }) {
         Program::new("nft", &["-f", "-"]).input(format!("delete {table}\n")).output().await?;
     }

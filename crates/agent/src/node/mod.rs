@@ -101,6 +101,7 @@ pub struct Ready {
     pub release_synced: bool,
     /// The host's settings and the pod network.
     network: bool,
+    pub policy: PolicyStage,
     /// The registries' settings and logins.
     registries: bool,
     pause_image: bool,
@@ -108,6 +109,16 @@ pub struct Ready {
     pub disks: bool,
     pub etcd: etcd::Start,
     pub installed: bool,
+}
+
+/// How far the enforcement of NetworkPolicies has come since the agent started.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PolicyStage {
+    #[default]
+    Open,
+    /// No new pod can talk before its policies are in force.
+    Closed,
+    Known,
 }
 
 /// Changes a channel's value, and wakes its readers only if that makes a difference.

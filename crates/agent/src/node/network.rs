@@ -8,14 +8,14 @@ use std::{
     fs,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::AsFd,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result};
 use formwork_api::{
     formation::Topology,
-    node::spec::{ClusterLayout, NodeLayout, Overlay, VipKind},
+    node::spec::{ClusterLayout, NodeLayout, Overlay, VipKind, resolver_addresses},
 };
 use ipnet::IpNet;
 use rustix::thread::LinkNameSpaceType;
@@ -31,15 +31,21 @@ use crate::{
 };
 
 const TUNNEL: &str = "formwork0";
-/// Every node answers its own pods here. The first is the address that Kubernetes suggests for a node-local DNS.
-const DNS_ADDRESSES: (Ipv4Addr, Ipv6Addr) =
-    (Ipv4Addr::new(169, 254, 20, 10), Ipv6Addr::new(0xfd66, 0x6f72, 0x6d77, 0, 0, 0, 0, 0x10));
+/// Where containerd notes what the network plugins did for each pod, under the network's name.
+pub const PLUGIN_RESULTS: &str = "/var/lib/cni/results";
 /// Where network plugins that the user brings install themselves.
 pub const USER_PLUGINS: &str = "/opt/cni/bin";
 pub const USER_CONFIG: &str = "/etc/cni/net.d";
 
 pub fn dns_address(me: &NodeLayout) -> IpAddr {
-    if me.address.is_ipv4() { DNS_ADDRESSES.0.into() } else { DNS_ADDRESSES.1.into() }
+    let [ipv4, ipv6] = resolver_addresses();
+    if me.address.is_ipv4() { ipv4 } else { ipv6 }
+}
+
+/// containerd's notes of the pods of our own pod network.
+pub fn plugin_results() -> Vec<PathBuf> {
+    let ours = state::names_in(PLUGIN_RESULTS).into_iter().filter(|name| name.starts_with("formwork-"));
+    ours.map(|name| Path::new(PLUGIN_RESULTS).join(name)).collect()
 }
 
 /// Where the `kube-dns` Service reaches a member's CoreDNS. A Service cannot lead to a link-local address.
@@ -238,7 +244,7 @@ pub async fn remove(vips: &[IpAddr]) -> Result<()> {
     for link in netlink.links().await?.iter().filter(|link| link.name == TUNNEL) {
         netlink.remove_link(link).await?;
     }
-    for &address in vips.iter().chain(&[DNS_ADDRESSES.0.into(), DNS_ADDRESSES.1.into()]) {
+    for &address in vips.iter().chain(&resolver_addresses()) {
         netlink.remove_address(address).await?;
     }
     Ok(())

@@ -22,8 +22,6 @@ use crate::{
 };
 
 pub const MARKER: &str = "resetting.json";
-/// Where containerd notes what the network plugins did for each pod, under the network's name.
-const PLUGIN_RESULTS: &str = "/var/lib/cni/results";
 /// In the state directory, what may be large and holds nothing of the user's. It goes first, to make room for the snapshot.
 const REPLACEABLE: [&str; 3] = ["release", "containerd", "logs"];
 
@@ -121,8 +119,8 @@ fn remove_files(state: &StateDir) -> Result<()> {
     for path in shared.into_iter().chain(StateDir::INSTALLED.iter().map(|name| state.path(name).into())) {
         empty(&path)?;
     }
-    for result in names_in(PLUGIN_RESULTS).iter().filter(|name| name.starts_with("formwork-")) {
-        remove(&Path::new(PLUGIN_RESULTS).join(result))?;
+    for result in network::plugin_results() {
+        remove(&result)?;
     }
     let hierarchies = names_in("/sys/fs/cgroup").into_iter().chain([String::new()]);
     for hierarchy in hierarchies.map(|name| Path::new("/sys/fs/cgroup").join(name)) {

@@ -161,6 +161,8 @@ pub struct NodeFacts {
     pub vips: Vec<IpAddr>,
     /// Why its links are not as the spec says.
     pub link_fault: Option<String>,
+    /// Why the NetworkPolicies in force on it are not the cluster's.
+    pub policy_fault: Option<String>,
     /// The peers that small packets reach, and those of their network's MTU do not.
     pub shortfalls: Vec<wiring::Shortfall>,
     /// The certificates that should have been renewed by now.

@@ -6,7 +6,7 @@
 
 use std::{
     collections::BTreeMap,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
 };
 
 use ipnet::IpNet;
@@ -26,6 +26,11 @@ pub const API_PORT: u16 = 6443;
 pub const ADMIN_GROUP: &str = "formwork:admins";
 /// The group of [`NodeSpec::host_certificate`]. It may ask for certificates and do nothing else.
 pub const HOST_GROUP: &str = "formwork:hosts";
+
+/// Every node answers its own pods here. The first is the address that Kubernetes suggests for a node-local DNS.
+pub fn resolver_addresses() -> [IpAddr; 2] {
+    [Ipv4Addr::new(169, 254, 20, 10).into(), Ipv6Addr::new(0xfd66, 0x6f72, 0x6d77, 0, 0, 0, 0, 0x10).into()]
+}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeSpec {

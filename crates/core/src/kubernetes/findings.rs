@@ -146,6 +146,10 @@ impl ClusterState {
                     format!("{name} cannot set up its links: {}", message_tail(fault)),
                 );
             }
+            if let Some(fault) = &facts.policy_fault {
+                let message = format!("{name} does not follow the NetworkPolicies: {}", message_tail(fault));
+                note("POLICIES_NOT_FOLLOWED", Severity::Error, message);
+            }
             for shortfall in facts.shortfalls.iter().take(3) {
                 note("MTU_DRIFT", Severity::Error, self.shortfall(host, &self.cluster().wiring_of(host), shortfall));
             }

@@ -45,6 +45,7 @@ const CASES: &[Case] = cases![
     charts::container_metrics_name_their_container_and_image,
     charts::service_account_tokens_are_es256,
     charts::the_audit_log_says_who_touched_a_secret_and_not_what_it_holds,
+    crate::policies::are_enforced,
     node::killed_services_come_back_and_disturb_no_pod,
     killed_agents_disturb_no_pod,
     any_control_plane_host_may_die,

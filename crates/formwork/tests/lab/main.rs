@@ -12,6 +12,7 @@ mod installs;
 mod mistakes;
 mod node;
 mod packaging;
+mod policies;
 mod rig;
 mod shapes;
 mod systems;

@@ -29,6 +29,7 @@ pub fn each_component_may_do_only_its_own_work(rig: &Rig) {
         ("node-4", "kubelet", "get nodes/node-4", "get nodes/node-1"),
         ("node-4", "kube-proxy", "watch endpointslices", "list pods"),
         ("node-4", "coredns", "watch services", "list pods"),
+        ("node-4", "network-policy", "watch networkpolicies", "create pods"),
         ("node-1", "kube-scheduler", "create pods --subresource binding", "create pods"),
         ("node-1", "kube-apiserver-to-kubelet", "create nodes --subresource proxy", "list pods"),
     ];

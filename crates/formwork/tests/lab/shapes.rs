@@ -2,12 +2,13 @@
 
 use crate::{rig::Rig, workload};
 
-fn installs_and_works(flags: &str) {
+fn installs_and_works(flags: &str) -> Rig {
     let rig = Rig::installed(flags);
     // Its namespace is last in the file, which an install puts in order and kubectl does not.
     rig.kubectl("create namespace shop --save-config").unwrap();
     rig.kubectl(&format!("apply --filename {}", shlex::try_quote(workload::MANIFEST).unwrap())).unwrap();
     workload::cluster_works(&rig);
+    rig
 }
 
 #[test]
@@ -31,5 +32,5 @@ fn ipv6_only() {
 #[test]
 #[ignore = "needs root, and takes a minute"]
 fn dual_stack_with_jumbo_frames_and_other_nic_names() {
-    installs_and_works("--dual-stack --mtu 9000 --nics eno1,eno2");
+    crate::policies::are_enforced(&installs_and_works("--dual-stack --mtu 9000 --nics eno1,eno2"));
 }

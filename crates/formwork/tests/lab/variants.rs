@@ -28,7 +28,7 @@ fn certificates_renew_with_the_server_away_even_after_they_expired() {
     workload::add_to_install(&rig);
     rig.lab("up");
     let first = [expiries(&rig, "node-1"), expiries(&rig, "node-2")];
-    assert_eq!(first.each_ref().map(Vec::len), [15, 4]);
+    assert_eq!(first.each_ref().map(Vec::len), [16, 5]);
     let last_expiry = *first.iter().flatten().max().unwrap();
 
     rig.lab("kill server node-2");
@@ -81,6 +81,7 @@ fn a_host_without_nftables_uses_iptables() {
     rig.lab("up");
     workload::cluster_works(&rig);
     node::pods_reach_the_lan(&rig);
+    crate::policies::are_enforced(&rig);
     let rules = rig.sh("node-2", "iptables-save").unwrap();
     assert!(rules.contains("KUBE-SERVICES") && rules.contains("FORMWORK-POSTROUTING"), "{rules}");
 

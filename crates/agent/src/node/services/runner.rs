@@ -21,7 +21,7 @@ use super::{
 use crate::{
     Complaint,
     node::{
-        CurrentNode, Node,
+        CurrentNode, Node, PolicyStage,
         etcd::{self, Start},
         handover::{Reboot, wait_until_handed_over},
         supervisor::{Condition, Status, Supervisor},
@@ -238,6 +238,7 @@ impl<'a> Round<'a> {
             After::EtcdVote if !ready.etcd.is_voter() || !etcd_runs => Some("etcd"),
             After::LocalApi if !api_runs => Some("this node's API server"),
             After::Api | After::ApiAndRuntime if !ready.network => Some("the node's network"),
+            After::ApiAndRuntime if ready.policy == PolicyStage::Open => Some("the rules for NetworkPolicies"),
             After::ApiAndRuntime if !runtime_runs => Some("containerd"),
             _ => None,
         }

@@ -1,6 +1,7 @@
 //! The commands of a cluster's formation: `found` and `join` on a machine, `network`, `member` and `joins` anywhere.
 
 pub mod background;
+mod explain;
 pub mod found;
 pub mod join;
 pub mod joins;

@@ -1,18 +1,25 @@
 //! `formwork network`.
 
-use std::process::ExitCode;
+use std::{path::Path, process::ExitCode};
 
 use anyhow::Result;
 use formwork_api::formation::{Finding, Formation, Member, MtuRequest, Network, Purpose, Topology};
 use formwork_client::Method;
 use formwork_core::value::one_line;
+use formwork_kubeconfig::Kubeconfig;
 
-use super::{Api, Common, joined};
-use crate::output::{facts, sections, table};
+use super::{Api, Common, explain, joined};
+use crate::{
+    commands::kubeconfig,
+    connection::block_on,
+    output::{facts, sections, table},
+};
 
-/// Show a cluster's networks and VIPs, find what is amiss with them, and change an MTU
+/// Show a cluster's networks and VIPs, find what is amiss with them, change an MTU, and explain NetworkPolicies
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  formwork network show\n  formwork network set-mtu storage 9000")]
+#[command(
+    after_help = "Examples:\n  formwork network show\n  formwork network set-mtu storage 9000\n  formwork network explain shop/web-1 shop/db-0 5432"
+)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -32,10 +39,22 @@ enum Action {
         purpose: Purpose,
         mtu: u32,
     },
+    /// Say which NetworkPolicy allows or drops a connection; exits with 1 if it is dropped
+    Explain(explain::Args),
 }
 
 pub fn run(Args { action, common }: Args) -> Result<ExitCode> {
     let output = common.output;
+    let show_explanation = async |question: &explain::Args, kubeconfig: Kubeconfig| {
+        let explanations = explain::explain(question, &kubeconfig).await?;
+        output.show(&explanations, || explain::describe(&explanations))?;
+        Ok(ExitCode::from(u8::from(explanations.iter().any(|it| !it.allowed))))
+    };
+    if let Action::Explain(question @ explain::Args { kubeconfig: Some(path), .. }) = &action {
+        let mut kubeconfig = Kubeconfig::load(path, None)?;
+        kubeconfig.run_plugin(path.parent().unwrap_or(Path::new("")))?;
+        return block_on(show_explanation(question, kubeconfig));
+    }
     common.with(async |api| {
         match action {
             Action::Show => {
@@ -54,6 +73,10 @@ pub fn run(Args { action, common }: Args) -> Result<ExitCode> {
                     }
                 })?;
                 return Ok(ExitCode::from(u8::from(!findings.is_empty())));
+            }
+            Action::Explain(question) => {
+                let kubeconfig = Kubeconfig::parse(&kubeconfig::download(api.client, api.id).await?, None)?;
+                return show_explanation(&question, kubeconfig).await;
             }
             Action::SetMtu { purpose, mtu } => {
                 let formation: Formation =
