@@ -14,19 +14,6 @@ impl ClusterState {
         self.operators.source().ok_or_else(missing)
     }
 
-    pub fn require_attachable(&self) -> Result<(), Refusal> {
-        let cluster = self.cluster();
-        let why = if cluster.traits().has_own_agent() {
-            "its own nodes report its operators"
-        } else if cluster.is_before_install() {
-            "it has not been installed"
-        } else {
-            return Ok(());
-        };
-        let name = &cluster.name;
-        Err(Refusal::Conflict(format!("cluster {name} takes no kubeconfig, because {why}: attach under another name")))
-    }
-
     pub fn attach(&mut self, server: &str, kubeconfig: String, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_attachable()?;
         self.operators.set_source(Some(Source { server: server.to_owned(), since: context.now }));

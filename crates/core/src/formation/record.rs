@@ -99,9 +99,7 @@ impl Cluster {
                           DHCP, or has user-managed networking or load balancing";
             problems.invalid("vips", reason);
         }
-        if asked.network(Purpose::Overlay).is_some() && self.traits().has_own_agent() && networks.plugin.is_some() {
-            problems.invalid("networks", "an overlay network needs Formwork's own pod network: unset network_type");
-        }
+        self.refuse_overlay_without_pod_network(asked, problems);
     }
 }
 

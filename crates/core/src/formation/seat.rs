@@ -14,6 +14,7 @@ use super::{
     DEFAULT_MTU, allocate,
     links::{Site, carrier},
 };
+use crate::value::DistributionKind;
 use crate::{
     Context, Problems, Refusal,
     model::{
@@ -141,35 +142,6 @@ pub(crate) fn place(
     seat
 }
 
-/// OpenShift's hosts get new profiles for their spare links, and keep those that they booted with.
-fn refuse_changes_to_configured_links(site: Site<'_>, seat: &Seat, problems: &mut Problems) {
-    const REMEDY: &str =
-        "an OpenShift host keeps the links that it booted with; change its static network configuration";
-    let hardware = site.hardware;
-    for Attachment { purpose, interface, bond, vlan, mtu, addresses, .. } in
-        wiring(site.networks, site.provider, seat, 0)
-    {
-        let is_new = addresses.iter().any(|address| hardware.nic_with(address.addr()).is_none());
-        let mut ports = bond.iter().flat_map(|bond| &bond.ports);
-        let nic = hardware.nics.iter().find(|nic| nic.name == interface).filter(|_| hardware.is_configured(&interface));
-        let is_vlan = hardware.inventory.interfaces.iter().any(|it| it.name == interface && it.kind == "vlan");
-        let fault = match (nic, ports.find(|port| hardware.is_configured(port))) {
-            _ if purpose == Purpose::Provider => continue,
-            (_, Some(port)) => format!("{port} is in use, and cannot go into a bond"),
-            _ if is_new && purpose == Purpose::Mgmt => "it lacks its mgmt address".into(),
-            (Some(nic), _) if nic.mtu < mtu.into() => {
-                format!("{interface} has MTU {}, and {purpose} needs {mtu}", nic.mtu)
-            }
-            (Some(_), _) if is_new && (vlan == 0 || is_vlan) => {
-                format!("{interface} is in use, and lacks a {purpose} address")
-            }
-            (Some(_), _) if !is_new && vlan != 0 && !is_vlan => format!("its {purpose} address is not on VLAN {vlan}"),
-            _ => continue,
-        };
-        problems.invalid("", format!("{fault}, and {REMEDY}"));
-    }
-}
-
 impl ClusterState {
     pub(crate) fn change_seat(&mut self, key: HostKey, context: &Context<'_>, change: impl FnOnce(&mut Seat)) {
         // Other hosts' trials and findings depend on this one's seat.
@@ -220,9 +192,7 @@ impl ClusterState {
             let placement = site.read(&host.settings.placement.request(), &mut own);
             let placement = if own.is_empty() { placement } else { Placement::default() };
             let seat = place(site, &placement, chosen.map_or(&[], Vec::as_slice), &owners, &mut own);
-            if !cluster.traits().has_own_agent() {
-                refuse_changes_to_configured_links(site, &seat, &mut own);
-            }
+            cluster.refuse_changes_to_configured_links(site, &seat, &mut own);
             own.iter().for_each(|problem| problems.invalid("", format!("host {}: {}", host.name(), problem.message)));
             if self.formation().is_some() {
                 note_owner(&mut given, host, &seat);
@@ -235,14 +205,13 @@ impl ClusterState {
 
     /// As an install begins. With a formation, Kubernetes hosts then prove their links together.
     pub(crate) fn seat_founders(&mut self, context: &Context<'_>) -> Result<(), Refusal> {
-        let has_own_agent = self.cluster().traits().has_own_agent();
-        let formed = self.formation().is_some();
-        if !has_own_agent && !formed {
-            return Ok(());
-        }
+        let standing = match (self.cluster().distribution(), self.formation()) {
+            (DistributionKind::OpenShift, None) => return Ok(()),
+            (DistributionKind::Kubernetes, Some(_)) => Standing::Proving,
+            _ => Standing::Member,
+        };
         let mut problems = Problems::default();
         let mut mtus = Vec::new();
-        let standing = if has_own_agent && formed { Standing::Proving } else { Standing::Member };
         for (key, seat) in self.founding_seats(&mut problems) {
             let host = self.hosts.get_mut(key)?.edit(context.now);
             let nic = seat.addresses_of(Purpose::Mgmt).next().and_then(|own| host.hardware.as_ref()?.nic_with(own));

@@ -2,14 +2,14 @@
 
 use formwork_api::{
     OpenShiftId,
-    vocabulary::{ClusterKind, ClusterStatus, HostStage, HostStatus, PreparationStatus, Role, Severity},
+    vocabulary::{ClusterStatus, HostStage, HostStatus, PreparationStatus, Role, Severity},
 };
 
 use crate::{
     Context, FileChange, Refusal, file,
     install::check,
     model::{Cluster, ClusterState, Gate, Install, Logs, Manifest, Planned, ReleaseImages},
-    value::{HostSystem, message_tail, quoted},
+    value::{message_tail, quoted},
 };
 
 /// What the preparation job made.
@@ -51,13 +51,7 @@ impl ClusterState {
         if let Some(host) = self.hosts.hosts().find(lacks_disk) {
             return Err(Refusal::Conflict(format!("host {} has no disk to install on: see its checks", host.name())));
         }
-        let preferred = |host: &&crate::model::Host| {
-            (host.bootstrap, context.config.bootstrap_mac.is_some_and(|mac| host.macs.contains(&mac)))
-        };
-        let bootstrap = match cluster.traits().host_system {
-            HostSystem::Written => self.with_role(Role::Master).max_by_key(preferred).map(|host| host.key),
-            HostSystem::Own => None,
-        };
+        let bootstrap = self.choose_bootstrap(context.config);
         for member in self.hosts.present.values_mut() {
             let host = member.edit(context.now);
             host.role = host.effective_role();
@@ -217,31 +211,6 @@ impl ClusterState {
         }
         self.forget_install(context);
         self.move_to(ClusterStatus::Insufficient, "The install was reset.", context);
-        Ok(())
-    }
-
-    /// Opens an installed cluster to more hosts.
-    pub fn allow_adding_hosts(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
-        let cluster = self.cluster();
-        if cluster.traits().has_own_agent() {
-            return Err(Refusal::invalid(
-                "",
-                "hosts are added this way only to OpenShift; Kubernetes takes them with `formwork join`",
-            ));
-        } else if cluster.status != ClusterStatus::Installed {
-            return Err(Refusal::invalid(
-                "",
-                format!("cluster {} is {}; only an installed one takes more hosts", cluster.name, cluster.status),
-            ));
-        }
-        let by_name = || format!("api.{}", cluster.domain().unwrap_or_default());
-        let api_host = cluster.spec.networks.api_vips.first().map_or_else(by_name, ToString::to_string);
-        let cluster = self.edit(context.now);
-        cluster.kind = ClusterKind::AddHosts;
-        if let Some(openshift) = cluster.spec.openshift_mut() {
-            openshift.api_host = api_host;
-        }
-        self.move_to(ClusterStatus::AddingHosts, "The cluster takes more hosts.", context);
         Ok(())
     }
 }

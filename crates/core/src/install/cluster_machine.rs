@@ -1,11 +1,10 @@
 //! The cluster's state machine: what its checks, its hosts and the passing of time make of it.
 
-use formwork_api::vocabulary::{ClusterStatus, HostStatus, LogsState, PreparationStatus, Role, Severity};
+use formwork_api::vocabulary::{ClusterStatus, HostStatus, PreparationStatus, Role, Severity};
 
 use crate::{
     Context,
     catalog::olm::Chosen,
-    config::minutes,
     deadline::{Watch, spoken},
     install::check,
     model::{ClusterState, Gate, Host},
@@ -56,9 +55,7 @@ impl ClusterState {
     /// Brings the cluster's findings and state up to date, one step.
     pub(super) fn advance(&mut self, operators: &[Chosen], context: &mut Context<'_>) {
         let mut watch = Watch::new(context.now, context.up_since);
-        if self.cluster().traits().has_own_agent() {
-            self.plan(&mut watch, context);
-        }
+        self.plan(&mut watch, context);
         watch.allow_catching_up(context.config.timeouts.host_silence);
         let cluster = self.cluster();
         let next = match cluster.status {
@@ -68,14 +65,8 @@ impl ClusterState {
             }
             ClusterStatus::Preparing => self.next_while_preparing(&mut watch, context),
             _ if cluster.is_installing() => self.next_while_installing(&mut watch, context),
-            ClusterStatus::Error | ClusterStatus::Cancelled if !cluster.traits().has_own_agent() => {
-                if cluster.logs.is_stalled(
-                    cluster.status_updated_at,
-                    [minutes(10), minutes(60), minutes(60)],
-                    &mut watch,
-                ) {
-                    self.edit(context.now).logs.state = LogsState::Timeout;
-                }
+            ClusterStatus::Error | ClusterStatus::Cancelled => {
+                self.give_up_on_controller_logs(&mut watch, context);
                 None
             }
             _ => None,
@@ -165,16 +156,9 @@ impl ClusterState {
         let (masters, _) = count(Role::Master);
         let (arbiters, all_arbiters) = count(Role::Arbiter);
         let (workers, all_workers) = count(Role::Worker);
-        // OpenShift can do without all but two of its workers, and without a lone one. Kubernetes takes only minutes to
-        // install again, so there any host that fails is reported as the failure that it is.
-        let workers_needed = match all_workers {
-            all if !self.cluster().traits().writes_system() => all,
-            0 | 1 => 0,
-            _ => 2,
-        };
         masters >= self.cluster().control_plane_count().into()
             && arbiters >= all_arbiters.min(1)
-            && workers >= workers_needed
+            && workers >= (self.cluster().traits().workers_needed)(all_workers)
     }
 
     fn next_while_installing(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> Option<Move> {

@@ -8,47 +8,16 @@ use formwork_api::{
 use crate::{
     Context, Refusal,
     model::{Cluster, Host, HostEntry, HostProgress},
-    value::message_tail,
+    value::{DistributionKind, message_tail},
 };
 
 impl Host {
     /// The stages that this host's install goes through, in order.
     pub fn stages(&self, cluster: &Cluster) -> &'static [HostStage] {
-        use HostStage::{
-            Configuring, CopyingRegistry as Copying, Done, Installing, Joined, Rebooting, Starting,
-            WaitingForBootkube as Bootkube, WaitingForControlPlane as ControlPlane, WaitingForController as Controller,
-            WaitingForIgnition as Ignition, WritingImage as Writing,
-        };
-        let stages: &[HostStage] = match self.effective_role() {
-            Role::AutoAssign => &[],
-            _ if !cluster.traits().writes_system() => NODE_STAGES,
-            Role::Master if self.bootstrap && cluster.has_one_control_plane() => {
-                &[Starting, Installing, Bootkube, Writing, Copying, Rebooting, Joined, Done]
-            }
-            Role::Master if self.bootstrap => &[
-                Starting,
-                Installing,
-                Writing,
-                Copying,
-                ControlPlane,
-                Bootkube,
-                Controller,
-                Rebooting,
-                Configuring,
-                Joined,
-                Done,
-            ],
-            Role::Master | Role::Arbiter => {
-                &[Starting, Installing, Writing, Copying, Rebooting, Configuring, Joined, Done]
-            }
-            Role::Worker => {
-                &[Starting, Installing, Writing, ControlPlane, Rebooting, Ignition, Configuring, Joined, Done]
-            }
-        };
-        // On day 2 no controller reports what happens after the reboot.
-        match stages.iter().position(|&stage| stage == Rebooting).filter(|_| self.day2) {
-            Some(last) => &stages[..=last],
-            None => stages,
+        match cluster.distribution() {
+            _ if self.effective_role() == Role::AutoAssign => &[],
+            DistributionKind::Kubernetes => NODE_STAGES,
+            DistributionKind::OpenShift => self.stock_installers_stages(cluster),
         }
     }
 

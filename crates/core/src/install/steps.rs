@@ -7,7 +7,7 @@ use formwork_api::{
         PostStepAction, Step, StepType, Steps,
         probe::{Domain, NtpRequest, Peer, PeerNic, ResolutionRequest, VipProbe},
     },
-    node::{PreflightRequest, SpecNotice},
+    node::SpecNotice,
     vocabulary::{ClusterStatus, EncryptionMode, HostStatus, LogsState, Role, VipType, VipVerification},
 };
 use ipnet::IpNet;
@@ -209,12 +209,7 @@ impl<'a> Situation<'a> {
             }
             StepType::Install => install_command::request(host, self.state?, self.infra_env, config)?,
             StepType::LogsGather => self.logs_request()?,
-            StepType::NodePreflight => {
-                let networks = &cluster.filter(|cluster| cluster.traits().has_own_agent())?.spec.networks;
-                let control_plane = host.role != Role::Worker || host.is_joiner();
-                let pod_network = networks.plugin.is_none();
-                json_text(&PreflightRequest { control_plane, pod_network, ipv6: networks.has_ipv6() })
-            }
+            StepType::NodePreflight => json_text(&cluster?.preflight_of(host)?),
             StepType::PortCheck => json_text(&self.state?.port_check_of(host, self.now)?),
             StepType::NodeSpec => json_text(&SpecNotice { generation: cluster?.install.generation() }),
             StepType::LinkTrial => json_text(&self.state?.trial_of(host)?),

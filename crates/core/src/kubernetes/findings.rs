@@ -49,7 +49,7 @@ impl ClusterState {
                 format!("etcd has {size} members, which survive no more failures than {}. Add or remove one", size - 1);
             all.push(finding("EVEN_ETCD_SIZE", Severity::Warning, None, message));
         }
-        all.extend(self.formation().filter(|_| !cluster.traits().has_own_agent()).and_then(not_applied));
+        all.extend(self.formation().filter(|_| !cluster.is_kubernetes()).and_then(not_applied));
         if cluster.is_before_install() && self.formation().is_some() {
             let mut problems = Problems::default();
             self.founding_seats(&mut problems);

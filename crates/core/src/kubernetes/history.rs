@@ -26,7 +26,7 @@ impl Cluster {
 impl ClusterState {
     /// Adds to the history. Call it with every change that nodes are to act on, before the generation rises.
     pub(crate) fn record_change(&mut self, context: &Context<'_>) {
-        if self.cluster().traits().has_own_agent() {
+        if self.cluster().is_kubernetes() {
             let mut history = self.cluster().history();
             history.changes.push(context.now);
             self.edit(context.now).install.history = Some(history);

@@ -1,10 +1,14 @@
 //! The settings that Kubernetes refuses.
 
-use formwork_api::vocabulary::{NetworkType, PlatformType, RoleSet};
+use formwork_api::{
+    definition::DefinedHost,
+    formation::Purpose,
+    vocabulary::{NetworkType, PlatformType, RoleSet},
+};
 
 use crate::{
     Problems,
-    model::{Cluster, OpenShiftSpec},
+    model::{Cluster, Formation, OpenShiftSpec},
 };
 
 impl Cluster {
@@ -60,6 +64,30 @@ impl Cluster {
                 pods.cidr.prefix_len() + 16
             );
             problems.invalid(&format!("cluster_networks[{index}].host_prefix"), message);
+        }
+    }
+
+    pub(crate) fn refuse_what_a_kubernetes_host_lacks(&self, given: &DefinedHost, at: &str, problems: &mut Problems) {
+        if !self.is_kubernetes() {
+            return;
+        }
+        let keys = [
+            ("disk", given.disk.is_some()),
+            ("keep_disks", given.keep_disks.is_some()),
+            ("installer_args", given.installer_args.is_some()),
+            ("ignition", given.ignition.is_some()),
+            ("machine_config_pool", given.machine_config_pool.is_some()),
+            ("fencing", given.fencing.is_some()),
+        ];
+        for (key, _) in keys.into_iter().filter(|(_, is_given)| *is_given) {
+            problems
+                .invalid(&format!("{at}.{key}"), "is only for OpenShift: a Kubernetes node keeps its system and disks");
+        }
+    }
+
+    pub(crate) fn refuse_overlay_without_pod_network(&self, asked: &Formation, problems: &mut Problems) {
+        if self.is_kubernetes() && asked.network(Purpose::Overlay).is_some() && self.spec.networks.plugin.is_some() {
+            problems.invalid("networks", "an overlay network needs Formwork's own pod network: unset network_type");
         }
     }
 }

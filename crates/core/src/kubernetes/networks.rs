@@ -35,7 +35,7 @@ impl ClusterState {
         } else if cluster.is_before_install() {
             self.keep_mtu(purpose, mtu, context);
             return Ok(None);
-        } else if !cluster.traits().has_own_agent() {
+        } else if !cluster.is_kubernetes() {
             return refuse("no agent of Formwork's runs on an OpenShift node to change its links".into());
         } else if !cluster.is_managed() {
             return refuse(format!("cluster {} is {}", cluster.name, cluster.status));

@@ -47,7 +47,7 @@ impl ClusterState {
 
     /// Whether the host is given the step, and so is to answer it.
     pub(crate) fn checks_ports_of(&self, host: &Host) -> bool {
-        self.cluster().traits().has_own_agent() && self.party(host).is_some()
+        self.cluster().is_kubernetes() && self.party(host).is_some()
     }
 
     fn uses(&self, port: Port) -> bool {
@@ -73,7 +73,7 @@ impl ClusterState {
 
     /// Nothing for a member while no machine asks to join.
     pub(crate) fn port_check_of(&self, host: &Host, now: Timestamp) -> Option<PortCheck> {
-        let own = self.party(host).filter(|_| self.cluster().traits().has_own_agent())?;
+        let own = self.party(host).filter(|_| self.cluster().is_kubernetes())?;
         let heard = self.hosts.hosts().filter(|other| other.key == host.key || self.is_heard(other, now));
         let ring: Vec<Party<'_>> = heard.filter_map(|other| self.party(other)).collect();
         let place = ring.iter().position(|party| party.host.key == host.key)?;

@@ -30,7 +30,7 @@ impl ClusterState {
         member.record(|it| &mut it.node, Some(report.facts.clone()), context);
         member.record(|it| &mut it.generation, Some(report.generation), context);
         let cluster = self.cluster();
-        let is_node = cluster.traits().has_own_agent() && cluster.has_files();
+        let is_node = cluster.is_kubernetes() && cluster.has_files();
         // After a restore, the same generation may stand for another spec.
         let is_ahead = member.host.ahead_at.is_some();
         let current = is_node && !is_ahead && report.generation == cluster.install.generation();

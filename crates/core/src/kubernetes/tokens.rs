@@ -35,7 +35,7 @@ impl ClusterState {
         let name = &cluster.name;
         let status = cluster.status;
         Err(Refusal::Conflict(match status {
-            _ if !cluster.traits().has_own_agent() => {
+            _ if !cluster.is_kubernetes() => {
                 format!(
                     "{name} is OpenShift, whose nodes run no agent of Formwork's: add hosts with actions/allow-add-hosts, \
                      and remove them with oc"

@@ -156,9 +156,13 @@ impl Cluster {
         matches!(self.status, ClusterStatus::PendingForInput | ClusterStatus::Insufficient | ClusterStatus::Ready)
     }
 
+    pub fn is_kubernetes(&self) -> bool {
+        self.distribution() == DistributionKind::Kubernetes
+    }
+
     /// Whether its install has finished and Formwork's agents go on looking after its nodes, so that it follows its spec.
     pub fn is_managed(&self) -> bool {
-        self.status == ClusterStatus::Installed && self.traits().has_own_agent()
+        self.status == ClusterStatus::Installed && self.is_kubernetes()
     }
 
     pub fn is_installing(&self) -> bool {

@@ -6,6 +6,7 @@ use formwork_api::node::config::Component;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::{ClusterSpec, Distribution};
 use crate::value::Secret;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,4 +68,13 @@ pub struct RegistrySpec {
 pub struct RegistryLogin {
     pub username: String,
     pub password: Secret,
+}
+
+impl ClusterSpec {
+    pub fn kubernetes(&self) -> Option<&KubernetesSpec> {
+        match &self.distribution {
+            Distribution::Kubernetes(own) => Some(own),
+            Distribution::OpenShift(_) => None,
+        }
+    }
 }

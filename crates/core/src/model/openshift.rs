@@ -1,9 +1,12 @@
 //! The settings that only OpenShift has.
 
+use std::sync::LazyLock;
+
 use formwork_api::vocabulary::{EncryptionMode, Role, RoleSet};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::{ClusterSpec, Distribution};
 use crate::{catalog::olm::Selection, value::TimeSources};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -75,4 +78,22 @@ pub enum OvnPurpose {
 pub struct OvnSubnet {
     pub purpose: OvnPurpose,
     pub cidr: IpNet,
+}
+
+impl ClusterSpec {
+    /// For Kubernetes these are the defaults, which ask for nothing. The installer API shows them for every cluster.
+    pub fn openshift(&self) -> &OpenShiftSpec {
+        static NOTHING: LazyLock<OpenShiftSpec> = LazyLock::new(OpenShiftSpec::default);
+        match &self.distribution {
+            Distribution::OpenShift(own) => own,
+            Distribution::Kubernetes(_) => &NOTHING,
+        }
+    }
+
+    pub fn openshift_mut(&mut self) -> Option<&mut OpenShiftSpec> {
+        match &mut self.distribution {
+            Distribution::OpenShift(own) => Some(own),
+            Distribution::Kubernetes(_) => None,
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! Wanted: what the user has asked of a cluster. Every way in produces a [`ClusterSpec`].
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -48,31 +48,6 @@ impl Distribution {
         match kind {
             DistributionKind::OpenShift => Self::OpenShift(Box::default()),
             DistributionKind::Kubernetes => Self::Kubernetes(Box::default()),
-        }
-    }
-}
-
-impl ClusterSpec {
-    /// For Kubernetes these are the defaults, which ask for nothing. The installer API shows them for every cluster.
-    pub fn openshift(&self) -> &OpenShiftSpec {
-        static NOTHING: LazyLock<OpenShiftSpec> = LazyLock::new(OpenShiftSpec::default);
-        match &self.distribution {
-            Distribution::OpenShift(own) => own,
-            Distribution::Kubernetes(_) => &NOTHING,
-        }
-    }
-
-    pub fn openshift_mut(&mut self) -> Option<&mut OpenShiftSpec> {
-        match &mut self.distribution {
-            Distribution::OpenShift(own) => Some(own),
-            Distribution::Kubernetes(_) => None,
-        }
-    }
-
-    pub fn kubernetes(&self) -> Option<&KubernetesSpec> {
-        match &self.distribution {
-            Distribution::Kubernetes(own) => Some(own),
-            Distribution::OpenShift(_) => None,
         }
     }
 }

@@ -31,7 +31,7 @@ impl ClusterState {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         let operator = self.monitored_operator(&report.name, context.config)?;
-        if self.cluster().traits().has_own_agent() {
+        if self.cluster().is_kubernetes() {
             return Err(Refusal::Conflict("a Kubernetes cluster's operators are reported by its nodes alone".into()));
         }
         let info = message_tail(&report.status_info);

@@ -1,10 +1,11 @@
-//! What the Ignition served by a running cluster tells about it.
+//! Adding hosts to a running cluster, and what the Ignition that it serves tells about it.
 
-use formwork_api::vocabulary::EncryptionMode;
+use formwork_api::vocabulary::{ClusterKind, ClusterStatus, EncryptionMode};
 use serde_json::Value;
 
 use crate::{
-    model::{Encryption, Host, TangServer},
+    Context, Refusal,
+    model::{ClusterState, Encryption, Host, TangServer},
     value::{base64_bytes, http_url},
 };
 
@@ -54,5 +55,30 @@ impl Host {
             (false, false) => Some((EncryptionMode::Tang, servers)),
             (false, true) => None,
         }
+    }
+}
+
+impl ClusterState {
+    /// Opens an installed cluster to more hosts.
+    pub fn allow_adding_hosts(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
+        let cluster = self.cluster();
+        if cluster.is_kubernetes() {
+            let fault = "hosts are added this way only to OpenShift; Kubernetes takes them with `formwork join`";
+            return Err(Refusal::invalid("", fault));
+        }
+        if cluster.status != ClusterStatus::Installed {
+            let fault =
+                format!("cluster {} is {}; only an installed one takes more hosts", cluster.name, cluster.status);
+            return Err(Refusal::invalid("", fault));
+        }
+        let by_name = || format!("api.{}", cluster.domain().unwrap_or_default());
+        let api_host = cluster.spec.networks.api_vips.first().map_or_else(by_name, ToString::to_string);
+        let cluster = self.edit(context.now);
+        cluster.kind = ClusterKind::AddHosts;
+        if let Some(openshift) = cluster.spec.openshift_mut() {
+            openshift.api_host = api_host;
+        }
+        self.move_to(ClusterStatus::AddingHosts, "The cluster takes more hosts.", context);
+        Ok(())
     }
 }

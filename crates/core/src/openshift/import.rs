@@ -14,7 +14,7 @@ use crate::{
 
 impl Cluster {
     fn require_openshift(&self, what: &str, problems: &mut Problems) {
-        if self.traits().has_own_agent() {
+        if self.is_kubernetes() {
             problems.invalid("openshift_version", format!("only OpenShift and OKD can be {what}"));
         }
     }
@@ -78,5 +78,20 @@ impl ClusterState {
         cluster.status = ClusterStatus::Unmonitored;
         cluster.status_info = "The cluster is installed offline, so its state is not followed.".into();
         Ok(Self::announce(cluster, context))
+    }
+}
+
+impl ClusterState {
+    pub fn require_attachable(&self) -> Result<(), Refusal> {
+        let cluster = self.cluster();
+        let why = if cluster.is_kubernetes() {
+            "its own nodes report its operators"
+        } else if cluster.is_before_install() {
+            "it has not been installed"
+        } else {
+            return Ok(());
+        };
+        let name = &cluster.name;
+        Err(Refusal::Conflict(format!("cluster {name} takes no kubeconfig, because {why}: attach under another name")))
     }
 }

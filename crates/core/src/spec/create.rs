@@ -2,7 +2,7 @@
 
 use formwork_api::{
     ClusterId,
-    vocabulary::{Architecture, ClusterKind, ClusterStatus, NetworkType, PlatformType, Severity},
+    vocabulary::{ClusterKind, ClusterStatus, NetworkType, PlatformType, Severity},
 };
 
 use super::change::{ReleaseChoice, SpecChange};
@@ -10,7 +10,7 @@ use crate::{
     Context, Problems, Refusal,
     catalog::{Catalog, ReleaseImage},
     model::{Cluster, ClusterSpec, ClusterState, Distribution, RECORD_FORMAT},
-    value::{Platform, Version, pasted, quoted},
+    value::{Platform, Version, pasted},
 };
 
 impl Cluster {
@@ -60,7 +60,7 @@ impl Cluster {
         }
     }
 
-    fn use_release(&mut self, release: &ReleaseImage) {
+    pub(crate) fn use_release(&mut self, release: &ReleaseImage) {
         self.version = release.version.clone();
         self.release_image = release.url.clone();
         self.architecture = release.architecture();
@@ -75,29 +75,7 @@ impl Cluster {
             }
             return;
         };
-        let is_reference = image.len() <= 512
-            && image.contains('/')
-            && !image.starts_with('-')
-            && image.chars().all(|c| c.is_ascii_alphanumeric() || "./:@_-".contains(c));
-        let fault = match catalog.releases.iter().find(|release| release.url == image) {
-            _ if !self.traits().writes_system() => {
-                "Kubernetes is installed from a bundle, not an image: see `formwork release add`".into()
-            }
-            _ if !is_reference => format!("{} is not an image reference", quoted(image)),
-            Some(release) if !release.suits(wanted) => {
-                format!("is for the architecture {}, and the cluster is {wanted}", release.architecture())
-            }
-            Some(release) if release.version.series() != self.version.series() => {
-                format!("is version {}, and openshift_version is {}", release.version, self.version)
-            }
-            Some(release) => return self.use_release(release),
-            None => {
-                self.release_image = image.to_owned();
-                self.architecture = if self.version.is_multi() { Architecture::Multi } else { wanted };
-                return;
-            }
-        };
-        problems.invalid("ocp_release_image", fault);
+        self.use_release_image(image, catalog, problems);
     }
 }
 

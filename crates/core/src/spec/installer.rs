@@ -3,7 +3,7 @@
 use formwork_api::{
     ClusterId,
     installer::cluster::{ClusterCreate, ClusterSettings, ClusterUpdate, IgnoredValidations, Network, Vip},
-    vocabulary::{HighAvailabilityMode, Severity},
+    vocabulary::HighAvailabilityMode,
 };
 
 use super::change::{EncryptionChange, FirstNetworks, NetworksChange, OpenShiftChange, ReleaseChoice, SpecChange};
@@ -135,20 +135,5 @@ impl ClusterState {
             }
         };
         self.set_ignored_checks(read(&request.host), read(&request.cluster), context)
-    }
-
-    /// Replaces the install-config overrides with a JSON object that has been checked, or with nothing.
-    pub fn override_install_config(&mut self, overrides: String, context: &mut Context<'_>) -> Result<(), Refusal> {
-        self.require_editable("its install config")?;
-        let Some(openshift) = self.edit(context.now).spec.openshift_mut() else {
-            return Err(Refusal::invalid("", "only OpenShift has an install config"));
-        };
-        openshift.install_config_overrides = overrides;
-        self.cluster().override_problems().into_result()?;
-        let has_use = self.cluster().require_use_for_overridden_disk();
-        has_use.map_err(|fault| Refusal::invalid("bootstrapInPlace.installationDisk", fault))?;
-        let message = "The install-config overrides were changed.";
-        context.cluster_event(self.id(), "install_config_applied", Severity::Info, message);
-        Ok(())
     }
 }

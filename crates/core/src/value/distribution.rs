@@ -15,9 +15,9 @@ pub enum DistributionKind {
 /// Where a host's operating system comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HostSystem {
-    /// The host boots a discovery image and runs the stock agent, and the install writes a system to its disk.
+    /// The host boots a discovery image, and the install writes a system to its disk.
     Written,
-    /// The host keeps the Linux that it has. Formwork's agent runs on it, during the install and for good.
+    /// The host keeps the Linux that it has, and its disks.
     Own,
 }
 
@@ -29,6 +29,8 @@ pub struct Traits {
     pub control_plane_counts: &'static [u8],
     /// With fewer workers than this, pods run on the control plane too.
     pub workers_for_all_pods: usize,
+    /// How many of a cluster's workers its install cannot do without.
+    pub workers_needed: fn(usize) -> usize,
     /// Whether a cluster with one control-plane node is that node alone until it is installed.
     pub single_node_stands_alone: bool,
     /// Whether hosts may be in different networks, where the user provides load balancing.
@@ -60,6 +62,7 @@ const OPENSHIFT: Traits = Traits {
     roles: &[Role::Master, Role::Worker, Role::Arbiter],
     control_plane_counts: &[1, 2, 3, 4, 5],
     workers_for_all_pods: 2,
+    workers_needed: |all| if all < 2 { 0 } else { 2 },
     single_node_stands_alone: true,
     spans_networks: true,
     installs_without_pod_network: false,
@@ -79,6 +82,8 @@ const KUBERNETES: Traits = Traits {
     roles: &[Role::Master, Role::Worker],
     control_plane_counts: &[1, 3, 5],
     workers_for_all_pods: 1,
+    // It takes only minutes to install again, so any host that fails is reported as the failure that it is.
+    workers_needed: |all| all,
     single_node_stands_alone: false,
     spans_networks: false,
     installs_without_pod_network: true,
@@ -93,12 +98,9 @@ const KUBERNETES: Traits = Traits {
 };
 
 impl Traits {
+    /// Only what concerns disks and boot images asks this.
     pub fn writes_system(&self) -> bool {
         self.host_system == HostSystem::Written
-    }
-
-    pub fn has_own_agent(&self) -> bool {
-        self.host_system == HostSystem::Own
     }
 }
 

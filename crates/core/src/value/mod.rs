@@ -18,7 +18,7 @@ use base64::{
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
 pub use certificate::certificates;
-pub use distribution::{ClockLimits, DistributionKind, HostSystem, Traits};
+pub use distribution::{ClockLimits, DistributionKind, Traits};
 pub use name::{FORBIDDEN_HOSTNAMES, Mac, cluster_name, dns_name, host_name, host_or_address, tags};
 pub use platform::Platform;
 pub use proxy::Proxy;

@@ -206,7 +206,7 @@ impl Rack {
     }
 
     pub fn arrival(&self, index: usize) -> Arrival {
-        let agent_key = self.state.cluster().traits().has_own_agent().then_some(AgentKey([index as u8; 32]));
+        let agent_key = self.state.cluster().is_kubernetes().then_some(AgentKey([index as u8; 32]));
         Arrival { key: self.machines[index].key, agent_version: self.config.agent_image.clone(), agent_key }
     }
 
@@ -268,11 +268,8 @@ impl Rack {
 
     /// Ends the preparation job, as the server's would.
     pub fn prepare(&mut self, result: Result<(), &str>) {
-        let files = if self.state.cluster().traits().has_own_agent() {
-            vec![("kubeconfig".into(), Vec::new())]
-        } else {
-            Vec::new()
-        };
+        let files =
+            if self.state.cluster().is_kubernetes() { vec![("kubeconfig".into(), Vec::new())] } else { Vec::new() };
         let result = result.map(|()| Prepared { files, ..Prepared::default() }).map_err(String::from);
         let attempt = self.state.cluster().install.attempt;
         self.run(|state, context| {

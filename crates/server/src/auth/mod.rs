@@ -97,9 +97,10 @@ fn tokens(parts: &Parts) -> Vec<String> {
 pub fn hosts_reach(app: &App, infra_env: InfraEnvId, cluster: ClusterId) -> bool {
     let named = app.engine.infra_env(infra_env).is_ok_and(|state| state.infra_env().cluster == Some(cluster));
     // The stock controller stops on a 404, so it is let through to one when its cluster has been deleted.
-    let has_hosts = app.engine.cluster(cluster).map(|it| {
-        !it.cluster().traits().has_own_agent() && (named || it.hosts.keys().any(|key| key.infra_env == infra_env))
-    });
+    let has_hosts = app
+        .engine
+        .cluster(cluster)
+        .map(|it| !it.cluster().is_kubernetes() && (named || it.hosts.keys().any(|key| key.infra_env == infra_env)));
     has_hosts.unwrap_or(named)
 }
 

@@ -113,7 +113,7 @@ pub async fn add_hosts(view: &View) -> Result<Markup> {
             p { "This cluster has no infra-env for its hosts to register with." }
             form method="post" action=(view.to("/settings")) { button name=(super::settings::CREATE_INFRA_ENV) value="yes" { "Create one" } }
         },
-        Some(id) if view.cluster().traits().has_own_agent() => {
+        Some(id) if !view.cluster().traits().writes_system() => {
             let enrolment: Enrolment = view.visit.get(&format!("/v1/admin/infra-envs/{id}/enrolment")).await?;
             let program = program(view).await?;
             html! {

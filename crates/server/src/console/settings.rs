@@ -121,17 +121,11 @@ fn versions(visit: &Visit) -> [Vec<(String, String)>; 2] {
     });
     let mut lists = [Vec::new(), Vec::new()];
     for (name, info) in all {
-        let is_kubernetes = name.starts_with("1.");
-        let product = if is_kubernetes {
-            "Kubernetes"
-        } else if name.contains("okd") {
-            "OKD"
-        } else {
-            "OpenShift"
-        };
+        let Ok(version) = name.parse::<Version>() else { continue };
+        let product = if name.contains("okd") { "OKD" } else { version.traits().name };
         let choices =
             info.cpu_architectures.iter().map(|it| (format!("{name} {it}"), format!("{product} {name} ({it})")));
-        lists[usize::from(!is_kubernetes)].extend(choices);
+        lists[usize::from(version.distribution() == DistributionKind::OpenShift)].extend(choices);
     }
     lists
 }

@@ -44,7 +44,7 @@ fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> 
     let host = &view.member.host;
     let is_node =
         host.is_installing() || host.status == HostStatus::Installed || host.join_state() == Some(JoinState::Failed);
-    let cluster = view.cluster.clone().filter(|state| is_node && state.cluster().traits().has_own_agent());
+    let cluster = view.cluster.clone().filter(|state| is_node && state.cluster().is_kubernetes());
     let not_one = || Error::conflict(format!("host {} is {}, and no Kubernetes node", host.name(), host.status));
     cluster.zip(host.agent_key).ok_or_else(not_one)
 }

@@ -55,7 +55,7 @@ pub fn routes() -> Vec<Route> {
 
 fn require_own_install(cluster: &Cluster, what: &str) -> Result<(), Refusal> {
     let why = match cluster {
-        _ if cluster.traits().has_own_agent() => "is Kubernetes",
+        _ if cluster.is_kubernetes() => "is Kubernetes",
         _ if cluster.is_day2() => "is installed already",
         _ => return Ok(()),
     };

@@ -241,8 +241,7 @@ fn pod_blocks(it: &Subject<'_>) -> Outcome {
 pub(crate) fn pod_block_faults(cluster: &Cluster, hosts: usize) -> Vec<String> {
     let networks = &cluster.spec.networks;
     let needed = if hosts == 1 { 1 } else { hosts.max(4) as u128 };
-    let own_blocks = !matches!(networks.plugin, None | Some(NetworkType::OvnKubernetes | NetworkType::OpenShiftSdn));
-    let pods = networks.pods.iter().map(|&pods| match own_blocks && !cluster.traits().has_own_agent() {
+    let pods = networks.pods.iter().map(|&pods| match cluster.plugin_cuts_pod_blocks() {
         // Other plugins cut their own blocks; assume the smallest usual ones.
         true => crate::network::PodNetwork { host_prefix: if pods.cidr.addr().is_ipv4() { 25 } else { 64 }, ..pods },
         false => pods,

@@ -38,6 +38,9 @@ enum Progress {
 
 impl ClusterState {
     pub(crate) fn plan(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
+        if !self.cluster().is_kubernetes() {
+            return;
+        }
         self.notice_silent_operators(watch, context);
         if self.is_behind(context.now) {
             return;

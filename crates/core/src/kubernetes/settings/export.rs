@@ -5,7 +5,7 @@ use formwork_api::{
     node::config::Component,
 };
 
-use crate::model::{AuditSpec, KubernetesSpec, OidcSpec, RegistrySpec};
+use crate::model::{AuditSpec, ClusterSpec, KubernetesSpec, OidcSpec, RegistrySpec};
 
 /// Nothing, for the default.
 fn set<T: Default + PartialEq>(value: T) -> Option<T> {
@@ -59,5 +59,19 @@ impl KubernetesSpec {
             containerd: set(services.containerd.clone()),
             registries: set(self.registries.iter().map(|(name, it)| (name.clone(), defined_registry(it))).collect()),
         })
+    }
+}
+
+impl ClusterSpec {
+    pub(crate) fn defined_kubernetes(&self) -> Option<DefinedKubernetes> {
+        self.kubernetes().and_then(KubernetesSpec::defined)
+    }
+
+    /// `false` is written only where it was given, as it then has an effect of its own.
+    pub(crate) fn defined_schedulable_control_planes(&self) -> Option<bool> {
+        match self.kubernetes() {
+            Some(own) if own.reserves_control_planes => Some(false),
+            _ => set(self.schedulable_masters),
+        }
     }
 }

@@ -43,7 +43,7 @@ impl Cluster {
     /// Every reason for which these settings would not install, on any server.
     pub(crate) fn installer_problems(&self) -> Problems {
         let mut problems = Problems::default();
-        if self.traits().has_own_agent() || self.is_day2() {
+        if self.is_kubernetes() || self.is_day2() {
             return problems;
         }
         let given = self.overrides();

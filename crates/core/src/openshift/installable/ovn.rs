@@ -71,7 +71,7 @@ pub(crate) fn moved_by(document: &Value) -> Vec<OvnSubnet> {
 
 impl Cluster {
     pub(super) fn runs_ovn(&self) -> bool {
-        !self.traits().has_own_agent() && self.network_plugin() == Some(Ok(NetworkType::OvnKubernetes))
+        !self.is_kubernetes() && self.network_plugin() == Some(Ok(NetworkType::OvnKubernetes))
     }
 
     /// One of each purpose and family: where a manifest or the overrides put it, or else the default.

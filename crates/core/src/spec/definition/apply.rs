@@ -12,25 +12,14 @@ use super::{
 };
 use crate::{
     Context, Problems,
-    catalog::ReleaseImage,
     model::{Cluster, ClusterState, Distribution, Manifest},
     openshift::installable::OVERRIDES,
     spec::{change::ReleaseChoice, fields::cluster_keys},
-    value::{DistributionKind, Version, pasted},
+    value::{Version, pasted},
 };
 
 /// The name of the blank cluster that stands in for one that was refused.
 pub(super) const REFUSED: &str = "(refused)";
-
-/// The server's newest Kubernetes release of that architecture.
-fn newest_release(wanted: Option<Architecture>, context: &Context<'_>) -> Option<(String, Option<Architecture>)> {
-    let suits = |release: &&ReleaseImage| {
-        release.version.distribution() == DistributionKind::Kubernetes
-            && wanted.is_none_or(|architecture| release.suits(architecture.canonical()))
-    };
-    let release = context.catalog.releases.iter().filter(suits).max_by_key(|release| &release.version)?;
-    Some((release.version.to_string(), Some(release.architecture())))
-}
 
 impl ClusterState {
     /// If the cluster is refused, a blank one stands in for it, so that the rest of the definition is still checked.
@@ -45,7 +34,7 @@ impl ClusterState {
         let wanted = &definition.cluster;
         let given = wanted.version.clone().map(|version| (version, wanted.architecture));
         let (version, architecture) =
-            given.or_else(|| newest_release(wanted.architecture, context)).unwrap_or_else(|| {
+            given.or_else(|| context.catalog.newest_kubernetes(wanted.architecture)).unwrap_or_else(|| {
                 let remedy = "give a version, or add a release with `formwork release add`";
                 problems.malformed("cluster.version", format!("the server has no Kubernetes release: {remedy}"));
                 ("1.0".into(), None)

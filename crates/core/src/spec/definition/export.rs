@@ -11,7 +11,7 @@ use formwork_api::{
 };
 
 use super::Current;
-use crate::model::{Cluster, HostNetwork, InfraEnv, KubernetesSpec, Manifest};
+use crate::model::{Cluster, HostNetwork, InfraEnv, Manifest};
 
 /// Nothing, for the default.
 pub(super) fn set<T: Default + PartialEq>(value: T) -> Option<T> {
@@ -47,7 +47,7 @@ pub fn export(Current { state, infra_env, manifests }: Current<'_>) -> Definitio
         keep_other_manifests: None,
         cluster,
         formation,
-        kubernetes: state.cluster().spec.kubernetes().and_then(KubernetesSpec::defined),
+        kubernetes: state.cluster().spec.defined_kubernetes(),
         infra_env: infra_env.is_none().then_some(false),
         image: with_image.map(|it| image(it, state.cluster())),
         hosts: set(state.defined_hosts()),
@@ -105,10 +105,7 @@ pub(super) fn cluster(cluster: &Cluster) -> DefinedCluster {
         platform: platform(cluster),
         user_managed_networking: (settings.platform.kind == PlatformType::Vsphere).then_some(networks.user_managed),
         load_balancer: set(networks.load_balancer),
-        schedulable_control_planes: match settings.kubernetes() {
-            Some(own) if own.reserves_control_planes => Some(false),
-            _ => set(settings.schedulable_masters),
-        },
+        schedulable_control_planes: settings.defined_schedulable_control_planes(),
         proxy: set(DefinedProxy {
             http: proxy.http.clone(),
             https: proxy.https.clone(),

@@ -28,20 +28,6 @@ fn tidy_list(list: &Option<Vec<String>>) -> Option<Vec<String>> {
     list.as_ref().map(|list| list.iter().map(|text| pasted(text).to_owned()).collect())
 }
 
-fn refuse_what_kubernetes_lacks(given: &DefinedHost, at: &str, problems: &mut Problems) {
-    let keys = [
-        ("disk", given.disk.is_some()),
-        ("keep_disks", given.keep_disks.is_some()),
-        ("installer_args", given.installer_args.is_some()),
-        ("ignition", given.ignition.is_some()),
-        ("machine_config_pool", given.machine_config_pool.is_some()),
-        ("fencing", given.fencing.is_some()),
-    ];
-    for (key, _) in keys.into_iter().filter(|(_, is_given)| *is_given) {
-        problems.invalid(&format!("{at}.{key}"), "is only for OpenShift: a Kubernetes node keeps its system and disks");
-    }
-}
-
 impl ExpectedHost {
     fn read(given: &DefinedHost, at: &str, formats: Formats, problems: &mut Problems) -> Self {
         let role = given.role.map(|role| match role {
@@ -217,9 +203,7 @@ impl ClusterState {
         let mut expected = Vec::new();
         for (index, given) in given.iter().enumerate() {
             let at = format!("hosts[{index}]");
-            if !self.cluster().traits().writes_system() {
-                refuse_what_kubernetes_lacks(given, &at, problems);
-            }
+            self.cluster().refuse_what_a_kubernetes_host_lacks(given, &at, problems);
             expected.push(ExpectedHost::read(given, &at, formats, problems));
         }
         self.refuse_repeats(&expected, problems);

@@ -19,7 +19,7 @@ const MADE_UP: &str = "validateNoWildcardDNS";
 /// The names that a cluster's hosts are asked to look up.
 pub fn names_to_resolve(cluster: &Cluster) -> Vec<String> {
     let Some(domain) = cluster.domain() else { return Vec::new() };
-    if cluster.distribution() == DistributionKind::Kubernetes {
+    if cluster.is_kubernetes() {
         return needs_records(cluster).then(|| format!("{API}.{domain}")).into_iter().collect();
     }
     let mut names: Vec<String> =
@@ -34,7 +34,7 @@ pub fn names_to_resolve(cluster: &Cluster) -> Vec<String> {
 
 /// Whether the site's DNS must know the cluster, as the cluster will not answer for itself.
 fn needs_records(cluster: &Cluster) -> bool {
-    cluster.spec.networks.user_managed && !(cluster.traits().has_own_agent() && cluster.has_one_control_plane())
+    cluster.spec.networks.user_managed && !(cluster.is_kubernetes() && cluster.has_one_control_plane())
 }
 
 fn answers(resolution: &Resolution) -> impl Iterator<Item = IpAddr> {
@@ -89,7 +89,7 @@ fn resolves(subject: &Subject<'_>, label: &str) -> Verdict {
     }
     let hardware = subject.hardware()?;
     let own = answers(resolution)
-        .find(|&address| hardware.nic_with(address).is_some() && !one_node && !subject.traits().has_own_agent());
+        .find(|&address| hardware.nic_with(address).is_some() && !one_node && !cluster.is_kubernetes());
     Ok(own.map_or(Outcome::Pass, |own| {
         Outcome::Fail(format!("{name} resolves to {own}, the host's own address. Point it to {target}."))
     }))

@@ -266,7 +266,7 @@ pub(super) fn agent(subject: &Subject<'_>) -> Verdict {
     let host = subject.host;
     let config = subject.config;
     only_if(host.progress.stage.is_none())?;
-    Ok(match (subject.traits().has_own_agent(), host.runs_own_agent()) {
+    Ok(match (!subject.traits().writes_system(), host.runs_own_agent()) {
         (true, true) => Outcome::Pass,
         // In a pool a host may be meant for a cluster of either kind.
         (false, true) if subject.state().is_err() => Outcome::Pass,
