@@ -67,7 +67,10 @@ impl Changes {
             let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
             let events = WatchFlags::CLOSE_WRITE | WatchFlags::MOVED_TO | WatchFlags::DELETE;
             inotify::add_watch(&inotify, Path::new(PLUGIN_RESULTS), events)?;
-            Ok(Self(AsyncFd::new(inotify)?))
+            // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
+            #[allow(unsafe_code)]
+            let registered = unsafe { AsyncFd::register_with_interest(inotify, Interest::READABLE) };
+            Ok(Self(registered.map_err(std::io::Error::from)?))
         };
         start().with_context(|| format!("cannot watch {PLUGIN_RESULTS}"))
     }

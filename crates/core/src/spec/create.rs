@@ -2,7 +2,7 @@
 
 use formwork_api::{
     ClusterId,
-    vocabulary::{ClusterKind, ClusterStatus, NetworkType, PlatformType, Severity},
+    vocabulary::{Architecture, ClusterKind, ClusterStatus, NetworkType, PlatformType, Severity},
 };
 
 use super::change::{ReleaseChoice, SpecChange};

@@ -7,7 +7,7 @@ use formwork_api::agent::probe::Resolution;
 use super::{Outcome, Subject, Verdict, pass_if};
 use crate::{
     model::Cluster,
-    value::{DistributionKind, listed, registry_of},
+    value::{listed, registry_of},
 };
 
 const API: &str = "api";
