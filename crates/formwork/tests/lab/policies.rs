@@ -2,17 +2,21 @@
 
 use std::{fs, net::IpAddr, net::SocketAddr};
 
+use formwork_lab::OUTSIDE;
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, Seen, assert_says, condition, eventually, holds};
+use crate::rig::{Rig, Seen, assert_says, condition, eventually, holds, run};
 
 const SERVE: &str = "echo ok > /index.html; httpd -p 8081 -h /; exec httpd -f -p 8080 -h /";
 
 fn apply(rig: &Rig, objects: &[Value]) {
     let path = rig.dir.join("policies.json");
     fs::write(&path, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).unwrap();
-    let words = format!("apply --filename {}", shlex::try_quote(path.to_str().unwrap()).unwrap());
-    eventually("the objects are taken", || rig.kubectl(&words));
+    // kubectl would split the path at its comma.
+    eventually("the objects are taken", || {
+        let file = fs::File::open(&path).unwrap();
+        run(rig.open().command(OUTSIDE, "kubectl").args(["apply", "--filename", "-"]).stdin(file))
+    });
 }
 
 /// It runs `first`, and then answers on the ports 8080, named web, and 8081.
