@@ -25,7 +25,7 @@ fn pod(namespace: &str, name: &str, node: &str, first: &str) -> Value {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"namespace": namespace, "name": name, "labels": {"app": name}},
-        "spec": {"nodeName": node, "terminationGracePeriodSeconds": 0, "containers": [{
+        "spec": {"nodeName": node, "terminationGracePeriodSeconds": 1, "containers": [{
             "name": "main",
             "image": "localhost/busybox:test",
             "imagePullPolicy": "Never",
@@ -156,4 +156,8 @@ pub fn are_enforced(rig: &Rig) {
         holds(!rules.to_lowercase().contains("formwork-policy"), rules)
     });
     rig.kubectl("delete namespace vault guests --wait=false").unwrap();
+    eventually("the pods have ended", || {
+        let left = rig.kubectl("get namespace vault guests --ignore-not-found")?;
+        holds(left.is_empty(), left)
+    });
 }
