@@ -27,6 +27,12 @@ fn each_rule_of_the_installers_keeps_the_cluster_from_ready() {
     let only = |added: &[&str]| json!({"capabilities": {"baselineCapabilitySet": "None", "additionalEnabledCapabilities": added}});
     let join = |cidr: &str| json!({"networking": {"ovnKubernetesConfig": {"ipv4": {"internalJoinSubnet": cidr}}}});
     let services = |cidrs: &[&str]| json!({"networking": {"serviceNetwork": cidrs}});
+    let ipv6_first = json!({
+        "openshift_version": "4.14",
+        "machine_networks": [{"cidr": "2001:db8::/64"}, {"cidr": "192.0.2.0/24"}],
+        "cluster_networks": [pods("fd01::/48", 64), pods("10.128.0.0/14", 23)],
+        "service_networks": [{"cidr": "fd02::/112"}, {"cidr": "172.30.0.0/16"}],
+    });
     for (fields, overrides, because) in [
         (json!({"cluster_networks": [pods("fd01::/48", 80)]}), &none, "must be /64 in IPv6"),
         (
@@ -55,6 +61,8 @@ fn each_rule_of_the_installers_keeps_the_cluster_from_ready() {
         (json!({}), &json!({"platform": {"none": null}}), "must leave one platform"),
         (json!({}), &json!({"bootstrapInPlace": null}), "cannot be removed from a single node"),
         (json!({}), &json!({"arbiter": {"replicas": 1}}), "two control-plane nodes"),
+        (json!({}), &json!({"featureSet": "LatencySensitive"}), "no longer has"),
+        (ipv6_first, &none, "must list IPv4 first"),
         (json!({}), &only(&[]), "lacks Ingress"),
         (json!({}), &only(&["Ingress", "marketplace"]), "lacks OperatorLifecycleManager"),
     ] {
@@ -92,6 +100,7 @@ fn a_bare_metal_clusters_vips_and_hosts_are_judged_as_the_overrides_leave_them()
         (baremetal(json!({"ingressVIPs": ["192.0.2.240", "192.0.2.241"]})), "one address of each family"),
         (baremetal(json!({"apiVIP": "192.0.2.240"})), "is not among the apiVIPs"),
         (baremetal(json!({"hosts": [{}]})), "have 3 replicas, and its platform.baremetal.hosts has 1"),
+        (baremetal(json!({"hosts": [{"name": "node-3"}, {}, {}]})), "hosts[0] is named node-3, as hosts[2] is"),
         (json!({"compute": [{"replicas": 2}]}), "have 5 replicas, and its platform.baremetal.hosts has 3"),
         (json!({"metadata": {"name": "a.b"}}), "no dots on the platform baremetal"),
     ] {
@@ -112,7 +121,8 @@ fn a_bare_metal_clusters_vips_and_hosts_are_judged_as_the_overrides_leave_them()
 
 #[test]
 fn an_override_that_can_never_be_right_is_refused_by_its_path() {
-    let mirror = |name: &str| json!({"imageDigestSources": [{"source": "quay.io/a", "mirrors": ["[2001:db8::1]:5000/a_b", name]}]});
+    let mirror =
+        |name: &str| json!({"imageDigestSources": [{"source": "quay.io/a", "mirrors": ["192.0.2.1:5000/a_b", name]}]});
     let mut rack = single_node(json!({}));
     for (overrides, path) in [
         (json!({"cpuPartitioningMode": "allnodes"}), "cpuPartitioningMode"),
@@ -141,6 +151,8 @@ fn an_override_that_can_never_be_right_is_refused_by_its_path() {
             "platform.baremetal.hosts[1].name",
         ),
         (json!({"imageContentSources": [{"source": ""}]}), "imageContentSources[0].source"),
+        (json!({"platform": {"nutanix": {"subnetUUIDs": []}}}), "platform.nutanix.subnetUUIDs"),
+        (mirror("[2001:db8::1]:5000/a"), "imageDigestSources[0].mirrors[1]"),
         (mirror("mirror/a"), "imageDigestSources[0].mirrors[1]"),
         (mirror("https://mirror.example.com"), "imageDigestSources[0].mirrors[1]"),
         (mirror("mirror.example.com/a:latest"), "imageDigestSources[0].mirrors[1]"),

@@ -29,7 +29,7 @@ impl<'a> Blueprint<'a> {
         mut infra_envs: Vec<&'a InfraEnv>,
         site: &'a Site,
     ) -> Self {
-        hosts.sort_by_cached_key(|host| (role_of(host), host.name().into_owned()));
+        hosts.sort_by_cached_key(|host| host.place_in_install_config());
         infra_envs.sort_by_key(|env| (env.created_at, env.id));
         let networks = &cluster.spec.networks;
         let is_open = !cluster.needs_machine_network() || networks.user_load_balancer();
@@ -39,7 +39,7 @@ impl<'a> Blueprint<'a> {
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &'a Host> {
-        self.hosts.iter().copied().filter(move |host| role_of(host) == role)
+        self.hosts.iter().copied().filter(move |host| host.role_in_install_config() == role)
     }
 
     /// The roles that have a machine config pool.
@@ -77,13 +77,5 @@ impl<'a> Blueprint<'a> {
             self.machine_networks().iter().find_map(|network| Some(hardware.address_in(network)?.1))
         };
         self.node_ips.get(&host.key).map(IpNet::addr).or_else(in_machine_network)
-    }
-}
-
-/// A host that has no role yet counts as a worker.
-pub(super) fn role_of(host: &Host) -> Role {
-    match host.effective_role() {
-        Role::AutoAssign => Role::Worker,
-        role => role,
     }
 }

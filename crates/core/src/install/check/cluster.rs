@@ -333,6 +333,7 @@ fn install_config(it: &Subject<'_>) -> Outcome {
     };
     let mut faults: Vec<String> = problems.iter().map(in_words).collect();
     faults.extend(it.state.overruled_roles());
+    faults.extend(it.state.host_names_given_twice());
     faults.extend(it.state.hosts_short_of_replicas());
     if it.cluster.needs_fips_server() && !it.config.fips {
         faults.push("The install config's fips needs Formwork's server to run on a machine in FIPS mode".into());

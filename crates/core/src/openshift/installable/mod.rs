@@ -9,12 +9,14 @@ mod overrides;
 pub mod ovn;
 mod platform;
 
+use std::collections::BTreeMap;
+
 use formwork_api::vocabulary::{PlatformType, Role};
 use serde_json::Value;
 
 use crate::{
     Problems,
-    model::{Cluster, ClusterState},
+    model::{Cluster, ClusterState, Host},
     value::Mac,
 };
 
@@ -63,6 +65,10 @@ impl Cluster {
         if !given.is_null() {
             platform::check(&given, &networks, self, &mut problems);
         }
+        if given["featureSet"] == "LatencySensitive" && self.version.at_least(4, 19) {
+            let message = format!("is LatencySensitive, which {} no longer has", self.version);
+            problems.invalid(&format!("{OVERRIDES}.featureSet"), message);
+        }
         if given["fips"] == true {
             let own_keys = self.spec.openshift().ssh_keys.join("\n");
             // The installer looks at the first key alone. Nodes would turn the others away, and nothing more.
@@ -81,6 +87,21 @@ impl Cluster {
     }
 }
 
+impl Host {
+    /// A host that has no role yet is a worker.
+    pub fn role_in_install_config(&self) -> Role {
+        match self.effective_role() {
+            Role::AutoAssign => Role::Worker,
+            role => role,
+        }
+    }
+
+    /// What hosts are sorted by.
+    pub fn place_in_install_config(&self) -> (Role, String) {
+        (self.role_in_install_config(), self.name().into_owned())
+    }
+}
+
 impl ClusterState {
     /// The overrides may list hosts, as for their BMCs. That gives none a role, so a role there must be the host's own.
     pub(crate) fn overruled_roles(&self) -> Vec<String> {
@@ -91,6 +112,23 @@ impl ClusterState {
             let host = self.hosts.hosts().find(|host| host.macs.contains(&mac) && host.effective_role() != role)?;
             let place = format!("The install config's platform.baremetal.hosts[{index}]");
             Some(format!("{place} has the role {role}, and host {} has {}", host.name(), host.effective_role()))
+        };
+        items(&listed).filter_map(fault).collect()
+    }
+
+    /// An entry of the overrides' hosts with no name keeps that of the host in its place, which another may not take.
+    pub(crate) fn host_names_given_twice(&self) -> Vec<String> {
+        let listed = self.cluster().overridden("/platform/baremetal/hosts").unwrap_or_default();
+        let mut hosts: Vec<&Host> = self.hosts.hosts().collect();
+        hosts.sort_by_cached_key(|host| host.place_in_install_config());
+        let kept = items(&listed).zip(hosts).filter(|((_, entry), _)| entry["name"].is_null());
+        let kept: BTreeMap<_, _> = kept.map(|((index, _), host)| (host.name(), index)).collect();
+        let fault = |(index, entry): (usize, &Value)| {
+            let name = entry["name"].as_str()?;
+            let other = kept.get(name)?;
+            Some(format!(
+                "The install config's platform.baremetal.hosts[{index}] is named {name}, as hosts[{other}] is"
+            ))
         };
         items(&listed).filter_map(fault).collect()
     }

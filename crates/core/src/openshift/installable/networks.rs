@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use formwork_api::vocabulary::PlatformType;
 use ipnet::IpNet;
 use serde_json::Value;
 
@@ -50,6 +51,7 @@ pub(super) fn check(given: &Value, networks: &Networks, cluster: &Cluster, probl
             problems.invalid(&format!("{OVERRIDES}.networking"), fault);
         }
     }
+    check_first_family(networks, cluster, problems);
     check_sizes(networks, cluster, problems);
     check_ovn(networks, given, cluster, problems);
     let proxy = &cluster.spec.proxy;
@@ -81,6 +83,16 @@ fn family_fault(networks: &Networks) -> Option<String> {
     let of_machines = families(networks.machine.iter().copied());
     let missing = stack.iter().find(|family| !of_machines.is_empty() && !of_machines.contains(family))?;
     Some(format!("there is a service network in {missing}, and no machine network"))
+}
+
+fn check_first_family(networks: &Networks, cluster: &Cluster, problems: &mut Problems) {
+    let platform = cluster.spec.platform.kind;
+    let is_free =
+        matches!(platform, PlatformType::Baremetal | PlatformType::Vsphere) || cluster.version.at_least(4, 20);
+    if !is_free && matches!(networks.services[..], [IpNet::V6(_), IpNet::V4(_)]) {
+        let message = format!("dual stack on the platform {platform} must list IPv4 first before OpenShift 4.20");
+        problems.invalid("cluster.service_networks", message);
+    }
 }
 
 fn address_of(url: &str) -> Option<IpAddr> {

@@ -72,6 +72,7 @@ const NEEDED: &[&str] = &[
     "/controlPlane",
     "/compute",
     "/platform",
+    "/platform/nutanix/subnetUUIDs",
     "/pullSecret",
 ];
 
@@ -105,10 +106,11 @@ fn repository(text: &str) -> Result<(), String> {
     static FORM: LazyLock<Regex> = LazyLock::new(|| {
         let label = "[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?";
         let part = "[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*";
-        let form = format!(r"^({label}(\.{label})*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?(/{part})*$");
+        let form = format!(r"^{label}(\.{label})*(:[0-9]+)?(/{part})*$");
         Regex::new(&form).expect("the pattern is valid")
     });
     let advice = match text.split_once('/') {
+        _ if text.starts_with('[') => "the installer takes no IPv6 address here, so give the registry a DNS name",
         _ if !FORM.is_match(text) => "write REGISTRY[:PORT][/PATH], with no scheme, tag or digest",
         // Such a name would be read as a repository of Docker Hub's.
         Some((registry, _)) if registry != "localhost" && !registry.contains(['.', ':']) => {

@@ -123,6 +123,8 @@ fn a_programs_failure_reaches_the_user_without_its_secrets() {
     let unreachable = server.cluster(json!({"control_plane_count": 1, "openshift_version": "4.20.1"}));
     let refused = single_node(&server);
     server.patch(&format!("{refused}/install-config"), json!(r#"{"featureSet": "LatencySensitive"}"#)).expect(201);
+    let ignored = json!({"cluster-validation-ids": r#"["install-config-valid"]"#});
+    server.put(&format!("{refused}/ignored-validations"), ignored).expect(201);
     for (cluster, words) in
         [(&unreachable, "lookup quay.io: no such host"), (&refused, "featureSet: Unsupported value")]
     {

@@ -8,7 +8,7 @@ use formwork_core::model::Host;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::openshift::{Blueprint, blueprint::role_of};
+use crate::openshift::Blueprint;
 
 pub(super) fn render(blueprint: &Blueprint, machine: &[IpNet]) -> Value {
     let cluster = blueprint.cluster;
@@ -48,7 +48,7 @@ fn baremetal(blueprint: &Blueprint, machine: &[IpNet]) -> Value {
         let boot = hardware.and_then(|hardware| hardware.inventory.boot.as_ref());
         json!({
             "name": host.name(),
-            "role": role_of(host),
+            "role": host.role_in_install_config(),
             "bootMACAddress": nic.and_then(|(nic, _)| nic.mac),
             "bootMode": if boot.is_none_or(|boot| boot.current_boot_mode == "uefi") { "UEFI" } else { "legacy" },
         })
