@@ -5,6 +5,7 @@
 //! | `GET /operations` | the running and the latest [`Operation`]s, oldest first |
 //! | `POST /operations/{id}/cancel` | answers with the [`Operation`] |
 //! | `POST /operations/resume` | tries settings again that were taken back; answers as `GET /operations` |
+//! | `GET /manifests-status` | the [`ManifestsStatus`] |
 //! | `POST /members/{id}/drain`, `/reboot[?force=true]` | answers with the [`Operation`] |
 //! | `POST /members/{id}/resume` | ends the member's maintenance |
 
@@ -46,4 +47,13 @@ pub struct Operation {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
+}
+
+/// How far a running cluster has followed its manifests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ManifestsStatus {
+    /// The control plane is still at work on them.
+    pub pending: bool,
+    /// Why they are not applied, once that is known.
+    pub faults: Vec<String>,
 }

@@ -111,6 +111,13 @@ impl Releases {
     pub fn findings(&self, state: &ClusterState, now: Timestamp) -> Vec<Finding> {
         let concerns = self.of(state.cluster()).map(|release| parts::concerns(&release.components));
         let mut all = state.formation_findings(now);
+        if concerns.is_err() && state.cluster().is_managed() {
+            let message = format!(
+                "This server lacks the release {}, as after a restore, so no host can join. Add it with `formwork release add`.",
+                state.cluster().version
+            );
+            all.push(Finding { code: "RELEASE_MISSING".into(), severity: Severity::Error, member: None, message });
+        }
         all.extend(concerns.unwrap_or_default().into_iter().map(|concern| Finding {
             code: concern.code.into(),
             severity: Severity::Warning,

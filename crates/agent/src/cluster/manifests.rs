@@ -23,6 +23,7 @@ use crate::{
 };
 
 const RECORD: &str = "formwork-manifests";
+const MOST_REPORTED: usize = 50;
 /// Deleting an object of these kinds, each with its group, deletes data.
 const HOLDS_DATA: &[(&str, &str)] = &[
     ("", "Namespace"),
@@ -122,8 +123,10 @@ pub async fn is_install_served(node: &Node, api: &Api) -> bool {
 struct Pass<'a> {
     has_progressed: bool,
     unapplied: Vec<(&'a ManifestObject, Error)>,
-    /// The objects that have left the manifests and are still there, each with why.
+    /// The objects that have left the manifests and cannot be deleted, each with why.
     unpruned: Vec<String>,
+    /// Those that are not deleted, as their data would go with them.
+    kept: Vec<String>,
 }
 
 pub async fn run(mut current: CurrentNode, api: &Api) {
@@ -142,7 +145,7 @@ pub async fn run(mut current: CurrentNode, api: &Api) {
         }
         let is_overdue = progressed.elapsed() > patience(manifests(&node));
         let has_faults = report(&node, &pass, |error| is_final(error) || (is_overdue && error.code().is_some()));
-        if has_faults {
+        if has_faults || (pass.unapplied.is_empty() && !pass.kept.is_empty()) {
             current.changed_or_after(Duration::from_secs(10)).await;
         } else if pass.unapplied.is_empty() {
             current.changed().await;
@@ -163,9 +166,15 @@ fn report(node: &Node, pass: &Pass<'_>, is_fault: impl Fn(&Error) -> bool) -> bo
         node.fail(&format!("apply the manifest {}", object.file), explain(object, error));
     }
     let refusals = refused.iter().map(|(object, error)| format!("{}: {}", object.file, explain(object, error)));
-    let faults: Vec<String> = refusals.chain(pass.unpruned.iter().cloned()).take(50).collect();
+    let faults: Vec<String> = refusals.chain(pass.unpruned.iter().cloned()).take(MOST_REPORTED).collect();
     let has_faults = !faults.is_empty();
-    node.note_facts(|facts| facts.manifest_faults = faults);
+    node.note_facts(|facts| {
+        facts.manifest_faults = faults;
+        facts.kept_objects = pass.kept.iter().take(MOST_REPORTED).cloned().collect();
+        if has_faults || pass.unapplied.is_empty() {
+            facts.manifests_judged_in = Some(node.spec.generation);
+        }
+    });
     has_faults
 }
 
@@ -215,7 +224,7 @@ async fn reconcile<'a>(node: &'a Node, api: &Api) -> Result<Pass<'a>, Error> {
             }
             match prune(api, object, &wanted).await {
                 Ok(Pruning::Done) => drop(inventory.objects.remove(index)),
-                Ok(Pruning::Left(why)) => pass.unpruned.push(why),
+                Ok(Pruning::Left(why)) => pass.kept.push(why),
                 Err(error) if error.code().is_none() => {
                     pass.unpruned.push(unprunable(object, "the API does not answer"))
                 }

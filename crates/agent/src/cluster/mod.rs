@@ -69,6 +69,8 @@ fn fall_silent(node: &Node) {
         report.operators.clear();
         report.drains.clear();
         report.facts.manifest_faults.clear();
+        report.facts.kept_objects.clear();
+        report.facts.manifests_judged_in = None;
     });
 }
 

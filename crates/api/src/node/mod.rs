@@ -175,6 +175,12 @@ pub struct NodeFacts {
     pub reboots: u32,
     /// From the node that speaks for the cluster: the user's objects that cannot be applied or pruned, each with why.
     pub manifest_faults: Vec<String>,
+    /// From the same node: the objects that have left the manifests, and are kept for their data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept_objects: Vec<String>,
+    /// From the same node: the generation of the last spec whose manifests it has applied, or found fault with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifests_judged_in: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -32,6 +32,7 @@ impl Facts {
             false => [lost_data(state, context), silent_hosts(state, context), stopped_install(state)].concat(),
         };
         findings.extend(server_behind(state, context));
+        findings.extend(unfollowed(state, context));
         if let Some(outdated) = outdated_agents(state) {
             findings.push(outdated);
             // That no node reports the operators is no fault of theirs.
@@ -114,6 +115,27 @@ fn server_behind(state: &ClusterState, context: &Context<'_>) -> Option<Finding>
     })
 }
 
+/// Faults that keep applications from working as they were meant to, and that no operator shows.
+fn unfollowed(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
+    const KINDS: [(&str, &str, &str); 4] = [
+        ("NO_NODE_FOR_PODS", "No node takes pods", "Resume or add a worker, or let the control plane run pods."),
+        ("MANIFEST_NOT_APPLIED", "A manifest is not applied", "Correct the manifest, and apply it again."),
+        ("POLICIES_NOT_FOLLOWED", "The NetworkPolicies are not in force on every node", "Read the agent's log there."),
+        (
+            "SPEC_REJECTED",
+            "A node does not follow the cluster's settings",
+            "Update its agent, or read the agent's log.",
+        ),
+    ];
+    let all = state.formation_findings(context.now);
+    let of_kind = |(code, summary, advice): (&str, &str, &str)| {
+        let evidence: Vec<String> = all.iter().filter(|it| it.code == code).map(|it| it.message.clone()).collect();
+        let is_found = !evidence.is_empty();
+        is_found.then(|| Finding { summary: summary.into(), advice: advice.into(), evidence, ..Finding::default() })
+    };
+    KINDS.into_iter().filter_map(of_kind).collect()
+}
+
 fn outdated_agents(state: &ClusterState) -> Option<Finding> {
     let outdated: Vec<&Host> = state.hosts.hosts().filter(|host| host.has_outdated_agent()).collect();
     (!outdated.is_empty()).then(|| Finding {
@@ -177,13 +199,21 @@ fn stopped_install(state: &ClusterState) -> Vec<Finding> {
         let name = host.name();
         let info = &host.status_info;
         let (summary, advice) = match host.status {
-            HostStatus::PendingUserAction => (format!("Host {name} needs your help to go on"), info.as_str()),
-            _ if failed => (format!("The install failed on host {name}"), LOOK),
+            HostStatus::PendingUserAction => (format!("Host {name} needs your help to go on"), info.clone()),
+            _ if failed && host.is_joiner() => (
+                format!("Host {name} did not join"),
+                format!("Mend that, run `formwork member remove {name}`, and then `formwork join` on the host."),
+            ),
+            _ if failed && host.day2 => (
+                format!("Host {name} was not added"),
+                "`formwork events` shows what led to it. Mend that, then reset the host and install it again.".into(),
+            ),
+            _ if failed => (format!("The install failed on host {name}"), LOOK.into()),
             _ => return None,
         };
         Some(Finding {
             summary,
-            advice: advice.to_owned(),
+            advice,
             evidence: vec![format!("host {name} ({} since {:.0}): {info}", host.status, host.status_updated_at)],
             node: names_of(host),
             since: Some(host.status_updated_at),

@@ -3,6 +3,7 @@
 use formwork_api::{
     formation::{Finding, JoinState, Purpose},
     node::spec::VipKind,
+    operation::ManifestsStatus,
     vocabulary::{Role, Severity},
 };
 use jiff::Timestamp;
@@ -65,6 +66,23 @@ impl ClusterState {
         all
     }
 
+    pub fn manifests_status(&self, now: Timestamp) -> ManifestsStatus {
+        if !self.cluster().is_managed() || self.is_behind(now) {
+            return ManifestsStatus::default();
+        }
+        let control_plane = self.seated().filter(|(_, seat)| seat.is_in_control_plane());
+        let reports: Vec<_> = control_plane.filter_map(|(host, _)| self.facts(host, now)).collect();
+        let generation = self.cluster().install.generation();
+        if let Some(speaker) = reports.iter().find(|facts| facts.manifests_judged_in == Some(generation)) {
+            let faults = speaker.manifest_faults.iter().take(MOST_MANIFEST_FAULTS).map(|fault| message_tail(fault));
+            return ManifestsStatus { pending: false, faults: faults.collect() };
+        }
+        let pending = reports.iter().any(|facts| facts.api);
+        let is_unknown = !pending && self.user_manifests().next().is_some();
+        let faults = Vec::from_iter(is_unknown.then(|| "no control-plane node reports a working API".to_owned()));
+        ManifestsStatus { pending, faults }
+    }
+
     /// What the user wants, and the planner has given up on.
     fn held_back_findings(&self) -> Vec<Finding> {
         let planned = self.planned();
@@ -72,8 +90,8 @@ impl ClusterState {
         let last = |is_meant: fn(&Work) -> bool, code: &str, what: &str| {
             let operation = planned.operations.iter().rfind(|operation| is_meant(&operation.work))?;
             let message = format!(
-                "The cluster does not have the {what} that it was given. Operation {} was to {}, and is {}. {} Correct the \
-                 {what}, or try them again with `formwork cluster resume {name}`",
+                "The cluster does not have the {what} that it was given. Operation {} was to {}, and is {}. {} Correct or \
+                 clear the {what}, as a key that is left out keeps its value, or try them again with `formwork cluster resume {name}`",
                 operation.id, operation.title, operation.state, operation.message
             );
             Some(finding(code, Severity::Error, None, message))
@@ -136,6 +154,9 @@ impl ClusterState {
             for fault in facts.manifest_faults.iter().take(MOST_MANIFEST_FAULTS) {
                 note("MANIFEST_NOT_APPLIED", Severity::Error, message_tail(fault.trim_end_matches('.')));
             }
+            for kept in facts.kept_objects.iter().take(MOST_MANIFEST_FAULTS) {
+                note("OBJECT_KEPT", Severity::Warning, message_tail(kept));
+            }
             if let Some(fault) = self.hosts.get(host.key).ok().and_then(clock_skew) {
                 note("CLOCK_SKEW", Severity::Warning, fault);
             }
@@ -160,6 +181,10 @@ impl ClusterState {
                 );
                 note("CERTIFICATES_EXPIRING", Severity::Error, message);
             }
+        }
+        if !self.seated().any(|(_, seat)| seat.schedulable && !seat.in_maintenance) {
+            let message = "Every member is drained, or is a control-plane node that takes no pods";
+            all.push(finding("NO_NODE_FOR_PODS", Severity::Error, None, message));
         }
         // An agent that cannot report may well hold one.
         if members.clone().any(Host::has_outdated_agent) {

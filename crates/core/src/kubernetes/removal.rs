@@ -106,9 +106,14 @@ impl ClusterState {
             problems.invalid("", format!("etcd has no quorum to remove a member with: {why}"));
         } else if staying.iter().filter(|serves| **serves).count() * 2 <= staying.len() {
             problems.invalid("", format!("without {name} etcd would lose its quorum: first start or remove {down}"));
-        } else if seat.schedulable && !self.seated().any(|(other, seat)| seat.schedulable && stays(other)) {
-            let fault =
-                format!("{name} is the only member that runs pods and holds the ingress VIP: add another first");
+        } else if seat.schedulable
+            && self.is_heard(host, now)
+            && !self.seated().any(|(other, seat)| seat.schedulable && stays(other))
+        {
+            let fault = format!(
+                "{name} is the only member that runs pods: first add another, or run `formwork cluster set \
+                 --schedulable-control-planes true`"
+            );
             problems.invalid("", fault);
         }
         self.refuse_during_trial(&mut problems);

@@ -121,6 +121,9 @@ impl ClusterState {
         for key in changed_cluster_keys(before, self) {
             match field_at(&key) {
                 Some(Field { effect: Live | Rolling, .. }) => {}
+                // An export leaves out the usual platform, and which that is depends on the count of control planes.
+                Some(Field { key: "cluster.platform", .. })
+                    if before.cluster().spec.platform == self.cluster().spec.platform => {}
                 Some(Field { key, remark, .. }) => {
                     problems.invalid(key, format!("cannot change now that {name} is installed. {remark}"));
                 }
@@ -129,6 +132,7 @@ impl ClusterState {
         }
         if problems.is_empty() {
             self.refuse_unusable_vips(before, &mut problems);
+            self.refuse_unasked_retry(before, &mut problems);
         }
         problems
     }

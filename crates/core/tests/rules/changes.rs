@@ -15,6 +15,7 @@ use formwork_core::{
     spec::fields::FIELDS,
 };
 use insta::assert_snapshot;
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::{
@@ -31,6 +32,11 @@ fn max_pods(count: u32) -> Value {
 
 fn api_flags(flags: Value) -> Value {
     json!({"kubernetes": {"api_server": {"args": flags}}})
+}
+
+fn diagnosed(cluster: &Running) -> Vec<String> {
+    let facts = Facts::of_cluster(&cluster.rack.state, &context(&cluster.rack));
+    facts.findings.into_iter().map(|finding| finding.summary).collect()
 }
 
 fn restarts(cluster: &Running, fields: Value) -> Vec<String> {
@@ -81,6 +87,9 @@ fn a_flag_that_stops_the_api_server_is_taken_back_in_its_own_words_and_not_tried
 
     cluster.apply(api_flags(json!({"--bad": true}))).unwrap();
     assert_eq!(cluster.states(), [Failed]);
+    let refusal = cluster.apply(max_pods(200)).unwrap_err().to_string();
+    assert!(refusal.contains("also try again the change to the arguments of kube-apiserver"), "{refusal}");
+    cluster.apply(json!({"cluster": {"pull_secret": PULL_SECRET}})).unwrap();
     cluster.rack.run(ClusterState::resume_changes).unwrap();
     cluster.finish();
     cluster.apply(api_flags(json!({}))).unwrap();
@@ -367,7 +376,8 @@ fn a_drained_member_stays_so_until_it_is_resumed_even_across_a_reboot() {
     cluster.finish();
     let member = |cluster: &Running| cluster.spec(0).cluster.members.remove(3);
     assert_eq!((member(&cluster).in_maintenance, member(&cluster).reboots), (true, 1));
-    assert_eq!(codes(&cluster.rack), ["IN_MAINTENANCE"]);
+    assert_eq!(codes(&cluster.rack), ["NO_NODE_FOR_PODS", "IN_MAINTENANCE"]);
+    assert_eq!(diagnosed(&cluster), ["No node takes pods"]);
     cluster.rack.run(|state, context| state.resume_member(key, context)).unwrap();
     assert!(!member(&cluster).in_maintenance);
 }
@@ -399,6 +409,109 @@ fn control_plane_nodes_are_drained_and_rebooted_in_turn_and_not_while_another_is
         seen,
         [[(true, 0), (false, 0)], [(true, 1), (false, 0)], [(false, 1), (true, 0)], [(false, 1), (true, 1)]]
     );
+}
+
+#[test]
+fn an_empty_map_clears_all_that_is_inside_it() {
+    let of_api_server = json!({"args": {"v": 2}, "names": ["k8s.example.com"], "audit": {"max_files": 2}});
+    for (set, cleared) in [
+        (json!({"cluster": {"proxy": {"http": "http://192.0.2.1:3128"}}}), json!({"cluster": {"proxy": {}}})),
+        (json!({"cluster": {"ignored_checks": {"hosts": ["all"]}}}), json!({"cluster": {"ignored_checks": {}}})),
+        (json!({"kubernetes": {"etcd": {"args": {"snapshot-count": 5}}}}), json!({"kubernetes": {"etcd": {}}})),
+        (json!({"kubernetes": {"api_server": of_api_server}}), json!({"kubernetes": {"api_server": {}}})),
+        (max_pods(200), json!({"kubernetes": {}})),
+    ] {
+        let mut cluster = Running::new();
+        let spec = |cluster: &Running| cluster.rack.state.cluster().spec.clone();
+        let before = spec(&cluster);
+        cluster.apply(set).unwrap();
+        assert!(spec(&cluster) != before);
+        cluster.apply(cleared.clone()).unwrap();
+        assert!(spec(&cluster) == before, "{cleared}");
+    }
+}
+
+#[test]
+fn what_a_node_would_pass_over_or_lose_is_refused() {
+    let mut cluster = Running::new();
+    let labelled = json!({"hosts": [{"name": "node-4", "labels": {"kubernetes.io/hostname": "other"}}]});
+    for (fields, because) in [
+        (json!({"kubernetes": {"containerd": {"debgu": {"level": "warn"}}}}), "did you mean debug"),
+        (json!({"kubernetes": {"kubelet": {"maxPods": "lots"}}}), "must be a whole number"),
+        (labelled, "kubernetes.io/hostname says what the node is"),
+        (json!({"hosts": [{"name": "node-4", "mac": "02:00:00:00:99:00"}]}), "which has 02:00:00:00:04:00"),
+    ] {
+        let refusal = cluster.apply(fields).unwrap_err().to_string();
+        assert!(refusal.contains(because), "{refusal}");
+    }
+    let mut single = Running::installed(1, 0, json!({}));
+    let refusal = single.apply(json!({"cluster": {"control_planes": 3}})).unwrap_err().to_string();
+    assert!(refusal.contains("cluster.control_planes") && !refusal.contains("platform"), "{refusal}");
+}
+
+#[test]
+fn manifests_are_pending_until_the_speaker_has_judged_them_and_a_refused_one_is_diagnosed() {
+    let mut cluster = Running::new();
+    let judge = |cluster: &mut Running, faults: Value| {
+        let mut report = cluster.work(0).unwrap();
+        report["facts"]["manifests_judged_in"] = report["generation"].clone();
+        report["facts"]["manifest_faults"] = faults;
+        cluster.deliver(0, &report);
+    };
+    let status = |cluster: &Running| json!(cluster.rack.state.manifests_status(cluster.rack.now));
+    judge(&mut cluster, json!([]));
+    assert_eq!(status(&cluster), json!({"pending": false, "faults": []}));
+    let manifest = json!({"name": "a.yaml", "content": "{apiVersion: v1, kind: Namespace, metadata: {name: a}}"});
+    cluster.apply(json!({"manifests": [manifest]})).unwrap();
+    assert_eq!(status(&cluster), json!({"pending": true, "faults": []}));
+    judge(&mut cluster, json!(["a.yaml: no good"]));
+    assert_eq!(status(&cluster), json!({"pending": false, "faults": ["a.yaml: no good"]}));
+    assert_eq!(diagnosed(&cluster), ["A manifest is not applied"]);
+}
+
+#[test]
+fn the_only_worker_is_kept_while_it_lives_and_can_be_removed_once_it_is_dead() {
+    let mut cluster = Running::new();
+    let key = cluster.rack.machines[3].key;
+    let remove =
+        |cluster: &mut Running| cluster.rack.run(|state, context| state.remove_member(key, Drain::Patient, context));
+    assert!(remove(&mut cluster).unwrap_err().to_string().contains("--schedulable-control-planes true"));
+    cluster.rack.machines[3].powered = false;
+    cluster.steps(12);
+    remove(&mut cluster).unwrap();
+    cluster.finish();
+    assert_eq!(diagnosed(&cluster), ["No node takes pods"]);
+}
+
+#[test]
+fn a_machine_that_waits_for_approval_gets_its_entrys_name_and_labels_but_not_its_role() {
+    let mut cluster = Running::new();
+    let entry = json!({"mac": "02:00:00:00:05:00", "name": "late", "role": "control-plane", "labels": {"zone": "c"}});
+    cluster.apply(json!({"hosts": [entry]})).unwrap();
+    let index = cluster.rack.plug_in(json!({}));
+    enrol(&mut cluster, index, JoinApproval::Awaited).unwrap();
+    cluster.steps(2);
+    let host = cluster.rack.host(index);
+    assert_eq!((&*host.name(), &*host.settings.labels["zone"], host.role), ("late", "c", Role::Worker));
+}
+
+#[test]
+fn a_failed_join_is_not_answered_with_a_reset_of_the_cluster() {
+    let mut cluster = Running::new();
+    let index = cluster.rack.plug_in(json!({}));
+    enrol(&mut cluster, index, JoinApproval::Beforehand).unwrap();
+    let mut report = loop {
+        cluster.rack.now += SignedDuration::from_secs(1);
+        (0..index).for_each(|member| cluster.step(member));
+        if let Some(report) = cluster.work(index) {
+            break report;
+        }
+    };
+    report["stage"] = json!("Starting installation");
+    report["failure"] = json!({"step": "fetch the release", "cause": "it is gone"});
+    cluster.deliver(index, &report);
+    let findings = Facts::of_cluster(&cluster.rack.state, &context(&cluster.rack)).findings;
+    assert!(matches!(&findings[..], [only] if only.advice.contains("member remove node-5")), "{findings:?}");
 }
 
 #[test]

@@ -72,6 +72,10 @@ pub fn run(args: Args) -> Result<()> {
     args.connection.with(async |client| {
         // Every cluster is checked before any is changed.
         let mut applied = send_all(client, &wanted, Mode::DryRun, &remarks.problems).await?;
+        let prunes = |it: &Change| it.field.starts_with("manifests") && it.to.is_none() && it.effect.is_some();
+        if applied.iter().flat_map(|it| &it.changes).any(prunes) {
+            definition::require_accepted(Vec::new(), &remarks.empty_directories)?;
+        }
         if mode == Mode::Apply {
             applied = send_all(client, &wanted, mode, &[]).await?;
         }
@@ -129,6 +133,9 @@ pub fn account(all: &[Applied], mode: Mode) -> String {
         lines.extend(operations::restart_lines(restarts));
         if !dry_run && !restarts.is_empty() {
             lines.push(format!("`formwork cluster operations {name}` shows how far they are."));
+        }
+        if !dry_run && changes.iter().any(|change| change.effect.is_some()) {
+            lines.push("Take a new `formwork backup` afterwards: an earlier one cannot manage changed nodes.".into());
         }
         if !dry_run && !awaited_hosts.is_empty() {
             lines.push(format!("Not yet discovered: {}.", awaited_hosts.join(", ")));

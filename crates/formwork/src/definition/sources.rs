@@ -22,6 +22,8 @@ pub struct Remarks {
     pub problems: Vec<Remark>,
     /// What another program's file asks for that Formwork has no need of.
     pub notes: Vec<Remark>,
+    /// Problems only if a running cluster would lose manifests, as with a volume that is not mounted.
+    pub empty_directories: Vec<Remark>,
 }
 
 impl Remarks {
@@ -169,6 +171,11 @@ fn manifests(list: &Node, remarks: &mut Remarks) -> Node {
             let entries = entries.flatten().filter(|entry| entry.file_name().to_str().is_some_and(is_manifest));
             paths = entries.map(|entry| entry.path()).collect();
             paths.sort();
+            if paths.is_empty() {
+                let fault =
+                    "holds no manifest, and the cluster's objects would be deleted. To mean that, remove the entry";
+                remarks.empty_directories.push(file.place.remark(fault));
+            }
         }
         for path in paths {
             let mut place = file.clone();

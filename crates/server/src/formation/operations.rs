@@ -5,7 +5,11 @@ use axum::{
     extract::{Path, State},
     http::StatusCode,
 };
-use formwork_api::{formation::Member, node::spec::Drain, operation::Operation};
+use formwork_api::{
+    formation::Member,
+    node::spec::Drain,
+    operation::{ManifestsStatus, Operation},
+};
 use formwork_core::{Refusal, access::Action, model::ClusterState, value::quoted};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -35,6 +39,9 @@ pub fn routes() -> Vec<Route> {
         )
         .action(Action::MaintainCluster)
         .reply::<Vec<Operation>>(202),
+        Route::get(path("manifests-status"), "getManifestsStatus", "Whether the manifests are applied", manifests)
+            .action(Action::DescribeMembers)
+            .reply::<ManifestsStatus>(200),
         Route::post(path("members/{id}/drain"), "drainClusterMember", "Move VIPs and pods off a member", drain)
             .action(Action::MaintainCluster)
             .reply::<Operation>(202),
@@ -58,6 +65,10 @@ fn accepted(state: &ClusterState, id: u32) -> Result<(StatusCode, Json<Operation
 
 async fn list(ChosenCluster(state): ChosenCluster) -> Json<Vec<Operation>> {
     views(&state)
+}
+
+async fn manifests(ChosenCluster(state): ChosenCluster) -> Json<ManifestsStatus> {
+    Json(state.manifests_status(Timestamp::now()))
 }
 
 async fn cancel(

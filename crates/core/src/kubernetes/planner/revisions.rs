@@ -79,7 +79,7 @@ impl ClusterState {
         self.settings_with(&self.proven_vips())
     }
 
-    fn settings_with(&self, vips: &[Vip]) -> RolledSettings {
+    pub(super) fn settings_with(&self, vips: &[Vip]) -> RolledSettings {
         let cluster = self.cluster();
         let own = cluster.spec.kubernetes().cloned().unwrap_or_default();
         let networks = &cluster.spec.networks;

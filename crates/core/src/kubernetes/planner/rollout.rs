@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Progress;
 use crate::{
-    Context,
+    Context, Problems,
     deadline::{Watch, spoken},
     kubernetes::operations::Ending,
     model::{ClusterState, Host, HostKey, Operation, Retreat, RolledSettings, Rollout, Seat, Standing, Turn, Work},
@@ -23,7 +23,7 @@ enum TurnOutcome {
 }
 
 /// What differs, in the words of the cluster's file.
-fn title(old: &RolledSettings, new: &RolledSettings) -> String {
+fn differences(old: &RolledSettings, new: &RolledSettings) -> Vec<String> {
     let arguments =
         old.services.args.keys().chain(new.services.args.keys().filter(|it| !old.services.args.contains_key(it)));
     let arguments = arguments.filter(|component| old.services.args.get(component) != new.services.args.get(component));
@@ -37,7 +37,7 @@ fn title(old: &RolledSettings, new: &RolledSettings) -> String {
         ("the API's address", old.api.host != new.api.host || old.api.vips != new.api.vips),
     ];
     let others = others.into_iter().filter(|(_, differs)| *differs).map(|(what, _)| what.to_owned());
-    format!("change {}", listed(arguments.map(|component| format!("the arguments of {component}")).chain(others)))
+    arguments.map(|component| format!("the arguments of {component}")).chain(others).collect()
 }
 
 impl ClusterState {
@@ -56,6 +56,26 @@ impl ClusterState {
         nodes
     }
 
+    /// Refuses new settings that still hold all that was taken back, since they would try it again unasked.
+    pub(crate) fn refuse_unasked_retry(&self, before: &Self, problems: &mut Problems) {
+        let Some(held_back) = &self.planned().held_back else { return };
+        let wanted = self.settings_with(&self.cluster().held_vips());
+        if wanted == before.settings_with(&before.cluster().held_vips()) {
+            return;
+        }
+        let suspects = differences(&self.good_settings(), held_back);
+        let corrected = differences(held_back, &wanted);
+        if !suspects.is_empty() && !suspects.iter().any(|suspect| corrected.contains(suspect)) {
+            let fault = format!(
+                "this would also try again the change to {}, which was taken back. Correct that, clear it with {{}}, or \
+                 first run `formwork cluster resume {}`",
+                listed(suspects),
+                self.cluster().name
+            );
+            problems.invalid("", fault);
+        }
+    }
+
     pub(super) fn follow_wanted_settings(&mut self, context: &mut Context<'_>) {
         let wanted = self.wanted_settings();
         if self.planned().held_back.as_ref().is_some_and(|held_back| *held_back != wanted) {
@@ -68,7 +88,7 @@ impl ClusterState {
             return;
         }
         let next = good.step_towards(&wanted);
-        let title = title(&good, &next);
+        let title = format!("change {}", listed(differences(&good, &next)));
         let planned = self.planned_mut();
         planned.last_revision += 1;
         let revision = planned.last_revision;

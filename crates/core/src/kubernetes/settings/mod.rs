@@ -1,6 +1,7 @@
 //! Reads the `kubernetes` section of a definition, and writes it back.
 //!
-//! A key that is left out keeps its value. A mapping that is given, such as `kubelet` or `args`, replaces the earlier one.
+//! A key that is left out keeps its value. A mapping that is given, such as `kubelet` or `args`, replaces the earlier one,
+//! and `{}` clears all that is inside it.
 
 mod export;
 mod overlays;
@@ -34,6 +35,11 @@ impl KubernetesSpec {
         if crate::json_text(wanted).len() > LARGEST_SECTION {
             return problems.invalid("kubernetes", "is larger than 1 MiB");
         }
+        if *wanted == DefinedKubernetes::default() {
+            self.services = Default::default();
+            self.api_names.clear();
+            self.registries.clear();
+        }
         if let Some(kubelet) = &wanted.kubelet {
             overlays::check_kubelet(kubelet, networks, problems);
             self.services.kubelet = kubelet.clone();
@@ -50,8 +56,11 @@ impl KubernetesSpec {
             (Component::KubeProxy, "kube_proxy", wanted.kube_proxy.as_ref().map(|it| &it.args)),
         ];
         for (component, key, args) in arguments {
-            if let Some(Some(args)) = args {
-                self.services.args.insert(component, overlays::flags(key, args, problems));
+            match args {
+                Some(Some(args)) => drop(self.services.args.insert(component, overlays::flags(key, args, problems))),
+                // The others have no key but `args`, so this is `{}`.
+                Some(None) if component != Component::ApiServer => drop(self.services.args.remove(&component)),
+                _ => {}
             }
         }
         self.services.args.retain(|_, flags| !flags.is_empty());
@@ -64,6 +73,12 @@ impl KubernetesSpec {
     }
 
     fn change_api_server(&mut self, wanted: &DefinedApiServer, problems: &mut Problems) {
+        if *wanted == DefinedApiServer::default() {
+            self.services.args.remove(&Component::ApiServer);
+            self.services.oidc = None;
+            self.services.audit = AuditSpec::default();
+            self.api_names.clear();
+        }
         if let Some(names) = &wanted.names {
             self.api_names.clear();
             if names.len() > MOST_API_NAMES {

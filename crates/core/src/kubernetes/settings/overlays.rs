@@ -17,6 +17,7 @@ use crate::{
 #[derive(Deserialize)]
 struct Table {
     kubelet_keys: Vec<String>,
+    containerd_keys: Vec<String>,
     reserved: BTreeMap<String, Vec<String>>,
 }
 
@@ -67,7 +68,10 @@ pub(super) fn check_kubelet(given: &Map<String, Value>, networks: &Networks, pro
             problems.invalid(&at, format!("is no key of a KubeletConfiguration{hint}"));
         }
     }
-    let Some(most_pods) = given.get("maxPods").and_then(Value::as_u64) else { return };
+    let Some(most_pods) = given.get("maxPods") else { return };
+    let Some(most_pods) = most_pods.as_u64() else {
+        return problems.invalid("kubernetes.kubelet.maxPods", "must be a whole number, and not negative");
+    };
     // The user's own network plugin gives out addresses as it sees fit.
     if networks.plugin.is_some() {
         return;
@@ -96,6 +100,9 @@ pub(super) fn check_containerd(given: &Map<String, Value>, problems: &mut Proble
         let at = format!("kubernetes.containerd.{key:.64}");
         if is_reserved("containerd", key) {
             problems.invalid(&at, RESERVED);
+        } else if !TABLE.containerd_keys.contains(key) {
+            let hint = did_you_mean(key, TABLE.containerd_keys.iter().map(String::as_str));
+            problems.invalid(&at, format!("is no key of containerd's configuration{hint}"));
         } else if has_null(value) {
             problems.invalid(&at, "has a key with no value, which containerd's TOML cannot hold");
         }

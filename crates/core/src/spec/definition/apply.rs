@@ -8,7 +8,7 @@ use formwork_api::{
 
 use super::{
     Contents, Formats,
-    request::{change_of, relocate},
+    request::{change_of, cleared_if_empty, relocate},
 };
 use crate::{
     Context, Problems,
@@ -134,9 +134,9 @@ impl ClusterState {
         if let Some(count) = definition.cluster.host_count {
             self.edit(context.now).spec.host_count = count;
         }
-        if let Some(ignored) = &definition.cluster.ignored_checks {
-            self.ignore_defined_checks(ignored, problems, context);
-        }
+        let none_ignored = DefinedIgnoredChecks { hosts: Some(Vec::new()), cluster: Some(Vec::new()) };
+        let ignored = cleared_if_empty(&definition.cluster.ignored_checks, none_ignored);
+        self.ignore_defined_checks(&ignored, problems, context);
         if let Some(formation) = &definition.formation {
             self.form(formation, problems, context);
         }

@@ -222,7 +222,7 @@ impl ClusterState {
             let at = format!("hosts[{index}]");
             let outcome = match found[..] {
                 _ if problems.concern(&at) && !found.is_empty() => Ok(()),
-                [] => self.try_on_blank_host(entry, context),
+                [] => self.refuse_members_name(entry).and_then(|()| self.try_on_blank_host(entry, context)),
                 [key] => match taken.insert(key, index) {
                     Some(earlier) => Err(Refusal::invalid("", format!("is the same machine as hosts[{earlier}]"))),
                     None => self.give_to_known_host(entry, key, context),
@@ -267,6 +267,23 @@ impl ClusterState {
                         .invalid(&format!("hosts[{index}].{key}"), format!("is the same as that of hosts[{earlier}]"));
                 }
             }
+        }
+    }
+
+    /// For an entry that fits no host, as one with a mistyped MAC does.
+    fn refuse_members_name(&self, entry: &ExpectedHost) -> Result<(), Refusal> {
+        let is_namesake = |host: &&Host| host.hardware.is_some() && entry.name.as_deref() == Some(&*host.name());
+        match self.seated().map(|(host, _)| host).find(is_namesake) {
+            Some(member) if self.cluster().is_managed() => {
+                let macs = listed(member.macs.iter().take(4));
+                let fault = format!(
+                    "is that of a member which this entry does not fit, and which has {macs}. To replace the machine, \
+                     first run `formwork member remove {}`",
+                    member.name()
+                );
+                Err(Refusal::invalid("name", fault))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -325,15 +342,22 @@ impl ClusterState {
     /// Gives a host its entry's settings, the first time that it fits one. Later changes to the host are left alone.
     pub(crate) fn recognise(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
         let host = self.hosts.get(key)?.host.clone();
-        // Any other machine that asks to join gets its role and links from its approval.
-        let is_approved = matches!(&host.membership, Membership::Asking(it) if it.approval == JoinApproval::Beforehand);
-        if host.listing != Listing::Pending || host.hardware.is_none() || (host.is_joiner() && !is_approved) {
+        let approval = match &host.membership {
+            Membership::Asking(request) => Some(request.approval),
+            _ => None,
+        };
+        if host.listing != Listing::Pending || host.hardware.is_none() || (host.is_joiner() && approval.is_none()) {
             return Ok(());
         }
         let roster = Roster::new(&self.cluster().spec.expected_hosts, [&*host]);
-        let fitting: Vec<_> = roster.hosts.into_iter().flat_map(|(_, entries)| entries).cloned().collect();
+        let mut fitting: Vec<_> = roster.hosts.into_iter().flat_map(|(_, entries)| entries).cloned().collect();
         // With several, the cluster's check names them.
-        let [entry] = &fitting[..] else { return Ok(()) };
+        let [entry] = &mut fitting[..] else { return Ok(()) };
+        // Such a machine gets its role and links from its approval.
+        if approval == Some(JoinApproval::Awaited) {
+            entry.role = None;
+            entry.placement = None;
+        }
         let given = self.give_settings(entry, key, context);
         let placed = self.give_links(entry, key, context);
         let is_before_install = self.cluster().is_before_install();

@@ -1,6 +1,6 @@
 //! A definition's `cluster` as a change to the spec, and problems back at the definition's keys.
 
-use formwork_api::definition::{DefinedCluster, DefinedTangServer};
+use formwork_api::definition::{DefinedCluster, DefinedIgnitionEndpoint, DefinedProxy, DefinedTangServer};
 
 use crate::{
     Problem, Problems, Refusal,
@@ -43,10 +43,21 @@ pub fn joined(list: &Option<Vec<String>>, gap: &str) -> Option<String> {
     list.as_ref().map(|list| list.join(gap))
 }
 
+/// A map that is left out changes none of its keys, and `{}` clears them all.
+pub(super) fn cleared_if_empty<T: Clone + Default + PartialEq>(given: &Option<T>, cleared: T) -> T {
+    match given {
+        Some(given) if *given == T::default() => cleared,
+        given => given.clone().unwrap_or_default(),
+    }
+}
+
 pub(super) fn change_of(wanted: &DefinedCluster) -> SpecChange {
     let vips = wanted.vips.clone().unwrap_or_default();
-    let proxy = wanted.proxy.clone().unwrap_or_default();
-    let ignition = wanted.ignition_endpoint.clone().unwrap_or_default();
+    let blank = || Some(String::new());
+    let no_proxy = DefinedProxy { http: blank(), https: blank(), no_proxy: Some(Vec::new()) };
+    let proxy = cleared_if_empty(&wanted.proxy, no_proxy);
+    let no_endpoint = DefinedIgnitionEndpoint { url: blank(), ca_certificate: blank() };
+    let ignition = cleared_if_empty(&wanted.ignition_endpoint, no_endpoint);
     let tang_server = |it: &DefinedTangServer| TangServer { url: it.url.clone(), thumbprint: it.thumbprint.clone() };
     SpecChange {
         name: Some(wanted.name.clone()),

@@ -118,7 +118,7 @@ enum Action {
     Operations {
         #[command(flatten)]
         which: Which,
-        /// First wait until the cluster has the settings that it was given, and fail if they were taken back
+        /// First wait until the cluster has the settings and manifests that it was given, and fail if it refuses them
         #[arg(long)]
         wait: bool,
     },

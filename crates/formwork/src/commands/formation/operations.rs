@@ -1,12 +1,12 @@
 //! The operations of a running cluster, for `formwork cluster`, `formwork host` and `formwork apply`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use formwork_api::{
     ClusterId, HostId,
     definition::Restart,
     formation::{Finding, Member},
     node::spec::Drain,
-    operation::{Operation, OperationKind, OperationState},
+    operation::{ManifestsStatus, Operation, OperationKind, OperationState},
 };
 use formwork_client::{Client, Method};
 use formwork_core::value::one_line;
@@ -65,11 +65,12 @@ impl<'a> Operations<'a> {
 
     /// Shows what the operations of which `is_meant` holds are waiting for, until none is running. Gives them all.
     async fn follow(self, is_meant: impl Fn(&Operation) -> bool) -> Result<Vec<Operation>> {
+        let progress = Progress::new();
         let mut told: Vec<String> = Vec::new();
         let ended = |all: Vec<Operation>| {
             let running = all.iter().filter(|it| it.state == OperationState::Running && is_meant(it));
             let lines: Vec<String> = running.map(|it| format!("{} ({}): {}", it.title, it.id, it.message)).collect();
-            lines.iter().filter(|line| !told.contains(line)).for_each(|line| Progress::new().note(line));
+            lines.iter().filter(|line| !told.contains(line)).for_each(|line| progress.note(line));
             told = lines;
             told.is_empty().then_some(all)
         };
@@ -92,7 +93,7 @@ impl<'a> Operations<'a> {
         Ok(operation)
     }
 
-    /// Waits until the cluster has the settings that it was given, and fails if they were taken back.
+    /// Waits until the cluster has the settings and manifests that it was given, and fails if it will not get them.
     pub async fn until_followed(self) -> Result<Vec<Operation>> {
         let kinds = [OperationKind::Rollout, OperationKind::Links, OperationKind::Promote];
         let all = self.follow(|operation| kinds.contains(&operation.kind)).await?;
@@ -101,7 +102,22 @@ impl<'a> Operations<'a> {
         if !findings.is_empty() {
             bail!("{}", findings.iter().map(|finding| one_line(&finding.message)).collect::<Vec<_>>().join("\n"));
         }
+        self.until_manifests_are_applied().await?;
         Ok(all)
+    }
+
+    async fn until_manifests_are_applied(self) -> Result<()> {
+        let mut untold = Some(Progress::new());
+        let judged = |status: ManifestsStatus| {
+            if let Some(progress) = untold.take_if(|_| status.pending) {
+                progress.note("waiting for the control plane to follow the manifests");
+            }
+            (!status.pending).then_some(status.faults)
+        };
+        let faults = self.0.until("manifests-status", judged).await?;
+        let lines: String = faults.iter().map(|fault| format!("\n  {}", one_line(fault))).collect();
+        ensure!(faults.is_empty(), "the manifests are recorded, but the cluster does not have them all:{lines}");
+        Ok(())
     }
 }
 

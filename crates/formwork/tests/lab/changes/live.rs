@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{CONTROL_PLANES, WORKER, apply, node, on_every_host};
 use crate::{
-    rig::{Rig, eventually, holds},
+    rig::{Rig, assert_says, eventually, holds},
     workload,
 };
 
@@ -88,7 +88,7 @@ pub fn manifests_are_applied_and_pruned_and_data_is_kept(rig: &Rig) {
     let extra = rig.dir.join("extra.yaml");
     let set_manifests = |objects: &[String]| {
         fs::write(&extra, objects.join("\n---\n")).unwrap();
-        apply(rig, json!({"manifests": [workload::MANIFEST, extra]}), &[]).unwrap();
+        apply(rig, json!({"manifests": [workload::MANIFEST, extra]}), &["--wait"])
     };
     let config_map = |name: &str, value: &str| {
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": value}}).to_string()
@@ -97,13 +97,20 @@ pub fn manifests_are_applied_and_pruned_and_data_is_kept(rig: &Rig) {
     let value_of = |name: &str| rig.kubectl(&format!("get configmap {name} --output jsonpath={{.data.a}}"));
 
     rig.kubectl("create configmap theirs --from-literal a=0").unwrap();
-    set_manifests(&[namespace, config_map("stays", "1"), config_map("goes", "1"), config_map("theirs", "1")]);
-    eventually("the objects are applied", || holds(value_of("goes")? == "1" && value_of("theirs")? == "1", ()));
+    set_manifests(&[namespace, config_map("stays", "1"), config_map("goes", "1"), config_map("theirs", "1")]).unwrap();
+    assert_eq!([value_of("goes").unwrap(), value_of("theirs").unwrap()], ["1", "1"]);
 
-    set_manifests(&[config_map("stays", "2")]);
+    let mistyped = config_map("stays", "2").replace("\"data\"", "\"dta\"");
+    assert_says(set_manifests(&[mistyped]), &["extra.yaml", "dta"]);
+    assert_says(rig.formwork("diagnose"), &["A manifest is not applied", "dta"]);
+    let empty = rig.dir.join("empty");
+    fs::create_dir_all(&empty).unwrap();
+    assert_says(apply(rig, json!({"manifests": [empty]}), &[]), &["holds no manifest"]);
+
+    set_manifests(&[config_map("stays", "2")]).unwrap();
     eventually("the kept namespace is named", || {
         let said = rig.formwork("network findings").unwrap_or_else(|said| said);
-        holds(said.contains("kubectl delete namespaces ledger"), said)
+        holds(said.contains("OBJECT_KEPT") && said.contains("kubectl delete namespaces ledger"), said)
     });
     assert_eq!(value_of("stays").unwrap(), "2");
     assert!(value_of("goes").unwrap_err().contains("NotFound"));
