@@ -115,6 +115,16 @@ pub struct Local {
 }
 
 impl Local {
+    /// Whether the directory is that of an agent that has a server, or of a node. It is not made if it is missing.
+    pub fn is_in_use(state_dir: &Path) -> Result<bool> {
+        require_root()?;
+        if !state_dir.is_dir() {
+            return Ok(false);
+        }
+        let state = StateDir::new(state_dir)?;
+        Ok(node::is_present(&state) || enrolment::merge(&state, EnrolmentChange::default()).is_ok())
+    }
+
     /// Makes the host's id and key, if it has none yet.
     pub fn open(state_dir: &Path) -> Result<Self> {
         require_root()?;

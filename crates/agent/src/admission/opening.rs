@@ -147,6 +147,17 @@ fn ufw_openings(traffic: &Traffic) -> Vec<Opening> {
     rules.into_iter().map(|rule| Opening::Ufw { rule }).collect()
 }
 
+async fn ufw_rules() -> Result<Vec<String>> {
+    let listed = run("ufw", &["show", "added"]).await?;
+    Ok(listed.lines().filter_map(|line| line.strip_prefix("ufw ")).map(String::from).collect())
+}
+
+/// The words of a rule that say which packets it is for.
+fn ufw_traffic(rule: &str) -> Vec<&str> {
+    const TREATMENTS: [&str; 6] = ["allow", "deny", "reject", "limit", "log", "log-all"];
+    rule.split(' ').take_while(|word| *word != "comment").filter(|word| !TREATMENTS.contains(word)).collect()
+}
+
 impl Opening {
     pub fn manager(&self) -> Manager {
         match self {
@@ -161,9 +172,8 @@ impl Opening {
             Self::Firewalld { zone, setting } => {
                 run("firewall-cmd", &["--permanent", "--zone", zone, &format!("--query-{setting}")]).await.is_ok()
             }
-            Self::Ufw { rule } => {
-                run("ufw", &["show", "added"]).await?.lines().any(|line| line.strip_prefix("ufw ") == Some(rule))
-            }
+            // ufw would replace a rule for the same traffic, whatever that does with it.
+            Self::Ufw { rule } => ufw_rules().await?.iter().any(|other| ufw_traffic(other) == ufw_traffic(rule)),
             Self::Docker { side, network } => docker_rule("--check", side, network).await.is_ok(),
         })
     }
@@ -201,7 +211,7 @@ impl Opening {
             Self::Firewalld { zone, setting } if program::is_installed("firewall-offline-cmd") => {
                 run("firewall-offline-cmd", &["--zone", zone, &format!("--remove-{setting}")]).await.map(drop)
             }
-            Self::Ufw { rule } if program::is_installed("ufw") && self.is_made().await? => {
+            Self::Ufw { rule } if program::is_installed("ufw") && ufw_rules().await?.contains(rule) => {
                 let deletion = rule.replacen("allow", "delete allow", 1);
                 run("ufw", &deletion.split(' ').collect::<Vec<_>>()).await.map(drop)
             }
@@ -217,4 +227,20 @@ async fn docker_rule(verb: &str, side: &str, network: &IpNet) -> Result<()> {
     let rule =
         ["-w", verb, DOCKER_CHAIN, side, &pods, "--match", "comment", "--comment", "formwork", "--jump", "ACCEPT"];
     run(iptables_for(network), &rule).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ufw_traffic;
+
+    #[test]
+    fn a_ufw_rule_is_for_the_same_traffic_whatever_its_action_log_and_comment() {
+        let ours = ufw_traffic("allow 6443/tcp");
+        for theirs in ["allow 6443/tcp comment 'the API'", "limit 6443/tcp", "deny log 6443/tcp"] {
+            assert_eq!(ufw_traffic(theirs), ours);
+        }
+        for theirs in ["allow out 6443/tcp", "allow 6443", "route allow 6443/tcp"] {
+            assert_ne!(ufw_traffic(theirs), ours);
+        }
+    }
 }

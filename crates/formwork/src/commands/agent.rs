@@ -71,15 +71,27 @@ pub fn run(args: Args) -> Result<()> {
     match args.command {
         None => formwork_agent::run(&args.state_dir, change, background::retire_own_agent_unit)?,
         Some(Command::Install) => {
+            background::require_unit_is_for(&args.state_dir)?;
             let local = Local::open(&args.state_dir)?;
-            local.enrol(&local.enrolment_with(change)?)?;
+            let enrolment = local.enrolment_with(change)?;
+            let left = local.enrolment().filter(|old| old.infra_env_id != enrolment.infra_env_id);
+            local.enrol(&enrolment)?;
             background::start_agent(&local, &args.state_dir)?;
             let fingerprint = &local.fingerprint;
             let log = background::log_of("agent");
             let running = format!("The agent is running; see {log}. Its fingerprint is\n  {fingerprint}");
-            say(sections([running, background::boot_advice("formwork agent")]));
+            let moved = "This host has left the cluster that it waited for. Take it off that one's list with `formwork \
+                         host remove`.";
+            let moved = left.map(|_| moved.to_owned()).unwrap_or_default();
+            say(sections([running, moved, background::boot_advice("formwork agent")]));
         }
         Some(Command::Uninstall { erase }) => {
+            background::require_unit_is_for(&args.state_dir)?;
+            if !args.state_dir.is_dir() {
+                background::disable_agent()?;
+                say(format!("No agent has kept files in {}, so there is nothing to forget.", args.state_dir.display()));
+                return Ok(());
+            }
             let local = Local::open(&args.state_dir)?;
             ensure!(
                 erase || !local.is_node(),

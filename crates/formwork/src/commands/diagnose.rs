@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use formwork_api::operator::{Cause, Diagnosis};
 use formwork_core::diagnose::{Dump, diagnose};
 use formwork_kubeconfig::{Kubeconfig, OPERATORS, Remote, RemoteError};
@@ -91,6 +91,8 @@ fn of_files(paths: &[PathBuf]) -> Result<Diagnosis> {
     let cannot = |path: &Path| format!("cannot diagnose {}", path.display());
     let mut dump = Dump::default();
     for path in paths {
+        let is_there = path.exists() || path.as_os_str() == "-";
+        ensure!(is_there, "{}: there is no such file. To name a cluster, write --cluster NAME", cannot(path));
         let files = if path.is_dir() { dumps_in(path).with_context(|| cannot(path))? } else { vec![path.clone()] };
         for file in files {
             dump.read(&read(&file).with_context(|| cannot(&file))?).with_context(|| cannot(&file))?;

@@ -8,7 +8,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use formwork_agent::{Local, RunningAgent};
 use formwork_bundle::packages::output_of;
 
@@ -62,8 +62,25 @@ impl Service {
     }
 }
 
+/// A host has one agent's unit. To replace or remove it for another directory would leave its node with no agent.
+pub fn require_unit_is_for(state_dir: &Path) -> Result<()> {
+    if !has_systemd() {
+        return Ok(());
+    }
+    let command = systemctl(&["show", "--property=ExecStart", "--value", AGENT_UNIT])?;
+    let Some(own) = command.split(' ').skip_while(|word| *word != "--state-dir").nth(1) else { return Ok(()) };
+    let is_same = fs::canonicalize(own).ok() == fs::canonicalize(state_dir).ok();
+    ensure!(
+        is_same || !Local::is_in_use(Path::new(own))?,
+        "this host's agent keeps its files in {own}, not in {}, and nothing was changed. Pass --state-dir {own}",
+        state_dir.display()
+    );
+    Ok(())
+}
+
 /// An agent that runs already is replaced only if it is another program than this one.
 pub fn start_agent(local: &Local, state_dir: &Path) -> Result<()> {
+    require_unit_is_for(state_dir)?;
     let outdated = local.running_agent().filter(RunningAgent::is_outdated);
     if local.is_running() && outdated.is_none() {
         return Ok(());

@@ -157,10 +157,10 @@ fn networkd_leaves_the_pod_network_alone(guest: &Guest<'_>) {
 
 fn once_it_is_removed_its_agent_lets_go(guest: &Guest<'_>) {
     guest.rig.formwork("member remove node-2 --yes --force").unwrap();
-    eventually("no agent runs", || guest.sh("! pgrep -x formwork"));
     let traces =
         "find /etc/systemd /run/systemd/network* /var/lib/formwork -name '*formwork*.*' -o -name enrolment.json";
-    assert_eq!(guest.sh(traces).unwrap(), "");
+    eventually("nothing of the agent is left", || guest.sh(traces).and_then(|left| holds(left.is_empty(), left)));
+    eventually("no agent runs", || guest.sh("! pgrep -x formwork"));
 }
 
 #[test]

@@ -6,11 +6,11 @@ use super::start_ufw;
 use crate::{
     checks::becomes_ready,
     mistakes::backups::{on_data, restore},
-    rig::{Rig, eventually, holds, steps},
+    rig::{Rig, assert_says, eventually, holds, steps},
 };
 
 const HOST: &str = "node-1";
-const OWN_RULES: &str = "ufw allow 6443/tcp";
+const OWN_RULES: &str = "ufw allow 6443/tcp comment 'mine'";
 
 fn ufw_rules(rig: &Rig) -> String {
     rig.sh(HOST, "ufw show added | tail -n +2").unwrap()
@@ -48,6 +48,9 @@ fn an_agent_that_keeps_ending_keeps_being_started(rig: &Rig) {
 fn after_a_reset_the_firewall_is_as_before_while_the_host_waits(rig: &Rig) {
     rig.formwork("cluster install --wait").unwrap();
     assert!(ufw_rules(rig).contains("route allow from 10.128.0.0/14"));
+    let mistyped = rig.sh(HOST, "formwork agent uninstall --state-dir /typo");
+    assert_says(mistyped, &["keeps its files in /var/lib/formwork/node"]);
+    rig.sh(HOST, "systemctl is-active formwork-agent; [ ! -e /typo ]").unwrap();
     rig.formwork("cluster reset lab --yes").unwrap();
     becomes_ready(rig);
     eventually("the proof's openings are closed", || holds(ufw_rules(rig) == OWN_RULES, ufw_rules(rig)));

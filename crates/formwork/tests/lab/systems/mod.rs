@@ -65,7 +65,8 @@ fn start_firewalld(rig: &Rig, host: &str) {
 fn start_ufw(rig: &Rig, host: &str) {
     install_packages(rig, host, "firewalls");
     let configure = "cp /usr/share/ufw/ufw.conf /usr/share/ufw/iptables/*.rules /etc/ufw/; chmod 640 /etc/ufw/*.rules";
-    rig.sh(host, &format!("{configure}; ufw logging off; ufw allow 6443/tcp; ufw --force enable")).unwrap();
+    rig.sh(host, &format!("{configure}; ufw logging off; ufw allow 6443/tcp comment mine; ufw --force enable"))
+        .unwrap();
 }
 
 fn rules(rig: &Rig) -> [String; 3] {

@@ -188,7 +188,11 @@ pub(super) fn ntp(subject: &Subject<'_>) -> Verdict {
         return subject.state().map(|_| Outcome::pending("Waiting for the host's NTP report."));
     };
     Ok(Outcome::require(sources.iter().any(|source| source.source_state == "synced"), || {
-        let found = listed(sources.iter().map(|source| format!("{} is {}", source.source_name, source.source_state)));
+        // Formwork's agent reports this one where chrony has none.
+        let found = listed(sources.iter().map(|source| match source.source_name.as_str() {
+            "kernel" => "its kernel says that the clock is not synchronised".to_owned(),
+            name => format!("{name} is {}", source.source_state),
+        }));
         let found = if found.is_empty() { "it has none".into() } else { found };
         let remedy = subject.traits().how_to_set_clock;
         format!("The host follows no NTP server: {found}. {remedy}.")
