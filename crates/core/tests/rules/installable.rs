@@ -29,6 +29,8 @@ fn each_rule_of_the_installers_keeps_the_cluster_from_ready() {
     let services = |cidrs: &[&str]| json!({"networking": {"serviceNetwork": cidrs}});
     let ipv6_first = json!({
         "openshift_version": "4.14",
+        "control_plane_count": 3,
+        "platform": {"type": "none"},
         "machine_networks": [{"cidr": "2001:db8::/64"}, {"cidr": "192.0.2.0/24"}],
         "cluster_networks": [pods("fd01::/48", 64), pods("10.128.0.0/14", 23)],
         "service_networks": [{"cidr": "fd02::/112"}, {"cidr": "172.30.0.0/16"}],

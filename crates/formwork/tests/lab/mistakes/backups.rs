@@ -49,6 +49,8 @@ pub fn a_backup_from_before_a_recovery_changes_nothing_on_the_nodes(writer: &Wri
 
     let spec = fs::read(file_of(rig, "node-3", "spec.json")).unwrap();
     restore(rig, &older);
+    // The erased hosts have let go of the server. The lab's init starts their agents with its address again.
+    ERASED.iter().for_each(|host| rig.kill_agent(host));
     eventually("every host has said that it is ahead", || {
         let events = rig.formwork("events")?;
         holds(events.matches("that this server has no record of").count() == 3, events)
