@@ -88,9 +88,9 @@ fn family_fault(networks: &Networks) -> Option<String> {
 fn check_first_family(networks: &Networks, cluster: &Cluster, problems: &mut Problems) {
     let platform = cluster.spec.platform.kind;
     let is_free =
-        matches!(platform, PlatformType::Baremetal | PlatformType::Vsphere) || cluster.version.at_least(4, 20);
+        matches!(platform, PlatformType::Baremetal | PlatformType::Vsphere) || cluster.version.at_least(4, 19);
     if !is_free && matches!(networks.services[..], [IpNet::V6(_), IpNet::V4(_)]) {
-        let message = format!("dual stack on the platform {platform} must list IPv4 first before OpenShift 4.20");
+        let message = format!("dual stack on the platform {platform} must list IPv4 first before OpenShift 4.19");
         problems.invalid("cluster.service_networks", message);
     }
 }
