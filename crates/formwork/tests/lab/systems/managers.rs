@@ -24,6 +24,8 @@ links:
 
 struct Manager {
     start: fn(&Rig),
+    service: &'static str,
+    /// The service, and whatever would start it again.
     units: &'static str,
     /// Prints the links that it manages.
     managed_links: &'static str,
@@ -59,7 +61,7 @@ fn a_founder_on_a_lease_keeps_its_links(manager: &Manager) {
     let before = ours();
     assert!(before.contains("198.51.100.") && before.contains("formwork0") && before.contains("4000"), "{before}");
     // The agent would mend what was lost.
-    sh(&format!("systemctl stop formwork-agent; systemctl restart {}", manager.units)).unwrap();
+    sh(&format!("systemctl stop formwork-agent; systemctl restart {}", manager.service)).unwrap();
     manages("eth0");
     assert_eq!(ours(), before);
     sh("systemctl start formwork-agent").unwrap();
@@ -76,13 +78,13 @@ fn a_founder_on_a_lease_keeps_its_links(manager: &Manager) {
         sh(&format!("journalctl --unit formwork-agent --since @{began} | grep 'had 192.0.2.11 on a lease'"))
     });
     assert_eq!(sh("ip address show to 192.0.2.11").unwrap(), "");
-    sh(&format!("systemctl start {}", manager.units)).unwrap();
+    sh(&format!("systemctl start {}", manager.service)).unwrap();
     eventually("the host has a lease", has_lease);
     workload::cluster_works(rig);
 
     sh("formwork agent uninstall --erase").unwrap();
     // NetworkManager reads a device's own setting only when it first sees the device.
-    sh(&format!("systemctl restart {}", manager.units)).unwrap();
+    sh(&format!("systemctl restart {}", manager.service)).unwrap();
     manages("eth0\neth1");
 }
 
@@ -91,6 +93,7 @@ fn a_founder_on_a_lease_keeps_its_links(manager: &Manager) {
 fn network_manager() {
     a_founder_on_a_lease_keeps_its_links(&Manager {
         start: |rig| start_network_manager(rig, "node-1", "[ipv4]\nmethod=auto"),
+        service: "NetworkManager",
         units: "NetworkManager",
         managed_links: "nmcli --terse --fields DEVICE,STATE device | grep -v -e :unmanaged -e ^lo: | cut -d: -f1 | sort",
         reconfigure: "nmcli connection up lan",
@@ -109,6 +112,7 @@ fn networkd() {
     };
     a_founder_on_a_lease_keeps_its_links(&Manager {
         start,
+        service: "systemd-networkd",
         units: "systemd-networkd.socket systemd-networkd",
         managed_links: "networkctl list --no-legend | awk '$5 != \"unmanaged\" {print $2}' | sort",
         reconfigure: "networkctl reconfigure eth0",
