@@ -88,6 +88,13 @@ impl Kubeconfig {
         Ok(config)
     }
 
+    /// As [`Self::load`], with the login that its plugin gives, if it has one.
+    pub fn load_and_log_in(path: &Path, context: Option<&str>) -> Result<Self, ConfigError> {
+        let mut config = Self::load(path, context)?;
+        config.run_plugin(path.parent().unwrap_or(Path::new("")))?;
+        Ok(config)
+    }
+
     /// Replaces each path by what its file holds. Relative paths start at `folder`.
     pub fn inline_files(&mut self, folder: &Path) -> Result<(), ConfigError> {
         let Self { cluster, user, .. } = self;

@@ -1,5 +1,7 @@
 //! The settings that Kubernetes refuses.
 
+use std::collections::BTreeMap;
+
 use formwork_api::{
     definition::DefinedHost,
     formation::Purpose,
@@ -10,6 +12,10 @@ use crate::{
     Problems,
     model::{Cluster, Formation, OpenShiftSpec},
 };
+
+/// Schedulers and volumes rely on these, and to take one out of a host's labels would delete it from the node.
+const NODES_OWN_LABELS: &[&str] =
+    &["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch", "node-role.kubernetes.io/control-plane"];
 
 impl Cluster {
     /// Names each setting that Kubernetes on a running Linux cannot honour. `asked` is what was asked of OpenShift's.
@@ -82,6 +88,15 @@ impl Cluster {
         for (key, _) in keys.into_iter().filter(|(_, is_given)| *is_given) {
             problems
                 .invalid(&format!("{at}.{key}"), "is only for OpenShift: a Kubernetes node keeps its system and disks");
+        }
+    }
+
+    pub(crate) fn refuse_nodes_own_labels(&self, labels: &BTreeMap<String, String>, problems: &mut Problems) {
+        if !self.is_kubernetes() {
+            return;
+        }
+        for key in labels.keys().filter(|key| NODES_OWN_LABELS.contains(&key.as_str())) {
+            problems.invalid("node_labels", format!("{key} says what the node is, and cannot be set"));
         }
     }
 

@@ -26,10 +26,6 @@ const INSTALLER_FLAGS: &[&str] = &[
     "--image-file",
 ];
 
-/// Schedulers and volumes rely on these, and to take one out of a host's labels would delete it from the node.
-const NODES_OWN_LABELS: &[&str] =
-    &["kubernetes.io/hostname", "kubernetes.io/os", "kubernetes.io/arch", "node-role.kubernetes.io/control-plane"];
-
 /// What both distributions' hosts have, and the machine config pool. Text is as the user typed it.
 #[derive(Default, PartialEq)]
 pub(super) struct HostChange {
@@ -131,9 +127,8 @@ impl HostEntry {
         problems.set(&mut host.settings.name, "host_name", &change.name, |name| host_name(name).map(Some));
         if let Some(labels) = &change.labels {
             host.settings.labels = pairs("node_labels", labels, label, problems);
-            let are_own = cluster.is_some_and(|cluster| !cluster.traits().writes_system());
-            for key in host.settings.labels.keys().filter(|key| are_own && NODES_OWN_LABELS.contains(&key.as_str())) {
-                problems.invalid("node_labels", format!("{key} says what the node is, and cannot be set"));
+            if let Some(cluster) = cluster {
+                cluster.refuse_nodes_own_labels(&host.settings.labels, problems);
             }
         }
         problems

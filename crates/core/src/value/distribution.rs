@@ -98,7 +98,7 @@ const KUBERNETES: Traits = Traits {
 };
 
 impl Traits {
-    /// Whether the install writes the hosts' whole system, and so needs disks and boot images.
+    /// Only what concerns disks and boot images asks this.
     pub fn writes_system(&self) -> bool {
         self.host_system == HostSystem::Written
     }

@@ -60,8 +60,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn of_live_cluster(path: &Path, context: Option<&str>) -> Result<Diagnosis> {
-    let mut config = Kubeconfig::load(path, context)?;
-    config.run_plugin(path.parent().unwrap_or(Path::new("")))?;
+    let config = Kubeconfig::load_and_log_in(path, context)?;
     let (remote, operators, nodes) = block_on(async {
         let remote = Remote::new(&config)?;
         let (operators, nodes) = tokio::join!(remote.list(OPERATORS), remote.list("/api/v1/nodes"));

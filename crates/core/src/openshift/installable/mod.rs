@@ -118,7 +118,7 @@ impl ClusterState {
 
     /// An entry of the overrides' hosts with no name keeps that of the host in its place, which another may not take.
     pub(crate) fn host_names_given_twice(&self) -> Vec<String> {
-        let listed = self.cluster().overridden("/platform/baremetal/hosts").unwrap_or_default();
+        let Some(listed) = self.cluster().overridden("/platform/baremetal/hosts") else { return Vec::new() };
         let mut hosts: Vec<&Host> = self.hosts.hosts().collect();
         hosts.sort_by_cached_key(|host| host.place_in_install_config());
         let kept = items(&listed).zip(hosts).filter(|((_, entry), _)| entry["name"].is_null());

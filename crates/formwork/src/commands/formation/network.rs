@@ -1,6 +1,6 @@
 //! `formwork network`.
 
-use std::{path::Path, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use formwork_api::formation::{Finding, Formation, Member, MtuRequest, Network, Purpose, Topology};
@@ -51,9 +51,7 @@ pub fn run(Args { action, common }: Args) -> Result<ExitCode> {
         Ok(ExitCode::from(u8::from(explanations.iter().any(|it| !it.allowed))))
     };
     if let Action::Explain(question @ explain::Args { kubeconfig: Some(path), .. }) = &action {
-        let mut kubeconfig = Kubeconfig::load(path, None)?;
-        kubeconfig.run_plugin(path.parent().unwrap_or(Path::new("")))?;
-        return block_on(show_explanation(question, kubeconfig));
+        return block_on(show_explanation(question, Kubeconfig::load_and_log_in(path, None)?));
     }
     common.with(async |api| {
         match action {
