@@ -1,7 +1,10 @@
 //! Which server and infra-env the agent belongs to, remembered from one start to the next.
 
 use anyhow::{Context, Result, ensure};
-use formwork_api::{InfraEnvId, admin::Enrolment};
+use formwork_api::{
+    InfraEnvId,
+    admin::{Enrolment, ServerAddress},
+};
 use formwork_client::reqwest::Url;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +25,9 @@ struct Stored {
     infra_env_id: InfraEnvId,
     token: Option<String>,
     ca_pin: Option<String>,
+    /// The address and the pin of each server that its cluster has been adopted away from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    left: Vec<(String, Option<String>)>,
 }
 
 impl Record for Stored {
@@ -31,6 +37,13 @@ impl Record for Stored {
 pub fn merge(state: &StateDir, change: EnrolmentChange) -> Result<Enrolment> {
     let tidy = |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
     let old = state.load::<Stored>()?;
+    // An init script goes on passing the flags that the host was first enrolled with.
+    let is_outdated = old.as_ref().is_some_and(|old| {
+        let url = tidy(change.url.clone()).map(|url| url.trim_end_matches('/').to_owned()).unwrap_or_default();
+        let pin = tidy(change.ca_pin.clone()).and_then(|pin| canonical_pin(&pin).ok());
+        change.infra_env_id.is_none_or(|id| id == old.infra_env_id) && old.left.contains(&(url, pin))
+    });
+    let change = if is_outdated { EnrolmentChange::default() } else { change };
     let missing = |flag: &str| format!("this host is not enrolled yet: give {flag}");
     let url = tidy(change.url)
         .or(old.as_ref().map(|old| old.url.clone()))
@@ -54,7 +67,18 @@ pub fn merge(state: &StateDir, change: EnrolmentChange) -> Result<Enrolment> {
 
 pub fn remember(state: &StateDir, enrolment: &Enrolment) -> Result<()> {
     let Enrolment { url, infra_env_id, token, ca_pin } = enrolment.clone();
-    state.store(&Stored { url, infra_env_id, token, ca_pin })
+    let old = state.load::<Stored>().ok().flatten().filter(|old| old.infra_env_id == infra_env_id);
+    state.store(&Stored { url, infra_env_id, token, ca_pin, left: old.map(|old| old.left).unwrap_or_default() })
+}
+
+/// The new server knows the host by its key, so it needs no token.
+pub fn move_to(state: &StateDir, ServerAddress { url, ca_pin, .. }: ServerAddress) -> Result<Enrolment> {
+    let Stored { url: old_url, ca_pin: old_pin, infra_env_id, mut left, .. } =
+        state.load()?.context("this host is not enrolled")?;
+    left.push((old_url, old_pin));
+    left.retain(|(other_url, other_pin)| *other_url != url || *other_pin != ca_pin);
+    state.store(&Stored { url, infra_env_id, token: None, ca_pin, left })?;
+    merge(state, EnrolmentChange::default())
 }
 
 pub fn forget(state: &StateDir) -> Result<()> {

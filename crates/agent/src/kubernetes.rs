@@ -17,6 +17,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tracing::{Dispatch, instrument::WithSubscriber};
 
+use crate::state::StateDir;
+
+/// In the `pki` directory.
+pub const CLUSTER_CA: &str = "ca.crt";
 pub const NODES: &str = "/api/v1/nodes";
 /// The key of the label and of the taint of a control-plane node.
 pub const CONTROL_PLANE_ROLE: &str = "node-role.kubernetes.io/control-plane";
@@ -59,17 +63,17 @@ pub struct List<T> {
 
 pub struct Api {
     url: String,
-    /// In PEM.
+    /// A file with the certificates of the CAs to trust.
     ca: String,
     /// A file with a certificate and its key.
     identity: String,
-    /// With the time at which its identity was written.
-    client: Mutex<Option<(SystemTime, kube::Client)>>,
+    /// With the times at which those two files were written.
+    client: Mutex<Option<([SystemTime; 2], kube::Client)>>,
 }
 
 impl Api {
-    pub fn new(url: String, ca: &str, identity: String) -> Self {
-        Self { url, ca: ca.into(), identity, client: Mutex::default() }
+    pub fn new(url: String, state: &StateDir, identity: String) -> Self {
+        Self { url, ca: state.pki(CLUSTER_CA), identity, client: Mutex::default() }
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -120,15 +124,17 @@ impl Api {
     }
 
     pub fn client(&self) -> anyhow::Result<kube::Client> {
-        let written = fs::metadata(&self.identity).and_then(|file| file.modified());
-        let written = written.context("its certificate has not been issued yet")?;
+        let written_at = |path: &str| fs::metadata(path)?.modified();
+        let written = written_at(&self.identity).context("its certificate has not been issued yet")?;
+        let written = [written, written_at(&self.ca).context("the CA's certificate is missing")?];
         let mut cached = self.client.lock();
         if let Some((_, client)) = cached.as_ref().filter(|(then, _)| *then == written) {
             return Ok(client.clone());
         }
         formwork_client::install_tls_provider();
         let mut config = kube::Config::new(self.url.parse()?);
-        config.root_cert = Some(vec![CertificateDer::from_pem_slice(self.ca.as_bytes())?.to_vec()]);
+        let authorities = CertificateDer::pem_file_iter(&self.ca)?.map(|found| found.map(|it| it.to_vec()));
+        config.root_cert = Some(authorities.collect::<Result<_, _>>()?);
         config.auth_info.client_certificate = Some(self.identity.clone());
         config.auth_info.client_key = Some(self.identity.clone());
         config.connect_timeout = Some(Duration::from_secs(10));

@@ -5,12 +5,15 @@
 //! - `manager` accepts specs, and runs the loops of `node`, `vip` and `cluster`.
 //! - `node` holds the host to the spec on its disk, whether or not the server can be reached. `vip` holds its share
 //!   of the virtual addresses, and on control-plane nodes `cluster` looks after the cluster as a whole.
+//! - `snapshot` takes snapshots, `tasks` does what an operation asks for once, `update` replaces the agent itself, and
+//!   `adoption` moves the cluster to another server.
 //! - `policy` enforces NetworkPolicies, from the copies of objects that `mirror` keeps.
 //!
 //! The agent may be killed at any moment: every file is replaced atomically, services outlive it and are adopted again,
 //! and each loop compares what is wanted with what is there. It wipes only a disk that was confirmed.
 
 mod admission;
+mod adoption;
 mod cluster;
 mod console;
 mod enrolment;
@@ -29,8 +32,11 @@ mod record;
 mod removal;
 mod server;
 mod session;
+mod snapshot;
 mod state;
 mod steps;
+mod tasks;
+mod update;
 mod vip;
 
 use std::{
@@ -39,25 +45,42 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use adoption::Holdings;
 use anyhow::{Context, Result, ensure};
 pub use enrolment::EnrolmentChange;
-use formwork_api::{HostId, admin::Enrolment, agent::inventory::Inventory, node::wiring::Attachment};
+use formwork_api::{
+    HostId,
+    admin::{Enrolment, ServerAddress},
+    agent::inventory::Inventory,
+    node::wiring::Attachment,
+};
 pub use node::reset::Undone;
 use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
 use tracing::info;
 
-use crate::{identity::Identity, manager::NodeManager, node::processes::Process, server::Server, state::StateDir};
+use crate::{
+    identity::Identity,
+    manager::NodeManager,
+    node::processes::Process,
+    server::Server,
+    state::StateDir,
+    update::{Candidate, Updater, Verdict},
+};
 
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/formwork/node";
 
 /// Runs until SIGTERM or SIGINT, and leaves the node's services running unless the host is shutting down.
 ///
 /// `on_removal` is called if the server removes the host. The agent then does nothing more until it is stopped.
-pub fn run(state_dir: &Path, change: EnrolmentChange, on_removal: impl FnOnce()) -> Result<()> {
+pub fn run(state_dir: &Path, change: EnrolmentChange, on_removal: impl Fn()) -> Result<()> {
     let state = StateDir::new(state_dir)?;
-    let enrolment = enrolment::merge(&state, change)?;
-    let _lock = take_over(&state)?;
+    update::hand_over_to_newer(&state);
+    let mut enrolment = enrolment::merge(&state, change)?;
+    let mut lock = take_over(&state)?;
     enrolment::remember(&state, &enrolment)?;
     node::host::shield_from_oom_killer();
     // An agent with one dead loop would look well and mend nothing. One that ends is started again, and loses nothing.
@@ -66,33 +89,84 @@ pub fn run(state_dir: &Path, change: EnrolmentChange, on_removal: impl FnOnce())
         report(panic);
         std::process::exit(1);
     }));
-    block_on(async {
-        let identity = Identity::load_or_create(&state)?;
-        println!("host {} has the key fingerprint {}", identity.host_id, identity.fingerprint());
-        let server = Arc::new(Server::new(enrolment, identity));
-        let manager = Arc::new(NodeManager::resume(state.clone(), server.clone()).await);
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let work = async {
-            tokio::select! {
-                () = session::run(server.clone(), manager.clone(), state.clone()) => {}
-                () = manager.links.run() => {}
-                () = removal::wait(&server, &state) => {}
+    let updater = Arc::new(Updater::default());
+    loop {
+        match block_on(serve(&state, enrolment.clone(), updater.clone(), &on_removal))? {
+            Pause::Stopped => return block_on(node::shutdown::stop_services_if_host_is_stopping(state)),
+            Pause::PassedTrial => std::process::exit(update::PASSED),
+            Pause::Adopted(address) => {
+                info!("the cluster has been adopted by the server at {}", address.url);
+                enrolment = enrolment::move_to(&state, address)?;
             }
-            removal::let_go(&state).await?;
-            on_removal();
-            // An agent that ended would be started again, perhaps with flags that enrol the host anew.
-            std::future::pending::<Result<()>>().await
-        };
+            Pause::Trial(candidate) => {
+                drop(lock);
+                let verdict = block_on(async { Ok(updater.try_out(&state, candidate, asked_to_stop()?).await) })?;
+                if matches!(verdict, Verdict::Stopped) {
+                    return Ok(());
+                }
+                lock = take_over(&state)?;
+            }
+        }
+    }
+}
+
+/// Why the agent's loops have been stopped. The node's services run on.
+enum Pause {
+    Stopped,
+    Adopted(ServerAddress),
+    Trial(Candidate),
+    PassedTrial,
+}
+
+fn asked_to_stop() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
         tokio::select! {
-            outcome = work => outcome?,
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        manager.stop().await;
-        info!("stopped");
-        node::shutdown::stop_services_if_host_is_stopping(state).await
     })
+}
+
+/// Returns once the channel holds a value.
+async fn sent<T: Clone>(channel: &watch::Sender<Option<T>>) -> Result<T> {
+    channel.subscribe().wait_for(Option::is_some).await?.clone().context("the channel is empty")
+}
+
+async fn serve(state: &StateDir, enrolment: Enrolment, updater: Arc<Updater>, on_removal: &impl Fn()) -> Result<Pause> {
+    let identity = Identity::load_or_create(state)?;
+    println!("host {} has the key fingerprint {}", identity.host_id, identity.fingerprint());
+    let server = Arc::new(Server::new(enrolment, identity));
+    let manager = Arc::new(NodeManager::resume(state.clone(), server.clone()).await);
+    let stop = asked_to_stop()?;
+    let work = async {
+        tokio::select! {
+            () = session::run(server.clone(), manager.clone(), updater.clone(), state.clone()) => {}
+            () = manager.links.run() => {}
+            () = removal::wait(&server, state) => {}
+        }
+        removal::let_go(state).await?;
+        on_removal();
+        // An agent that ended would be started again, perhaps with flags that enrol the host anew.
+        std::future::pending::<Result<Pause>>().await
+    };
+    let pause = tokio::select! {
+        outcome = work => outcome?,
+        () = stop => Pause::Stopped,
+        address = sent(&server.successor) => Pause::Adopted(address?),
+        candidate = sent(&updater.candidate) => Pause::Trial(candidate?),
+        () = manager.until_proven(), if update::is_on_trial() => Pause::PassedTrial,
+    };
+    manager.stop().await;
+    info!("stopped");
+    Ok(pause)
+}
+
+/// What this host holds of its cluster, if it is a control-plane node.
+pub fn holdings(state_dir: &Path) -> Result<Holdings> {
+    require_root()?;
+    Holdings::read(StateDir::new(state_dir)?)
 }
 
 /// Undoes an install without the server.
@@ -184,6 +258,7 @@ impl Local {
             let undone = node::reset::run(&self.state).await?;
             removal::undo_preparations(&self.state).await.map(|()| undone)
         })?;
+        state::remove(Path::new(&self.state.path(update::DIRECTORY)))?;
         enrolment::forget(&self.state).map(|()| undone)
     }
 

@@ -11,17 +11,46 @@ pub fn is_installed(name: &str) -> bool {
     SYSTEM_PATH.split(':').any(|directory| Path::new(directory).join(name).is_file())
 }
 
+/// Has the kernel end the program if the agent is killed. Start it from the agent's main thread.
+pub fn end_with_the_agent(command: &mut Command) {
+    let ask = || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?);
+    // SAFETY: it is one system call that allocates and locks nothing, so it may run between fork and exec.
+    unsafe { command.pre_exec(ask) };
+}
+
 pub struct Program {
     command: Command,
+    /// What errors call it.
+    name: String,
     input: String,
     patience: Duration,
 }
 
 impl Program {
     pub fn new(name: impl AsRef<OsStr>, args: &[&str]) -> Self {
-        let mut command = Command::new(name);
+        let mut command = Command::new(&name);
         command.args(args).env_clear().env("PATH", SYSTEM_PATH).kill_on_drop(true);
-        Self { command, input: String::new(), patience: Duration::from_secs(30) }
+        Self {
+            command,
+            name: name.as_ref().display().to_string(),
+            input: String::new(),
+            patience: Duration::from_secs(30),
+        }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn in_directory(mut self, directory: &Path) -> Self {
+        self.command.current_dir(directory);
+        self
+    }
+
+    /// For one that would not end by itself.
+    pub fn ending_with_the_agent(mut self) -> Self {
+        end_with_the_agent(&mut self.command);
+        self
     }
 
     pub fn input(self, input: String) -> Self {
@@ -39,7 +68,7 @@ impl Program {
 
     /// What it printed. If it fails, the error holds what it said.
     pub async fn output(mut self) -> Result<String> {
-        let name = self.command.as_std().get_program().display().to_string();
+        let name = self.name;
         let command = self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().with_context(|| format!("cannot run {name}"))?;
         let stdin = child.stdin.take();

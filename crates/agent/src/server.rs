@@ -10,26 +10,29 @@ use std::{
 };
 
 use formwork_api::{
-    admin::Enrolment,
+    admin::{Enrolment, Program, ServerAddress},
     agent::{Registration, StepReply, Steps},
     node::{
-        NodeReport,
+        AGENT_VERSION, NodeReport,
         history::Position,
         signature::{KEY_HEADER, SIGNATURE_HEADER, STAMP_HEADER, Stamp, TIME_HEADER, signed_text},
+        snapshots::LocalSnapshot,
     },
+    snapshot::SnapshotId,
 };
 use formwork_client::{Client, Error, Method, Response, StatusCode, Trust, reqwest::Url};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::{Notify, OnceCell, watch};
 
 use crate::identity::Identity;
 
-const VERSION: &str = concat!("formwork:", env!("CARGO_PKG_VERSION"));
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The server holds a poll for 30 s at most.
 const POLL_PATIENCE: Duration = Duration::from_secs(45);
+
+const UPLOAD_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Server {
     enrolment: Enrolment,
@@ -43,6 +46,8 @@ pub struct Server {
     was_known: AtomicBool,
     /// Told when the server has removed this host.
     pub removal: Notify,
+    /// Set when another server has adopted the cluster.
+    pub successor: watch::Sender<Option<ServerAddress>>,
 }
 
 struct Line {
@@ -62,7 +67,16 @@ impl Server {
             standbys: Mutex::default(),
             was_known: AtomicBool::new(false),
             removal: Notify::new(),
+            successor: watch::Sender::default(),
         }
+    }
+
+    pub fn knows_this_host(&self) -> bool {
+        self.was_known.load(Ordering::Relaxed)
+    }
+
+    pub fn is_at(&self, address: &ServerAddress) -> bool {
+        self.enrolment.url == address.url && self.enrolment.ca_pin == address.ca_pin
     }
 
     /// The server's `host:port`.
@@ -154,12 +168,39 @@ impl Server {
     }
 
     /// Has no time limit: the caller watches for a stall.
-    pub async fn release_file(&self, path: &str) -> Result<Response, Error> {
-        self.send(Call { patience: None, ..Call::get(self.node(&format!("release/{path}"))) }).await
+    async fn download(&self, path: String) -> Result<Response, Error> {
+        self.send(Call { patience: None, ..Call::get(path) }).await
+    }
+
+    pub async fn release_file(&self, version: &str, path: &str) -> Result<Response, Error> {
+        self.download(self.node(&format!("releases/{version}/{path}"))).await
+    }
+
+    pub async fn snapshot(&self, id: SnapshotId) -> Result<Response, Error> {
+        self.download(self.node(&format!("snapshots/{id}"))).await
+    }
+
+    /// The server's own, with its description.
+    pub async fn program(&self) -> Result<(Program, Response), Error> {
+        let described = self.send(Call::get("/program.json".into())).await?.json().await.map_err(unreadable)?;
+        Ok((described, self.download("/program".into()).await?))
+    }
+
+    pub async fn put_snapshot_piece(&self, id: SnapshotId, number: u64, body: Vec<u8>) -> Result<(), Error> {
+        let path = self.node(&format!("snapshots/{id}/{number}"));
+        let call = Call { method: Method::PUT, body, media_type: "application/octet-stream", ..Call::get(path) };
+        self.send(Call { patience: Some(UPLOAD_PATIENCE), ..call }).await.map(drop)
+    }
+
+    /// The server reads all of it before it answers.
+    pub async fn finish_snapshot(&self, snapshot: &LocalSnapshot) -> Result<(), Error> {
+        let body = serde_json::to_vec(snapshot).unwrap_or_default();
+        let call = Call { method: Method::PUT, body, ..Call::get(self.node(&format!("snapshots/{}", snapshot.id))) };
+        self.send(Call { patience: Some(UPLOAD_PATIENCE), ..call }).await.map(drop)
     }
 
     fn registration(&self) -> Registration {
-        Registration { host_id: self.identity.host_id, discovery_agent_version: Some(VERSION.into()) }
+        Registration { host_id: self.identity.host_id, discovery_agent_version: Some(AGENT_VERSION.into()) }
     }
 
     fn hosts(&self) -> String {
@@ -200,9 +241,9 @@ impl Server {
             .header(KEY_HEADER, self.identity.public_key())
             .header(STAMP_HEADER, stamp.to_string())
             .header(SIGNATURE_HEADER, signature)
-            .header("discovery_agent_version", VERSION);
+            .header("discovery_agent_version", AGENT_VERSION);
         if !call.body.is_empty() {
-            request = request.header("content-type", "application/json").body(call.body.clone());
+            request = request.header("content-type", call.media_type).body(call.body.clone());
         }
         if let Some(patience) = call.patience {
             request = request.timeout(patience);
@@ -227,12 +268,20 @@ struct Call {
     path: String,
     query: Vec<(&'static str, String)>,
     body: Vec<u8>,
+    media_type: &'static str,
     patience: Option<Duration>,
 }
 
 impl Call {
     fn get(path: String) -> Self {
-        Self { method: Method::GET, path, query: Vec::new(), body: Vec::new(), patience: Some(PATIENCE) }
+        Self {
+            method: Method::GET,
+            path,
+            query: Vec::new(),
+            body: Vec::new(),
+            media_type: "application/json",
+            patience: Some(PATIENCE),
+        }
     }
 
     /// The path with the query, encoded, since the signature covers them as they are sent.

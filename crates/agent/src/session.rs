@@ -7,7 +7,7 @@ use formwork_client::StatusCode;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::info;
 
-use crate::{Complaint, manager::NodeManager, server::Server, state::StateDir, steps::Runner};
+use crate::{Complaint, manager::NodeManager, server::Server, state::StateDir, steps::Runner, update::Updater};
 
 /// Keeps a server that answers at once from being polled in a tight loop.
 const LEAST_POLL_GAP: Duration = Duration::from_millis(100);
@@ -18,8 +18,8 @@ enum Next {
     Poll { after: Option<String> },
 }
 
-pub async fn run(server: Arc<Server>, manager: Arc<NodeManager>, state: StateDir) {
-    let mut runner = Runner::new(server.clone(), manager.clone(), state);
+pub async fn run(server: Arc<Server>, manager: Arc<NodeManager>, updater: Arc<Updater>, state: StateDir) {
+    let mut runner = Runner::new(server.clone(), manager.clone(), updater, state);
     let mut next = Next::Register;
     let mut failures = 0_u32;
     let mut complaint = Complaint::default();

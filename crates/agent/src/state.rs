@@ -25,7 +25,7 @@ pub struct StateDir(String);
 impl StateDir {
     /// What an install adds, beside the spec. A reset removes these and keeps the rest.
     pub const INSTALLED: &[&str] =
-        &["release", "pki", "config", "logs", "etcd", "etcd.json", "containerd", "installed"];
+        &["release", "pki", "config", "logs", "etcd", "etcd.json", "snapshots", "containerd", "installed"];
 
     pub fn new(path: &Path) -> Result<Self> {
         let absolute = fs::canonicalize(path).or_else(|_| std::path::absolute(path));
@@ -112,6 +112,12 @@ pub fn remove(path: &Path) -> Result<()> {
 /// Where a file is written before it takes its name.
 pub fn draft_of(path: &Path) -> PathBuf {
     path.with_added_extension("draft")
+}
+
+/// What is left on the file system of a directory, as the kubelet counts it.
+pub fn free_bytes(directory: &str) -> Result<u64> {
+    let found = rustix::fs::statvfs(directory).with_context(|| format!("cannot measure {directory}"))?;
+    Ok(found.f_bavail.saturating_mul(found.f_frsize))
 }
 
 /// The trimmed text of a small file of the kernel's; empty if there is none.

@@ -1,6 +1,12 @@
 //! Runs the server's steps side by side, and sends each answer that is news.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use anyhow::{Context, Result, bail};
 use formwork_api::{
@@ -12,7 +18,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::task::JoinHandle;
 use tracing::{debug, warn};
 
-use crate::{inventory, manager::NodeManager, probe, server::Server, sha256_hex, state::StateDir};
+use crate::{
+    inventory, manager::NodeManager, probe, server::Server, sha256_hex, state::StateDir, tasks, update::Updater,
+};
 
 pub struct Runner {
     shared: Arc<Shared>,
@@ -22,6 +30,9 @@ pub struct Runner {
 struct Shared {
     server: Arc<Server>,
     manager: Arc<NodeManager>,
+    updater: Arc<Updater>,
+    /// The generation of the spec that the server has last announced.
+    announced: AtomicU64,
     preflight: probe::preflight::Checker,
     traffic: probe::traffic::Checker,
     delivered: Mutex<Delivered>,
@@ -42,10 +53,12 @@ impl Delivered {
 }
 
 impl Runner {
-    pub fn new(server: Arc<Server>, manager: Arc<NodeManager>, state: StateDir) -> Self {
+    pub fn new(server: Arc<Server>, manager: Arc<NodeManager>, updater: Arc<Updater>, state: StateDir) -> Self {
         let shared = Shared {
             server,
             manager,
+            updater,
+            announced: AtomicU64::default(),
             preflight: probe::preflight::Checker::new(state.clone()),
             traffic: probe::traffic::Checker::new(state),
             delivered: Mutex::default(),
@@ -60,11 +73,17 @@ impl Runner {
     /// A trial that is no longer asked for ends first, so that an inventory does not show its links.
     pub async fn start_all(&mut self, steps: Vec<Step>) {
         let step = |kind: StepType| steps.iter().find(|step| step.step_type == kind);
+        let notice = step(StepType::NodeSpec).and_then(|step| argument::<SpecNotice>(step).ok());
+        self.shared.announced.store(notice.map_or(0, |notice| notice.generation), Ordering::Relaxed);
+        if step(StepType::NodeTask).is_none()
+            && let Some((_, task)) = self.running.remove(&StepType::NodeTask)
+        {
+            task.abort();
+        }
         if step(StepType::LinkTrial).is_none() {
             if let Some((_, task)) = self.running.remove(&StepType::LinkTrial) {
                 task.abort();
             }
-            let notice = step(StepType::NodeSpec).and_then(|step| argument::<SpecNotice>(step).ok());
             self.shared.manager.links.end_trial(notice.map(|notice| notice.generation)).await;
         }
         if step(StepType::PortCheck).is_none() {
@@ -139,6 +158,15 @@ impl Shared {
             StepType::PortCheck => output(self.traffic.check(argument(step)?).await?),
             StepType::NodeSpec => self.manager.clone().follow(argument(step)?).await.map(|()| None),
             StepType::LinkTrial => output(self.manager.links.try_out(argument(step)?).await),
+            StepType::NodeTask => {
+                // A task may rest on the spec that was announced with it.
+                let node = self
+                    .manager
+                    .node_at(self.announced.load(Ordering::Relaxed))
+                    .await
+                    .context("this host is no node")?;
+                output(tasks::run(argument(step)?, &node, &self.server, &self.updater).await)
+            }
             StepType::NodeReset => {
                 let report = self.manager.clone().reset(argument(step)?).await?;
                 self.delivered.lock().forget();
@@ -153,7 +181,9 @@ impl Shared {
 
 fn argument<T: DeserializeOwned>(step: &Step) -> Result<T> {
     let [text] = step.args.as_slice() else { bail!("the step takes one argument, not {}", step.args.len()) };
-    serde_json::from_str(text).context("cannot read the step's argument")
+    // The parser's own message could quote a key.
+    serde_json::from_str(text)
+        .map_err(|error| anyhow::anyhow!("cannot read the step's argument, at column {}", error.column()))
 }
 
 fn output(value: impl Serialize) -> Result<Option<String>> {

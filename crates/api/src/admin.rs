@@ -9,12 +9,16 @@
 //! | `DELETE /v1/admin/releases/{version}/{architecture}` | |
 //! | `GET /v1/admin/infra-envs/{id}/enrolment` | [`Enrolment`] |
 //! | `POST /v1/admin/infra-envs/{id}/hosts/{id}/approve-key` | [`KeyApproval`] |
+//! | `POST /v1/admin/adoptions` | takes a control-plane node's spec as the node has stored it, answers with [`Adopted`] |
+//! | `GET /v1/admin/deleted-clusters` | a list of [`DeletedCluster`] |
+//! | `POST /v1/admin/deleted-clusters/{id}/undelete` | |
 //! | `GET /clusters/{cluster}/v1/admin/cluster/revision?after=N` | [`Revision`], held until it is not `N`, 30 s at most |
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{InfraEnvId, vocabulary::Architecture};
+use crate::{ClusterId, InfraEnvId, vocabulary::Architecture};
 
 /// All that `formwork agent` needs to register with an infra-env.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,4 +60,37 @@ pub struct Revision {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LocalServer {
     pub url: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Adopted {
+    pub cluster_id: ClusterId,
+    pub name: String,
+    /// Whether the server's own record was as new as the node's, and so was kept.
+    pub was_known: bool,
+    pub server: ServerAddress,
+    /// The version of the cluster's release, if the server lacks it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_release: Option<String>,
+}
+
+/// Where a cluster's nodes are to call from now on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerAddress {
+    pub cluster_id: ClusterId,
+    pub url: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_pin: Option<String>,
+    /// A node that has seen a change to the cluster since this time takes no notice.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub since: Timestamp,
+}
+
+/// One whose record is still kept.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeletedCluster {
+    pub id: ClusterId,
+    pub name: String,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub deleted_at: Timestamp,
 }

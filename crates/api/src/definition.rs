@@ -119,6 +119,41 @@ part! {
         containerd: Map<String, Value>,
         /// By the host, and perhaps port, that images name.
         registries: BTreeMap<String, DefinedRegistry>,
+        snapshots: DefinedSnapshots,
+    }
+}
+
+part! {
+    DefinedSnapshots {
+        ..
+        /// Such as `30m` or `6h`, or `never`. The default is an hour.
+        every: String,
+        /// How many of the newest scheduled ones to keep. The default is 6.
+        #[schemars(range(min = 1, max = 1000))]
+        keep: u16,
+        /// For how many days to keep the first of each day too. The default is 7.
+        #[schemars(range(max = 1000))]
+        keep_days: u16,
+        /// With `false`, no copy goes to the server. That needs `s3`.
+        server: bool,
+        s3: DefinedBucket,
+    }
+}
+
+part! {
+    DefinedBucket {
+        ..
+        /// Such as `https://s3.eu-west-1.amazonaws.com`.
+        endpoint: String,
+        bucket: String,
+        /// The default is `us-east-1`.
+        region: String,
+        /// A folder in the bucket.
+        prefix: String,
+        access_key: String,
+        secret_key: String,
+        /// PEM.
+        ca: String,
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod admin;
 pub mod agent;
+pub mod credentials;
 pub mod definition;
 pub mod formation;
 pub mod iam;
@@ -15,6 +16,7 @@ pub mod node;
 pub mod operation;
 pub mod operator;
 pub mod release;
+pub mod snapshot;
 pub mod vocabulary;
 mod words;
 

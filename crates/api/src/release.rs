@@ -26,3 +26,14 @@ pub struct ReleaseFile {
     /// In lower-case hex.
     pub sha256: String,
 }
+
+impl Release {
+    pub fn file(&self, path: &str) -> Option<&ReleaseFile> {
+        self.files.iter().find(|file| file.path == path)
+    }
+
+    /// That of Kubernetes: 34 for `1.34.3`.
+    pub fn minor(&self) -> Option<u32> {
+        self.version.split('.').nth(1)?.parse().ok()
+    }
+}

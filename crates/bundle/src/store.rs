@@ -29,6 +29,11 @@ impl ReleaseStore {
         Ok(store)
     }
 
+    /// Only for reading one that a running server may have open.
+    pub fn at(dir: &Path) -> Self {
+        Self { dir: dir.into() }
+    }
+
     /// Oldest version first.
     pub fn list(&self) -> Result<Vec<Release>, Error> {
         let finished = self.entries()?.into_iter().filter(|path| !is_unfinished(path) && path.is_dir());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use formwork_api::{
     agent::StepType,
-    vocabulary::{FinalizingStage, HostStage, ImageType},
+    vocabulary::{Architecture, FinalizingStage, HostStage, ImageType},
 };
 use ipnet::IpNet;
 use jiff::SignedDuration;
@@ -12,10 +12,13 @@ use jiff::SignedDuration;
 use crate::{
     catalog::requirements::RequirementTable,
     network::{Family, PodNetwork},
+    value::Version,
 };
 
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// The version of the server's own program, which it hands to agents that are older, and what that is built for.
+    pub own_program: Option<(Version, Architecture)>,
     pub agent_image: String,
     pub installer_image: String,
     pub controller_image: String,
@@ -97,6 +100,7 @@ impl Default for Config {
         let pods = |cidr: &str, host_prefix: u8| PodNetwork { cidr: network(cidr), host_prefix };
         let image = |name: &str| format!("quay.io/edge-infrastructure/{name}:latest");
         Self {
+            own_program: None,
             agent_image: image("assisted-installer-agent"),
             installer_image: image("assisted-installer"),
             controller_image: image("assisted-installer-controller"),

@@ -1,11 +1,26 @@
 //! The names of a cluster's stored files.
 
+use formwork_api::snapshot::SnapshotId;
+
 use crate::model::HostKey;
 
 /// Holds what an install generates. A reset empties it.
 pub const GENERATED: &str = "generated/";
 /// Holds uploaded logs. A new install empties it.
 pub const LOGS: &str = "logs/";
+
+/// What it takes to undo the cluster's deletion.
+pub const DELETED: &str = "deleted";
+
+/// The keys that a rotation made.
+pub fn rotated_keys(number: u32) -> String {
+    generated(&format!("keys-{number}.json"))
+}
+
+/// Holds the pieces of a snapshot, each named by its number.
+pub fn snapshot_pieces(id: SnapshotId) -> String {
+    format!("snapshots/{id}/")
+}
 
 /// A generated file, such as `bootstrap.ign` or `kubeconfig`.
 pub fn generated(name: &str) -> String {

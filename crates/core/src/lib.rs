@@ -33,3 +33,4 @@ pub use deadline::spoken;
 pub use formwork_yaml as yaml;
 pub use record::{Changes, DamagedRecord, RecordChange, json_text};
 pub use refusal::{Problem, Problems, Refusal};
+pub use storage::PortableCluster;

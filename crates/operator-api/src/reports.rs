@@ -57,10 +57,19 @@ pub(super) fn set_condition(status: &mut OperatorStatus, kind: &str, seen: &Obse
 impl Operators {
     /// Takes what our nodes' probes found. Nothing changes if nothing differs.
     pub fn observe(&mut self, report: &OperatorReport, now: Timestamp) {
-        self.edit_status(&report.name, &[AVAILABLE, PROGRESSING, DEGRADED], now, |status| {
+        const UPGRADEABLE: &str = "Upgradeable";
+        let mut claimed = vec![AVAILABLE, PROGRESSING, DEGRADED];
+        claimed.extend(report.upgradeable.as_ref().map(|_| UPGRADEABLE));
+        self.edit_status(&report.name, &claimed, now, |status| {
             set_condition(status, AVAILABLE, &report.available, now);
             set_condition(status, PROGRESSING, &report.progressing, now);
             set_condition(status, DEGRADED, &report.degraded, now);
+            if let Some(upgradeable) = &report.upgradeable {
+                set_condition(status, UPGRADEABLE, upgradeable, now);
+            }
+            if !report.related_objects.is_empty() {
+                status.related_objects.clone_from(&report.related_objects);
+            }
             if !report.versions.is_empty() {
                 status.versions.clone_from(&report.versions);
             }
@@ -132,7 +141,7 @@ impl Operators {
         Some(Summary { state, info, version, updated_at: entry.status_at })
     }
 
-    /// Writes conditions and versions as Formwork, creating the operator if need be and leaving all else as it is.
+    /// Writes conditions, versions and related objects as Formwork, creating the operator if need be and leaving all else as it is.
     pub(super) fn edit_status(
         &mut self,
         name: &str,
@@ -159,6 +168,9 @@ impl Operators {
         }
         if new.versions != old.versions {
             document["status"]["versions"] = json!(new.versions);
+        }
+        if new.related_objects != old.related_objects {
+            document["status"]["relatedObjects"] = json!(new.related_objects);
         }
         kube::record_own_write(&live, &mut document, now);
         self.put(name, document, claimed, now);

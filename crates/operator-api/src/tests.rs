@@ -19,6 +19,8 @@ pub fn probe(name: &str, degraded: &str) -> OperatorReport {
         message: message.into(),
     };
     OperatorReport {
+        upgradeable: Default::default(),
+        related_objects: Vec::new(),
         name: name.into(),
         available: seen(true, "serving"),
         progressing: seen(false, ""),

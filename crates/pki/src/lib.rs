@@ -8,8 +8,9 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, CertificateSigningRequestParams, DistinguishedName, DnType,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SignatureAlgorithm,
+    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, SignatureAlgorithm, SigningKey,
 };
+use ring::signature::{ECDSA_P256_SHA256_ASN1, UnparsedPublicKey};
 use x509_parser::{extensions::GeneralName, pem::Pem};
 
 pub const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(20 * 365 * 24);
@@ -32,6 +33,8 @@ fn cannot(action: &'static str) -> impl FnOnce(rcgen::Error) -> Error {
 pub struct Profile {
     pub user: String,
     pub group: Option<String>,
+    /// A further group, which no other certificate has.
+    pub own_group: Option<String>,
     pub client: bool,
     /// DNS names and addresses. A certificate that has any is good for serving.
     pub serves: BTreeSet<String>,
@@ -39,11 +42,11 @@ pub struct Profile {
 
 impl Profile {
     pub fn client(user: impl Into<String>, group: Option<&str>) -> Self {
-        Self { user: user.into(), group: group.map(Into::into), client: true, serves: BTreeSet::new() }
+        Self { user: user.into(), group: group.map(Into::into), client: true, ..Self::default() }
     }
 
     pub fn server(user: impl Into<String>, names: impl IntoIterator<Item = String>) -> Self {
-        Self { user: user.into(), group: None, client: false, serves: names.into_iter().collect() }
+        Self { user: user.into(), serves: names.into_iter().collect(), ..Self::default() }
     }
 }
 
@@ -104,10 +107,7 @@ pub struct Authority {
 impl Authority {
     pub fn generate(name: &str, now: Timestamp) -> Result<Self, Error> {
         let Key(key) = Key::generate()?;
-        let mut params = dated(now, AUTHORITY_LIFETIME);
-        params.distinguished_name = subject(name, None);
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+        let params = authority_params(name, now);
         let certificate = params.self_signed(&key).map_err(cannot("create a certificate authority"))?.pem();
         Ok(Self { certificate, issuer: Issuer::new(params, key) })
     }
@@ -125,6 +125,22 @@ impl Authority {
         self.issuer.key().serialize_pem()
     }
 
+    /// A certificate by which whoever trusts this authority trusts `successor` too. Nothing, if this one's own
+    /// certificate allows no authority below it.
+    pub fn cross_sign(&self, successor: &Self, now: Timestamp) -> Result<Option<String>, Error> {
+        let may_delegate = inspect(&self.certificate).is_some_and(|own| own.may_delegate);
+        let (Some(issued), true) = (inspect(&successor.certificate), may_delegate) else { return Ok(None) };
+        let mut params = authority_params(&issued.profile.user, now);
+        params.use_authority_key_identifier_extension = true;
+        let signed = params.signed_by(successor.issuer.key(), &self.issuer);
+        Ok(Some(signed.map_err(cannot("sign the next certificate authority"))?.pem()))
+    }
+
+    /// Check it with [`is_signed_by`].
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {
+        self.issuer.key().sign(message).map_err(cannot("sign a message"))
+    }
+
     pub fn issue(
         &self,
         profile: &Profile,
@@ -137,6 +153,10 @@ impl Authority {
         params.subject_alt_names =
             CertificateParams::new(names).map_err(cannot("put a name in a certificate"))?.subject_alt_names;
         params.distinguished_name = subject(&profile.user, profile.group.as_deref());
+        if let Some(group) = &profile.own_group {
+            // A name holds each kind of part once, so the second organisation goes by its number.
+            params.distinguished_name.push(DnType::CustomDnType(vec![2, 5, 4, 10]), group);
+        }
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -153,6 +173,32 @@ impl Authority {
         };
         Ok(issued.map_err(cannot("sign a certificate"))?.pem())
     }
+}
+
+fn authority_params(name: &str, now: Timestamp) -> CertificateParams {
+    let mut params = dated(now, AUTHORITY_LIFETIME);
+    params.distinguished_name = subject(name, None);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature, KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+fn certificate_blocks(pem: &str) -> impl Iterator<Item = Pem> {
+    Pem::iter_from_buffer(pem.as_bytes()).map_while(Result::ok).filter(|block| block.label == "CERTIFICATE")
+}
+
+pub fn share_a_certificate(one: &str, other: &str) -> bool {
+    certificate_blocks(one).any(|block| certificate_blocks(other).any(|other| other.contents == block.contents))
+}
+
+/// Whether one of the authorities whose certificates are in `pem` has signed the message.
+pub fn is_signed_by(pem: &str, message: &[u8], signature: &[u8]) -> bool {
+    certificate_blocks(pem).any(|block| {
+        block.parse_x509().is_ok_and(|certificate| {
+            let key = &certificate.public_key().subject_public_key.data;
+            UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, key).verify(message, signature).is_ok()
+        })
+    })
 }
 
 fn subject(user: &str, group: Option<&str>) -> DistinguishedName {
@@ -182,11 +228,15 @@ pub struct Issued {
     pub profile: Profile,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
+    /// The name of the authority that has signed it.
+    pub issuer: String,
+    /// Whether it is an authority's, and allows others below it.
+    pub may_delegate: bool,
 }
 
 /// Reads the first certificate in `pem`.
 pub fn inspect(pem: &str) -> Option<Issued> {
-    let block = Pem::iter_from_buffer(pem.as_bytes()).map_while(Result::ok).find(|pem| pem.label == "CERTIFICATE")?;
+    let block = certificate_blocks(pem).next()?;
     let certificate = block.parse_x509().ok()?;
     let subject = certificate.subject();
     let names = certificate.subject_alternative_name().ok()?;
@@ -198,9 +248,12 @@ pub fn inspect(pem: &str) -> Option<Issued> {
         }
         _ => None,
     });
+    let mut groups = subject.iter_organization().filter_map(|group| group.as_str().ok()).map(String::from);
+    let constraints = certificate.basic_constraints().ok()?;
     let profile = Profile {
         user: subject.iter_common_name().next()?.as_str().ok()?.to_owned(),
-        group: subject.iter_organization().next().and_then(|group| group.as_str().ok()).map(Into::into),
+        group: groups.next(),
+        own_group: groups.next(),
         client: certificate.extended_key_usage().ok()?.is_some_and(|usage| usage.value.client_auth),
         serves: serves.collect(),
     };
@@ -208,12 +261,26 @@ pub fn inspect(pem: &str) -> Option<Issued> {
         profile,
         not_before: Timestamp::from_second(certificate.validity().not_before.timestamp()).ok()?,
         not_after: Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()?,
+        issuer: certificate.issuer().iter_common_name().next()?.as_str().ok()?.to_owned(),
+        may_delegate: constraints.is_some_and(|it| it.value.ca && it.value.path_len_constraint.is_none()),
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_successor_is_signed_under_its_own_name_and_a_message_only_by_its_signer() {
+        let [old, new] = ["old", "new"].map(|name| Authority::generate(name, Timestamp::now()).unwrap());
+        let crossed = inspect(&old.cross_sign(&new, Timestamp::now()).unwrap().unwrap()).unwrap();
+        assert_eq!([crossed.issuer, crossed.profile.user], ["old", "new"]);
+
+        let signature = new.sign(b"text").unwrap();
+        assert!(is_signed_by(&[old.certificate(), new.certificate()].concat(), b"text", &signature));
+        assert!(!is_signed_by(old.certificate(), b"text", &signature));
+        assert!(!is_signed_by(new.certificate(), b"other", &signature));
+    }
 
     const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
     const HOUR: SignedDuration = SignedDuration::from_hours(1);
@@ -227,7 +294,16 @@ mod tests {
         for profile in [server, Profile::client("system:node:a", Some("system:nodes"))] {
             let pem = authority.issue(&profile, Holder::Key(&key), NOW, HOUR).unwrap();
             let issued = inspect(&(key.pem() + &pem)).unwrap();
-            assert_eq!(issued, Issued { profile, not_before: NOW - BACKDATING, not_after: NOW + HOUR });
+            assert_eq!(
+                issued,
+                Issued {
+                    profile,
+                    not_before: NOW - BACKDATING,
+                    not_after: NOW + HOUR,
+                    issuer: "test".into(),
+                    may_delegate: false
+                }
+            );
         }
     }
 

@@ -21,9 +21,17 @@ use serde::Serialize;
 use crate::{
     Storage,
     data_dir::{DataDir, KEY_VARIABLE, parse_key},
+    engine::Engine,
 };
 
-pub async fn back_up(storage: &Storage, file: &Path) -> Result<Contents> {
+/// Whether a backup gets the releases that are in the data directory. It always has those that are in the database.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Releases {
+    Included,
+    LeftOut,
+}
+
+pub async fn back_up(storage: &Storage, file: &Path, releases: Releases) -> Result<Contents> {
     let location = storage.location()?;
     let folder = std::path::absolute(file)?.with_file_name("");
     if let Location::Directory(dir) = &location {
@@ -32,7 +40,35 @@ pub async fn back_up(storage: &Storage, file: &Path) -> Result<Contents> {
         ensure!(found.unwrap_or(true), "{name} holds no server's data: name it with --data-dir or --database");
     }
     ensure!(folder.is_dir(), "there is no directory {}", folder.display());
-    Ok(backup::back_up(&location, file).await?)
+    let (Location::Directory(dir), Releases::Included) = (&location, releases) else {
+        return Ok(backup::back_up(&location, file).await?);
+    };
+    let key = key_text(None, storage)?
+        .with_context(|| format!("releases are added with the server's key: set {KEY_VARIABLE}"))?;
+    let key = parse_key("the key", &key)?;
+    let scratch = tempfile::tempdir_in(&folder).with_context(|| format!("cannot write in {}", folder.display()))?;
+    let moment = scratch.path().join("moment.db");
+    let copy = Location::Directory(scratch.path().into());
+    backup::back_up(&location, &moment).await?;
+    Backup::open(&moment)?.verify(&key, |_| anyhow::Ok(()))?.restore(&copy).await?;
+    let (engine, _) = Engine::load(Store::open(&copy, key).await?, Default::default(), Default::default()).await?;
+    crate::releases::Releases::copy_into(engine, dir, scratch.path()).await?;
+    Ok(backup::back_up(&copy, file).await?)
+}
+
+fn read_key(path: &Path) -> Result<Secret> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(Secret::new(saved_text(bytes).unwrap_or_default()))
+}
+
+fn key_text(of_file: Option<Secret>, storage: &Storage) -> Result<Option<Secret>> {
+    let of_variable = std::env::var(KEY_VARIABLE).ok().filter(|text| !text.is_empty()).map(Secret::new);
+    Ok(of_file.or(of_variable).or(DataDir::at(&storage.data_dir).stored_key()?))
+}
+
+/// The key of all of one cluster's snapshots, from the `secret.key` of the server that it had.
+pub fn snapshot_key(key_file: &Path, cluster: ClusterId) -> Result<String> {
+    Ok(parse_key(&key_file.display().to_string(), &read_key(key_file)?)?.snapshot_key(cluster))
 }
 
 pub struct Restored {
@@ -95,13 +131,8 @@ pub async fn restore(file: &Path, key_file: Option<&Path>, storage: &Storage) ->
     let backup = Backup::open(file).map_err(|error| as_damaged(error.into()))?;
     let needed = &backup.contents.key_id;
     let location = storage.location()?;
-    let read = |path: &Path| {
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        anyhow::Ok(Secret::new(saved_text(bytes).unwrap_or_default()))
-    };
-    let of_file = key_file.map(read).transpose()?;
-    let of_variable = std::env::var(KEY_VARIABLE).ok().filter(|text| !text.is_empty()).map(Secret::new);
-    let text = of_file.clone().or(of_variable).or(DataDir::at(&storage.data_dir).stored_key()?);
+    let of_file = key_file.map(read_key).transpose()?;
+    let text = key_text(of_file.clone(), storage)?;
     let text = text.with_context(|| format!("it needs the key {needed}: pass --key-file, or set {KEY_VARIABLE}"))?;
     let key = parse_key("the key", &text)?;
     let mut valid = ValidTokens::default();

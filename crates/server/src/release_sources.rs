@@ -137,6 +137,7 @@ impl Listed {
         let suffix = if self.architecture == Architecture::Multi { "-multi" } else { "" };
         let tag = if self.architecture == Architecture::Arm64 { Architecture::Aarch64 } else { self.architecture };
         Some(ReleaseImage {
+            contents: None,
             version: format!("{number}{suffix}").parse().ok()?,
             cpu_architecture: self.architecture,
             cpu_architectures: self.runs_on.clone(),

@@ -99,11 +99,13 @@ impl Releases {
 
     /// The release that a Kubernetes cluster is installed from.
     pub fn of(&self, cluster: &Cluster) -> Result<Release> {
-        self.list().into_iter().find(|release| is_of(release, cluster)).ok_or_else(|| {
-            Error::conflict(format!(
-                "the server no longer has release {}: add it with `formwork release add`",
-                cluster.version
-            ))
+        self.find(cluster.version.as_str(), cluster.architecture)
+    }
+
+    pub fn find(&self, version: &str, architecture: Architecture) -> Result<Release> {
+        let is_meant = |it: &Release| it.version == version && it.architecture.canonical() == architecture;
+        self.list().into_iter().find(is_meant).ok_or_else(|| {
+            Error::conflict(format!("the server no longer has release {version}: add it with `formwork release add`"))
         })
     }
 
@@ -176,6 +178,22 @@ impl Releases {
         Ok(release)
     }
 
+    /// Puts those of a server's data directory into the database of `engine`, which is a copy of that server's.
+    pub async fn copy_into(engine: Arc<Engine>, data_dir: &Path, scratch: &Path) -> anyhow::Result<()> {
+        let directory = ReleaseStore::at(&data_dir.join("releases"));
+        let copy = Self::open(scratch, Catalog::default(), engine).await?;
+        for release in directory.list()? {
+            copy.store_files(&directory, &release).await?;
+            let server = Actor::default();
+            let noted = copy.engine.change_server(&server, |state, _| {
+                state.releases.insert(key(&release.version, release.architecture), release.into());
+                Ok::<_, Error>(())
+            });
+            noted.await?;
+        }
+        Ok(())
+    }
+
     /// Pieces that an interrupted attempt left are written over by the next.
     async fn store_files(&self, directory: &ReleaseStore, release: &Release) -> Result<()> {
         let unreadable = |error| anyhow::Error::from(error).context(format!("cannot read from {}", self.dir.display()));
@@ -230,8 +248,4 @@ impl Releases {
         self.engine.set_catalog(Some(catalog));
         Ok(())
     }
-}
-
-pub fn is_of(release: &Release, cluster: &Cluster) -> bool {
-    release.version == cluster.version.as_str() && release.architecture.canonical() == cluster.architecture
 }

@@ -177,6 +177,10 @@ impl Store {
         }
     }
 
+    pub fn key(&self) -> &SecretKey {
+        &self.key
+    }
+
     /// Whether other processes may be writing to it.
     pub fn is_shared(&self) -> bool {
         self.shared().is_some()

@@ -62,6 +62,11 @@ impl SecretKey {
         hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&self.root, b"links").as_ref())
     }
 
+    /// The key of all of one cluster's snapshots, in base64.
+    pub fn snapshot_key(&self, cluster: formwork_api::ClusterId) -> String {
+        STANDARD.encode(hmac::sign(&self.root, format!("snapshots/{cluster}").as_bytes()))
+    }
+
     pub(crate) fn seal(&self, owner: Owner, kind: Kind, name: &str, body: &mut Vec<u8>) -> Result<(), Error> {
         let nonce = random::<NONCE_LEN>()?;
         body.reserve_exact(OVERHEAD);

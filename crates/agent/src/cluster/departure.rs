@@ -101,8 +101,13 @@ async fn let_go(node: &Node, api: &Api, member: &NodeLayout) -> Result<()> {
     if member.control_plane {
         Etcd::of(node, &node.me).remove(member).await?;
     }
-    unless_gone(api.delete(&format!("{NODES}/{}", segment(&member.name))).await)?;
-    for pod in pods_on(api, member).await? {
+    delete_node(api, &member.name).await
+}
+
+/// With the pods that were on it.
+pub async fn delete_node(api: &Api, name: &str) -> Result<()> {
+    unless_gone(api.delete(&format!("{NODES}/{}", segment(name))).await)?;
+    for pod in pods_on(api, name).await? {
         unless_gone(api.delete(&format!("{}?gracePeriodSeconds=0", pod.path())).await)?;
     }
     Ok(())

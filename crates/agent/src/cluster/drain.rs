@@ -2,17 +2,19 @@
 //!
 //! Nothing is overridden with time. The pods are left behind only when the removal is forced, or the machine is dead.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use formwork_api::{
     formation::Removal,
     node::spec::{Drain, NodeLayout},
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
     members::CORDONED,
-    volumes::{self, Claim},
+    volumes::{self, Claim, Labelled, Selector},
 };
 use crate::kubernetes::{Api, Error, List, NODES, segment, unless_gone};
 use crate::node::{
@@ -25,6 +27,14 @@ use crate::node::{
 pub struct Pod {
     metadata: Metadata,
     spec: PodSpec,
+    #[serde(default)]
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodStatus {
+    phase: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,6 +44,22 @@ struct Metadata {
     namespace: String,
     owner_references: Vec<Owner>,
     deletion_timestamp: Option<String>,
+    managed_fields: Vec<Manager>,
+}
+
+/// Of the fields that somebody has written, only `spec.nodeName` is read. The scheduler's choice has no manager.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manager {
+    #[serde(rename = "fieldsV1")]
+    fields: ManagedFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ManagedFields {
+    #[serde(rename = "f:spec")]
+    spec: BTreeMap<String, IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -42,9 +68,11 @@ struct Owner {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     volumes: Vec<Value>,
+    node_selector: BTreeMap<String, String>,
+    affinity: Value,
 }
 
 impl Pod {
@@ -52,20 +80,45 @@ impl Pod {
         format!("/api/v1/namespaces/{}/pods/{}", segment(&self.metadata.namespace), segment(&self.metadata.name))
     }
 
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status.phase == "Running" && self.metadata.deletion_timestamp.is_none()
+    }
+
+    pub fn has_controller(&self) -> bool {
+        !self.metadata.owner_references.is_empty()
+    }
+
+    /// One whose controller names its node would come back there at once, and the drain would never end.
+    pub fn is_evicted_for_maintenance(&self) -> bool {
+        let names_node =
+            self.metadata.managed_fields.iter().any(|manager| manager.fields.spec.contains_key("f:nodeName"));
+        self.can_move() && !(names_node && self.has_controller())
+    }
+
+    /// Going by its selector and its affinity.
+    pub fn may_run_on(&self, node: &Labelled) -> bool {
+        let required = &self.spec.affinity["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        self.spec.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && (required.is_null() || Selector::deserialize(required).is_ok_and(|selector| selector.allows(node)))
+    }
+
     /// Those of a DaemonSet, and static ones, would only come back.
-    fn can_move(&self) -> bool {
+    pub fn can_move(&self) -> bool {
         self.metadata.owner_references.iter().all(|owner| !["DaemonSet", "Node"].contains(&owner.kind.as_str()))
     }
 
-    fn claims(&self) -> impl Iterator<Item = Claim> {
+    pub fn claims(&self) -> impl Iterator<Item = Claim> {
         let names = self.spec.volumes.iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
         names.map(|name| Claim { namespace: self.metadata.namespace.clone(), name: name.into() })
     }
 }
 
-pub async fn pods_on(api: &Api, member: &NodeLayout) -> Result<Vec<Pod>, Error> {
-    let pods: List<Pod> =
-        api.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", segment(&member.name))).await?;
+pub async fn pods_on(api: &Api, node: &str) -> Result<Vec<Pod>, Error> {
+    let pods: List<Pod> = api.get(&format!("/api/v1/pods?fieldSelector=spec.nodeName={}", segment(node))).await?;
     Ok(pods.items)
 }
 
@@ -77,7 +130,7 @@ pub async fn advance(node: &Node, api: &Api, member: &NodeLayout) -> Result<Remo
         let cordon = json!({"metadata": {"annotations": {CORDONED: ""}}, "spec": {"unschedulable": true}});
         unless_gone(api.merge(&path, &cordon).await)?;
     }
-    let pods = pods_on(api, member).await?;
+    let pods = pods_on(api, &member.name).await?;
     let claims: Vec<Claim> = pods.iter().flat_map(Pod::claims).collect();
     let mut stranded = volumes::only_on(api, &member.name, &claims).await?;
     let mut removal = Removal::default();
@@ -97,7 +150,8 @@ pub async fn advance(node: &Node, api: &Api, member: &NodeLayout) -> Result<Remo
     removal.blocked_by = removal.stranded_volumes.iter().map(blocks).collect();
     // A pod that needs a stranded volume could start nowhere else, so it is left running.
     let is_tied = |pod: &Pod| pod.claims().any(|claim| stranded.iter().any(|volume| volume.claim == claim));
-    for pod in pods.iter().filter(|pod| pod.can_move() && !is_tied(pod)) {
+    let is_evicted = |pod: &Pod| if member.is_departing() { pod.can_move() } else { pod.is_evicted_for_maintenance() };
+    for pod in pods.iter().filter(|pod| is_evicted(pod) && !is_tied(pod)) {
         let Metadata { name, namespace, deletion_timestamp, .. } = &pod.metadata;
         let eviction =
             json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}});

@@ -192,7 +192,8 @@ async fn reconcile<'a>(node: &'a Node, api: &Api) -> Result<Pass<'a>, Error> {
     let stored = objects::read_record(api, RECORD).await?;
     let mut inventory = Inventory::from_data(&stored, manifests);
     let mut pass = Pass::default();
-    if inventory.generation > node.spec.generation || (stored.is_null() && manifests.is_empty()) {
+    let is_outdated = inventory.generation > node.spec.generation || node.spec.cluster.running_restore().is_some();
+    if is_outdated || (stored.is_null() && manifests.is_empty()) {
         return Ok(pass);
     }
     let wanted: Vec<AppliedObject> = manifests.iter().map(AppliedObject::of).collect();
@@ -237,6 +238,16 @@ async fn reconcile<'a>(node: &'a Node, api: &Api) -> Result<Pass<'a>, Error> {
         objects::write_record(api, RECORD, inventory.to_data()).await?;
     }
     Ok(pass)
+}
+
+/// After a restore, an object of the snapshot that today's manifests lack is the user's own, and is never pruned.
+pub async fn forget_unwanted(node: &Node, api: &Api) -> Result<(), Error> {
+    let stored = objects::read_record(api, RECORD).await?;
+    let mut inventory = Inventory::from_data(&stored, manifests(node));
+    let wanted: Vec<AppliedObject> = manifests(node).iter().map(AppliedObject::of).collect();
+    inventory.objects.retain(|known| wanted.iter().any(|object| object.is_same_object(known)));
+    inventory.generation = 0;
+    if stored.is_null() { Ok(()) } else { objects::write_record(api, RECORD, inventory.to_data()).await }
 }
 
 fn unprunable(object: &AppliedObject, why: &str) -> String {

@@ -31,6 +31,8 @@ pub struct NodeObject {
 #[serde(default)]
 struct Spec {
     taints: Vec<Value>,
+    #[serde(rename = "podCIDRs")]
+    pod_ranges: Vec<ipnet::IpNet>,
 }
 
 /// What Formwork has last set on a Node.
@@ -80,6 +82,12 @@ pub enum Readiness {
 impl NodeObject {
     pub fn is_set_up(&self) -> bool {
         self.metadata.annotations.contains_key(SET_UP)
+    }
+
+    /// Whether it was set up for this very host, with the pod ranges that the host has now.
+    pub fn is_of(&self, member: &NodeLayout) -> bool {
+        self.metadata.annotations.get(SET_UP) == Some(&member.host_id.to_string())
+            && self.spec.pod_ranges == member.pod_ranges
     }
 
     pub fn readiness(&self, cluster: &ClusterLayout) -> Readiness {

@@ -1,10 +1,11 @@
 //! What is done for the cluster as a whole, by one control-plane node at a time: the speaker.
 //!
 //! The speaker creates the cluster's first objects, follows the user's manifests, signs workers' certificates, labels
-//! and drains nodes, lets leaving members go, and probes the operators. It is chosen through a Lease, so all this goes
+//! and drains nodes, lets leaving members go, takes snapshots, and probes the operators. It is chosen through a Lease, so all this goes
 //! on while the Formwork server is away. Every chore may safely be done twice.
 
-mod departure;
+mod cluster_version;
+pub mod departure;
 mod dns;
 mod drain;
 mod lease;
@@ -14,7 +15,10 @@ mod objects;
 mod observe;
 mod operators;
 mod publish;
+mod schedule;
 mod signer;
+pub mod survey;
+mod versions;
 mod volumes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -40,7 +44,7 @@ pub async fn run(current: CurrentNode) {
         async move {
             fall_silent(&node);
             if may_speak(&node) {
-                let api = Api::new(local_api(), &node.spec.ca_certificate, Leaf::Agent.path(&node));
+                let api = Api::new(local_api(), &node.state, Leaf::Agent.path(&node));
                 drop(node);
                 follow_role(current, &api).await;
             }
@@ -71,6 +75,7 @@ fn fall_silent(node: &Node) {
         report.facts.manifest_faults.clear();
         report.facts.kept_objects.clear();
         report.facts.manifests_judged_in = None;
+        report.facts.snapshots.taking_fault = None;
     });
 }
 
@@ -90,6 +95,7 @@ async fn act_as(role: Role, current: CurrentNode, api: &Api) {
                 apply_objects,
                 dns::run(current.clone(), api),
                 signer::run(current.clone(), api),
+                schedule::run(current.clone(), api),
                 departure::run(current.clone(), api),
                 watch_operators(current.clone(), Some(api))
             );
@@ -123,7 +129,11 @@ async fn watch_operators(mut current: CurrentNode, api: Option<&Api>) {
                 members::reconcile(node, api, observation.nodes.as_deref().unwrap_or_default()).await,
             );
             // In the cluster first: whoever hears from the server that it is installed finds the same there.
-            let published = tokio::time::timeout(Duration::from_secs(3), publish::write(api, &reports)).await;
+            let publish = async {
+                publish::write(api, &reports).await?;
+                cluster_version::write(api, &cluster, &reports).await
+            };
+            let published = tokio::time::timeout(Duration::from_secs(3), publish).await;
             let published = published.unwrap_or_else(|late| Err(late.into()));
             // Early in the install their kind may not exist yet.
             if !node.is_installed() && published.is_err() {

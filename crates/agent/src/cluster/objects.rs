@@ -2,12 +2,15 @@
 //!
 //! Those are applied once, and a ConfigMap records that, so whatever the administrator changes afterwards stands.
 
-use formwork_api::node::spec::{ADMIN_GROUP, HOST_GROUP, ManifestObject};
+use formwork_api::{
+    credentials::KubeconfigRole,
+    node::spec::{HOST_GROUP, ManifestObject},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::publish;
+use super::{cluster_version, publish};
 use crate::{
     Complaint,
     kubernetes::{Api, Error, segment, unless_gone},
@@ -19,7 +22,7 @@ const RECORDS: &str = "/api/v1/namespaces/kube-system/configmaps";
 const OWN: &str = "formwork-objects";
 
 /// In sets, each with its key in the record. One that a later release adds does not bring the others back.
-pub fn own_objects() -> [(&'static str, Vec<ManifestObject>); 2] {
+pub fn own_objects() -> [(&'static str, Vec<ManifestObject>); 4] {
     const RBAC: &str = "rbac.authorization.k8s.io";
     let object =
         |kind: &str, name: &str| json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": name}});
@@ -44,13 +47,14 @@ pub fn own_objects() -> [(&'static str, Vec<ManifestObject>); 2] {
     let policy_rules =
         [rule("", &["namespaces", "pods"], watching), rule("networking.k8s.io", &["networkpolicies"], watching)];
     let for_policies = [role(POLICY_USER, json!(policy_rules)), binding("User", POLICY_USER, POLICY_USER)];
+    let for_role = |role: KubeconfigRole| binding("Group", role.group(), role.cluster_role());
     let first = [
         role(HOST_GROUP, json!([rule("certificates.k8s.io", &["certificatesigningrequests"], requesting)])),
         binding("Group", HOST_GROUP, HOST_GROUP),
         role(DNS_USER, json!(dns_rules)),
         binding("User", DNS_USER, DNS_USER),
         binding("User", KUBELET_CLIENT_USER, "system:kubelet-api-admin"),
-        binding("Group", ADMIN_GROUP, "cluster-admin"),
+        for_role(KubeconfigRole::Admin),
         publish::definition(),
     ];
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -62,7 +66,12 @@ pub fn own_objects() -> [(&'static str, Vec<ManifestObject>); 2] {
         namespace: None,
         json: object.to_string(),
     };
-    [("applied", first.map(describe).into()), ("network-policy", for_policies.map(describe).into())]
+    [
+        ("applied", first.map(describe).into()),
+        ("network-policy", for_policies.map(describe).into()),
+        ("roles", [KubeconfigRole::Edit, KubeconfigRole::View].map(for_role).map(describe).into()),
+        ("cluster-version", vec![describe(cluster_version::definition())]),
+    ]
 }
 
 /// Returns when they are applied.

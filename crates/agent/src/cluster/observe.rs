@@ -15,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{lease::LEASES, members::NodeObject};
+use super::{lease::LEASES, members::NodeObject, survey};
 use crate::{
     blocking,
     kubernetes::{Api, List, NODES},
@@ -31,6 +31,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Longer than a leader's lease and the time that its successor needs.
 const LEADERLESS_AFTER: Duration = Duration::from_secs(30);
+
+const BUDGETS_INTERVAL: Duration = Duration::from_secs(20);
 
 /// One component on one member.
 #[derive(Clone, Debug, Default)]
@@ -68,6 +70,9 @@ pub struct Observation {
     pub vips: Vec<VipState>,
     /// The API where the kubeconfig has it.
     pub endpoint: Probe,
+    /// What would stop an upgrade to the next minor version, as sentences.
+    pub blocking_budgets: Vec<String>,
+    pub removed_apis: Vec<String>,
 }
 
 pub struct Observer<'a> {
@@ -88,6 +93,7 @@ pub struct Memory {
     leases: HashMap<&'static str, (Value, Instant)>,
     nodes: Option<(Vec<NodeObject>, Instant)>,
     controllers_have_run: bool,
+    blocking_budgets: Option<(Vec<String>, Instant)>,
 }
 
 impl Memory {
@@ -159,7 +165,32 @@ impl<'a> Observer<'a> {
             dns,
             vips,
             endpoint,
+            blocking_budgets: self.blocking_budgets(api).await,
+            removed_apis: self.removed_apis(),
         }
+    }
+
+    /// A budget allows no eviction for a moment in every drain, so they are not looked at while there is one.
+    async fn blocking_budgets(&self, api: Option<&Api>) -> Vec<String> {
+        let members = &self.cluster.members;
+        let is_due =
+            self.memory.lock().blocking_budgets.as_ref().is_none_or(|(_, since)| since.elapsed() > BUDGETS_INTERVAL);
+        let is_draining = members.iter().any(|member| member.in_maintenance || member.is_departing());
+        if let Some(api) = api.filter(|_| is_due && !is_draining && members.len() > 1)
+            && let Ok(Ok(found)) = timeout(PATIENCE, survey::blocking_budgets(api)).await
+        {
+            self.memory.lock().blocking_budgets = Some((found, Instant::now()));
+        }
+        self.memory.lock().blocking_budgets.as_ref().map(|(found, _)| found.clone()).unwrap_or_default()
+    }
+
+    fn removed_apis(&self) -> Vec<String> {
+        let next = self.cluster.release.minor().map_or(0, |minor| minor + 1);
+        let in_use = self.node.api_use.lock().removed_by(next);
+        in_use
+            .into_iter()
+            .map(|api| format!("the API {} is in use, and 1.{} has removed it", api.name, api.removed_in))
+            .collect()
     }
 
     /// One failure of something that was well is not yet trouble: a busy machine misses an answer now and then.

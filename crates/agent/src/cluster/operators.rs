@@ -6,13 +6,14 @@
 use std::collections::BTreeSet;
 
 use formwork_api::{
-    node::spec::ClusterLayout,
-    operator::{ConditionStatus, Observed, OperandVersion, OperatorReport},
+    node::{programs::Part, spec::ClusterLayout},
+    operator::{ConditionStatus, Observed, OperatorReport},
 };
 
 use super::{
     members::Readiness,
     observe::{Observation, Probe},
+    versions::{Rollout, related_objects},
 };
 
 /// What is known about one operator.
@@ -28,38 +29,36 @@ struct Facts {
     troubles: Vec<String>,
     /// The release's components that it runs.
     operands: &'static [&'static str],
-    /// Members that run another version than the release's, each with that version.
-    outdated: Vec<String>,
+    /// The members that say which version of its first operand they run, each with that version.
+    running: Vec<(String, String)>,
+    /// The reason why the cluster should not go to the next minor version, and what is behind it.
+    objections: (&'static str, Vec<String>),
 }
 
 pub fn judge(cluster: &ClusterLayout, seen: &Observation, rolled_out: &BTreeSet<String>) -> Vec<OperatorReport> {
     let quorum = seen.etcd.len() / 2 + 1;
     let facts = [
+        Facts { operands: &["etcd"], ..replicas("etcd", "etcd", &seen.etcd, quorum, "QuorumLost") },
         Facts {
-            operands: &["etcd"],
-            ..replicas("etcd", "etcd", &seen.etcd, quorum, "QuorumLost", version_of(cluster, "etcd"))
+            objections: ("RemovedApisInUse", seen.removed_apis.clone()),
+            ..replicas("kube-apiserver", "kube-apiserver", &seen.api_servers, 1, "NoneHealthy")
         },
-        replicas(
-            "kube-apiserver",
-            "kube-apiserver",
-            &seen.api_servers,
-            1,
-            "NoneHealthy",
-            version_of(cluster, "kubernetes"),
-        ),
         led("kube-controller-manager", &seen.controller_managers, seen.controller_manager_leads),
         led("kube-scheduler", &seen.schedulers, seen.scheduler_leads),
         nodes(cluster, seen),
         network(cluster, seen),
-        Facts { operands: &["coredns"], ..replicas("dns", "CoreDNS", &seen.dns, 1, "NoneHealthy", None) },
+        Facts { operands: &["coredns"], ..replicas("dns", "CoreDNS", &seen.dns, 1, "NoneHealthy") },
         vips(cluster, seen),
     ];
     facts.into_iter().map(|facts| report(cluster, rolled_out.contains(facts.name), facts)).collect()
 }
 
-fn version_of<'a>(cluster: &'a ClusterLayout, component: &str) -> Option<&'a str> {
-    let kubernetes = (component == "kubernetes").then_some(&cluster.release.version);
-    kubernetes.or(cluster.release.components.get(component)).map(String::as_str)
+fn part_of(operator: &str) -> Part {
+    match operator {
+        "etcd" => Part::Etcd,
+        "kube-apiserver" | "kube-controller-manager" | "kube-scheduler" => Part::ControlPlane,
+        _ => Part::Node,
+    }
 }
 
 fn report(cluster: &ClusterLayout, rolled_out: bool, facts: Facts) -> OperatorReport {
@@ -72,25 +71,39 @@ fn report(cluster: &ClusterLayout, rolled_out: bool, facts: Facts) -> OperatorRe
     let name = facts.name.into();
     let troubles = listed(&facts.troubles);
     let whole = facts.troubles.is_empty();
+    let related_objects = related_objects(cluster, facts.name);
     if !rolled_out && !whole {
         let available = condition(false, "Installing", facts.summary);
         let progressing = condition(true, "Installing", troubles);
-        return OperatorReport { name, available, progressing, degraded: fine(), versions: Vec::new() };
+        let versions = Vec::new();
+        return OperatorReport {
+            name,
+            available,
+            progressing,
+            degraded: fine(),
+            versions,
+            upgradeable: None,
+            related_objects,
+        };
     }
-    let operands = facts.operands.iter().filter_map(|&name| Some((name, version_of(cluster, name)?)));
-    let versions = [("operator", cluster.release.version.as_str())].into_iter().chain(operands);
+    let rollout = Rollout { cluster, part: part_of(facts.name) };
+    let operand = facts.operands.first().copied().unwrap_or_default();
+    let stray = |(member, running): &(String, String)| outdated(member, running, &rollout.expected(member, operand));
+    let strays: Vec<String> = facts.running.iter().filter_map(stray).collect();
+    let progress = rollout.progress().or_else(|| (!strays.is_empty()).then(|| ("VersionsDiffer", listed(&strays))));
+    let upgradeable = match facts.objections {
+        _ if !whole => condition(false, facts.reason, troubles.clone()),
+        (_, objections) if objections.is_empty() => condition(true, "AsExpected", String::new()),
+        (reason, objections) => condition(false, reason, listed(&objections)),
+    };
     OperatorReport {
         name,
         available: condition(facts.outage.is_none(), facts.outage.unwrap_or("AsExpected"), facts.summary),
-        progressing: if facts.outdated.is_empty() {
-            fine()
-        } else {
-            condition(true, "VersionsDiffer", listed(&facts.outdated))
-        },
+        progressing: progress.map_or_else(fine, |(reason, message)| condition(true, reason, message)),
         degraded: if whole { fine() } else { condition(true, facts.reason, troubles) },
-        versions: versions
-            .map(|(name, version)| OperandVersion { name: name.into(), version: version.into() })
-            .collect(),
+        versions: rollout.versions(facts.operands),
+        upgradeable: Some(upgradeable),
+        related_objects,
     }
 }
 
@@ -105,23 +118,17 @@ fn troubles(what: &str, probes: &[Probe]) -> Vec<String> {
 }
 
 /// Packagers add their own prefixes and suffixes to a version.
-fn outdated(member: &str, running: Option<&str>, wanted: Option<&str>) -> Option<String> {
+fn outdated(member: &str, running: &str, expected: &[&str]) -> Option<String> {
     let plain =
         |version: &str| version.trim_start_matches('v').split(['-', '+', '~']).next().unwrap_or_default().to_owned();
-    let running = plain(running?);
-    let wanted = plain(wanted?);
-    (running != wanted && !running.is_empty()).then(|| format!("{member} is at {running}, and the release at {wanted}"))
+    let running = plain(running);
+    let wanted = plain(expected.first()?);
+    let is_expected = running.is_empty() || expected.iter().any(|version| plain(version) == running);
+    (!is_expected).then(|| format!("{member} is at {running}, and the release at {wanted}"))
 }
 
 /// A program that runs on several members, of which `needed` must work.
-fn replicas(
-    name: &'static str,
-    what: &str,
-    probes: &[Probe],
-    needed: usize,
-    outage: &'static str,
-    version: Option<&str>,
-) -> Facts {
+fn replicas(name: &'static str, what: &str, probes: &[Probe], needed: usize, outage: &'static str) -> Facts {
     let troubles = troubles(what, probes);
     let healthy = probes.len() - troubles.len();
     Facts {
@@ -131,15 +138,13 @@ fn replicas(
         reason: "MembersUnhealthy",
         troubles,
         operands: &["kubernetes"],
-        outdated: probes
-            .iter()
-            .filter_map(|probe| outdated(&probe.member, probe.version.as_deref(), version))
-            .collect(),
+        running: probes.iter().filter_map(|probe| Some((probe.member.clone(), probe.version.clone()?))).collect(),
+        ..Facts::default()
     }
 }
 
 fn led(name: &'static str, probes: &[Probe], leads: bool) -> Facts {
-    let mut facts = replicas(name, name, probes, 1, "NoneHealthy", None);
+    let mut facts = replicas(name, name, probes, 1, "NoneHealthy");
     if !leads {
         facts.summary += ", and none of them is at work as the leader";
         facts.troubles.push(format!("no {name} is at work as the leader"));
@@ -153,6 +158,7 @@ fn nodes(cluster: &ClusterLayout, seen: &Observation) -> Facts {
         name: "nodes",
         reason: "NodesNotReady",
         operands: &["kubernetes", "containerd", "runc"],
+        objections: ("BudgetAllowsNoEviction", seen.blocking_budgets.clone()),
         ..Facts::default()
     };
     let Some(objects) = &seen.nodes else {
@@ -175,8 +181,7 @@ fn nodes(cluster: &ClusterLayout, seen: &Observation) -> Facts {
             Some(Readiness::NotReady(why)) => facts.troubles.push(format!("{name} is not Ready: {why}")),
             None => facts.troubles.push(format!("{name} is not registered")),
         }
-        let running = object.map(|object| object.status.node_info.kubelet_version.as_str());
-        facts.outdated.extend(outdated(name, running, version_of(cluster, "kubernetes")));
+        facts.running.extend(object.map(|object| (name.clone(), object.status.node_info.kubelet_version.clone())));
     }
     facts.summary = format!("{ready} of {} nodes are Ready", cluster.members.len());
     if awaiting > 0 {
@@ -203,7 +208,7 @@ fn network(cluster: &ClusterLayout, seen: &Observation) -> Facts {
         reason: "NodesUnreachable",
         troubles: [troubles("kube-proxy", &seen.proxies), troubles("the pod network", &seen.tunnels), service].concat(),
         operands: &["kubernetes", "cni-plugins"],
-        outdated: Vec::new(),
+        ..Facts::default()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
-use formwork_api::operator::OperatorReport;
+use formwork_api::operator::{Observed, OperatorReport};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
@@ -23,31 +23,43 @@ pub fn definition() -> Value {
         "relatedObjects": list_of(&["group", "resource", "namespace", "name"], &["group", "resource", "name"]),
         "extension": {"type": "object", "nullable": true, "x-kubernetes-preserve-unknown-fields": true},
     }});
-    let column = |name: &str, kind: &str, path: String| json!({"name": name, "type": kind, "jsonPath": path});
-    let of = |condition: &str, field: &str| format!(r#".status.conditions[?(@.type=="{condition}")].{field}"#);
     let columns = [
         column("Version", "string", r#".status.versions[?(@.name=="operator")].version"#.into()),
-        column("Available", "string", of("Available", "status")),
-        column("Progressing", "string", of("Progressing", "status")),
-        column("Degraded", "string", of("Degraded", "status")),
-        column("Since", "date", of("Available", "lastTransitionTime")),
-        column("Message", "string", of("Degraded", "message")),
+        column("Available", "string", of_condition("Available", "status")),
+        column("Progressing", "string", of_condition("Progressing", "status")),
+        column("Degraded", "string", of_condition("Degraded", "status")),
+        column("Since", "date", of_condition("Available", "lastTransitionTime")),
+        column("Message", "string", of_condition("Degraded", "message")),
     ];
+    custom_resource("ClusterOperator", &["co"], &columns, json!({"spec": {"type": "object"}, "status": status}))
+}
+
+pub fn column(name: &str, kind: &str, path: String) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path})
+}
+
+pub fn of_condition(condition: &str, field: &str) -> String {
+    format!(r#".status.conditions[?(@.type=="{condition}")].{field}"#)
+}
+
+/// The definition of a kind in `config.openshift.io/v1`.
+pub fn custom_resource(kind: &str, short_names: &[&str], columns: &[Value], properties: Value) -> Value {
+    let singular = kind.to_ascii_lowercase();
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "clusteroperators.config.openshift.io"},
+        "metadata": {"name": format!("{singular}s.config.openshift.io")},
         "spec": {
             "group": "config.openshift.io",
             "scope": "Cluster",
-            "names": {"kind": "ClusterOperator", "plural": "clusteroperators", "singular": "clusteroperator", "shortNames": ["co"]},
+            "names": {"kind": kind, "plural": format!("{singular}s"), "singular": singular, "shortNames": short_names},
             "versions": [{
                 "name": "v1",
                 "served": true,
                 "storage": true,
                 "subresources": {"status": {}},
                 "additionalPrinterColumns": columns,
-                "schema": {"openAPIV3Schema": {"type": "object", "properties": {"spec": {"type": "object"}, "status": status}}},
+                "schema": {"openAPIV3Schema": {"type": "object", "properties": properties}},
             }],
         },
     })
@@ -84,7 +96,7 @@ pub async fn write(api: &Api, reports: &[OperatorReport]) -> Result<()> {
         }
         let old = old.map_or(&Value::Null, |operator| &operator["status"]);
         let new = status(report, old, &now);
-        if ["conditions", "versions"].iter().any(|field| old[field] != new[field]) {
+        if ["conditions", "versions", "relatedObjects"].iter().any(|field| old[field] != new[field]) {
             api.merge(&format!("{OPERATORS}/{}/status", report.name), &json!({"status": new})).await?;
         }
         anyhow::Ok(())
@@ -92,22 +104,27 @@ pub async fn write(api: &Api, reports: &[OperatorReport]) -> Result<()> {
     try_join_all(reports.iter().map(write_one).collect::<Vec<_>>()).await.map(drop)
 }
 
-/// A condition keeps its transition time for as long as it keeps its status.
-fn status(report: &OperatorReport, old: &Value, now: &str) -> Value {
-    let conditions =
-        [("Available", &report.available), ("Progressing", &report.progressing), ("Degraded", &report.degraded)];
-    let conditions = conditions.map(|(kind, new)| {
+/// A condition keeps its transition time for as long as it keeps its status. `old` is the object's status.
+pub fn conditions(all: &[(&str, &Observed)], old: &Value, now: &str) -> Value {
+    let written = |(kind, new): &(&str, &Observed)| {
         let mut before = old["conditions"].as_array().into_iter().flatten();
-        let same = before.find(|old| old["type"] == kind && old["status"] == new.status.as_str());
+        let same = before.find(|old| old["type"] == *kind && old["status"] == new.status.as_str());
         let since = same.and_then(|old| old["lastTransitionTime"].as_str()).unwrap_or(now);
         json!({"type": kind, "status": new.status, "reason": new.reason, "message": new.message, "lastTransitionTime": since})
-    });
-    json!({"conditions": conditions, "versions": report.versions})
+    };
+    all.iter().map(written).collect()
+}
+
+fn status(report: &OperatorReport, old: &Value, now: &str) -> Value {
+    let mut all =
+        vec![("Available", &report.available), ("Progressing", &report.progressing), ("Degraded", &report.degraded)];
+    all.extend(report.upgradeable.as_ref().map(|upgradeable| ("Upgradeable", upgradeable)));
+    json!({"conditions": conditions(&all, old, now), "versions": report.versions, "relatedObjects": report.related_objects})
 }
 
 #[cfg(test)]
 mod tests {
-    use formwork_api::operator::{ConditionStatus, Observed};
+    use formwork_api::operator::ConditionStatus;
 
     use super::*;
 
@@ -123,6 +140,8 @@ mod tests {
                 progressing,
                 degraded: observed(degraded),
                 versions: Vec::new(),
+                upgradeable: None,
+                related_objects: Vec::new(),
             }
         };
         let first = status(&report(ConditionStatus::False, "well"), &Value::Null, "then");

@@ -16,7 +16,7 @@ use crate::{
     kubernetes::{Api, List, segment},
     node::{
         CurrentNode, Node,
-        certificates::{LEAF_LABEL, Leaf, REQUESTS, SIGNER},
+        certificates::{AUTHORITY_LABEL, LEAF_LABEL, Leaf, REQUESTS, SIGNER, authority_label},
     },
 };
 
@@ -71,7 +71,10 @@ fn decide(node: &Node, request: &Value) -> Result<String> {
     let leaf: Leaf =
         leaf.filter(|leaf| Leaf::OF_WORKERS.contains(leaf)).context("that is not one of a worker's certificates")?;
     let pem = String::from_utf8(BASE64_STANDARD.decode(request["spec"]["request"].as_str().unwrap_or_default())?)?;
-    leaf.issue(node, member, Holder::Request(&pem))
+    let spec = node.spec.control_plane.as_ref().context("a worker signs nothing")?;
+    let wanted = &request["metadata"]["labels"][AUTHORITY_LABEL];
+    let named = spec.trusted_secrets().find(|secrets| *wanted == authority_label(&secrets.cluster_ca.certificate));
+    leaf.issue(node, named.unwrap_or(&spec.secrets), member, Holder::Request(&pem))
 }
 
 #[cfg(test)]

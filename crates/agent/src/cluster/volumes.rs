@@ -8,9 +8,9 @@ use crate::kubernetes::{Api, Error, List, NODES};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Metadata {
-    name: String,
-    labels: BTreeMap<String, String>,
+pub struct Labelled {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -38,13 +38,13 @@ impl fmt::Display for Stranded {
 
 #[derive(Deserialize)]
 struct NodeLabels {
-    metadata: Metadata,
+    metadata: Labelled,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Volume {
-    metadata: Metadata,
+    metadata: Labelled,
     spec: VolumeSpec,
     status: VolumeStatus,
 }
@@ -77,7 +77,7 @@ struct Affinity {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Selector {
+pub struct Selector {
     node_selector_terms: Vec<Term>,
 }
 
@@ -112,13 +112,18 @@ impl Requirement {
     }
 }
 
-impl Affinity {
-    fn allows(&self, node: &Metadata) -> bool {
-        self.required.node_selector_terms.iter().any(|term| {
+impl Selector {
+    pub fn allows(&self, node: &Labelled) -> bool {
+        self.node_selector_terms.iter().any(|term| {
             term.match_expressions.iter().all(|it| it.is_met_by(node.labels.get(&it.key)))
                 && term.match_fields.iter().all(|it| it.is_met_by(Some(&node.name)))
         })
     }
+}
+
+pub async fn node_labels(api: &Api) -> Result<Vec<Labelled>, Error> {
+    let nodes: List<NodeLabels> = api.get(&format!("{NODES}?resourceVersion=0")).await?;
+    Ok(nodes.items.into_iter().map(|object| object.metadata).collect())
 }
 
 /// The volumes that a claim is bound to and only `node` has. `claims` are those of the pods that run there.
@@ -127,10 +132,9 @@ pub async fn only_on(api: &Api, node: &str, claims: &[Claim]) -> Result<Vec<Stra
     if volumes.items.is_empty() {
         return Ok(Vec::new());
     }
-    let nodes: List<NodeLabels> = api.get(&format!("{NODES}?resourceVersion=0")).await?;
-    let mut nodes: Vec<Metadata> = nodes.items.into_iter().map(|object| object.metadata).collect();
+    let mut nodes = node_labels(api).await?;
     if nodes.iter().all(|object| object.name != node) {
-        nodes.push(Metadata { name: node.into(), labels: [("kubernetes.io/hostname".into(), node.into())].into() });
+        nodes.push(Labelled { name: node.into(), labels: [("kubernetes.io/hostname".into(), node.into())].into() });
     }
     Ok(volumes.items.into_iter().filter_map(|volume| stranded(volume, node, &nodes, claims)).collect())
 }
@@ -138,12 +142,12 @@ pub async fn only_on(api: &Api, node: &str, claims: &[Claim]) -> Result<Vec<Stra
 fn stranded(
     Volume { metadata, spec, status }: Volume,
     node: &str,
-    nodes: &[Metadata],
+    nodes: &[Labelled],
     claims: &[Claim],
 ) -> Option<Stranded> {
     let claim = spec.claim_ref?;
     let path = spec.local.or(spec.host_path).map(|directory| directory.path);
-    let allowed = nodes.iter().filter(|object| spec.node_affinity.as_ref().is_none_or(|it| it.allows(object)));
+    let allowed = nodes.iter().filter(|object| spec.node_affinity.as_ref().is_none_or(|it| it.required.allows(object)));
     let is_pinned = spec.node_affinity.is_some() && allowed.map(|object| object.name.as_str()).eq([node]);
     // A directory that any node may mount has its data where its pod has run.
     let is_used_here = path.is_some() && claims.contains(&claim);
@@ -164,7 +168,7 @@ mod tests {
     #[test]
     fn a_volume_is_stranded_if_it_is_bound_and_no_other_node_has_its_data() {
         let node = |name: &str| json!({"name": name, "labels": {"kubernetes.io/hostname": name, "zone": "a"}});
-        let nodes: Vec<Metadata> = serde_json::from_value(json!([node("one"), node("two")])).unwrap();
+        let nodes: Vec<Labelled> = serde_json::from_value(json!([node("one"), node("two")])).unwrap();
         let claim = Claim { namespace: "shop".into(), name: "db".into() };
         let verdict = |mut spec: Value, phase: &str, claims: &[Claim]| {
             spec["claimRef"] = json!({"namespace": "shop", "name": "db"});

@@ -24,11 +24,12 @@ use tokio::{
 use tracing::{error, info};
 
 use crate::{
-    Complaint, cluster, console,
+    Complaint, adoption, cluster, console,
     links::LinkManager,
     node::{self, CurrentNode, Node, certificates, host::Host, kept, position, reset, spec_file},
     policy,
     server::Server,
+    snapshot,
     state::StateDir,
     vip,
 };
@@ -81,6 +82,22 @@ impl NodeManager {
 
     async fn node(&self) -> Option<Arc<Node>> {
         self.running.lock().await.as_ref().map(Running::node)
+    }
+
+    /// The node, once its spec is of this generation or a later one.
+    pub async fn node_at(&self, generation: u64) -> Option<Arc<Node>> {
+        let mut specs = self.running.lock().await.as_ref()?.specs.subscribe();
+        specs.wait_for(|node| node.spec.generation >= generation).await.ok().map(|node| node.clone())
+    }
+
+    /// Returns once the server knows this agent, and every service of its node has passed its probe.
+    pub async fn until_proven(&self) {
+        let mut good_looks = 0;
+        while good_looks < 3 {
+            sleep(Duration::from_secs(1)).await;
+            let is_proven = self.node().await.is_some_and(|node| node.ready.borrow().services_proven);
+            good_looks = if is_proven && self.server.knows_this_host() { good_looks + 1 } else { 0 };
+        }
     }
 
     /// A server that has just taken a registration does not trust the node's earlier reports.
@@ -137,13 +154,13 @@ impl NodeManager {
         let node = self.prepare(spec_file::parse(bytes)?, &running).await?;
         let history = node.spec.history();
         position::require_included(&self.state, &history)?;
-        // Every install has a new CA. The data of another install is never overwritten unasked.
+        // Every install has a new CA, and a rotation keeps one in each step. The data of another install is never overwritten unasked.
         let earlier_ca = match running.as_ref() {
             Some(running) => Some(running.node().spec.ca_certificate.clone()),
             None => std::fs::read_to_string(self.state.pki(certificates::CLUSTER_CA)).ok(),
         };
         ensure!(
-            earlier_ca.is_none_or(|ca| ca == node.spec.ca_certificate),
+            earlier_ca.is_none_or(|earlier| formwork_pki::share_a_certificate(&earlier, &node.spec.ca_certificate)),
             "this host is still a node of an earlier install: reset it first"
         );
         spec_file::store(&self.state, bytes)?;
@@ -196,6 +213,10 @@ impl NodeManager {
         loops.spawn(node::disks::run(current()));
         loops.spawn(node::etcd::run(current()));
         loops.spawn(node::cordon::run(current()));
+        loops.spawn(node::revocations::run(current()));
+        loops.spawn(node::api_use::run(current()));
+        loops.spawn(snapshot::copies::run(current(), server()));
+        loops.spawn(adoption::watch(current(), server()));
         loops.spawn(policy::run(current()));
         loops.spawn(cluster::run(current()));
         loops.spawn(forward_console(current(), server()));
@@ -245,6 +266,9 @@ impl Running {
             report.departed.clear();
             report.facts.rejected_spec = None;
             report.facts.config.take_if(|status| status.revision != node.spec.config.revision);
+            if node.spec.cluster.running_restore().is_none() {
+                report.facts.stopped_for_restore = 0;
+            }
         });
         self.specs.send_replace(Arc::new(node));
     }

@@ -22,7 +22,7 @@ pub async fn run(current: CurrentNode) {
 
 async fn follow_install(mut node: Arc<Node>, current: &CurrentNode) {
     let identity = if node.me.control_plane { Leaf::Agent } else { Leaf::Kubelet }.path(&node);
-    let api = Api::new(node.spec.cluster.api_url(), &node.spec.ca_certificate, identity);
+    let api = Api::new(node.spec.cluster.api_url(), &node.state, identity);
     let stages = formwork_api::node::NODE_STAGES;
     let position = |stage: HostStage| stages.iter().position(|known| *known == stage).unwrap_or_default();
     while !node.is_installed() {

@@ -4,11 +4,11 @@
 //! request with the Kubernetes API, showing its host certificate, and `cluster::signer` answers it. That certificate
 //! lasts as long as the CA, so a worker that was off while its others expired still comes back.
 
-use std::{fs, net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fs, net::IpAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
-use formwork_api::node::spec::{AuthorityPem, ClusterLayout, ClusterSecrets, NodeLayout};
+use formwork_api::node::spec::{AuthorityPem, ClusterLayout, ClusterSecrets, NodeLayout, NodeSpec};
 use formwork_pki::{Authority, Holder, Issued, Key, Profile};
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
@@ -17,9 +17,12 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::{CurrentNode, Node, network::nth_address};
-use crate::{kubernetes::Api, state};
+use crate::{kubernetes::Api, sha256_hex, state};
 
-pub const CLUSTER_CA: &str = "ca.crt";
+pub use crate::kubernetes::CLUSTER_CA;
+
+/// Of those in [`CLUSTER_CA`], the one that signs.
+pub const SIGNING_CA: &str = "signing-ca.crt";
 pub const ETCD_CA: &str = "etcd-ca.crt";
 pub const FRONT_PROXY_CA: &str = "front-proxy-ca.crt";
 pub const CLUSTER_CA_KEY: &str = "ca.key";
@@ -31,6 +34,8 @@ pub const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningreque
 pub const SIGNER: &str = "formwork.internal/node";
 /// The label that says which [`Leaf`] a request is for.
 pub const LEAF_LABEL: &str = "formwork.internal/certificate";
+/// The label that says which CA is to sign it, by [`authority_label`]. During a rotation there are two.
+pub const AUTHORITY_LABEL: &str = "formwork.internal/authority";
 pub const KUBELET_CLIENT_USER: &str = "formwork:apiserver-to-kubelet";
 pub const FRONT_PROXY_USER: &str = "front-proxy-client";
 pub const DNS_USER: &str = "formwork:coredns";
@@ -108,13 +113,33 @@ impl Leaf {
         }
     }
 
+    /// Whether it has been signed by another CA than the one that is to sign now.
+    fn has_other_issuer(self, node: &Node) -> bool {
+        let signing = match &node.spec.control_plane {
+            Some(spec) => &self.authority(&spec.secrets).certificate,
+            None => &node.spec.ca_certificate,
+        };
+        let names = self.issued(node).zip(formwork_pki::inspect(signing));
+        names.is_some_and(|(issued, authority)| issued.issuer != authority.profile.user)
+    }
+
     /// Signs this certificate for `member`, on a control-plane node.
-    pub fn issue(self, node: &Node, member: &NodeLayout, holder: Holder<'_>) -> Result<String> {
-        let secrets = &node.spec.control_plane.as_ref().context("a worker signs nothing")?.secrets;
+    pub fn issue(
+        self,
+        node: &Node,
+        secrets: &ClusterSecrets,
+        member: &NodeLayout,
+        holder: Holder<'_>,
+    ) -> Result<String> {
         let AuthorityPem { certificate, key } = self.authority(secrets);
         let profile = self.profile(&node.spec.cluster, member);
         Ok(Authority::from_pem(certificate, key)?.issue(&profile, holder, Timestamp::now(), lifetime(node))?)
     }
+}
+
+/// Names the first CA in `pem`, as a label's value can.
+pub fn authority_label(pem: &str) -> String {
+    sha256_hex(formwork_pki::inspect(pem).map(|issued| issued.profile.user).unwrap_or_default())[..16].into()
 }
 
 fn api_names(cluster: &ClusterLayout) -> impl Iterator<Item = String> {
@@ -142,7 +167,7 @@ fn is_due(issued: &Issued, wanted: &Profile, now: Timestamp, lifetime: SignedDur
 pub async fn run(current: CurrentNode, host_key: String) {
     let inputs = |node: &Node| {
         let profiles = leaves_of(node).iter().map(|leaf| leaf.profile(&node.spec.cluster, &node.me));
-        (profiles.collect::<Vec<_>>(), node.spec.cluster.api_url(), lifetime(node))
+        (profiles.collect::<Vec<_>>(), node.spec.cluster.api_url(), lifetime(node), node.keys.digest.clone())
     };
     current.rerun_on_change(inputs, |node| keep_renewing(node, &host_key)).await;
 }
@@ -153,14 +178,21 @@ fn leaves_of(node: &Node) -> &'static [Leaf] {
 
 async fn keep_renewing(node: Arc<Node>, host_key: &str) {
     node.retry("write the certificates", || async { write_given(&node, host_key) }).await;
-    let api = Api::new(node.spec.cluster.api_url(), &node.spec.ca_certificate, node.state.pki(HOST));
+    let api = Api::new(node.spec.cluster.api_url(), &node.state, node.state.pki(HOST));
     let leaves = leaves_of(&node);
     let interval = (lifetime(&node) / 100).unsigned_abs().clamp(Duration::from_secs(1), Duration::from_secs(60));
+    let note_keys = || {
+        if !leaves.iter().any(|leaf| leaf.has_other_issuer(&node)) {
+            node.note_ready(|ready| ready.keys.clone_from(&node.keys.digest));
+        }
+    };
+    note_keys();
     loop {
         let due = leaves.iter().filter(|leaf| {
             let wanted = leaf.profile(&node.spec.cluster, &node.me);
             let issued = leaf.issued(&node);
-            issued.is_none_or(|issued| is_due(&issued, &wanted, Timestamp::now(), lifetime(&node), node.me.slot))
+            leaf.has_other_issuer(&node)
+                || issued.is_none_or(|issued| is_due(&issued, &wanted, Timestamp::now(), lifetime(&node), node.me.slot))
         });
         let node = &*node;
         let api = &api;
@@ -176,6 +208,7 @@ async fn keep_renewing(node: Arc<Node>, host_key: &str) {
             _ = join_all(renewals) => note_expiring(node, leaves),
             () = watch => {}
         }
+        note_keys();
         sleep(interval).await;
     }
 }
@@ -189,26 +222,48 @@ fn note_expiring(node: &Node, leaves: &[Leaf]) {
     node.note_facts(|facts| facts.expiring = expiring.map(ToString::to_string).collect());
 }
 
-/// Writes what came with the spec.
+/// The certificates and keys that come with a spec.
+pub struct GivenKeys {
+    /// By their names in the `pki` directory.
+    pub files: BTreeMap<&'static str, String>,
+    pub digest: String,
+}
+
+impl GivenKeys {
+    pub fn of(spec: &NodeSpec) -> Result<Self> {
+        let mut files = BTreeMap::from([(CLUSTER_CA, spec.ca_certificate.clone())]);
+        if let Some(spec) = &spec.control_plane {
+            let public = spec.trusted(|secrets| &secrets.service_account_key).into_iter();
+            let public: Result<String> = public.map(|key| Ok(Key::from_pem(key)?.public_pem())).collect();
+            files.extend([
+                (SIGNING_CA, spec.secrets.cluster_ca.certificate.clone()),
+                (CLUSTER_CA_KEY, spec.secrets.cluster_ca.key.clone()),
+                (ETCD_CA, spec.trusted(|secrets| &secrets.etcd_ca.certificate).concat()),
+                (FRONT_PROXY_CA, spec.trusted(|secrets| &secrets.front_proxy_ca.certificate).concat()),
+                (SERVICE_ACCOUNT_KEY, spec.secrets.service_account_key.clone()),
+                (SERVICE_ACCOUNT_PUBLIC_KEY, public?),
+            ]);
+        }
+        Ok(Self { digest: sha256_hex(files.values().map(sha256_hex).collect::<String>()), files })
+    }
+}
+
 fn write_given(node: &Node, host_key: &str) -> Result<()> {
-    let write = |name: &str, content: &str| state::write(node.state.pki(name), content);
-    write(CLUSTER_CA, &node.spec.ca_certificate)?;
-    let Some(control_plane) = &node.spec.control_plane else {
-        return write(HOST, &format!("{}{host_key}", node.spec.host_certificate));
-    };
-    let secrets = &control_plane.secrets;
-    write(CLUSTER_CA_KEY, &secrets.cluster_ca.key)?;
-    write(ETCD_CA, &secrets.etcd_ca.certificate)?;
-    write(FRONT_PROXY_CA, &secrets.front_proxy_ca.certificate)?;
-    write(SERVICE_ACCOUNT_KEY, &secrets.service_account_key)?;
-    write(SERVICE_ACCOUNT_PUBLIC_KEY, &Key::from_pem(&secrets.service_account_key)?.public_pem())
+    node.keys.files.iter().try_for_each(|(name, content)| state::write(node.state.pki(name), content))?;
+    if node.me.control_plane {
+        return Ok(());
+    }
+    state::write(node.state.pki(HOST), format!("{}{host_key}", node.spec.host_certificate))
 }
 
 async fn renew(node: &Node, api: &Api, leaf: Leaf) -> Result<()> {
     let key = Key::generate()?;
-    let certificate = match node.me.control_plane {
-        true => leaf.issue(node, &node.me, Holder::Key(&key))?,
-        false => request(node, api, leaf, &key).await?,
+    let certificate = match &node.spec.control_plane {
+        Some(spec) if leaf == Leaf::ApiServing => {
+            leaf.issue(node, &spec.secrets, &node.me, Holder::Key(&key))? + &spec.cross_certificates.concat()
+        }
+        Some(spec) => leaf.issue(node, &spec.secrets, &node.me, Holder::Key(&key))?,
+        None => request(node, api, leaf, &key).await?,
     };
     let path = leaf.path(node);
     if fs::exists(&path)? {
@@ -219,8 +274,9 @@ async fn renew(node: &Node, api: &Api, leaf: Leaf) -> Result<()> {
 
 /// Waits for as long as the control plane is not there to answer. Only a refusal is an error.
 async fn request(node: &Node, api: &Api, leaf: Leaf, key: &Key) -> Result<String> {
+    let labels = json!({LEAF_LABEL: leaf, AUTHORITY_LABEL: authority_label(&node.spec.ca_certificate)});
     let request = json!({
-        "metadata": {"generateName": format!("{}-{leaf}-", node.me.name), "labels": {LEAF_LABEL: leaf}},
+        "metadata": {"generateName": format!("{}-{leaf}-", node.me.name), "labels": labels},
         "spec": {
             "signerName": SIGNER,
             "request": BASE64_STANDARD.encode(key.request(&node.me.name)?),
@@ -261,7 +317,12 @@ mod tests {
         let key = Key::generate().unwrap();
         for leaf in Leaf::ALL {
             let wanted = leaf.profile(&node.spec.cluster, &node.me);
-            let issued = formwork_pki::inspect(&leaf.issue(&node, &node.me, Holder::Key(&key)).unwrap()).unwrap();
+            let issued = formwork_pki::inspect(
+                &leaf
+                    .issue(&node, &node.spec.control_plane.as_ref().unwrap().secrets, &node.me, Holder::Key(&key))
+                    .unwrap(),
+            )
+            .unwrap();
             let due = |age: i64, slot| {
                 is_due(
                     &issued,
@@ -297,6 +358,5 @@ mod tests {
         let node = testing::node(4, directory.path());
         write_given(&node, "the host's key").unwrap();
         assert_eq!(state::names_in(node.state.path("pki")), [CLUSTER_CA, HOST]);
-        assert!(Leaf::Kubelet.issue(&node, &node.me, Holder::Key(&Key::generate().unwrap())).is_err());
     }
 }

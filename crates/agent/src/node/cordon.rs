@@ -35,7 +35,7 @@ async fn watch(node: Arc<Node>) {
     if !may_hold_any(&node) {
         return;
     }
-    let api = Api::new(node.spec.cluster.api_url(), &node.spec.ca_certificate, Leaf::Kubelet.path(&node));
+    let api = Api::new(node.spec.cluster.api_url(), &node.state, Leaf::Kubelet.path(&node));
     let path = format!("{NODES}/{}?resourceVersion=0", node.me.name);
     loop {
         if let Ok(Ok(object)) = timeout(INTERVAL, api.get::<NodeObject>(&path)).await {

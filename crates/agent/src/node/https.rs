@@ -1,4 +1,4 @@
-//! HTTP clients for the cluster's own services. They trust one CA and never use a proxy.
+//! HTTP clients for the cluster's own services. They trust only its CAs, and never use a proxy.
 
 use std::{
     error::Error,
@@ -49,7 +49,7 @@ impl Https {
         }
         let builder = formwork_client::http_builder().no_proxy().pool_max_idle_per_host(2).user_agent("formwork");
         let mut builder =
-            builder.tls_certs_only([Certificate::from_pem(self.ca.as_bytes())?]).timeout(Duration::from_secs(15));
+            builder.tls_certs_only(Certificate::from_pem_bundle(self.ca.as_bytes())?).timeout(Duration::from_secs(15));
         if let Some(path) = &self.identity {
             builder = builder.identity(Identity::from_pem(&fs::read(path)?)?);
         }

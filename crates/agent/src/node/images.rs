@@ -4,6 +4,7 @@
 use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, time::Duration};
 
 use anyhow::{Result, ensure};
+use formwork_api::node::programs::Part;
 use tokio::{net::UnixStream, time::sleep};
 use tracing::{info, warn};
 
@@ -66,9 +67,11 @@ async fn import_pause(node: &Node) -> Result<()> {
     pin(node, pause::IMAGE).await
 }
 
-/// A kubelet calls its node Ready without ever having started a container, so the install starts one.
-async fn run_trial(node: &Node) -> Result<()> {
+/// A kubelet calls its node Ready without ever having started a container, so an install or an upgrade starts one.
+pub async fn run_trial(node: &Node) -> Result<()> {
     const NAME: &str = "formwork-trial";
+    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _turn = TURN.lock().await;
     let (runc, root) = (node.state.program("runc"), format!("{RUN_DIR}/runc"));
     let run = [
         "run",
@@ -94,7 +97,7 @@ async fn run_trial(node: &Node) -> Result<()> {
 async fn import(node: &Node, path: &str) -> Result<()> {
     let mut args = vec!["images", "import"];
     // From containerd 2 on, only a local import prints the names in full. 1.6 has no such flag.
-    let version = node.spec.cluster.release.components.get("containerd");
+    let version = node.spec.release_of(Part::Node).components.get("containerd");
     if !version.is_some_and(|version| version.starts_with("1.")) {
         args.push("--local");
     }

@@ -5,6 +5,7 @@
 //! The loops outlive a change of spec. Each reads it from a [`CurrentNode`], and tells the others what it has found
 //! through the channels of [`Node`], in which every field has one writer.
 
+pub mod api_use;
 pub mod certificates;
 pub mod cordon;
 mod current;
@@ -27,6 +28,7 @@ pub mod registries;
 pub mod release;
 mod reserved;
 pub mod reset;
+pub mod revocations;
 mod service_log;
 pub mod services;
 pub mod shutdown;
@@ -37,18 +39,14 @@ pub mod testing;
 pub mod traffic;
 mod zone;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 pub use current::CurrentNode;
 use formwork_api::{
     node::{
         NodeFacts, NodeFailure, NodeReport,
+        programs::Part,
         spec::{NodeLayout, NodeSpec, Phase, VipKind},
     },
     vocabulary::HostStage,
@@ -56,6 +54,8 @@ use formwork_api::{
 use tokio::sync::watch;
 
 use self::{
+    api_use::ApiUse,
+    certificates::GivenKeys,
     handover::{Handover, VipHolder, may_hold},
     health::Health,
     host::Host,
@@ -77,6 +77,8 @@ pub struct Node {
     pub me: NodeLayout,
     pub state: StateDir,
     pub host: Host,
+    pub keys: GivenKeys,
+    pub api_use: Arc<parking_lot::Mutex<ApiUse>>,
     /// Trusts the cluster's CA, and shows no certificate.
     pub anonymous: Arc<Https>,
     /// For the members' etcd. It works only on a control-plane node.
@@ -93,8 +95,14 @@ pub struct Node {
 /// What the services and the install wait for.
 #[derive(Clone, Default, PartialEq)]
 pub struct Ready {
-    /// Verified files of the release.
-    files: BTreeSet<String>,
+    /// The checksum of each verified file, by its path in a release.
+    files: BTreeMap<String, String>,
+    /// The digest of the given keys that the node's own certificates have followed.
+    keys: String,
+    /// It has been told to stop for a restore, and has.
+    control_plane_stopped: bool,
+    /// Every service has passed its probe since the agent started.
+    pub services_proven: bool,
     /// What the release is still waiting for.
     pub fetching: Option<String>,
     /// All of the release would survive a power cut.
@@ -144,6 +152,8 @@ impl Node {
         let ready = Ready { fetching: Some("checking the release".into()), installed, ..Ready::default() };
         Ok(Self {
             me: own_layout(&spec)?,
+            keys: GivenKeys::of(&spec)?,
+            api_use: Arc::default(),
             anonymous: Arc::new(Https::new(&spec.ca_certificate, None)),
             etcd_client: Arc::new(etcd::client(&spec, &state)),
             health: watch::Sender::new(None),
@@ -163,7 +173,12 @@ impl Node {
             me: own_layout(&spec)?,
             state: self.state.clone(),
             host: self.host.clone(),
-            anonymous: self.anonymous.clone(),
+            keys: GivenKeys::of(&spec)?,
+            api_use: self.api_use.clone(),
+            anonymous: match spec.ca_certificate == self.spec.ca_certificate {
+                true => self.anonymous.clone(),
+                false => Arc::new(Https::new(&spec.ca_certificate, None)),
+            },
             etcd_client: Arc::new(etcd::client(&spec, &self.state)),
             health: self.health.clone(),
             holders: self.holders.clone(),
@@ -232,7 +247,12 @@ impl Node {
         }
     }
 
+    /// That of a file, in the release that this node is to have it from.
+    fn checksum_of(&self, path: &str) -> Option<&String> {
+        Some(&self.spec.release_of(Part::of_file(path)).file(path)?.sha256)
+    }
+
     fn has_file(&self, path: &str) -> bool {
-        self.ready.borrow().files.contains(path)
+        self.ready.borrow().files.get(path).is_some_and(|present| Some(present) == self.checksum_of(path))
     }
 }

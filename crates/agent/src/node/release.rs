@@ -1,44 +1,40 @@
 //! Fetches the release files that this node's role needs, each checked against the spec's checksum before it gets
 //! its name.
+//!
+//! Every file that is safely on the disk is also in the stock, under its checksum. The programs in use are links to
+//! those, so a node changes to a release that it has, or back to its previous one, in a moment and without the server.
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     fs::{self, File},
     io::Read,
+    os::unix::fs::MetadataExt,
     path::Path,
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use formwork_api::release::{Release, ReleaseFile};
+use formwork_api::{
+    node::programs::Part,
+    release::{Release, ReleaseFile},
+};
 use ring::digest::{self, SHA256};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tokio::{
     io::{AsyncWriteExt, BufWriter},
     time::{sleep, timeout},
 };
 
 use super::{CurrentNode, Node};
-use crate::{Complaint, blocking, record::Record, server::Server, state};
+use crate::{
+    Complaint, blocking,
+    server::Server,
+    state::{self, StateDir, names_in},
+};
 
 const STEP: &str = "fetch the release";
 const STALL: Duration = Duration::from_secs(30);
-
-/// The checksum of each file that is safely on the disk, by its path in the release.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Verified {
-    checksums: BTreeMap<String, String>,
-}
-
-impl Record for Verified {
-    const FILE: &str = "release/verified.json";
-
-    fn migrate(_from: u32, checksums: Value) -> Value {
-        json!({"checksums": checksums})
-    }
-}
+const STOCK: &str = "release/stock";
 
 /// In the order in which they are first used.
 const PROGRAMS: &[(&str, bool)] = &[
@@ -58,15 +54,29 @@ const PROGRAMS: &[(&str, bool)] = &[
 const ETCD_TOOLS: &[&str] = &["bin/etcdctl", "bin/etcdutl"];
 const PLUGINS: &[&str] = &["cni/ptp", "cni/host-local", "cni/loopback", "cni/portmap"];
 
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    pub release: &'a Release,
+    pub file: &'a ReleaseFile,
+}
+
 /// Libraries come before the programs that load them, and network plugins before containerd. A node whose network
 /// the user supplies gets every plugin, since the user's may build on them.
-fn needed(release: &Release, control_plane: bool, own_network: bool) -> Result<Vec<&ReleaseFile>> {
+pub fn needed<'a>(
+    release_of: impl Fn(Part) -> &'a Release,
+    control_plane: bool,
+    own_network: bool,
+) -> Result<Vec<Wanted<'a>>> {
     let named = |path: &str| {
-        let file = release.files.iter().find(|file| file.path == path);
-        file.with_context(|| format!("the release {} has no {path}", release.version))
+        let release = release_of(Part::of_file(path));
+        let file = release.file(path).with_context(|| format!("the release {} has no {path}", release.version))?;
+        anyhow::Ok(Wanted { release, file })
     };
-    let under = |folder: &'static str| release.files.iter().filter(move |file| file.path.starts_with(folder));
-    let mut files: Vec<&ReleaseFile> = under("lib/").collect();
+    let release = release_of(Part::Node);
+    let under = |folder: &'static str| {
+        release.files.iter().filter(move |file| file.path.starts_with(folder)).map(|file| Wanted { release, file })
+    };
+    let mut files: Vec<Wanted<'a>> = under("lib/").collect();
     for (program, _) in PROGRAMS.iter().filter(|(_, control_plane_only)| control_plane || !control_plane_only) {
         match *program {
             "containerd" if own_network => {
@@ -78,9 +88,9 @@ fn needed(release: &Release, control_plane: bool, own_network: bool) -> Result<V
         files.push(named(&format!("bin/{program}"))?);
     }
     if control_plane {
-        files.extend(release.files.iter().filter(|file| ETCD_TOOLS.contains(&file.path.as_str())));
+        files.extend(ETCD_TOOLS.iter().flat_map(|path| named(path)));
     }
-    for ReleaseFile { path, .. } in &files {
+    for ReleaseFile { path, .. } in files.iter().map(|wanted| wanted.file) {
         let plain = |name: &str| !name.is_empty() && !name.starts_with('.') && !name.contains('/');
         ensure!(
             path.split_once('/').is_some_and(|(_, name)| plain(name)),
@@ -90,42 +100,136 @@ fn needed(release: &Release, control_plane: bool, own_network: bool) -> Result<V
     Ok(files)
 }
 
+fn place_in_stock(state: &StateDir, file: &ReleaseFile) -> String {
+    state.path(&format!("{STOCK}/{}", file.sha256.replace(|c: char| !c.is_ascii_hexdigit(), "_")))
+}
+
+/// Where the stock has the file, if it does.
+pub fn in_stock(state: &StateDir, file: &ReleaseFile) -> Option<String> {
+    let place = place_in_stock(state, file);
+    fs::metadata(&place).is_ok_and(|found| found.len() == file.size).then_some(place)
+}
+
+/// Makes `to` another name of `from`, at once.
+fn link(from: &str, to: &str) -> Result<()> {
+    let identity = |path: &str| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    if identity(from) == identity(to) {
+        return Ok(());
+    }
+    let draft = state::draft_of(Path::new(to));
+    state::private_dir(draft.parent().context("a file needs a directory")?)?;
+    state::remove(&draft)?;
+    fs::hard_link(from, &draft).and_then(|()| fs::rename(&draft, to)).with_context(|| format!("cannot write {to}"))
+}
+
+async fn add_to_stock(state: &StateDir, file: &ReleaseFile, path: &str) -> Result<()> {
+    let place = place_in_stock(state, file);
+    let path = path.to_owned();
+    blocking(move || {
+        File::open(&path)?.sync_all()?;
+        link(&path, &place)
+    })
+    .await
+}
+
+/// Sees to it that the stock has the file, whole in every byte. Gives its place there.
+pub async fn stock_up(state: &StateDir, server: &Server, wanted: Wanted<'_>) -> Result<String> {
+    let place = place_in_stock(state, wanted.file);
+    if in_stock(state, wanted.file).is_none() || !matches(&place, wanted.file).await {
+        state::private_dir(state.path(STOCK))?;
+        let folder = tempfile::tempdir_in(state.path(STOCK))?;
+        let arrival = folder.path().join("file");
+        download(server, wanted, &arrival).await?;
+        add_to_stock(state, wanted.file, &arrival.to_string_lossy()).await?;
+    }
+    Ok(place)
+}
+
 /// A worker that is promoted fetches the programs of the control plane.
 pub async fn run(current: CurrentNode, server: Arc<Server>) {
-    let inputs = |node: &Node| (node.spec.cluster.release.clone(), node.me.control_plane);
+    let inputs = |node: &Node| {
+        let cluster = &node.spec.cluster;
+        (
+            cluster.release.clone(),
+            cluster.other_releases.clone(),
+            node.spec.programs.versions.clone(),
+            node.me.control_plane,
+        )
+    };
     current.rerun_on_change(inputs, |node| fetch(node, server.clone())).await;
 }
 
 async fn fetch(node: Arc<Node>, server: Arc<Server>) {
-    let cluster = &node.spec.cluster;
-    let files = match needed(&cluster.release, node.me.control_plane, cluster.overlay.is_some()) {
+    let has_own_network = node.spec.cluster.overlay.is_some();
+    let files = match needed(|part| node.spec.release_of(part), node.me.control_plane, has_own_network) {
         Ok(files) => files,
         Err(error) => return node.fail(STEP, format!("{error:#}")),
     };
-    let ledger: Verified = node.state.load().ok().flatten().unwrap_or_default();
-    for (number, file) in files.iter().enumerate() {
-        let path = node.state.path(&format!("release/{}", file.path));
-        let whole = fs::metadata(&path).is_ok_and(|found| found.len() == file.size);
-        if !(whole && (ledger.checksums.get(&file.path) == Some(&file.sha256) || matches(&path, file).await)) {
+    let path_of = |file: &ReleaseFile| node.state.path(&format!("release/{}", file.path));
+    for (number, &wanted) in files.iter().enumerate() {
+        let file = wanted.file;
+        let path = path_of(file);
+        if let Some(stocked) = in_stock(&node.state, file) {
+            node.retry(STEP, || async { link(&stocked, &path) }).await;
+        } else if !matches(&path, file).await {
             let doing = format!("fetching {} ({} of {})", file.path, number + 1, files.len());
-            node.retry(STEP, || download_when_reachable(&node, &server, file, &path, &doing)).await;
+            node.note_ready(|ready| ready.fetching = Some(doing));
+            node.retry(STEP, || download_when_reachable(&server, wanted, &path)).await;
         }
-        node.note_ready(|ready| ready.files.extend([file.path.clone()]));
+        node.note_ready(|ready| drop(ready.files.insert(file.path.clone(), file.sha256.clone())));
     }
     node.note_ready(|ready| ready.fetching = None);
 
-    // The services need not wait for the disk. Until the ledger is written, every start checks the files again.
-    let verified = Verified { checksums: files.iter().map(|file| (file.path.clone(), file.sha256.clone())).collect() };
-    let record = || async {
-        let paths: Vec<String> =
-            verified.checksums.keys().map(|path| node.state.path(&format!("release/{path}"))).collect();
-        blocking(move || paths.iter().try_for_each(|path| Ok(File::open(path)?.sync_all()?))).await?;
-        node.state.store(&verified)
-    };
-    if verified != ledger {
-        node.retry(STEP, record).await;
+    // The services need not wait for the disk. Until a file is in the stock, every start checks it again.
+    for file in files.iter().map(|wanted| wanted.file).filter(|file| in_stock(&node.state, file).is_none()) {
+        let path = path_of(file);
+        node.retry(STEP, || add_to_stock(&node.state, file, &path)).await;
     }
     node.note_ready(|ready| ready.release_synced = true);
+    Complaint::default().note("remove the files of earlier releases", clear_stock(&node));
+    if node.me.control_plane {
+        keep_whole_release(&node, &server).await;
+    }
+}
+
+/// Files that are arriving, as for a rehearsal, are left alone for a day.
+fn clear_stock(node: &Node) -> Result<()> {
+    let cluster = &node.spec.cluster;
+    let releases = cluster.other_releases.iter().chain([&cluster.release]);
+    let kept: BTreeSet<&str> = releases.flat_map(|release| &release.files).map(|file| file.sha256.as_str()).collect();
+    let now = jiff::Timestamp::now().as_second();
+    for name in names_in(node.state.path(STOCK)).into_iter().filter(|name| !kept.contains(name.as_str())) {
+        let path = node.state.path(&format!("{STOCK}/{name}"));
+        if fs::metadata(&path).is_ok_and(|found| now - found.mtime() > 86_400) {
+            state::remove(Path::new(&path))?;
+        }
+    }
+    Ok(())
+}
+
+/// A control-plane node can then give the release to a server that adopts its cluster.
+async fn keep_whole_release(node: &Node, server: &Server) {
+    let _ = node.ready.subscribe().wait_for(|ready| ready.installed).await;
+    let release = &node.spec.cluster.release;
+    let mut complaint = Complaint::default();
+    for file in release.files.iter().filter(|file| in_stock(&node.state, file).is_none()) {
+        let wanted = Wanted { release, file };
+        while complaint.note("fetch the rest of the release", stock_up(&node.state, server, wanted).await).is_none() {
+            sleep(Duration::from_secs(60)).await;
+        }
+    }
+}
+
+/// A server that is away is waited for, however long that takes.
+async fn download_when_reachable(server: &Server, wanted: Wanted<'_>, path: &str) -> Result<()> {
+    let mut complaint = Complaint::default();
+    loop {
+        match download(server, wanted, Path::new(path)).await {
+            Err(error) if error.is::<Interrupted>() => complaint.note::<()>(STEP, Err(error)),
+            outcome => return outcome.with_context(|| wanted.file.path.clone()),
+        };
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 async fn matches(path: &str, file: &ReleaseFile) -> bool {
@@ -145,36 +249,20 @@ async fn matches(path: &str, file: &ReleaseFile) -> bool {
 /// The transfer broke off or never began, which is no fault of the release or of this host.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Interrupted(String);
+pub struct Interrupted(String);
 
-/// A server that is away is waited for, however long that takes.
-async fn download_when_reachable(
-    node: &Node,
-    server: &Server,
-    file: &ReleaseFile,
-    path: &str,
-    doing: &str,
-) -> Result<()> {
-    let mut complaint = Complaint::default();
-    node.note_ready(|ready| ready.fetching = Some(doing.into()));
-    loop {
-        match download(server, file, Path::new(path)).await {
-            Err(error) if error.is::<Interrupted>() => complaint.note::<()>(STEP, Err(error)),
-            outcome => return outcome.with_context(|| file.path.clone()),
-        };
-        sleep(Duration::from_secs(1)).await;
-    }
-}
-
-async fn download(server: &Server, file: &ReleaseFile, path: &Path) -> Result<()> {
+/// The file gets its name once it is whole, and has not been synced by then.
+async fn download(server: &Server, Wanted { release, file }: Wanted<'_>, path: &Path) -> Result<()> {
     let stalled = |_| Interrupted("the server stopped sending".into());
-    let mut response = match timeout(STALL, server.release_file(&file.path)).await.map_err(stalled)? {
+    let mut response = match timeout(STALL, server.release_file(&release.version, &file.path)).await.map_err(stalled)? {
         Ok(response) => response,
         Err(error) if error.status().is_some_and(|status| status.as_u16() <= 500) => return Err(error.into()),
         Err(error) => bail!(Interrupted(error.to_string())),
     };
     state::private_dir(path.parent().context("a file needs a directory")?)?;
     let draft = state::draft_of(path);
+    // It may be another name of a file in the stock, if the agent was killed as it made that link.
+    state::remove(&draft)?;
     let unwritable = || format!("cannot write {}", draft.display());
     let target = tokio::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o755).open(&draft).await;
     let mut target = BufWriter::with_capacity(1 << 19, target.with_context(unwritable)?);
@@ -213,12 +301,12 @@ mod tests {
         let release = Release {
             version: "1.34.3".into(),
             architecture: Architecture::X86_64,
-            components: BTreeMap::new(),
+            components: Default::default(),
             files: files.map(|path| ReleaseFile { path, size: 1, sha256: String::new() }).collect(),
         };
-        Ok(needed(&release, control_plane, own_network)?
+        Ok(needed(|_| &release, control_plane, own_network)?
             .iter()
-            .map(|file| file.path.as_str())
+            .map(|it| it.file.path.as_str())
             .collect::<Vec<_>>()
             .join(" "))
     }
@@ -244,11 +332,5 @@ mod tests {
     fn a_release_that_lacks_a_file_or_leaves_its_directory_is_refused() {
         assert_eq!(paths("", "bin/etcd", true, true).unwrap_err().to_string(), "the release 1.34.3 has no bin/etcd");
         assert!(paths("lib/../../spec.json", "", true, true).unwrap_err().to_string().contains("odd path"));
-    }
-
-    #[test]
-    fn the_first_releases_checksums_open_whole() {
-        let stored: Verified = crate::record::testing::from_first_release();
-        assert_eq!(stored.checksums["bin/etcd"], "ab".repeat(32));
     }
 }

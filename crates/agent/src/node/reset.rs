@@ -63,7 +63,7 @@ pub async fn run(state: &StateDir) -> Result<Undone> {
     let kept = blocking(move || {
         REPLACEABLE.iter().try_for_each(|name| empty(Path::new(&own.path(name))))?;
         let began = fs::metadata(own.path(MARKER))?.modified()?.try_into()?;
-        let kept = kept::set_aside(&own, spec.as_ref(), began)?;
+        let kept = kept::set_aside(&own, &own.path(MARKER), began)?;
         remove_files(&own)?;
         Ok(kept)
     })

@@ -196,7 +196,7 @@ impl Supervisor {
         let Some(running) = &mut slot.running else { return };
         let signal = match running.kill_at {
             None => {
-                info!("stopping {name}, because settings or certificates have changed");
+                info!("stopping {name}, as its program, settings or certificates have changed");
                 running.kill_at = Some(Instant::now() + patience);
                 Signal::TERM
             }
@@ -214,6 +214,10 @@ impl Supervisor {
             unwanted.push(name.clone());
         }
         unwanted.iter().for_each(|name| self.stop(name, patience));
+    }
+
+    pub fn is_running(&self, name: &str) -> bool {
+        self.slots.get(name).is_some_and(|slot| slot.running.is_some())
     }
 
     /// Notes that the service, which is current, has passed its probe.

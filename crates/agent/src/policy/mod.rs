@@ -43,7 +43,7 @@ async fn enforce(node: Arc<Node>, current: CurrentNode) {
     let identity = if node.me.control_plane { Leaf::Agent } else { Leaf::NetworkPolicy }.path(&node);
     // A worker whose agent is upgraded before the control plane's gets its certificate only later.
     let will_learn = !node.is_installed() || std::path::Path::new(&identity).exists();
-    let api = Api::new(node.spec.cluster.api_url(), &node.spec.ca_certificate, identity);
+    let api = Api::new(node.spec.cluster.api_url(), &node.state, identity);
     let policies = mirror::channel();
     let mut enforcer =
         Enforcer { rules: Rules::new(&node), policies: policies.subscribe(), current, complaint: Complaint::default() };

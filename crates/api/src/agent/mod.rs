@@ -44,6 +44,8 @@ words! {
         NodeReset = "node-reset",
         /// Formwork's agent only: [`crate::node::wiring::Trial`], answered with [`crate::node::wiring::TrialReport`].
         LinkTrial = "link-trial",
+        /// Formwork's agent only: [`crate::node::task::Task`], answered with [`crate::node::task::TaskReport`].
+        NodeTask = "node-task",
     }
 }
 

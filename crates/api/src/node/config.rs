@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::programs::Programs;
 use crate::words;
 
 words! {
@@ -34,6 +35,8 @@ pub struct NodeConfig {
     pub args: BTreeMap<Component, BTreeMap<String, String>>,
     pub oidc: Option<Oidc>,
     pub audit: Audit,
+    /// Each time that this rises the kubelet restarts, and so gives its pods new tokens.
+    pub token_renewals: u32,
 }
 
 /// An identity provider whose ID tokens the API server accepts.
@@ -79,10 +82,12 @@ pub struct Login {
     pub password: String,
 }
 
-/// How far a node has come with the [`NodeConfig`] of its spec.
+/// How far a node has come with the [`NodeConfig`] and the [`Programs`] of its spec.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ConfigStatus {
     pub revision: u64,
+    #[serde(default)]
+    pub programs: Programs,
     pub state: ConfigState,
     /// What it waits for, or which service stops and that service's own last words.
     pub message: String,

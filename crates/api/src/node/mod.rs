@@ -3,15 +3,21 @@
 //! | Route, under `/v1/nodes/{infra_env_id}/{host_id}` | Body |
 //! |---|---|
 //! | `GET /spec` | [`spec::NodeSpec`] |
-//! | `GET /release/{path}` | one file of the cluster's release |
+//! | `GET /releases/{version}/{path}` | one file of a release |
+//! | `PUT /snapshots/{id}/{number}` | one piece of a snapshot |
+//! | `PUT /snapshots/{id}` | the [`snapshots::LocalSnapshot`] whose pieces have all been sent |
+//! | `GET /snapshots/{id}` | the snapshot that the node is to restore |
 //! | `PUT /report` | [`NodeReport`] |
 //!
 //! These take only a request signed with the host's own key. So does `POST /join`, which also takes a join token.
 
 pub mod config;
 pub mod history;
+pub mod programs;
 pub mod signature;
+pub mod snapshots;
 pub mod spec;
+pub mod task;
 pub mod traffic;
 pub mod wiring;
 
@@ -21,6 +27,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{HostId, formation::Removal, operator::OperatorReport, vocabulary::HostStage, words};
+
+/// What an agent calls itself. The server's own program is an agent too.
+pub static AGENT_VERSION: &str = concat!("formwork:", env!("CARGO_PKG_VERSION"));
+
+/// The number in an agent's name for itself, if that is Formwork's own agent.
+pub fn version_number(agent_version: &str) -> Option<&str> {
+    agent_version.strip_prefix("formwork:")
+}
 
 /// The argument of `node-preflight`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -181,6 +195,9 @@ pub struct NodeFacts {
     /// From the same node: the generation of the last spec whose manifests it has applied, or found fault with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests_judged_in: Option<u64>,
+    pub snapshots: snapshots::SnapshotFacts,
+    /// The number of the last restore for which it has stopped its control plane.
+    pub stopped_for_restore: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

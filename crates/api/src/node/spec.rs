@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     config::{NodeConfig, Registry},
     history::History,
+    programs::{Part, Programs, UpgradeNotice, VersionEntry},
+    snapshots::{RestoreNotice, RestorePhase, SnapshotSettings},
     wiring::Attachment,
 };
 pub use crate::formation::VipKind;
@@ -22,8 +24,6 @@ use crate::{ClusterId, HostId, InfraEnvId, formation::Topology, release::Release
 
 pub const SPEC_FORMAT: u32 = 1;
 pub const API_PORT: u16 = 6443;
-/// The group of the administrator's kubeconfig. A role binding gives it its rights, so they can be taken away.
-pub const ADMIN_GROUP: &str = "formwork:admins";
 /// The group of [`NodeSpec::host_certificate`]. It may ask for certificates and do nothing else.
 pub const HOST_GROUP: &str = "formwork:hosts";
 
@@ -45,7 +45,7 @@ pub struct NodeSpec {
     /// This node's name among `cluster.members`.
     pub name: String,
     pub cluster: ClusterLayout,
-    /// The cluster CA's certificate, in PEM. It is new for every install.
+    /// The certificate of the cluster's CA, in PEM. During a rotation, that of the other trusted one follows it.
     pub ca_certificate: String,
     /// For the host's own key, as long-lived as the CA. A worker shows it to get and renew its other certificates.
     pub host_certificate: String,
@@ -57,6 +57,9 @@ pub struct NodeSpec {
     pub registries: BTreeMap<String, Registry>,
     #[serde(default)]
     pub config: NodeConfig,
+    /// Read it with [`NodeSpec::release_of`].
+    #[serde(default)]
+    pub programs: Programs,
     /// Absent on workers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<ControlPlaneSpec>,
@@ -76,7 +79,18 @@ pub struct ClusterLayout {
     pub id: ClusterId,
     pub name: String,
     pub base_domain: String,
+    /// The last one that every node has reached.
     pub release: Release,
+    /// Those of an upgrade, and the one before the last upgrade. Nodes keep them on their disks.
+    #[serde(default)]
+    pub other_releases: Vec<Release>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<UpgradeNotice>,
+    /// Oldest first.
+    #[serde(default)]
+    pub version_history: Vec<VersionEntry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreNotice>,
     /// Where clients find the API: a VIP, the only node, a load balancer or a DNS name.
     pub api_host: String,
     /// Further names and addresses that the API's certificate is good for.
@@ -162,6 +176,9 @@ pub struct NodeLayout {
     /// Each time that this rises, the host reboots once.
     #[serde(default)]
     pub reboots: u32,
+    /// The parts that have passed their probes with another release than the cluster's, each with its version.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub upgraded: BTreeMap<Part, String>,
 }
 
 /// The VXLAN that carries pod traffic between nodes.
@@ -189,9 +206,49 @@ pub struct Proxy {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ControlPlaneSpec {
+    /// Those that sign and encrypt.
     pub secrets: ClusterSecrets,
+    /// During a rotation, those that are accepted too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub other_secrets: Option<ClusterSecrets>,
+    /// During a restore, the snapshot's keys to its Secrets.
+    #[serde(default)]
+    pub restored_encryption_keys: Vec<String>,
+    /// The cluster's CA as its predecessors have signed it, in PEM. With these, a pod that has known only one of those
+    /// since it started still trusts the API.
+    #[serde(default)]
+    pub cross_certificates: Vec<String>,
+    /// The ids of the kubeconfigs that the API is to refuse.
+    #[serde(default)]
+    pub revoked_kubeconfigs: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshots: Option<SnapshotSettings>,
     /// The user's objects, in the order in which to apply them.
     pub manifests: Vec<ManifestObject>,
+}
+
+/// A control-plane node's spec, as it is sent and stored. The running agent reads only the `spec`.
+#[derive(Serialize, Deserialize)]
+pub struct SpecWithRecord {
+    #[serde(flatten)]
+    pub spec: NodeSpec,
+    /// The server's whole record of the cluster, packed. Another server can take the cluster over with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub record: Option<String>,
+}
+
+impl ControlPlaneSpec {
+    /// Those that sign come first.
+    pub fn trusted_secrets(&self) -> impl Iterator<Item = &ClusterSecrets> {
+        std::iter::once(&self.secrets).chain(&self.other_secrets)
+    }
+
+    /// One item of each of the trusted secrets, without repeats.
+    pub fn trusted<'a>(&'a self, item: impl Fn(&'a ClusterSecrets) -> &'a String) -> Vec<&'a str> {
+        let mut items: Vec<&str> = self.trusted_secrets().map(|secrets| item(secrets).as_str()).collect();
+        items.dedup();
+        items
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -247,9 +304,24 @@ impl NodeSpec {
     pub fn history(&self) -> History {
         self.history.clone().unwrap_or_else(|| History::starting_at(self.cluster.id, self.generation))
     }
+
+    /// The release that this node is to run a part from.
+    pub fn release_of(&self, part: Part) -> &Release {
+        self.cluster.release_with(self.programs.versions.get(&part))
+    }
 }
 
 impl ClusterLayout {
+    /// The one of that version, or else the cluster's own.
+    pub fn release_with(&self, version: Option<&String>) -> &Release {
+        self.other_releases.iter().find(|release| Some(&release.version) == version).unwrap_or(&self.release)
+    }
+
+    /// The restore that has begun, and has not ended.
+    pub fn running_restore(&self) -> Option<&RestoreNotice> {
+        self.restore.as_ref().filter(|restore| restore.phase != RestorePhase::Done)
+    }
+
     pub fn member(&self, name: &str) -> Option<&NodeLayout> {
         self.members.iter().find(|member| member.name == name)
     }

@@ -27,6 +27,21 @@ pub struct OperatorReport {
     pub degraded: Observed,
     /// The first is named `operator`.
     pub versions: Vec<OperandVersion>,
+    /// Whether the cluster can go to the next minor version, as far as this operator is concerned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgradeable: Option<Observed>,
+    #[serde(default)]
+    pub related_objects: Vec<RelatedObject>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RelatedObject {
+    pub group: String,
+    pub resource: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

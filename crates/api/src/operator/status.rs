@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::OperandVersion;
+use super::{OperandVersion, RelatedObject};
 use crate::nullable;
 
 /// The parts of a ClusterOperator's `status` that Formwork acts on.
@@ -15,6 +15,8 @@ pub struct OperatorStatus {
     pub conditions: Vec<Condition>,
     #[serde(deserialize_with = "nullable")]
     pub versions: Vec<OperandVersion>,
+    #[serde(rename = "relatedObjects", deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
+    pub related_objects: Vec<RelatedObject>,
 }
 
 impl OperatorStatus {

@@ -44,6 +44,7 @@ words! {
         DeletePolicy = "iam:DeletePolicy",
         DescribeCatalog = "server:DescribeCatalog",
         UpdateCatalog = "server:UpdateCatalog",
+        AdoptCluster = "server:AdoptCluster",
         GetMetrics = "server:GetMetrics",
     }
 }

@@ -6,7 +6,7 @@ pub mod feature;
 pub mod olm;
 pub mod requirements;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use formwork_api::{
     installer::catalog::VersionInfo,
@@ -35,6 +35,9 @@ pub struct ReleaseImage {
     #[serde(default)]
     pub default: bool,
     pub support_level: Option<ReleaseSupport>,
+    /// Only for Kubernetes.
+    #[serde(default)]
+    pub contents: Option<Arc<Release>>,
 }
 
 /// An entry of `OS_IMAGES`.
@@ -73,6 +76,7 @@ impl ReleaseImage {
             url: String::new(),
             default: false,
             support_level: None,
+            contents: Some(release.clone().into()),
         })
     }
 

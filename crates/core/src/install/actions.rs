@@ -15,11 +15,13 @@ use crate::{
 /// What the preparation job made.
 #[derive(Default)]
 pub struct Prepared {
-    /// By name, such as `bootstrap.ign`. One named `kubeconfig` is the cluster's final one.
+    /// By name, such as `bootstrap.ign`.
     pub files: Vec<(String, Vec<u8>)>,
     /// The manifests that it generated, for users to look at.
     pub manifests: Vec<(Manifest, Vec<u8>)>,
     pub openshift_id: Option<OpenShiftId>,
+    /// Whether the files hold a CA with which the server makes each kubeconfig.
+    pub issues_kubeconfigs: bool,
 }
 
 fn wrong_state(cluster: &Cluster, action: &str) -> Refusal {
@@ -97,11 +99,12 @@ impl ClusterState {
             Err(reason) => {
                 (install.preparation, install.preparation_reason) = (PreparationStatus::Failed, message_tail(&reason))
             }
-            Ok(Prepared { files, manifests, openshift_id }) => {
+            Ok(Prepared { files, manifests, openshift_id, issues_kubeconfigs }) => {
                 install.preparation = PreparationStatus::Success;
                 install.openshift_id = openshift_id;
                 install.images.get_or_insert_default();
-                install.has_kubeconfig = files.iter().any(|(name, _)| name == "kubeconfig");
+                install.has_kubeconfig = issues_kubeconfigs;
+                install.issues_kubeconfigs = issues_kubeconfigs;
                 files.into_iter().for_each(|(name, content)| context.put_file(file::generated(&name), content));
                 for (manifest, content) in manifests {
                     let manifest = Manifest { generated: true, ..manifest };
@@ -137,6 +140,7 @@ impl ClusterState {
         self.operators.clear(context.now);
         self.operators_heard_at = None;
         self.unseat_all(context);
+        self.end_kubeconfigs_where(|_| true, context);
         if *self.planned() != Planned::default() {
             *self.planned_mut() = Planned::default();
         }
@@ -145,6 +149,7 @@ impl ClusterState {
         cluster.install =
             Install { attempt, amendments, history: cluster.install.history.take(), ..Install::default() };
         cluster.logs = Logs::default();
+        cluster.set_wanted_upgrade(None);
         cluster.manifests.retain(|manifest| !manifest.generated);
         if cluster.is_single_node_openshift() {
             cluster.spec.networks.forget_vips();

@@ -133,6 +133,7 @@ impl HostEntry {
                 self.record(|it| &mut it.preflight, Some(report), context);
             }
             StepType::PortCheck => self.record(|it| &mut it.ports, Some(parse(step, output)?), context),
+            StepType::NodeTask => self.record(|it| &mut it.task, Some(parse(step, output)?), context),
             StepType::LinkTrial => self.record(|it| &mut it.trial, Some(parse(step, output)?), context),
             StepType::NodeReset if self.host.runs_own_agent() => self.take_reset(output, context),
             StepType::UpgradeAgent => {

@@ -100,7 +100,7 @@ impl<'a> Situation<'a> {
         use HostStatus as S;
         use StepType::{
             Connectivity, DomainResolution, FreeAddresses, Inventory, LinkTrial, NodePreflight, NodeReset, NodeSpec,
-            Ntp, PortCheck, VerifyVips,
+            NodeTask, Ntp, PortCheck, VerifyVips,
         };
         let host = self.host();
         match host.status {
@@ -115,7 +115,7 @@ impl<'a> Situation<'a> {
                 &[Inventory, NodePreflight, PortCheck, Connectivity, VerifyVips, FreeAddresses, DomainResolution, Ntp]
             }
             S::Preparing | S::PreparingSuccessful => &[LinkTrial],
-            S::Installing | S::InProgress | S::Installed => &[NodeSpec, LinkTrial, PortCheck],
+            S::Installing | S::InProgress | S::Installed => &[NodeSpec, LinkTrial, PortCheck, NodeTask],
             // It may have a vote in etcd, and must go on hearing of the members.
             S::Error if host.is_joiner() => &[NodeSpec],
             S::Resetting | S::UnbindingPendingUserAction => &[NodeReset],
@@ -136,6 +136,8 @@ impl<'a> Situation<'a> {
                 (true, false) => quick.max(10),
                 // It may be watching for the probes of a machine that asks to join.
                 (false, _) if self.state.is_some_and(|state| state.port_check_of(host, self.now).is_some()) => 5,
+                // A task whose answer was lost, or that waits for something, is carried out again at the next poll.
+                (false, _) if self.state.is_some_and(|state| state.task_of(host.key).is_some()) => 5,
                 (false, _) => 20,
             };
         }
@@ -212,6 +214,7 @@ impl<'a> Situation<'a> {
             StepType::NodePreflight => json_text(&cluster?.preflight_of(host)?),
             StepType::PortCheck => json_text(&self.state?.port_check_of(host, self.now)?),
             StepType::NodeSpec => json_text(&SpecNotice { generation: cluster?.install.generation() }),
+            StepType::NodeTask => json_text(&self.state?.task_of(host.key)?),
             StepType::LinkTrial => json_text(&self.state?.trial_of(host)?),
             StepType::Execute
             | StepType::NextStepRunner

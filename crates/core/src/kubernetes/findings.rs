@@ -61,6 +61,13 @@ impl ClusterState {
         if running && !self.is_behind(now) {
             self.members_findings(now, &mut all);
             all.extend(self.held_back_findings());
+            let of_snapshots = self.snapshot_findings(now).into_iter();
+            all.extend(of_snapshots.map(|(code, message)| finding(code, Severity::Warning, None, message)));
+            if self.has_own_authorization() && !self.revoked_kubeconfigs().is_empty() {
+                let message = "Revoked kubeconfigs still work, since the API server has `authorization-` flags of yours. \
+                               Remove those, or end every kubeconfig with `formwork cluster rotate NAME ca`";
+                all.push(finding("REVOCATION_NOT_ENFORCED", Severity::Error, None, message));
+            }
         }
         all.sort_by(|a, b| (b.severity, &a.code, &a.member).cmp(&(a.severity, &b.code, &b.member)));
         all
@@ -96,8 +103,26 @@ impl ClusterState {
             );
             Some(finding(code, Severity::Error, None, message))
         };
+        let stopped = |is_meant: fn(&Work) -> bool, code: &str, severity: Severity, other_remedy: &str| {
+            let operation = planned.operations.iter().rfind(|it| is_meant(&it.work)).filter(|it| !it.is_running())?;
+            let message = format!(
+                "Operation {} was to {}, and is {}. {} Try again with `formwork cluster resume {name}`{other_remedy}",
+                operation.id, operation.title, operation.state, operation.message
+            );
+            Some(finding(code, severity, None, message))
+        };
         let mut all = Vec::new();
-        if planned.held_back.is_some() {
+        if planned.stopped_upgrade.is_some() {
+            let other = format!(", or choose another version with `formwork cluster upgrade {name} --to VERSION`");
+            all.extend(stopped(|work| matches!(work, Work::Upgrade(_)), "UPGRADE_STOPPED", Severity::Error, &other));
+        }
+        if planned.stopped_agent_update.is_some() {
+            let is_meant = |work: &Work| matches!(work, Work::UpdateAgents(_));
+            all.extend(stopped(is_meant, "AGENT_UPDATE_STOPPED", Severity::Warning, ""));
+        }
+        if planned.held_back.is_some() && planned.rotation.is_some() {
+            all.extend(stopped(|work| matches!(work, Work::Rotate { .. }), "ROTATION_STOPPED", Severity::Error, ""));
+        } else if planned.held_back.is_some() {
             all.extend(last(|work| matches!(work, Work::Rollout(_)), "CHANGE_TAKEN_BACK", "settings"));
         }
         if planned.refused_vips.is_some() {

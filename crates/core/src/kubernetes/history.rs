@@ -80,8 +80,7 @@ impl ClusterState {
             return Some(format!(
                 "This server is behind {cluster}: it has no record of the last change on {names}, as happens when an \
                  older backup is restored. The nodes run on as they are, and the server changes nothing on them. \
-                 Restore a newer backup. Only to give up the cluster and all its data, delete it here and run \
-                 `formwork agent uninstall --erase` on each node"
+                 Run `formwork cluster adopt` on a control-plane node among those, or restore a newer backup"
             ));
         }
         self.hosts_ahead().next()?;

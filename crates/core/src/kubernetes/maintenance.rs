@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use crate::{
     Context, Refusal,
-    model::{ClusterState, Host, HostKey, Reboot, RebootPods, RebootStep, Seat, Work},
+    model::{ClusterState, Host, HostKey, PodHandling, Reboot, RebootStep, Seat, Work},
 };
 
 const MAINTENANCE_REFUSED: &str = "MAINTENANCE_REFUSED";
@@ -27,7 +27,11 @@ impl ClusterState {
         })
     }
 
-    fn require_no_reboot(&self, key: HostKey) -> Result<(), Refusal> {
+    fn require_no_restart(&self, key: HostKey) -> Result<(), Refusal> {
+        if self.upgrade_turns().iter().any(|turn| turn.host == key) {
+            let fault = format!("it is the turn of {} in an upgrade: wait for that, or cancel it", self.name_of(key));
+            return Err(Refusal::declined(MAINTENANCE_REFUSED, fault));
+        }
         let Some((id, _)) = self.running_reboot(key) else { return Ok(()) };
         let fault = format!("{} is being rebooted: wait for operation {id}, or cancel it", self.name_of(key));
         Err(Refusal::declined(MAINTENANCE_REFUSED, fault))
@@ -36,7 +40,7 @@ impl ClusterState {
     /// Gives the operation's id, which is that of the earlier one if the member is being drained already.
     pub fn drain_member(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<u32, Refusal> {
         self.staying_member(key, context.now)?;
-        self.require_no_reboot(key)?;
+        self.require_no_restart(key)?;
         if let Some(running) = self.planned().running().find(|operation| operation.work == Work::Drain(key)) {
             return Ok(running.id);
         }
@@ -46,7 +50,7 @@ impl ClusterState {
 
     pub fn resume_member(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.member_seat(key, context.now)?;
-        self.require_no_reboot(key)?;
+        self.require_no_restart(key)?;
         self.cancel_where(|work| *work == Work::Drain(key), "The node takes pods again.", context);
         self.end_maintenance(key, context);
         Ok(())
@@ -59,8 +63,8 @@ impl ClusterState {
         let name = host.name().into_owned();
         let refuse = |fault: String| Err(Refusal::declined(MAINTENANCE_REFUSED, fault));
         match self.running_reboot(key) {
-            Some((id, reboot)) if drain == Drain::Patient || reboot.pods == RebootPods::Leave => return Ok(id),
-            _ => self.require_no_reboot(key)?,
+            Some((id, reboot)) if drain == Drain::Patient || reboot.pods == PodHandling::Leave => return Ok(id),
+            _ => self.require_no_restart(key)?,
         }
         if !self.is_heard(host, context.now) {
             return refuse(format!("{name} is silent, so it cannot be told to reboot: check its power and its agent"));
@@ -72,9 +76,9 @@ impl ClusterState {
         }
         let has_other_nodes = self.seated().any(|(other, seat)| other.key != key && seat.is_staying());
         let pods = match drain {
-            Drain::Patient if seat.in_maintenance => RebootPods::AwaitDrain,
-            Drain::Patient if has_other_nodes => RebootPods::DrainAndResume,
-            Drain::Patient | Drain::Forced => RebootPods::Leave,
+            Drain::Patient if seat.in_maintenance => PodHandling::AwaitDrain,
+            Drain::Patient if has_other_nodes => PodHandling::DrainAndResume,
+            Drain::Patient | Drain::Forced => PodHandling::Leave,
         };
         let reboot = Reboot { host: key, step: RebootStep::Waiting, pods };
         Ok(self.begin_operation(format!("reboot {name}"), Work::Reboot(reboot), context))

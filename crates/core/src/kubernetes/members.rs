@@ -11,7 +11,7 @@ use formwork_api::{
 use jiff::Timestamp;
 
 use crate::{
-    Problems, Refusal,
+    Context, Problems, Refusal,
     model::{ClusterState, Host, HostKey, Link, NODE_SILENCE, Seat, Standing},
     value::{listed, pasted, quoted},
 };
@@ -44,6 +44,11 @@ impl ClusterState {
 
     pub(crate) fn is_heard(&self, host: &Host, now: Timestamp) -> bool {
         self.hosts.get(host.key).is_ok_and(|member| now.duration_since(member.contact.checked_in_at) < NODE_SILENCE)
+    }
+
+    /// As not [`Self::is_heard`], but a node is given time to call a server that has only just started.
+    pub(super) fn has_fallen_silent(&self, host: &Host, context: &Context<'_>) -> bool {
+        !self.is_heard(host, context.now) && context.now.duration_since(context.up_since) >= NODE_SILENCE
     }
 
     /// What a node says of itself, unless it has fallen silent.

@@ -1,14 +1,17 @@
 //! Begins, ends, cancels and shows operations. The planner carries them on.
 
 use formwork_api::{
-    node::spec::Drain,
+    node::{snapshots::RestorePhase, spec::Drain},
     operation::{self as wire, OperationKind, OperationState},
     vocabulary::{Role, Severity},
 };
 
 use crate::{
     Context, Problems, Refusal,
-    model::{ClusterState, HostKey, LinkChange, Operation, RebootPods, RebootStep, Retreat, Seat, Standing, Work},
+    model::{
+        ClusterState, HostKey, LinkChange, Operation, Planned, PodHandling, RebootStep, RestoreStep, Retreat, Seat,
+        Standing, Upgrade, UpgradeStep, Work,
+    },
 };
 
 const CANCEL_REFUSED: &str = "CANCEL_REFUSED";
@@ -40,6 +43,12 @@ impl Operation {
             Work::Reboot(_) => OperationKind::Reboot,
             Work::Links(_) => OperationKind::Links,
             Work::Rollout(_) => OperationKind::Rollout,
+            Work::Rehearse(_) => OperationKind::Rehearsal,
+            Work::Upgrade(_) => OperationKind::Upgrade,
+            Work::UpdateAgents(_) => OperationKind::Agents,
+            Work::Snapshot(_) => OperationKind::Snapshot,
+            Work::Restore(_) => OperationKind::Restore,
+            Work::Rotate { .. } => OperationKind::Rotate,
         };
         wire::Operation {
             id: self.id,
@@ -49,6 +58,7 @@ impl Operation {
             message: self.message.clone(),
             started_at: self.started_at,
             ended_at: self.ended_at,
+            causes: self.problems.iter().map(|problem| problem.message.clone()).collect(),
         }
     }
 }
@@ -91,6 +101,11 @@ impl ClusterState {
         let cluster = self.id();
         let Some(operation) = self.operation_mut(id) else { return };
         operation.ended_at = Some(context.now);
+        if let Work::Rehearse(rehearsal) | Work::Upgrade(Upgrade { step: UpgradeStep::Rehearsing(rehearsal), .. }) =
+            &mut operation.work
+        {
+            rehearsal.path.clear();
+        }
         let (name, severity) = match ending {
             Ending::Done(message) => {
                 operation.state = OperationState::Done;
@@ -115,7 +130,7 @@ impl ClusterState {
     }
 
     /// Ends the running operations of which `is_meant` holds.
-    pub(super) fn cancel_where(&mut self, is_meant: impl Fn(&Work) -> bool, why: &str, context: &mut Context<'_>) {
+    pub(crate) fn cancel_where(&mut self, is_meant: impl Fn(&Work) -> bool, why: &str, context: &mut Context<'_>) {
         let ids: Vec<u32> = self.planned().running().filter(|it| is_meant(&it.work)).map(|it| it.id).collect();
         for id in ids {
             self.end_operation(id, Ending::Cancelled(why.into()), context);
@@ -155,7 +170,7 @@ impl ClusterState {
             Work::Reboot(reboot) => {
                 match reboot.step {
                     RebootStep::Rebooting { .. } => return too_late("the node has been told to reboot"),
-                    RebootStep::Draining if reboot.pods == RebootPods::DrainAndResume => {
+                    RebootStep::Draining if reboot.pods == PodHandling::DrainAndResume => {
                         self.end_maintenance(reboot.host, context);
                     }
                     RebootStep::Waiting | RebootStep::Draining => {}
@@ -171,24 +186,58 @@ impl ClusterState {
             Work::Rollout(mut rollout) => {
                 self.planned_mut().held_back = Some(self.wanted_settings());
                 rollout.retreat.get_or_insert(Retreat::Cancelled);
-                if let Some(operation) = self.operation_mut(id) {
-                    operation.work = Work::Rollout(rollout);
-                }
-                return Ok(());
+                return self.wind_down(id, Work::Rollout(rollout));
             }
+            Work::Upgrade(mut upgrade) => {
+                self.planned_mut().stopped_upgrade = Some(upgrade.to.clone());
+                if let UpgradeStep::Rolling { stop, .. } = &mut upgrade.step {
+                    stop.get_or_insert(Retreat::Cancelled);
+                    return self.wind_down(id, Work::Upgrade(upgrade));
+                }
+                "No node was disturbed. `formwork cluster resume` goes on."
+            }
+            Work::UpdateAgents(mut update) => {
+                update.stop.get_or_insert(Retreat::Cancelled);
+                return self.wind_down(id, Work::UpdateAgents(update));
+            }
+            Work::Rehearse(_) | Work::Snapshot(_) => "Nothing was changed.",
+            Work::Restore(restore) => match restore.step {
+                RestoreStep::Staging | RestoreStep::TakingPrecaution(_) => "Nothing was changed.",
+                RestoreStep::Stopping { earlier } if earlier.iter().all(|it| it.phase == RestorePhase::Done) => {
+                    self.planned_mut().restore = earlier;
+                    self.planned_mut().restored_encryption_keys.clear();
+                    "The control plane starts again, with the data that it had."
+                }
+                _ => return too_late("the nodes have set their data aside. To go back, restore another snapshot"),
+            },
+            Work::Rotate { .. } if self.undo_rotation(context) => return Ok(()),
+            Work::Rotate { .. } => return too_late("the nodes have begun to refuse the old keys"),
         };
         self.end_operation(id, Ending::Cancelled(outcome.into()), context);
         Ok(())
     }
 
-    /// Tries the wanted settings and VIPs again, after they have failed or were cancelled.
+    /// Gives a running operation the work that brings it to its end.
+    fn wind_down(&mut self, id: u32, work: Work) -> Result<(), Refusal> {
+        if let Some(operation) = self.operation_mut(id) {
+            operation.work = work;
+        }
+        Ok(())
+    }
+
+    /// Tries again whatever is wanted, and has failed or was cancelled.
     pub fn resume_changes(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_running()?;
         self.require_up_to_date(context.now)?;
-        if self.planned().held_back.is_some() || self.planned().refused_vips.is_some() {
-            let planned = self.planned_mut();
-            planned.held_back = None;
-            planned.refused_vips = None;
+        let resumed = Planned {
+            held_back: None,
+            refused_vips: None,
+            stopped_upgrade: None,
+            stopped_agent_update: None,
+            ..self.planned().clone()
+        };
+        if resumed != *self.planned() {
+            *self.planned_mut() = resumed;
         }
         Ok(())
     }

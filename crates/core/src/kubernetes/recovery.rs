@@ -86,7 +86,7 @@ impl ClusterState {
                  If the data is gone for good, {}",
                 match restored {
                     Some(name) => format!("go on from what is on {name} with `formwork member recover {name}`"),
-                    None => "run `etcdutl snapshot restore FILE --data-dir etcd/data` there, on one node".into(),
+                    None => "restore the newest snapshot that `formwork snapshot list` shows".into(),
                 }
             ),
         };

@@ -167,6 +167,8 @@ impl ClusterState {
             self.seated().filter(|(host, seat)| seat.standing == Standing::Leaving && departed.contains(&host.key.id));
         for key in gone.map(|(host, _)| host.key).collect::<Vec<_>>() {
             let Some(mut entry) = self.hosts.find(key).cloned() else { continue };
+            let keeps_keys =
+                !self.is_heard(&entry.host, context.now) && entry.host.seat().is_some_and(|it| it.control_plane);
             let host = entry.edit(context.now);
             host.membership = Membership::Removed;
             host.role = Role::Worker;
@@ -176,7 +178,17 @@ impl ClusterState {
                 let message = format!("has left with the data of these volumes: {}.", stranded.join("; "));
                 context.host_event(host, "member_volumes_stranded", Severity::Warning, message);
             }
-            let ending = Ending::Done(format!("{} is no longer a member.", host.name()));
+            let mut outcome = format!("{} is no longer a member.", host.name());
+            if keeps_keys {
+                let warning = format!(
+                    "Its disk still holds the cluster's CAs, its other keys and its data. Unless that disk is destroyed, \
+                     run `formwork cluster rotate {} all`.",
+                    self.cluster().name
+                );
+                context.host_event(host, "member_keeps_keys", Severity::Warning, format!("was not erased. {warning}"));
+                outcome = format!("{outcome} {warning}");
+            }
+            let ending = Ending::Done(outcome);
             self.remember_departure(host.agent_key);
             entry.reset(context);
             self.hosts.put(entry);

@@ -10,7 +10,7 @@ use formwork_api::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterSpec, JoinToken, Logs, OvnSubnet, Policy};
+use super::{ClusterSpec, JoinToken, Logs, OvnSubnet, Policy, RestoreRequest, Snapshots};
 use crate::value::{DistributionKind, Traits, Version};
 
 /// The format of a cluster's records. `storage::migration` reads the earlier ones.
@@ -53,6 +53,8 @@ pub struct Cluster {
     /// What it allows or denies to tokens, beside their own policies.
     #[serde(default, skip_serializing_if = "Policy::is_empty")]
     pub policy: Policy,
+    #[serde(default, skip_serializing_if = "Snapshots::is_empty")]
+    pub snapshots: Snapshots,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -84,8 +86,13 @@ pub struct Install {
     /// Found by the preparation job.
     pub images: Option<ReleaseImages>,
     pub openshift_id: Option<OpenShiftId>,
-    /// Whether the final `kubeconfig` file exists.
+    /// Whether the final kubeconfig can be had.
     pub has_kubeconfig: bool,
+    /// Each is made when it is asked for, and the install has stored none.
+    pub issues_kubeconfigs: bool,
+    /// The snapshot that the cluster is being installed for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore: Option<RestoreRequest>,
     pub finalizing: Option<Finalizing>,
     /// The largest share of the operators that have been ready at once.
     pub operators_percent: u8,

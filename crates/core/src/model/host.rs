@@ -14,7 +14,9 @@ use formwork_api::{
     node::{
         NodeFacts, Preflight, REPORT_INTERVAL_SECONDS,
         history::{History, Position},
+        task::TaskReport,
         traffic::PortReport,
+        version_number,
         wiring::TrialReport,
     },
     vocabulary::{HostStage, HostStatus, LogsState, Role},
@@ -27,7 +29,7 @@ use super::{
     hardware::Hardware,
     reach::{Reach, Scan},
 };
-use crate::value::{Mac, Secret};
+use crate::value::{Mac, Secret, Version};
 
 /// What to do about [`Host::has_outdated_agent`].
 pub const UPDATE_AGENT: &str = "To update it, paste the command that `formwork cluster enrol` prints on the host, or \
@@ -204,6 +206,9 @@ pub struct Reports {
     /// How far it has been drained, as the node that speaks for its cluster last said.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drain: Option<Removal>,
+    /// Its answer to the last task that it was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskReport>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -244,6 +249,11 @@ impl Host {
     /// Whether its agent signs requests in a way that this server no longer takes.
     pub fn has_outdated_agent(&self) -> bool {
         self.runs_own_agent() && self.agent_version.starts_with("formwork:0.1.")
+    }
+
+    /// Nothing, unless it runs Formwork's own agent.
+    pub fn own_agent_version(&self) -> Option<Version> {
+        version_number(&self.agent_version).filter(|_| self.runs_own_agent())?.parse().ok()
     }
 
     pub fn installation_disk(&self) -> Option<&formwork_api::agent::inventory::Disk> {

@@ -6,7 +6,7 @@ use formwork_api::node::config::Component;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ClusterSpec, Distribution};
+use super::{ClusterSpec, Distribution, SnapshotSpec, WantedUpgrade};
 use crate::value::Secret;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,9 @@ pub struct KubernetesSpec {
     /// The user has said that control planes are not schedulable, and not merely left it open. They are then tainted as
     /// soon as there is a worker, even if the cluster began without one.
     pub reserves_control_planes: bool,
+    pub snapshots: SnapshotSpec,
+    /// Set until every node of a running cluster has the version that the user wants.
+    pub upgrade: Option<WantedUpgrade>,
 }
 
 /// What is laid over the defaults of a node's services. A change restarts the service.

@@ -7,7 +7,10 @@ use std::{
 
 use formwork_api::{
     formation::{JoinState, Purpose},
-    node::spec::{Drain, Phase},
+    node::{
+        programs::Part,
+        spec::{Drain, Phase},
+    },
     vocabulary::HostStatus,
 };
 use ipnet::IpNet;
@@ -15,7 +18,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Link};
-use crate::Problems;
+use crate::{Problems, value::Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -70,7 +73,10 @@ pub struct Seat {
     pub disks: Vec<String>,
     /// Which of [`super::Planned::revisions`] it is to run.
     pub revision: u64,
-    /// The first generation of the specs that has its present revision and role. An earlier report says nothing of them.
+    /// The parts that it is to run from another release than the cluster's, as during an upgrade.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub upgraded: BTreeMap<Part, Version>,
+    /// The first generation of the specs that has its present revision, releases and role. An earlier report says nothing of them.
     pub assigned_in: u64,
     pub recoveries: u32,
     pub reboots: u32,

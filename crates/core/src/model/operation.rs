@@ -4,7 +4,7 @@ use formwork_api::{formation::Purpose, node::spec::Vip, operation::OperationStat
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Formation, HostKey, Seat};
+use super::{AgentUpdate, Formation, HostKey, Rehearsal, Restore, Seat, SnapshotJob, Upgrade};
 use crate::Problems;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,13 +34,24 @@ pub enum Work {
     Reboot(Reboot),
     Links(LinkChange),
     Rollout(Rollout),
+    /// Finds out what would stop an upgrade, and changes nothing.
+    Rehearse(Rehearsal),
+    Upgrade(Upgrade),
+    UpdateAgents(AgentUpdate),
+    Snapshot(SnapshotJob),
+    Restore(Restore),
+    /// Carries [`super::Planned::rotation`] on.
+    Rotate {
+        /// The control-plane node that has its tasks.
+        worker: Option<HostKey>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reboot {
     pub host: HostKey,
     pub step: RebootStep,
-    pub pods: RebootPods,
+    pub pods: PodHandling,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,15 +65,15 @@ pub enum RebootStep {
     },
 }
 
-/// What a reboot does about the node's pods.
+/// What a reboot or an upgrade does about a node's pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum RebootPods {
+pub enum PodHandling {
     /// It drains the node, and lets it take pods again afterwards.
     DrainAndResume,
     /// The node is in maintenance already, and stays so.
     AwaitDrain,
-    /// They stop and start with the node.
+    /// They are left where they are.
     Leave,
 }
 
@@ -124,7 +135,7 @@ impl Work {
         match self {
             Self::Join(host) | Self::Remove(host) | Self::Promote(host) | Self::Drain(host) => Some(*host),
             Self::Reboot(reboot) => Some(reboot.host),
-            Self::Links(_) | Self::Rollout(_) => None,
+            _ => None,
         }
     }
 }

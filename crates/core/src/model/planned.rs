@@ -1,12 +1,16 @@
 //! Planned: what the planner has decided for a running Kubernetes cluster, beside each node's [`super::Seat`].
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use formwork_api::node::spec::Vip;
+use formwork_api::{
+    node::{programs::VersionEntry, snapshots::RestoreNotice, spec::Vip},
+    release::Release,
+};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AgentKey, Operation, ServiceSettings};
-use crate::value::Proxy;
+use super::{AgentKey, KeysInUse, Operation, Rotation, ServiceSettings};
+use crate::value::{Proxy, Secret, Version};
 
 /// A reset forgets it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +28,26 @@ pub struct Planned {
     pub proven_vips: Vec<Vip>,
     /// Wanted VIPs whose trial failed or was cancelled. They are not tried again unasked.
     pub refused_vips: Option<Vec<Vip>>,
+    /// By their versions: those that nodes run or are to run, and the one before. Empty until the first upgrade.
+    pub releases: BTreeMap<String, Arc<Release>>,
+    /// The releases that an upgrade has yet to reach, from when its rehearsal has passed.
+    pub upgrade_path: Vec<Version>,
+    /// A wanted version whose upgrade has failed or was cancelled. It is not tried again unasked.
+    pub stopped_upgrade: Option<Version>,
+    /// Oldest first. Empty until the first upgrade.
+    pub version_history: Vec<VersionEntry>,
+    /// As `stopped_upgrade`, for the agents.
+    pub stopped_agent_update: Option<Version>,
+    pub restore: Option<RestoreNotice>,
+    /// Those of the snapshot that is being restored, until its Secrets are under the cluster's own key.
+    pub restored_encryption_keys: Vec<Secret>,
+    /// Those that the nodes are to have next.
+    pub keys: KeysInUse,
+    /// The number of the last rotation.
+    pub last_keys: u32,
+    pub rotation: Option<Rotation>,
+    /// When this server adopted the cluster, until its nodes have had time to say whether they know of later changes.
+    pub adopted_at: Option<Timestamp>,
     /// Oldest first.
     pub operations: Vec<Operation>,
     /// The keys of hosts that were removed. An agent that goes on calling does not bring its host back.
@@ -38,6 +62,8 @@ pub struct RolledSettings {
     pub services: ServiceSettings,
     pub proxy: Proxy,
     pub api: ApiEndpoint,
+    #[serde(default)]
+    pub keys: KeysInUse,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use formwork_api::{
 use formwork_operator_api::Operators;
 use jiff::Timestamp;
 
-use super::{Cluster, Finding, Host, Hosts, Planned, Seat, mesh::Mesh};
+use super::{Cluster, Finding, Host, Hosts, IssuedKubeconfig, Planned, Seat, mesh::Mesh};
 use crate::{Refusal, catalog::olm::Chosen, deadline::earliest};
 
 /// Cheap to clone: the engine decides on a copy, and swaps it in once the difference is stored.
@@ -17,6 +17,8 @@ use crate::{Refusal, catalog::olm::Chosen, deadline::earliest};
 pub struct ClusterState {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) planned: Arc<Planned>,
+    /// Oldest first. Read them with [`ClusterState::kubeconfigs`].
+    pub(crate) kubeconfigs: Arc<Vec<IssuedKubeconfig>>,
     pub hosts: Hosts,
     pub operators: Operators,
     /// Stored, because the checks stop when the install starts and their last results stand.
@@ -64,6 +66,7 @@ impl ClusterState {
             deadline: None,
             operators_heard_at: None,
             planned: Arc::default(),
+            kubeconfigs: Arc::default(),
             specs_may_differ: true,
             is_migrated: false,
         }

@@ -57,6 +57,7 @@ impl Cluster {
             manifests: Default::default(),
             moved_ovn_subnets: Default::default(),
             policy: Default::default(),
+            snapshots: Default::default(),
         }
     }
 

@@ -28,7 +28,7 @@ const REJOIN: &str = "Remove the member, and let it join again";
 
 pub const FIELDS: &[Field] = &[
     field("cluster.name", "name", Fixed, REINSTALL),
-    field("cluster.version", "openshift_version", Fixed, REINSTALL),
+    field("cluster.version", "openshift_version", Rolling, "A later one is an upgrade, and an earlier one is refused"),
     field("cluster.architecture", "cpu_architecture", Fixed, REINSTALL),
     field("cluster.domain", "base_dns_domain", Fixed, "Give the API further names with `kubernetes.api_server.names`"),
     field(
@@ -74,6 +74,7 @@ pub const FIELDS: &[Field] = &[
     field("kubernetes.kube_proxy", "", Rolling, ""),
     field("kubernetes.containerd", "", Rolling, ""),
     field("kubernetes.registries", "", Live, ""),
+    field("kubernetes.snapshots", "", Live, ""),
 ];
 
 /// Those that only OpenShift has, and whose key differs from the installer API's name. No installed cluster takes a change.

@@ -2,8 +2,11 @@
 
 mod hosts;
 mod migration;
+mod portable;
 
 use std::{collections::BTreeMap, sync::Arc};
+
+pub use portable::PortableCluster;
 
 use crate::{
     Changes, DamagedRecord,
@@ -17,6 +20,7 @@ type Records = BTreeMap<String, Vec<u8>>;
 
 const CLUSTER: &str = "cluster";
 const PLANNED: &str = "planned";
+const KUBECONFIGS: &str = "kubeconfigs";
 const FINDINGS: &str = "findings";
 const TIMES: &str = "times";
 const OPERATORS: &str = "operators/";
@@ -41,6 +45,9 @@ impl ClusterState {
         if has_new_plan {
             changes.records.push((PLANNED.into(), Some(encode(&self.planned))));
         }
+        if before.map_or(!self.kubeconfigs.is_empty(), |old| !Arc::ptr_eq(&old.kubeconfigs, &self.kubeconfigs)) {
+            changes.records.push((KUBECONFIGS.into(), Some(encode(&self.kubeconfigs))));
+        }
         if before.is_none_or(|old| !Arc::ptr_eq(&old.findings, &self.findings)) {
             changes.records.push((FINDINGS.into(), Some(encode(&check::to_stored(&self.findings)))));
         }
@@ -62,6 +69,9 @@ impl ClusterState {
         state.is_migrated = format == migration::Format::Earlier;
         if let Some(body) = records.remove(PLANNED) {
             state.planned = decode(PLANNED, &body)?;
+        }
+        if let Some(body) = records.remove(KUBECONFIGS) {
+            state.kubeconfigs = decode(KUBECONFIGS, &body)?;
         }
         if let Some(body) = records.remove(FINDINGS) {
             state.findings = check::cluster::from_stored(decode(FINDINGS, &body)?).into();

@@ -51,6 +51,14 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// A length of time as users type it.
+pub fn seconds(text: &str) -> Result<u32, String> {
+    let span = pasted(text).parse::<jiff::Span>();
+    let duration = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())).ok();
+    let seconds = duration.and_then(|duration| u32::try_from(duration.as_secs()).ok()).filter(|&seconds| seconds > 0);
+    seconds.ok_or_else(|| "write a number and its unit, such as 90m, 12h or 30d".into())
+}
+
 /// What [`decode_text`] made of some bytes.
 pub struct Decoded<'a> {
     pub text: Cow<'a, str>,

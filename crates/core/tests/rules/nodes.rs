@@ -1,7 +1,10 @@
 //! A running Kubernetes cluster whose nodes follow their specs, a step at a time.
 
 use formwork_api::{
-    node::spec::{AuthorityPem, ClusterSecrets, NodeSpec, Phase},
+    node::{
+        snapshots::SnapshotKey,
+        spec::{AuthorityPem, ClusterSecrets, NodeSpec, Phase},
+    },
     operation::OperationState,
     release::Release,
     vocabulary::{Architecture, HostStatus},
@@ -37,6 +40,9 @@ pub fn spec_of(rack: &Rack, index: usize) -> Result<NodeSpec, Refusal> {
             service_account_key: "PRIVATE KEY".into(),
             encryption_key: "PRIVATE KEY".into(),
         },
+        other_secrets: None,
+        cross_certificates: Vec::new(),
+        snapshot_key: SnapshotKey { label: "1.0".into(), secret: "PRIVATE KEY".into() },
         manifests: Vec::new(),
     };
     rack.state.node_spec(rack.machines[index].key, supplies)
@@ -117,7 +123,7 @@ impl Running {
             "pods": !node.is_restarting,
             "reboots": node.reboots,
             "vips": Vec::from_iter(spec.cluster.vips.iter().map(|vip| vip.address)),
-            "config": {"revision": spec.config.revision, "state": state, "message": message},
+            "config": {"revision": spec.config.revision, "state": state, "message": message, "programs": spec.programs},
         });
         let mut report =
             json!({"generation": spec.generation, "stage": "Done", "info": "", "operators": [], "facts": facts});

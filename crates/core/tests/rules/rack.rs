@@ -268,9 +268,8 @@ impl Rack {
 
     /// Ends the preparation job, as the server's would.
     pub fn prepare(&mut self, result: Result<(), &str>) {
-        let files =
-            if self.state.cluster().is_kubernetes() { vec![("kubeconfig".into(), Vec::new())] } else { Vec::new() };
-        let result = result.map(|()| Prepared { files, ..Prepared::default() }).map_err(String::from);
+        let issues_kubeconfigs = self.state.cluster().is_kubernetes();
+        let result = result.map(|()| Prepared { issues_kubeconfigs, ..Prepared::default() }).map_err(String::from);
         let attempt = self.state.cluster().install.attempt;
         self.run(|state, context| {
             state.finish_preparation(attempt, result, context);

@@ -10,7 +10,10 @@ use formwork_core::value::cluster_name;
 use crate::{
     commands::{
         cluster,
-        formation::operations::{self, Operations},
+        formation::{
+            Api,
+            operations::{self, Operations},
+        },
     },
     connection::{Connection, block_on},
     definition::{
@@ -80,6 +83,13 @@ pub fn run(args: Args) -> Result<()> {
             applied = send_all(client, &wanted, mode, &[]).await?;
         }
         args.output.show(&applied, || account(&applied, mode))?;
+        for applied in applied.iter().filter(|_| mode == Mode::DryRun) {
+            let version = applied.changes.iter().find(|change| is_upgrade(change)).and_then(|change| change.to.clone());
+            if let Some((id, version)) = applied.cluster_id.zip(version) {
+                let rehearsal = cluster::renewal::rehearse(Api { client, id }, version, false).await?.operation;
+                rehearsal.iter().for_each(|rehearsal| eprintln!("{}", printable(&operations::account(rehearsal))));
+            }
+        }
         if args.wait {
             for (wanted, applied) in wanted.iter().zip(&applied) {
                 install(client, wanted, applied).await?;
@@ -87,6 +97,10 @@ pub fn run(args: Args) -> Result<()> {
         }
         Ok(())
     })
+}
+
+fn is_upgrade(change: &Change) -> bool {
+    change.field == "cluster.version" && change.effect.is_some()
 }
 
 async fn send_all(client: &Client, wanted: &[Wanted], mode: Mode, unread: &[Remark]) -> Result<Vec<Applied>> {
@@ -134,8 +148,8 @@ pub fn account(all: &[Applied], mode: Mode) -> String {
         if !dry_run && !restarts.is_empty() {
             lines.push(format!("`formwork cluster operations {name}` shows how far they are."));
         }
-        if !dry_run && changes.iter().any(|change| change.effect.is_some()) {
-            lines.push("Take a new `formwork backup` afterwards: an earlier one cannot manage changed nodes.".into());
+        if !dry_run && changes.iter().any(is_upgrade) {
+            lines.push(format!("`formwork cluster operations {name} --wait` follows the upgrade."));
         }
         if !dry_run && !awaited_hosts.is_empty() {
             lines.push(format!("Not yet discovered: {}.", awaited_hosts.join(", ")));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use formwork_core::access::{ADMIN, Token};
-use formwork_server::backup::{self, Checksum, Contents, Restored, ValidJoinToken, ValidTokens};
+use formwork_server::backup::{self, Checksum, Contents, Releases, Restored, ValidJoinToken, ValidTokens};
 use serde_json::{Value, json};
 
 use super::serve::Storage;
@@ -21,6 +21,9 @@ use crate::{
 pub struct BackupArgs {
     /// A new file
     file: PathBuf,
+    /// Put the Kubernetes releases in too. It takes the server's key
+    #[arg(long)]
+    with_releases: bool,
     #[command(flatten)]
     storage: Storage,
     #[command(flatten)]
@@ -54,10 +57,11 @@ fn as_text(contents: &Contents) -> String {
     format!("{} and {}", counted(contents.clusters, "cluster"), counted(contents.infra_envs, "infra-env"))
 }
 
-pub fn backup(BackupArgs { file, storage, output }: BackupArgs) -> Result<()> {
+pub fn backup(BackupArgs { file, with_releases, storage, output }: BackupArgs) -> Result<()> {
     let name = file.display();
     ensure!(!file.exists(), "{name} exists, and a backup never replaces a file: choose another name");
-    let contents = block_on(backup::back_up(&storage.into(), &file)).context("cannot back up")?;
+    let releases = if with_releases { Releases::Included } else { Releases::LeftOut };
+    let contents = block_on(backup::back_up(&storage.into(), &file, releases)).context("cannot back up")?;
     output.show(&as_json(&contents), || {
         let held = as_text(&contents);
         let key = &contents.key_id;

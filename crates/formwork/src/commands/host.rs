@@ -10,7 +10,7 @@ use formwork_api::{
         cluster::Cluster,
         host::{DiskChoice, DiskRole, Host, HostUpdate, Pair},
     },
-    node::spec::Drain,
+    node::{spec::Drain, version_number},
     vocabulary::Role,
 };
 use formwork_client::{Error, Method};
@@ -265,9 +265,11 @@ pub fn listing(cluster: &Cluster) -> String {
         let address = addresses(&inventory).into_iter().next().unwrap_or_default();
         let cpus = inventory.cpu.map(|cpu| cpu.count.to_string()).unwrap_or_default();
         let memory = inventory.memory.map(|memory| gibibytes(memory.physical_bytes)).unwrap_or_default();
-        [host.requested_hostname.clone(), role_of(host), address, cpus, memory, progress::host_activity(host)]
+        let agent = &host.discovery_agent_version;
+        let agent = version_number(agent).unwrap_or(if agent.is_empty() { "-" } else { "stock" }).into();
+        [host.requested_hostname.clone(), role_of(host), address, cpus, memory, agent, progress::host_activity(host)]
     };
-    table(["HOST", "ROLE", "ADDRESS", "CPUS", "MEMORY", "STATUS"], hosts.into_iter().map(row))
+    table(["HOST", "ROLE", "ADDRESS", "CPUS", "MEMORY", "AGENT", "STATUS"], hosts.into_iter().map(row))
 }
 
 fn details(host: &Host, all_checks: bool) -> String {

@@ -15,4 +15,5 @@ pub mod lab;
 pub mod policy;
 pub mod release;
 pub mod serve;
+pub mod snapshot;
 pub mod token;

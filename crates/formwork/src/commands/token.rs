@@ -3,7 +3,8 @@
 use anyhow::Result;
 use formwork_api::iam::{Token, TokenRequest};
 use formwork_client::Method;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use formwork_core::value::seconds;
+use jiff::Timestamp;
 
 use crate::{
     connection::Connection,
@@ -49,15 +50,8 @@ enum Action {
     List,
     /// Give a token a new secret and print it; the old one stops working
     Rotate { name: String },
-    /// Delete a token
+    /// Delete a token, and revoke the kubeconfigs that it asked for
     Revoke { name: String },
-}
-
-/// Reads a length of time.
-pub fn seconds(text: &str) -> Result<u32, String> {
-    let duration = text.parse().and_then(|span: Span| span.to_duration(SpanRelativeTo::days_are_24_hours())).ok();
-    let seconds = duration.and_then(|duration| u32::try_from(duration.as_secs()).ok()).filter(|&seconds| seconds > 0);
-    seconds.ok_or_else(|| "write a number and its unit, such as 90m, 12h or 30d".into())
 }
 
 fn row(token: &Token) -> [String; 4] {

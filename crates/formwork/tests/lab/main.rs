@@ -9,6 +9,7 @@ mod formation;
 mod health;
 mod hosts;
 mod installs;
+mod lifecycle;
 mod mistakes;
 mod node;
 mod packaging;

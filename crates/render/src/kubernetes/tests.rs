@@ -1,4 +1,6 @@
-use formwork_api::vocabulary::Architecture;
+use formwork_api::{credentials::KubeconfigRole, vocabulary::Architecture};
+use formwork_core::model::{IssuedKubeconfig, KeySet, KeysInUse, KubeconfigStanding};
+use serde_json::json;
 
 use super::*;
 
@@ -11,21 +13,44 @@ fn keys() -> InstallKeys {
         components: Default::default(),
         files: Vec::new(),
     };
-    InstallKeys::generate("lab", release, 3600, NOW).unwrap()
+    InstallKeys::new(Keys::generate("lab", NOW).unwrap(), release, 3600)
 }
 
 #[test]
-fn the_kubeconfig_is_for_a_group_whose_rights_can_be_revoked() {
-    let config: Value = yaml::from_str(&keys().kubeconfig("lab", "https://192.0.2.241:6443", NOW).unwrap()).unwrap();
+fn a_kubeconfig_names_its_user_its_role_and_itself_and_ends_when_it_says() {
+    let issued = IssuedKubeconfig {
+        id: "abc".into(),
+        user: "ada".into(),
+        role: KubeconfigRole::View,
+        issued_to: "admin".into(),
+        issued_at: NOW + jiff::SignedDuration::from_millis(300),
+        expires_at: NOW + jiff::SignedDuration::from_hours(8),
+        authority: 0,
+        standing: KubeconfigStanding::Valid,
+    };
+    let keyring = Keyring { install: keys(), rotated: Default::default() };
+    let file = keyring.kubeconfig(KeysInUse::default(), &issued, "lab", "https://192.0.2.241:6443").unwrap();
+    let config: Value = yaml::from_str(&file).unwrap();
     assert_eq!(config["clusters"][0]["cluster"]["server"], "https://192.0.2.241:6443");
     let pem = BASE64_STANDARD.decode(config["users"][0]["user"]["client-certificate-data"].as_str().unwrap()).unwrap();
-    assert_eq!(formwork_pki::inspect(str::from_utf8(&pem).unwrap()).unwrap().profile.group.unwrap(), ADMIN_GROUP);
+    let read = formwork_pki::inspect(str::from_utf8(&pem).unwrap()).unwrap();
+    assert_eq!(read.not_after, issued.expires_at);
+    assert_eq!(
+        [read.profile.user, read.profile.group.unwrap(), read.profile.own_group.unwrap()],
+        ["ada", "formwork:viewers", "formwork:kubeconfig:abc"]
+    );
 }
 
 #[test]
-fn a_kubeconfig_follows_the_api_and_keeps_its_key() {
-    let stored = keys().kubeconfig("lab", "https://192.0.2.241:6443", NOW).unwrap();
-    assert_eq!(kubeconfig_at(&stored, "https://192.0.2.9:6443").unwrap(), stored.replace("192.0.2.241", "192.0.2.9"));
+fn a_rotation_renews_only_the_keys_that_it_names() {
+    let mut keyring = Keyring { install: keys(), rotated: Default::default() };
+    let new = keyring.successors(KeysInUse::default(), "lab", 1, NOW).unwrap();
+    assert!(new.is_cross_signed);
+    keyring.rotated.insert(1, Keys::read(&new.content).unwrap());
+    let before = keyring.secrets(KeySet::default()).unwrap();
+    let after = keyring.secrets(KeySet { encryption: 1, ..KeySet::default() }).unwrap();
+    assert!(after.encryption_key != before.encryption_key);
+    assert!(ClusterSecrets { encryption_key: before.encryption_key.clone(), ..after } == before);
 }
 
 #[test]

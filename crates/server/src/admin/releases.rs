@@ -18,7 +18,6 @@ use crate::{
     auth::Caller,
     error::{Error, Result},
     http::{MIB, Route},
-    releases::is_of,
 };
 
 const LARGEST_BUNDLE: usize = 4095 * MIB;
@@ -67,18 +66,18 @@ async fn remove(
         .parse::<Architecture>()
         .map_err(|error| Error::invalid("architecture", error.to_string()))?
         .canonical();
-    let release =
-        app.releases.list().into_iter().find(|it| it.version == version && it.architecture.canonical() == architecture);
+    let is_held = app.releases.find(&version, architecture).is_ok();
     let clusters = app.engine.clusters(false);
     let users = listed(
         clusters
             .iter()
-            .map(|it| it.cluster())
-            .filter(|it| release.iter().any(|release| is_of(release, it)))
-            .map(|it| &it.name),
+            .filter(|it| is_held && it.cluster().architecture == architecture && it.needs_release(&version))
+            .map(|it| &it.cluster().name),
     );
     if !users.is_empty() {
-        return Err(Error::conflict(format!("release {version} is used by the clusters {users}: delete them first")));
+        return Err(Error::conflict(format!(
+            "release {version} is used by the clusters {users}: upgrade or delete them first"
+        )));
     }
     detached(async move { app.releases.remove(&caller.actor, version, architecture).await }).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -16,6 +16,7 @@ use crate::{
     auth::{Caller, api_token},
     error::Result,
     http::{Draft, Route, choose_cluster},
+    kubernetes::credentials::revoke_all_of,
 };
 
 const TOKENS: &str = "/v1/admin/iam/tokens";
@@ -33,7 +34,9 @@ pub fn routes() -> Vec<Route> {
         Route::post(format!("{one}/rotate"), "rotateToken", "Replace a token's secret", rotate)
             .action(Action::CreateToken)
             .reply::<Token>(200),
-        Route::delete(one, "revokeToken", "Revoke a token", revoke).action(Action::RevokeToken).empty(204),
+        Route::delete(one, "revokeToken", "Revoke a token, and the kubeconfigs that it asked for", revoke)
+            .action(Action::RevokeToken)
+            .empty(204),
     ]
 }
 
@@ -79,7 +82,12 @@ async fn rotate(State(app): State<App>, caller: Caller, Path(name): Path<String>
     Ok(Json(show(state.access.token(&name)?, Some(&secret))))
 }
 
+/// Its kubeconfigs go first, so that a crash cannot leave any without their token, and again for those made meanwhile.
 async fn revoke(State(app): State<App>, caller: Caller, Path(name): Path<String>) -> Result<StatusCode> {
+    let catalog = app.engine.catalog();
+    app.engine.server().access.clone().revoke_token(&name, &mut app.engine.context(&catalog))?;
+    revoke_all_of(&app, &caller.actor, &name).await?;
     app.engine.change_server(&caller.actor, |state, context| state.access.revoke_token(&name, context)).await?;
+    revoke_all_of(&app, &caller.actor, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -243,6 +243,16 @@ impl Engine {
         .await
     }
 
+    pub async fn change_cluster_even_if_deleted<R>(
+        self: &Arc<Self>,
+        actor: &Actor,
+        id: ClusterId,
+        decide: impl FnOnce(&mut ClusterState, &mut Context<'_>) -> Result<R, Refusal>,
+    ) -> Result<(Arc<ClusterState>, R)> {
+        let held = self.cluster_cell(id)?.hold(self).await?.ok_or_else(|| unknown_cluster(id))?;
+        self.run(actor, held, |held, context| Ok(decide(&mut held.state, context)?)).await
+    }
+
     /// `decide` is also shown the cluster that the infra-env names, if that still exists.
     pub async fn change_infra_env(
         self: &Arc<Self>,
@@ -372,7 +382,11 @@ impl Engine {
             let held = pools_of(&*self.cluster(id)?);
             let delete = self.change_together(actor, (id, held.clone()), |state, pools, context| {
                 deleted = pools_of(state).is_subset(&held);
-                if deleted { state.delete(pools, context) } else { Ok(()) }
+                if !deleted {
+                    return Ok(());
+                }
+                state.keep_for_undelete(self.infra_envs_of(state), context);
+                state.delete(pools, context)
             });
             delete.await?;
         }

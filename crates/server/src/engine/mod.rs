@@ -11,7 +11,7 @@ mod replica;
 mod timers;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -22,7 +22,7 @@ use formwork_api::{ClusterId, HostId, InfraEnvId};
 use formwork_core::{
     Config, Context,
     catalog::{Catalog, ReleaseImage},
-    model::{ClusterState, HostKey, InfraEnvState},
+    model::{ClusterState, HostKey, InfraEnv, InfraEnvState},
     operator::Source,
     server::ServerState,
 };
@@ -183,6 +183,15 @@ impl Engine {
     /// The infra-env that a cluster's definition speaks of, and that its hosts are enrolled with.
     pub fn first_infra_env(&self, id: ClusterId) -> Option<Arc<InfraEnvState>> {
         self.infra_envs().into_iter().find(|state| state.infra_env().cluster == Some(id))
+    }
+
+    /// Those that name a cluster, and those that its hosts came from.
+    pub fn infra_envs_of(&self, state: &ClusterState) -> Vec<InfraEnv> {
+        let of_hosts: BTreeSet<InfraEnvId> = state.hosts.recorded().map(|entry| entry.host.key.infra_env).collect();
+        let is_its =
+            |pool: &InfraEnvState| pool.infra_env().cluster == Some(state.id()) || of_hosts.contains(&pool.id());
+        let all = self.infra_envs.read();
+        all.values().map(|cell| cell.state()).filter(|pool| is_its(pool)).map(|pool| pool.infra_env().clone()).collect()
     }
 
     /// The change feed of one cluster. It wakes for everything but heartbeats, deletion included.

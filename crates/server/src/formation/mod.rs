@@ -27,6 +27,7 @@ use formwork_core::{
     model::ClusterState,
 };
 use jiff::Timestamp;
+pub use operations::accepted;
 use serde::Deserialize;
 
 use crate::{
@@ -36,14 +37,14 @@ use crate::{
     http::{Body, ChosenCluster, Draft, Route},
 };
 
-fn path(rest: &str) -> String {
+pub fn path(rest: &str) -> String {
     format!("/clusters/{{cluster}}/v1/admin/cluster/{rest}")
 }
 
 /// The `{id}` of a route's path.
 #[derive(Deserialize)]
-struct Id {
-    id: String,
+pub struct Id {
+    pub id: String,
 }
 
 pub fn routes() -> Vec<Route> {

@@ -8,7 +8,7 @@ use axum::{
 use formwork_api::{
     formation::Member,
     node::spec::Drain,
-    operation::{ManifestsStatus, Operation},
+    operation::{ManifestsStatus, Operation, OperationKind, UpgradeBegun, UpgradeRequest},
 };
 use formwork_core::{Refusal, access::Action, model::ClusterState, value::quoted};
 use jiff::Timestamp;
@@ -20,7 +20,7 @@ use crate::{
     App,
     auth::Caller,
     error::{Error, Result},
-    http::{ChosenCluster, Query, Route},
+    http::{Body, ChosenCluster, Query, Route},
 };
 
 pub fn routes() -> Vec<Route> {
@@ -34,11 +34,15 @@ pub fn routes() -> Vec<Route> {
         Route::post(
             path("operations/resume"),
             "resumeClusterChanges",
-            "Try settings again that were taken back",
+            "Go on with what has stopped, or was taken back",
             retry,
         )
         .action(Action::MaintainCluster)
         .reply::<Vec<Operation>>(202),
+        Route::post(path("upgrade"), "upgradeCluster", "Upgrade Kubernetes, or find out what would stop that", upgrade)
+            .action(Action::UpdateCluster)
+            .body::<UpgradeRequest>()
+            .reply::<UpgradeBegun>(202),
         Route::get(path("manifests-status"), "getManifestsStatus", "Whether the manifests are applied", manifests)
             .action(Action::DescribeMembers)
             .reply::<ManifestsStatus>(200),
@@ -59,7 +63,7 @@ fn views(state: &ClusterState) -> Json<Vec<Operation>> {
     Json(state.planned().operations.iter().map(|operation| operation.view()).collect())
 }
 
-fn accepted(state: &ClusterState, id: u32) -> Result<(StatusCode, Json<Operation>)> {
+pub fn accepted(state: &ClusterState, id: u32) -> Result<(StatusCode, Json<Operation>)> {
     Ok((StatusCode::ACCEPTED, Json(state.operation(id)?.view())))
 }
 
@@ -90,6 +94,20 @@ async fn retry(
 ) -> Result<(StatusCode, Json<Vec<Operation>>)> {
     let (state, ()) = app.engine.change_cluster(&caller.actor, state.id(), ClusterState::resume_changes).await?;
     Ok((StatusCode::ACCEPTED, views(&state)))
+}
+
+async fn upgrade(
+    State(app): State<App>,
+    caller: Caller,
+    ChosenCluster(state): ChosenCluster,
+    Body(request): Body<UpgradeRequest>,
+) -> Result<(StatusCode, Json<UpgradeBegun>)> {
+    let begun =
+        app.engine.change_cluster(&caller.actor, state.id(), |state, context| state.request_upgrade(&request, context));
+    let (state, path) = begun.await?;
+    let kind = if request.dry_run { OperationKind::Rehearsal } else { OperationKind::Upgrade };
+    let operation = views(&state).0.into_iter().rfind(|operation| operation.kind == kind && !path.is_empty());
+    Ok((StatusCode::ACCEPTED, Json(UpgradeBegun { path, operation })))
 }
 
 async fn drain(

@@ -3,6 +3,7 @@
 use axum::{Json, extract::State, response::Response};
 use formwork_api::{
     ClusterId, HostId,
+    credentials::KubeconfigRequest,
     installer::{Time, cluster::Credentials, file::PresignedUrl},
     vocabulary::OperatorState,
     words,
@@ -10,17 +11,17 @@ use formwork_api::{
 use formwork_core::{
     access::{Action, Resource},
     model::ClusterState,
-    value::DistributionKind,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::logs::LogsType;
 use crate::{
-    App,
-    auth::{Access, Caller, token},
+    App, Auth,
+    auth::{Access, Caller, Principal, token},
     error::{Error, Result},
     http::{ClusterPath, INSTALLER_PREFIX, Query, Route, attachment},
+    kubernetes::credentials,
     stored_files::generated,
 };
 
@@ -96,26 +97,45 @@ async fn files(
     Ok(attachment(file_name.as_str(), generated(&app, &*app.engine.cluster(id)?, file_name.as_str()).await?))
 }
 
-async fn read_credential(app: &App, id: ClusterId, wanted: Credential) -> Result<Vec<u8>> {
-    let state = app.engine.cluster(id)?;
-    // Until OpenShift's ingress certificate is known, the kubeconfig without it stands in. Kubernetes has only one.
+/// A Kubernetes cluster makes a new kubeconfig for each download.
+fn is_issued(state: &ClusterState, wanted: Credential) -> bool {
+    wanted != Credential::Password && state.cluster().is_kubernetes()
+}
+
+async fn read_credential(app: &App, state: &ClusterState, wanted: Credential) -> Result<Vec<u8>> {
+    // Until OpenShift's ingress certificate is known, the kubeconfig without it stands in.
     let stored = match wanted {
-        Credential::Password => wanted,
-        _ if state.cluster().distribution() == DistributionKind::Kubernetes => {
-            return crate::kubernetes::kubeconfig(app, &state).await;
-        }
-        _ if !state.cluster().install.has_kubeconfig => Credential::KubeconfigWithoutIngress,
+        Credential::Kubeconfig if !state.cluster().install.has_kubeconfig => Credential::KubeconfigWithoutIngress,
         _ => wanted,
     };
-    generated(app, &state, stored.as_str()).await
+    generated(app, state, stored.as_str()).await
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct WantedCredential {
+    file_name: Credential,
+    /// In a link: the token that asked for it.
+    issued_to: Option<String>,
 }
 
 async fn credential(
     State(app): State<App>,
+    caller: Caller,
     ClusterPath(id): ClusterPath,
-    Query(Named { file_name }): Query<Named<Credential>>,
+    Query(WantedCredential { file_name, issued_to }): Query<WantedCredential>,
 ) -> Result<Response> {
-    Ok(attachment(file_name.as_str(), read_credential(&app, id, file_name).await?))
+    let state = app.engine.cluster(id)?;
+    if !is_issued(&state, file_name) {
+        return Ok(attachment(file_name.as_str(), read_credential(&app, &state, file_name).await?));
+    }
+    let mut actor = caller.actor;
+    if matches!(caller.principal, Principal::Link) {
+        let is_valid =
+            |name: &String| app.settings.auth == Auth::None || app.engine.server().access.token(name).is_ok();
+        actor.name = issued_to.filter(is_valid).ok_or(Error::Unauthenticated("the link's token has been revoked"))?;
+    }
+    let issued = credentials::issue(&app, &actor, &state, &KubeconfigRequest::default()).await?;
+    Ok(attachment(file_name.as_str(), issued.file.unwrap_or_default()))
 }
 
 async fn console(State(app): State<App>, ClusterPath(id): ClusterPath) -> Result<Json<Credentials>> {
@@ -159,12 +179,19 @@ fn link(app: &App, id: ClusterId, route: &str, query: &[(&str, String)]) -> Json
 
 async fn link_to_credential(
     State(app): State<App>,
+    caller: Caller,
     ClusterPath(id): ClusterPath,
     Query(Named { file_name }): Query<Named<Credential>>,
 ) -> Result<Json<PresignedUrl>> {
-    require_links(&app, id)?;
-    read_credential(&app, id, file_name).await?;
-    Ok(link(&app, id, "downloads/credentials", &[("file_name", file_name.to_string())]))
+    let state = require_links(&app, id)?;
+    let mut query = vec![("file_name", file_name.to_string())];
+    if is_issued(&state, file_name) {
+        credentials::require_keys(&state)?;
+        query.push(("issued_to", caller.actor.name));
+    } else {
+        read_credential(&app, &state, file_name).await?;
+    }
+    Ok(link(&app, id, "downloads/credentials", &query))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,9 +1,14 @@
-//! The Kubernetes distribution: preparing an install, and what nodes fetch and report during and after it.
+//! The Kubernetes distribution: preparing an install, what nodes fetch and report, and all that needs the cluster's keys.
 //!
 //! The preparation makes the install's [`InstallKeys`] and stores them, encrypted, as one of the cluster's files. A
 //! node's spec is made when the node asks for it.
 
+mod adoption;
+pub mod credentials;
+mod keys;
 mod nodes;
+mod record;
+mod snapshots;
 
 use formwork_api::node::spec::ManifestObject;
 use formwork_core::{
@@ -11,16 +16,13 @@ use formwork_core::{
     kubernetes::manifests::{self, ManifestFile},
     model::ClusterState,
 };
-use formwork_render::kubernetes::{InstallKeys, kubeconfig_at};
+use formwork_render::kubernetes::{InstallKeys, Keys};
 use jiff::Timestamp;
-pub use nodes::routes;
 
-use crate::{App, error::Error, stored_files::generated};
+use crate::{App, error::Error, http::Route};
 
-const KEYS_FILE: &str = "kubernetes-plan.json";
-
-async fn keys(app: &App, state: &ClusterState) -> Result<InstallKeys, Error> {
-    InstallKeys::read(&generated(app, state, KEYS_FILE).await?).map_err(|error| Error::conflict(error.to_string()))
+pub fn routes() -> Vec<Route> {
+    [nodes::routes(), credentials::routes(), snapshots::routes(), adoption::routes()].into_iter().flatten().collect()
 }
 
 /// The objects of the user's manifests, as they are now.
@@ -32,26 +34,15 @@ async fn manifest_objects(app: &App, state: &ClusterState) -> Result<Vec<Manifes
     manifests::objects(&files).map_err(|error| Error::conflict(error.to_string()))
 }
 
-/// The administrator's, with the address at which the API is now.
-pub async fn kubeconfig(app: &App, state: &ClusterState) -> Result<Vec<u8>, Error> {
-    let stored = generated(app, state, "kubeconfig").await?;
-    Ok(kubeconfig_at(&String::from_utf8_lossy(&stored), &state.api_url()).map_err(anyhow::Error::from)?.into())
-}
-
 pub async fn prepare(app: &App, state: &ClusterState) -> anyhow::Result<Prepared> {
     let release = app.releases.of(state.cluster())?;
     // What would keep a node from getting its spec fails the install here, before any host is touched.
     manifest_objects(app, state).await?;
     state.node_layouts().map_err(anyhow::Error::msg)?;
-    let name = state.cluster().name.clone();
-    let api_url = state.api_url();
-    let lifetime = app.settings.certificate_lifetime_seconds;
-    tokio::task::spawn_blocking(move || {
-        let now = Timestamp::now();
-        let keys = InstallKeys::generate(&name, release, lifetime, now)?;
-        let kubeconfig = keys.kubeconfig(&name, &api_url, now)?;
-        let files = vec![(KEYS_FILE.into(), serde_json::to_vec(&keys)?), ("kubeconfig".into(), kubeconfig.into())];
-        Ok(Prepared { files, ..Prepared::default() })
-    })
-    .await?
+    let mut made = Keys::generate(&state.cluster().name, Timestamp::now())?;
+    if let Some(restore) = &state.cluster().install.restore {
+        made = made.continuing(&snapshots::keys_of(app, state, restore).await?);
+    }
+    let stored = serde_json::to_vec(&InstallKeys::new(made, release, app.settings.certificate_lifetime_seconds))?;
+    Ok(Prepared { files: vec![(keys::INSTALL_FILE.into(), stored)], issues_kubeconfigs: true, ..Prepared::default() })
 }

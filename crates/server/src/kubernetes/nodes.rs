@@ -10,13 +10,17 @@ use axum::{
 };
 use formwork_api::{
     formation::JoinState,
-    node::{NodeReport, spec::host_user},
+    node::{
+        NodeReport,
+        spec::{SpecWithRecord, host_user},
+    },
     vocabulary::HostStatus,
 };
 use formwork_core::model::{AgentKey, ClusterState, HostKey};
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::{keys, record};
 use crate::{
     App,
     auth::{Access, Caller},
@@ -24,12 +28,22 @@ use crate::{
     http::{Body, HostPath, MIB, Route, attachment},
 };
 
+pub fn path(rest: &str) -> String {
+    format!("/v1/nodes/{{infra_env_id}}/{{host_id}}/{rest}")
+}
+
 pub fn routes() -> Vec<Route> {
-    let path = |rest: &str| format!("/v1/nodes/{{infra_env_id}}/{{host_id}}/{rest}");
     let routes = [
         Route::get(path("spec"), "getNodeSpec", "A node's own spec", spec).reply::<serde_json::Value>(200),
         Route::get(path("release/{folder}/{name}"), "getNodeReleaseFile", "One file of a node's release", release_file)
             .file(),
+        Route::get(
+            path("releases/{version}/{folder}/{name}"),
+            "getNodeUpgradeFile",
+            "One file of any release",
+            release_file,
+        )
+        .file(),
         Route::put(path("report"), "putNodeReport", "Report a node's stage, and the cluster's operators", report)
             .body::<NodeReport>()
             .limit(MIB / 4)
@@ -39,7 +53,7 @@ pub fn routes() -> Vec<Route> {
 }
 
 /// The cluster that a host is a node of, or is becoming one of, and the host's key.
-fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> {
+pub fn membership(app: &App, key: HostKey) -> Result<(Arc<ClusterState>, AgentKey)> {
     let view = app.engine.host(key)?;
     let host = &view.member.host;
     let is_node =
@@ -53,22 +67,29 @@ async fn spec(State(app): State<App>, HostPath(key): HostPath) -> Result<Respons
     let (state, agent_key) = membership(&app, key)?;
     state.require_up_to_date(Timestamp::now())?;
     let host = &state.hosts.get(key)?.host;
-    let keys = super::keys(&app, &state).await?;
-    let manifests = match host.seat() {
-        Some(seat) if seat.control_plane => super::manifest_objects(&app, &state).await?,
-        _ => Vec::new(),
-    };
+    let keyring = keys::keyring(&app, &state).await?;
+    let cluster_key = app.engine.store.key().snapshot_key(state.id());
+    let snapshot_key = formwork_snapshot::key_for(&cluster_key, &state.snapshot_key_label(key));
+    let user = host_user(&host.name(), key.id);
+    let mut supplies = keyring.supplies(state.keys_of(key), user, &agent_key.0, snapshot_key, Timestamp::now())?;
+    let mut record = None;
+    if host.seat().is_some_and(|seat| seat.control_plane) {
+        supplies.manifests = super::manifest_objects(&app, &state).await?;
+        record = Some(record::pack(&app, &state).await?);
+    }
     // A reset and a new install may have come between reading the record and reading the files.
     if membership(&app, key)?.0.cluster().install.attempt != state.cluster().install.attempt {
         return Err(Error::conflict("the install was started again: ask for steps"));
     }
-    let supplies = keys.supplies(host_user(&host.name(), key.id), &agent_key.0, manifests, Timestamp::now());
-    let spec = state.node_spec(key, supplies.map_err(anyhow::Error::from)?)?;
+    let spec = state.node_spec(key, supplies)?;
+    let spec = SpecWithRecord { record: record.filter(|_| spec.control_plane.is_some()), spec };
     Ok(([(header::CACHE_CONTROL, "no-store")], Json(spec)).into_response())
 }
 
 #[derive(Deserialize)]
 struct ReleaseFile {
+    /// Without it, the cluster's.
+    version: Option<String>,
     folder: String,
     name: String,
 }
@@ -78,7 +99,10 @@ async fn release_file(
     HostPath(key): HostPath,
     Path(wanted): Path<ReleaseFile>,
 ) -> Result<Response> {
-    let release = app.releases.of(membership(&app, key)?.0.cluster())?;
+    let (state, _) = membership(&app, key)?;
+    let cluster = state.cluster();
+    let release =
+        app.releases.find(wanted.version.as_deref().unwrap_or(cluster.version.as_str()), cluster.architecture)?;
     let (size, content) = app.releases.read(&release, &format!("{}/{}", wanted.folder, wanted.name)).await?;
     Ok(([(header::CONTENT_LENGTH, size)], attachment(&wanted.name, content)).into_response())
 }

@@ -39,6 +39,7 @@ pub async fn prepare(app: &App, state: Arc<ClusterState>, attempt: u64) -> Resul
         Installer { program: &program, folder: folder.path(), release_image: &cluster.release_image, invoker };
     let generated = installer.generate(&blueprint, added).await?;
     Ok(Prepared {
+        issues_kubeconfigs: false,
         files: generated.files.into_iter().collect(),
         manifests: own
             .into_iter()

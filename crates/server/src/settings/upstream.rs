@@ -32,7 +32,9 @@ fn check_ids(variables: &mut Variables<'_>, name: &str, known: &[&'static str]) 
 }
 
 pub fn config(variables: &mut Variables<'_>) -> Config {
-    let mut config = Config::default();
+    let version = formwork_api::node::version_number(formwork_api::node::AGENT_VERSION).and_then(|it| it.parse().ok());
+    let own_program = version.zip(formwork_bundle::source::native_architecture().ok());
+    let mut config = Config { own_program, ..Config::default() };
     set(&mut config.agent_image, variables.text("AGENT_DOCKER_IMAGE"));
     set(&mut config.installer_image, variables.text("INSTALLER_IMAGE"));
     set(&mut config.controller_image, variables.text("CONTROLLER_IMAGE"));

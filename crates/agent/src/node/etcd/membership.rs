@@ -16,6 +16,7 @@ use tracing::info;
 use super::{
     DATA, Etcd, Listed, peer_url, probe,
     record::{EtcdRecord, Stage, label_of},
+    restore,
 };
 use crate::{
     Complaint,
@@ -28,6 +29,8 @@ pub enum Start {
     /// Not at all.
     #[default]
     Hold,
+    /// Not at all, and if it runs it is stopped, with the rest of the control plane.
+    Halt,
     /// As a new cluster of the spec's control-plane nodes.
     Found,
     /// With no data, as a learner among these members, which are in the form of `--initial-cluster`.
@@ -56,6 +59,8 @@ pub async fn run(mut current: CurrentNode) {
     loop {
         let node = &*current.get();
         let outcome = match record.stage {
+            _ if let Some(awaited) = restore::awaited(node, &record) => restore::follow(node, &mut record, awaited),
+            Stage::Loading => restore::load(node, &mut record),
             Stage::Founding => found(node, &mut record),
             Stage::Entering => enter(node, &mut record).await,
             Stage::Recovering => recover(node, &mut record).await,
@@ -63,7 +68,7 @@ pub async fn run(mut current: CurrentNode) {
         };
         complaint.note("take part in etcd", outcome);
         let pause = match node.ready.borrow().etcd {
-            Start::Found => 50,
+            Start::Found | Start::Halt => 50,
             Start::Resume => 1000,
             _ => 500,
         };
@@ -80,7 +85,7 @@ pub fn leave(node: &Node) -> Result<()> {
     }
 }
 
-fn decide(node: &Node, start: Start, data: EtcdData) {
+pub(super) fn decide(node: &Node, start: Start, data: EtcdData) {
     node.note_ready(|ready| ready.etcd = start);
     node.note_facts(|facts| facts.etcd_data = data);
 }
@@ -171,7 +176,8 @@ async fn require_place_in_quorum(node: &Node) -> Result<()> {
 
 /// A learner has no vote, so one that never starts costs the cluster nothing.
 async fn enter(node: &Node, record: &mut EtcdRecord) -> Result<()> {
-    let told = if node.is_joining() { EtcdData::InOrder } else { EtcdData::Rejoining };
+    let restore = node.spec.cluster.running_restore();
+    let told = if node.is_joining() || restore.is_some() { EtcdData::InOrder } else { EtcdData::Rejoining };
     if record.inspect(&node.state) == EtcdData::InOrder {
         // It may have been given its vote just before a power cut, and the others may need that to answer at all.
         decide(node, Start::CatchUp, told);
@@ -185,7 +191,9 @@ async fn enter(node: &Node, record: &mut EtcdRecord) -> Result<()> {
         return Ok(());
     }
     let mut outcome = Err(anyhow!("there is no other member to enter through"));
-    for peer in peers(node).into_iter().filter(|peer| peer.phase == Phase::Settled) {
+    // During a restore, any other member may still be of the etcd before it.
+    let is_way_in = |peer: &&NodeLayout| peer.phase == Phase::Settled && restore.is_none_or(|it| it.seed == peer.name);
+    for peer in peers(node).into_iter().filter(is_way_in) {
         outcome = enter_through(node, record, peer).await;
         if outcome.is_ok() {
             return become_member(node, record);

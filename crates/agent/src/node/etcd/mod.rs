@@ -1,8 +1,10 @@
-//! This node's etcd: its place among the members, its memory of that, and its snapshots.
+//! This node's etcd: its place among the members, its memory of that, its snapshots and its space.
 
 mod membership;
 mod record;
+mod restore;
 pub mod snapshots;
+mod space;
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,6 +28,9 @@ use crate::state::StateDir;
 /// etcd's data directory, in the state directory.
 pub const DATA: &str = "etcd/data";
 
+/// Holds what has been made of a snapshot, until a restore puts it in the place of [`DATA`].
+pub const STAGED: &str = "etcd/restored";
+
 /// A member, as etcd lists it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -47,8 +52,8 @@ pub struct Etcd {
 }
 
 pub fn client(spec: &NodeSpec, state: &StateDir) -> Https {
-    let ca = spec.control_plane.as_ref().map_or("", |spec| &spec.secrets.etcd_ca.certificate);
-    Https::new(ca, Some(state.pki(&format!("{}.pem", Leaf::AgentToEtcd))))
+    let ca = spec.control_plane.as_ref().map(|spec| spec.trusted(|secrets| &secrets.etcd_ca.certificate).concat());
+    Https::new(&ca.unwrap_or_default(), Some(state.pki(&format!("{}.pem", Leaf::AgentToEtcd))))
 }
 
 /// Whether a member's etcd serves, which takes a quorum.
@@ -104,7 +109,7 @@ pub async fn run(current: CurrentNode) {
         async move {
             if node.me.control_plane {
                 drop(node);
-                tokio::join!(membership::run(current.clone()), snapshots::take_hourly(current));
+                tokio::join!(membership::run(current.clone()), space::run(current));
             } else {
                 node.retry("leave etcd", || async { membership::leave(&node) }).await;
             }

@@ -20,7 +20,7 @@ use crate::{
 
 const FILE: &str = "etcd.json";
 /// Lies among the data, and holds the [`EtcdRecord::data_id`] of the member whose data that is.
-const LABEL: &str = "etcd/data/formwork-id";
+const LABEL: &str = "formwork-id";
 /// Where the count of recoveries is on a node that has no record yet.
 const UNRECORDED_RECOVERIES: &str = "etcd/recoveries";
 
@@ -33,6 +33,8 @@ pub enum Stage {
     Entering,
     /// It becomes a cluster of one, with the data that it has.
     Recovering,
+    /// It puts a snapshot in the place of its data.
+    Loading,
     Member,
 }
 
@@ -43,6 +45,9 @@ pub struct EtcdRecord {
     data_id: Uuid,
     /// How many of the spec's recoveries have been carried out.
     pub recoveries: u32,
+    /// The number of the last restore that it has followed.
+    #[serde(default)]
+    pub restores: u32,
 }
 
 impl Record for EtcdRecord {
@@ -55,7 +60,7 @@ pub fn has_data(state: &StateDir) -> bool {
 }
 
 pub fn label_of(state: &StateDir) -> Option<Uuid> {
-    read_text(state.path(LABEL)).parse().ok()
+    read_text(state.path(&format!("{DATA}/{LABEL}"))).parse().ok()
 }
 
 impl EtcdRecord {
@@ -79,7 +84,8 @@ impl EtcdRecord {
         };
         let label = if stage == Stage::Member { label_of(state) } else { None };
         let recoveries = read_text(state.path(UNRECORDED_RECOVERIES)).parse().unwrap_or(node.me.recoveries);
-        let record = Self { stage, data_id: label.unwrap_or_else(Uuid::new_v4), recoveries };
+        let restores = node.spec.programs.restores;
+        let record = Self { stage, data_id: label.unwrap_or_else(Uuid::new_v4), recoveries, restores };
         if has_data(state) && label_of(state).is_none() {
             record.label(state)?;
         }
@@ -99,10 +105,11 @@ impl EtcdRecord {
 
     /// Whatever data the node has had is no longer its own.
     pub fn enter_anew(&mut self, state: &StateDir) -> Result<()> {
-        self.update(state, |record| {
-            record.stage = Stage::Entering;
-            record.data_id = Uuid::new_v4();
-        })
+        self.begin_anew(state, Stage::Entering, self.restores)
+    }
+
+    pub fn begin_anew(&mut self, state: &StateDir, stage: Stage, restores: u32) -> Result<()> {
+        self.update(state, |record| *record = Self { stage, data_id: Uuid::new_v4(), restores, ..*record })
     }
 
     /// A snapshot that was restored by hand has no label, and may well be a cluster of its own.
@@ -115,17 +122,27 @@ impl EtcdRecord {
     }
 
     pub fn label(&self, state: &StateDir) -> Result<()> {
-        state::write(state.path(LABEL), self.data_id.to_string())
+        self.label_at(state, DATA)
     }
 
-    /// Makes room for an etcd that starts with nothing. What is in the way is moved, never erased.
+    pub fn label_at(&self, state: &StateDir, directory: &str) -> Result<()> {
+        state::write(state.path(&format!("{directory}/{LABEL}")), self.data_id.to_string())
+    }
+
+    /// Makes room for an etcd that starts with nothing.
     pub fn clear_directory(&self, state: &StateDir) -> Result<()> {
+        self.set_aside(state)?;
+        self.label(state)
+    }
+
+    /// Data that is not this member's own is moved, never erased.
+    pub fn set_aside(&self, state: &StateDir) -> Result<()> {
         if state.has(DATA) && label_of(state) != Some(self.data_id) {
             let aside = state.path(&format!("{DATA}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.fZ")));
             fs::rename(state.path(DATA), &aside).with_context(|| format!("cannot move etcd's data to {aside}"))?;
             info!("moved what was in etcd's directory to {aside}");
         }
-        self.label(state)
+        Ok(())
     }
 }
 

@@ -1,6 +1,4 @@
-//! Snapshots of this node's etcd: one each hour, and a last one before a reset erases it.
-//!
-//! A snapshot is etcd's database file, followed by its SHA-256.
+//! etcd's own snapshots: its database file, followed by that file's SHA-256.
 
 use std::{
     fs::{self, File},
@@ -14,53 +12,28 @@ use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::digest::{self, Digest, SHA256};
 use serde_json::{Value, json};
-use tokio::time::sleep;
 
 use super::{DATA, Etcd};
 use crate::{
-    Complaint, blocking,
-    node::{CurrentNode, Node},
+    blocking,
     state::{self, StateDir, names_in},
 };
 
-const SNAPSHOTS: &str = "etcd/snapshots";
-const SNAPSHOT_INTERVAL_SECONDS: i64 = 3600;
-const SNAPSHOTS_KEPT: usize = 3;
+/// Where release 0.1.0 has left its hourly ones.
+const EARLIER_SNAPSHOTS: &str = "etcd/snapshots";
 
-pub async fn take_hourly(current: CurrentNode) {
-    let mut complaint = Complaint::default();
-    loop {
-        let node = current.peek();
-        let works = node.is_installed() && node.health.borrow().is_some_and(|health| health.api);
-        if works {
-            complaint.note("take a snapshot of etcd", snapshot_if_due(&node, &Etcd::of(&node, &node.me)).await);
-        }
-        sleep(Duration::from_secs(if works { 60 } else { 5 })).await;
-    }
-}
-
-/// When each hourly snapshot was taken, in seconds since 1970, oldest first.
-fn hourly_times(directory: &str) -> Vec<i64> {
-    let mut times: Vec<i64> =
-        names_in(directory).iter().filter_map(|name| name.strip_suffix(".db")?.parse().ok()).collect();
-    times.sort_unstable();
-    times
-}
-
-fn create_private(path: &Path) -> io::Result<File> {
+pub fn create_private(path: &Path) -> io::Result<File> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
 }
 
-async fn snapshot_if_due(node: &Node, etcd: &Etcd) -> Result<()> {
-    let directory = node.state.path(SNAPSHOTS);
-    let now = jiff::Timestamp::now().as_second();
-    let times = hourly_times(&directory);
-    if times.iter().any(|time| (0..SNAPSHOT_INTERVAL_SECONDS).contains(&(now - time))) {
-        return Ok(());
-    }
-    state::private_dir(&directory)?;
-    let draft = Path::new(&directory).join("draft");
-    let mut file = create_private(&draft)?;
+/// Of this node's own etcd, in bytes.
+pub fn database_size(state: &StateDir) -> u64 {
+    fs::metadata(state.path(&format!("{DATA}/member/snap/db"))).map_or(0, |file| file.len())
+}
+
+/// Has a running etcd write one to `target`, and checks it.
+pub async fn save(etcd: &Etcd, target: &Path) -> Result<()> {
+    let mut file = create_private(target)?;
     let mut response = etcd.call("maintenance/snapshot", json!({}), Duration::from_secs(900)).await?;
     let mut pending = Vec::new();
     while let Some(chunk) = response.chunk().await? {
@@ -70,27 +43,19 @@ async fn snapshot_if_due(node: &Node, etcd: &Etcd) -> Result<()> {
             file.write_all(&BASE64_STANDARD.decode(line["result"]["blob"].as_str().context("etcd broke it off")?)?)?;
         }
     }
-    let path = format!("{directory}/{now}.db");
-    blocking(move || {
-        file.sync_all()?;
-        verify(&draft)?;
-        Ok(fs::rename(draft, path)?)
-    })
-    .await?;
-    times
-        .iter()
-        .rev()
-        .skip(SNAPSHOTS_KEPT - 1)
-        .try_for_each(|time| Ok(fs::remove_file(format!("{directory}/{time}.db"))?))
+    let target = target.to_owned();
+    blocking(move || verify(&target)).await
 }
 
-/// Writes a snapshot of an etcd that has stopped to `target`, or the newest hourly one if etcd's data is gone. Tells
-/// whether there was either.
+/// Writes one of an etcd that has stopped to `target`. If etcd's data is gone, the newest that release 0.1.0 has left
+/// takes its place. Tells whether there was either.
 pub fn write_last(state: &StateDir, target: &Path) -> Result<bool> {
     let database = Path::new(&state.path(DATA)).join("member/snap/db");
-    let directory = state.path(SNAPSHOTS);
-    let hourly = hourly_times(&directory).pop().map(|time| Path::new(&directory).join(format!("{time}.db")));
-    let Some(source) = database.exists().then(|| database.clone()).or(hourly) else { return Ok(false) };
+    let directory = state.path(EARLIER_SNAPSHOTS);
+    let times = names_in(&directory).into_iter().filter_map(|name| name.strip_suffix(".db")?.parse::<i64>().ok());
+    let earlier = times.max().map(|time| Path::new(&directory).join(format!("{time}.db")));
+    let Some(source) = database.exists().then(|| database.clone()).or(earlier) else { return Ok(false) };
+
     state::private_dir(target.parent().context("a snapshot needs a directory")?)?;
     let draft = state::draft_of(target);
     let mut file = create_private(&draft)?;

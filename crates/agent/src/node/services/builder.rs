@@ -38,8 +38,7 @@ pub struct ServiceBuilder<'a> {
 
 impl<'a> ServiceBuilder<'a> {
     pub fn new(node: &'a Node, name: &'static str, after: After) -> Self {
-        let program = node.spec.cluster.release.files.iter().find(|file| file.path.strip_prefix("bin/") == Some(name));
-        let program_checksum = program.map(|file| file.sha256.clone()).unwrap_or_default();
+        let program_checksum = node.checksum_of(&format!("bin/{name}")).cloned().unwrap_or_default();
         let service = Service { name, program_checksum, ..Service::default() };
         Self { node, service, after, needs: Vec::new(), obstacle: None }
     }
@@ -49,11 +48,26 @@ impl<'a> ServiceBuilder<'a> {
         self
     }
 
-    /// Names a file of the `pki` directory that never changes.
-    pub fn pki_flag(&mut self, name: &str, file: &str) -> &mut Self {
+    /// The path of a file in the `pki` directory that comes with the spec. Its rotation restarts the service.
+    pub fn given_key(&mut self, file: &str) -> String {
         let path = self.node.state.pki(file);
         self.needs.push(path.clone());
+        self.service.watched_text.extend(self.node.keys.files.get(file).cloned());
+        if self.node.ready.borrow().keys != self.node.keys.digest {
+            self.obstacle = Some("waits for its certificates".into());
+        }
+        path
+    }
+
+    pub fn pki_flag(&mut self, name: &str, file: &str) -> &mut Self {
+        let path = self.given_key(file);
         self.flag(name, path)
+    }
+
+    /// Has the service restart each time that this count rises.
+    pub fn restart_with(&mut self, what: &str, count: u32) -> &mut Self {
+        self.service.watched_text.push(format!("{what} {count}"));
+        self
     }
 
     /// The path of a certificate whose renewal restarts the service.
@@ -78,7 +92,7 @@ impl<'a> ServiceBuilder<'a> {
 
     pub fn kubeconfig(&mut self, server: String, leaf: Leaf) -> String {
         let identity = self.certificate(leaf);
-        let cluster = json!({"server": server, "certificate-authority": self.node.state.pki(CLUSTER_CA)});
+        let cluster = json!({"server": server, "certificate-authority": self.given_key(CLUSTER_CA)});
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",

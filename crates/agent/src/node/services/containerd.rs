@@ -25,6 +25,9 @@ pub fn service(node: &Node) -> ServiceBuilder<'_> {
     });
     let path = builder.config("containerd.toml", text);
     builder.flag("config", path).behind_proxy();
+    // With a restart comes a probe, which runs a container with these.
+    let helpers = ["bin/runc", "bin/containerd-shim-runc-v2"].into_iter().filter_map(|path| node.checksum_of(path));
+    builder.service.watched_text.extend(helpers.cloned());
     builder.service.env.push(("PATH", format!("{}:{SYSTEM_PATH}", node.state.path("release/bin"))));
     builder.service.env.push(("LD_LIBRARY_PATH", node.state.path("release/lib")));
     builder

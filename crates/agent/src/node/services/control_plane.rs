@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 
 use formwork_api::node::{
     config::{Component, Oidc},
-    spec::ClusterSecrets,
+    spec::ControlPlaneSpec,
 };
 use serde_json::json;
 
@@ -19,16 +19,16 @@ use crate::node::{
     Node,
     certificates::{
         CLUSTER_CA, CLUSTER_CA_KEY, ETCD_CA, FRONT_PROXY_CA, FRONT_PROXY_USER, Leaf, SERVICE_ACCOUNT_KEY,
-        SERVICE_ACCOUNT_PUBLIC_KEY,
+        SERVICE_ACCOUNT_PUBLIC_KEY, SIGNING_CA,
     },
     etcd::{DATA, Start, peer_url},
     health::local_api,
     https::url,
-    ports,
+    ports, revocations,
 };
 
-pub(super) fn services<'a>(node: &'a Node, secrets: &ClusterSecrets) -> Vec<ServiceBuilder<'a>> {
-    vec![etcd(node), api_server(node, secrets), controller_manager(node), scheduler(node)]
+pub(super) fn services<'a>(node: &'a Node, spec: &ControlPlaneSpec) -> Vec<ServiceBuilder<'a>> {
+    vec![etcd(node), api_server(node, spec), controller_manager(node), scheduler(node)]
 }
 
 fn local_etcd() -> String {
@@ -79,13 +79,16 @@ fn etcd(node: &Node) -> ServiceBuilder<'_> {
     builder
 }
 
-fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> ServiceBuilder<'a> {
+fn api_server<'a>(node: &'a Node, spec: &ControlPlaneSpec) -> ServiceBuilder<'a> {
     let mut builder = ServiceBuilder::new(node, "kube-apiserver", After::EtcdVote);
-    let secretbox = json!({"secretbox": {"keys": [{"name": "key1", "secret": secrets.encryption_key}]}});
+    // The first key encrypts. They all have one name, so the API server tries each in turn to decrypt.
+    let keys = spec.trusted(|secrets| &secrets.encryption_key).into_iter();
+    let keys = keys.chain(spec.restored_encryption_keys.iter().map(String::as_str));
+    let providers = Vec::from_iter(keys.map(|key| json!({"secretbox": {"keys": [{"name": "key1", "secret": key}]}})));
     let encryption = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ["secrets"], "providers": [secretbox]}],
+        "resources": [{"resources": ["secrets"], "providers": providers}],
     });
     let encryption = builder.config("encryption.json", encryption);
     builder
@@ -93,7 +96,6 @@ fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> ServiceBuilder<'a
         .flag("secure-port", ports::API)
         .flag("service-cluster-ip-range", joined(&node.spec.cluster.service_networks))
         .flag("allow-privileged", true)
-        .flag("authorization-mode", "Node,RBAC")
         .flag("enable-admission-plugins", "NodeRestriction")
         .flag("encryption-provider-config", encryption)
         .flag("profiling", false)
@@ -119,6 +121,7 @@ fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> ServiceBuilder<'a
         .flag("requestheader-group-headers", "X-Remote-Group")
         .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
         .behind_proxy();
+    add_authorization_flag(&mut builder);
     audit::add_flags(&mut builder);
     if let Some(oidc) = &node.spec.config.oidc {
         add_oidc_flags(&mut builder, oidc);
@@ -128,6 +131,18 @@ fn api_server<'a>(node: &'a Node, secrets: &ClusterSecrets) -> ServiceBuilder<'a
         builder.obstacle = Some("waits for a certificate with the API's names".into());
     }
     builder
+}
+
+/// The API server takes either a file or flags, so the user's own flags rule the file out.
+fn add_authorization_flag(builder: &mut ServiceBuilder<'_>) {
+    let own = builder.node.spec.config.args.get(&Component::ApiServer).into_iter().flatten();
+    let own: Vec<&String> = own.map(|(name, _)| name).filter(|name| name.starts_with("authorization-")).collect();
+    if own.is_empty() {
+        let path = builder.node.state.config(revocations::FILE);
+        builder.flag("authorization-config", &path).needs.push(path);
+    } else if !own.iter().any(|name| *name == "authorization-config") {
+        builder.flag("authorization-mode", "Node,RBAC");
+    }
 }
 
 fn add_oidc_flags(builder: &mut ServiceBuilder<'_>, oidc: &Oidc) {
@@ -178,7 +193,7 @@ fn controller_manager(node: &Node) -> ServiceBuilder<'_> {
         .flag("kube-api-burst", 200)
         .flag("flex-volume-plugin-dir", super::every_node::volume_plugins())
         .pki_flag("root-ca-file", CLUSTER_CA)
-        .pki_flag("cluster-signing-cert-file", CLUSTER_CA)
+        .pki_flag("cluster-signing-cert-file", SIGNING_CA)
         .pki_flag("cluster-signing-key-file", CLUSTER_CA_KEY)
         .pki_flag("service-account-private-key-file", SERVICE_ACCOUNT_KEY);
     builder.users_args(Component::ControllerManager);

@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use formwork_api::node::{config::Component, spec::VipKind, traffic::NodeKind};
+use formwork_api::node::{config::Component, programs::Part, spec::VipKind, traffic::NodeKind};
 use serde_json::json;
 
 use super::builder::{After, ServiceBuilder, joined};
@@ -23,7 +23,10 @@ use crate::{
 };
 
 pub(super) fn services<'a>(node: &'a Node, resolv_conf: &str) -> Vec<ServiceBuilder<'a>> {
-    vec![kubelet(node, resolv_conf), proxy(node), dns(node, resolv_conf)]
+    let mut services = vec![kubelet(node, resolv_conf), proxy(node), dns(node, resolv_conf)];
+    // What they remember of the API is untrue after a restore.
+    services.iter_mut().for_each(|service| _ = service.restart_with("restores", node.spec.programs.restores));
+    services
 }
 
 /// The default is under /usr, which may be read-only.
@@ -84,10 +87,10 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
         .flag("root-dir", KUBELET_DIR)
         .flag("hostname-override", &me.name)
         .flag("node-ip", joined(me.addresses()))
+        .restart_with("token renewals", node.spec.config.token_renewals)
         .behind_proxy();
     // Without it, cAdvisor's metrics name no container and no image. Kubernetes 1.37 refuses the flag.
-    let minor = node.spec.cluster.release.version.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok());
-    if minor.is_some_and(|minor| minor < 37) {
+    if node.spec.release_of(Part::Node).minor().is_some_and(|minor| minor < 37) {
         builder.flag("containerd", CONTAINERD_SOCKET);
     }
     builder

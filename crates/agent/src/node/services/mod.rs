@@ -12,12 +12,12 @@ mod runner;
 pub use runner::run;
 
 use self::builder::ServiceBuilder;
-use super::Node;
+use super::{Node, etcd::Start};
 
 /// In the order in which they depend on each other.
 fn services<'a>(node: &'a Node, resolv_conf: &str) -> Vec<ServiceBuilder<'a>> {
-    let control_plane = node.spec.control_plane.as_ref();
-    let mut services = control_plane.map_or(Vec::new(), |spec| control_plane::services(node, &spec.secrets));
+    let control_plane = node.spec.control_plane.as_ref().filter(|_| node.ready.borrow().etcd != Start::Halt);
+    let mut services = control_plane.map_or(Vec::new(), |spec| control_plane::services(node, spec));
     services.push(containerd::service(node));
     services.extend(every_node::services(node, resolv_conf));
     services

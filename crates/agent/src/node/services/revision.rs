@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::Result;
-use formwork_api::node::config::{ConfigState, ConfigStatus};
+use formwork_api::node::{
+    config::{ConfigState, ConfigStatus},
+    programs::Programs,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{record::Record, state::StateDir};
@@ -33,9 +36,16 @@ pub struct Pending {
     pub detail: String,
 }
 
+/// The settings and the programs that the services are to run with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub revision: u64,
+    pub programs: Programs,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct Applied {
-    revision: Option<u64>,
+    goal: Option<Goal>,
 }
 
 impl Record for Applied {
@@ -43,13 +53,13 @@ impl Record for Applied {
 }
 
 pub struct RevisionTracker {
-    applied: Option<u64>,
-    stored: Option<u64>,
+    applied: Option<Goal>,
+    stored: Option<Goal>,
     attempt: Option<Attempt>,
 }
 
 struct Attempt {
-    revision: u64,
+    goal: Goal,
     /// Each stage that a service has been at, with `None` for its end.
     reached: BTreeSet<(&'static str, Option<Stage>)>,
     progressed: Instant,
@@ -57,14 +67,14 @@ struct Attempt {
 
 impl RevisionTracker {
     pub fn load(state: &StateDir) -> Self {
-        let applied = state.load::<Applied>().ok().flatten().unwrap_or_default().revision;
-        Self { applied, stored: applied, attempt: None }
+        let applied = state.load::<Applied>().ok().flatten().unwrap_or_default().goal;
+        Self { stored: applied.clone(), applied, attempt: None }
     }
 
     pub fn store(&mut self, state: &StateDir) -> Result<()> {
         if self.stored != self.applied {
-            state.store(&Applied { revision: self.applied })?;
-            self.stored = self.applied;
+            state.store(&Applied { goal: self.applied.clone() })?;
+            self.stored.clone_from(&self.applied);
         }
         Ok(())
     }
@@ -79,21 +89,23 @@ impl RevisionTracker {
     /// `pending` is in the order in which the services depend on each other. `last_output` quotes a service's log.
     pub fn judge(
         &mut self,
-        revision: u64,
+        goal: &Goal,
         pending: &[Pending],
         now: Instant,
         last_output: impl Fn(&str) -> String,
     ) -> ConfigStatus {
-        let status = |state, message| ConfigStatus { revision, state, message };
-        let is_latched = self.applied == Some(revision);
+        let status =
+            |state, message| ConfigStatus { revision: goal.revision, programs: goal.programs.clone(), state, message };
+        let is_latched = self.applied.as_ref() == Some(goal);
         let (Some(first), false) = (pending.first(), is_latched) else {
-            self.applied = Some(revision);
+            self.applied = Some(goal.clone());
             self.attempt = None;
             return status(ConfigState::Applied, String::new());
         };
         self.applied = None;
-        self.attempt.take_if(|attempt| attempt.revision != revision);
-        let attempt = self.attempt.get_or_insert(Attempt { revision, reached: BTreeSet::new(), progressed: now });
+        self.attempt.take_if(|attempt| attempt.goal != *goal);
+        let attempt =
+            self.attempt.get_or_insert(Attempt { goal: goal.clone(), reached: BTreeSet::new(), progressed: now });
         attempt.note_progress(pending, now);
 
         if let Some(exiting) = pending.iter().find(|pending| pending.stage == Stage::KeepsExiting) {
@@ -129,7 +141,9 @@ mod tests {
 
     fn judge(tracker: &mut RevisionTracker, revision: u64, stage: Option<Stage>, now: Instant) -> ConfigStatus {
         let pending = stage.map(|stage| Pending { service: "etcd", stage, detail: "is unwell".into() });
-        tracker.judge(revision, pending.as_slice(), now, |service| format!("{service} said so"))
+        tracker.judge(&Goal { revision, ..Goal::default() }, pending.as_slice(), now, |service| {
+            format!("{service} said so")
+        })
     }
 
     #[test]

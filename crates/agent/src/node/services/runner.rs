@@ -15,7 +15,7 @@ use tokio::net::UnixStream;
 use super::{
     builder::{After, ServiceBuilder},
     containerd, probes,
-    revision::{Pending, RevisionTracker, Stage},
+    revision::{Goal, Pending, RevisionTracker, Stage},
     services,
 };
 use crate::{
@@ -32,6 +32,7 @@ use crate::{
 
 const ETCD: &str = "etcd";
 const API_SERVER: &str = "kube-apiserver";
+const CONTROL_PLANE: [&str; 4] = [ETCD, API_SERVER, "kube-controller-manager", "kube-scheduler"];
 const CONTAINERD: &str = "containerd";
 /// A probe counts only after this long, since the kubelet passes its own before it has checked all its settings.
 const TIME_TO_PROVE: Duration = Duration::from_secs(5);
@@ -61,7 +62,7 @@ pub async fn run(mut current: CurrentNode) {
         let mut pause = Duration::from_secs(1);
         if node.handover.borrow().reboot != Reboot::StoppingServices {
             let mut round = Round::new(&node, &mut supervisor);
-            if !round.statuses.values().all(Status::is_current) {
+            if !round.statuses.values().all(Status::is_current) || node.ready.borrow().etcd == Start::Halt {
                 pause = Duration::from_millis(200);
             }
             round.start_and_stop().await;
@@ -85,9 +86,16 @@ fn report(node: &Node, supervisor: &Supervisor, tracker: &mut RevisionTracker, p
     if !node.is_installed() || node.is_joining() {
         tracker.extend_patience(now);
     }
-    let status = tracker.judge(node.spec.config.revision, pending, now, |service| supervisor.last_output(service));
+    let has_stopped = !CONTROL_PLANE.iter().any(|service| supervisor.is_running(service));
+    node.note_ready(|ready| {
+        ready.control_plane_stopped = ready.etcd == Start::Halt && has_stopped;
+        ready.services_proven = pending.is_empty();
+    });
+    let goal = Goal { revision: node.spec.config.revision, programs: node.spec.programs.clone() };
+    let status = tracker.judge(&goal, pending, now, |service| supervisor.last_output(service));
     node.note_facts(|facts| {
-        let verdict = facts.config.as_ref().map(|known| (known.revision, known.state));
+        let verdict = facts.config.as_ref().filter(|known| known.programs == status.programs);
+        let verdict = verdict.map(|known| (known.revision, known.state));
         // A failure keeps its first words, or each line of the service's log would be a new report.
         if verdict == Some((status.revision, ConfigState::Failed)) && status.state == ConfigState::Failed {
             return;
@@ -221,7 +229,7 @@ impl<'a> Round<'a> {
         }
         let ready = node.ready.borrow().clone();
         let may_start_etcd = || match ready.etcd {
-            Start::Hold => false,
+            Start::Hold | Start::Halt => false,
             Start::Found | Start::Enter { .. } => true,
             // The data may have gone since that was decided.
             Start::CatchUp | Start::Resume | Start::Recover => etcd::has_data(&node.state),
@@ -259,8 +267,10 @@ impl<'a> Round<'a> {
             }
             let status = self.status(service);
             let mut trouble = "has just started".to_owned();
-            if matches!(status, Status::Current { uptime } if uptime >= TIME_TO_PROVE) {
-                match probes::probe(self.node, service).await {
+            if let Status::Current { uptime } = status
+                && uptime >= TIME_TO_PROVE
+            {
+                match probes::probe(self.node, service, uptime).await {
                     Ok(()) => {
                         self.supervisor.note_proven(service);
                         continue;

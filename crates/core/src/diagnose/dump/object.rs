@@ -83,7 +83,7 @@ fn status_of(name: &str, object: &Value) -> Result<OperatorStatus, DumpError> {
     }
     let version = |value: &Value| OperandVersion { name: word(&value["name"]), version: word(&value["version"]) };
     let own_version = records("versions")?.iter().map(version).find(|version| version.name == "operator");
-    Ok(OperatorStatus { conditions, versions: own_version.into_iter().collect() })
+    Ok(OperatorStatus { related_objects: Vec::new(), conditions, versions: own_version.into_iter().collect() })
 }
 
 /// A node that is not ready. One that is cordoned is being rebooted on purpose, as in an update.

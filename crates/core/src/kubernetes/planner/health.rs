@@ -17,9 +17,12 @@ impl ClusterState {
         self.facts(host, now)
     }
 
-    /// How far it has come with the revision that it is to run.
+    /// How far it has come with the revision and the programs that it is to run.
     pub(super) fn config_status<'a>(&self, host: &'a Host, seat: &Seat, now: Timestamp) -> Option<&'a ConfigStatus> {
-        self.current_facts(host, seat, now)?.config.as_ref().filter(|status| status.revision == seat.revision)
+        self.current_facts(host, seat, now)?
+            .config
+            .as_ref()
+            .filter(|status| status.revision == seat.revision && status.programs == self.programs_of(seat))
     }
 
     /// Why the node is not running well as it was told to, as a clause. Nothing, if it is.
@@ -47,11 +50,13 @@ impl ClusterState {
 
     /// The nodes that an operation has told to restart services or to reboot, and that have not come back.
     pub(super) fn restarting_nodes(&self) -> impl Iterator<Item = HostKey> {
-        self.planned().running().filter_map(|operation| match &operation.work {
-            Work::Rollout(rollout) => Some(rollout.turn?.host),
-            Work::Reboot(reboot) if matches!(reboot.step, RebootStep::Rebooting { .. }) => Some(reboot.host),
-            _ => None,
-        })
+        let of_others = self.planned().running().flat_map(|operation| match &operation.work {
+            Work::Rollout(rollout) => rollout.turn.iter().map(|turn| turn.host).collect(),
+            Work::UpdateAgents(update) => update.turns.iter().map(|turn| turn.host).collect(),
+            Work::Reboot(reboot) if matches!(reboot.step, RebootStep::Rebooting { .. }) => vec![reboot.host],
+            _ => Vec::new(),
+        });
+        of_others.chain(self.upgrade_turns().iter().map(|turn| turn.host))
     }
 
     /// The control-plane nodes that an operation is disturbing: they enter etcd, leave it, or restart.

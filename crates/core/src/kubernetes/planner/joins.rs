@@ -63,7 +63,9 @@ impl ClusterState {
                     return Progress::Waiting(awaited);
                 }
                 let revision = self.planned().good_revision;
+                let upgraded = if seat.control_plane { self.parts_for_newcomer() } else { Default::default() };
                 self.change_seat(key, context, |seat| {
+                    seat.upgraded = upgraded;
                     seat.standing = Standing::Joining;
                     seat.revision = revision;
                 });
@@ -125,6 +127,9 @@ impl ClusterState {
                 if let Some((rollout, _)) = self.rollout() {
                     return Progress::Waiting(format!("Waiting for operation {}.", rollout.id));
                 }
+                if self.restarting_nodes().any(|restarting| restarting == key) {
+                    return Progress::Waiting("Waiting for the node to restart its services.".into());
+                }
                 if let Some(awaited) = self.control_plane_not_ready(key, now) {
                     return Progress::Waiting(awaited);
                 }
@@ -135,7 +140,9 @@ impl ClusterState {
                 let has_other_worker = others().any(|other| !other.control_plane && other.is_staying());
                 let schedulable = !has_other_worker || others().all(|other| other.schedulable);
                 let generation = self.next_generation();
+                let upgraded = self.parts_for_newcomer();
                 self.change_seat(key, context, |seat| {
+                    seat.upgraded.extend(upgraded);
                     seat.standing = Standing::Promoting;
                     seat.control_plane = true;
                     seat.schedulable = schedulable;

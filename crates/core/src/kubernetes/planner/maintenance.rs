@@ -8,7 +8,7 @@ use crate::{
     Context,
     deadline::{Watch, spoken},
     kubernetes::operations::Ending,
-    model::{ClusterState, HostKey, Reboot, RebootPods, RebootStep, Seat, Work},
+    model::{ClusterState, HostKey, PodHandling, Reboot, RebootStep, Seat, Work},
 };
 
 /// A large server can spend a quarter of an hour in its firmware.
@@ -23,7 +23,7 @@ pub(super) fn awaited_by(drain: &Removal) -> Option<String> {
 }
 
 impl ClusterState {
-    fn awaited_by_drain(&self, key: HostKey) -> Option<String> {
+    pub(super) fn awaited_by_drain(&self, key: HostKey) -> Option<String> {
         match self.hosts.find(key).and_then(|entry| entry.host.reports.drain.as_ref()) {
             Some(drain) => awaited_by(drain),
             None => Some("Waiting for the control plane to begin the drain.".into()),
@@ -39,7 +39,7 @@ impl ClusterState {
     /// What the cluster needs before it can do without the node.
     fn awaited_by_reboot(&self, key: HostKey, seat: &Seat, now: Timestamp) -> Option<String> {
         if self.restarting_nodes().any(|restarting| restarting == key) {
-            return Some("Waiting for the node to apply its settings.".into());
+            return Some("Waiting for the node to restart its services.".into());
         }
         if !seat.control_plane {
             return None;
@@ -68,13 +68,13 @@ impl ClusterState {
                 if let Some(other) = self.other_reboot_under_way(key) {
                     return Progress::Waiting(format!("Waiting for the reboot of {}.", self.name_of(other)));
                 }
-                if reboot.pods == RebootPods::DrainAndResume {
+                if reboot.pods == PodHandling::DrainAndResume {
                     self.begin_maintenance(key, context);
                 }
                 reboot.step = RebootStep::Draining;
             }
             RebootStep::Draining => {
-                let drain = if reboot.pods == RebootPods::Leave { None } else { self.awaited_by_drain(key) };
+                let drain = if reboot.pods == PodHandling::Leave { None } else { self.awaited_by_drain(key) };
                 // A drain may take hours, and other members may fail meanwhile.
                 if let Some(awaited) = drain.or_else(|| self.awaited_by_reboot(key, seat, context.now)) {
                     return Progress::Waiting(awaited);
@@ -84,7 +84,7 @@ impl ClusterState {
             }
             RebootStep::Rebooting { since } => {
                 let Some(trouble) = self.trouble(host, seat, context.now) else {
-                    if reboot.pods == RebootPods::DrainAndResume {
+                    if reboot.pods == PodHandling::DrainAndResume {
                         self.end_maintenance(key, context);
                     }
                     return Progress::Ended(Ending::Done(format!("{name} has rebooted, and is healthy.")));

@@ -4,16 +4,25 @@
 //! restart of the server is no event to it. It disturbs one control-plane node at a time, and none that etcd cannot do
 //! without. While the server is behind its nodes it does nothing.
 
+mod agents;
 mod health;
 mod joins;
 mod links;
 mod maintenance;
 mod node_spec;
+mod rehearsal;
 mod removals;
+mod restores;
 mod revisions;
 mod rollout;
+mod rotations;
+mod snapshots;
+mod tasks;
+mod upgrade_turns;
+mod upgrades;
 
 use formwork_api::vocabulary::ClusterStatus;
+use jiff::SignedDuration;
 pub use node_spec::Supplies;
 
 use super::operations::Ending;
@@ -25,7 +34,9 @@ use crate::{
 };
 
 /// One operation's end can begin another, whose first step can end it; no real chain is half this long.
-const MOST_PASSES: usize = 12;
+const MOST_PASSES: usize = 24;
+/// For the nodes of an adopted cluster to find their new server.
+const TIME_TO_CALL: SignedDuration = SignedDuration::from_secs(45);
 
 /// Where an operation stands after a look at it.
 enum Progress {
@@ -56,14 +67,16 @@ impl ClusterState {
         if self.planned().revisions.is_empty() {
             self.adopt_installed_settings();
         }
+        if self.awaits_adopted_nodes(watch) {
+            return;
+        }
         for _ in 0..MOST_PASSES {
             // Those under way come first: what they finish decides what may begin.
             let has_moved = self.advance_operations(watch, context);
             let last = self.planned().operations.last().map(|operation| operation.id);
-            self.admit_enrolled_hosts(context);
-            self.begin_promotions(context);
-            self.follow_wanted_vips(context);
-            self.follow_wanted_settings(context);
+            if !self.is_being_restored() {
+                self.begin_what_is_wanted(context);
+            }
             if !has_moved && last == self.planned().operations.last().map(|operation| operation.id) {
                 break;
             }
@@ -73,6 +86,37 @@ impl ClusterState {
         self.announce_changed_specs(context);
     }
 
+    fn begin_what_is_wanted(&mut self, context: &mut Context<'_>) {
+        self.begin_awaited_restore(context);
+        self.admit_enrolled_hosts(context);
+        self.begin_promotions(context);
+        self.follow_wanted_vips(context);
+        self.follow_wanted_settings(context);
+        self.follow_rotation(context);
+        self.follow_wanted_version(context);
+        self.follow_servers_program(context);
+    }
+
+    /// The node that handed the cluster over may have missed its last change. The others say so when they call, and a
+    /// change made before that would fork the history.
+    fn awaits_adopted_nodes(&mut self, watch: &mut Watch) -> bool {
+        let Some(since) = self.planned().adopted_at else { return false };
+        let has_called =
+            |host: &crate::model::Host| self.hosts.find(host.key).is_some_and(|it| it.contact.checked_in_at > since);
+        let all_have_polled = self.in_turn_order().iter().all(|(host, _)| {
+            // A report tells no position. Only a poll does, and that tells the host's clock too.
+            has_called(host) && self.hosts.find(host.key).is_some_and(|it| it.contact.clock_offset.is_some())
+        });
+        let some_node_has = self.seated().any(|(host, seat)| seat.control_plane && has_called(host));
+        if !(all_have_polled || watch.passed(since.max(watch.up_since), TIME_TO_CALL) && some_node_has) {
+            return true;
+        }
+        let planned = self.planned_mut();
+        planned.adopted_at = None;
+        planned.specs_digest = None;
+        false
+    }
+
     /// The oldest goes first. Tells whether any has moved.
     fn advance_operations(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> bool {
         let mut has_moved = false;
@@ -80,6 +124,8 @@ impl ClusterState {
             let Some(operation) = self.planned().operation(id).filter(|it| it.is_running()).cloned() else { continue };
             let mut work = operation.work.clone();
             let progress = match &mut work {
+                Work::Restore(restore) => self.advance_restore(id, restore, watch, context),
+                _ if self.is_being_restored() => Progress::Waiting("Waiting for the restore.".into()),
                 work if work.host().is_some_and(|host| self.seat_of(host).is_none()) => {
                     Progress::Ended(Ending::Cancelled("The host is no member of the cluster.".into()))
                 }
@@ -90,6 +136,11 @@ impl ClusterState {
                 Work::Reboot(reboot) => self.advance_reboot(reboot, watch, context),
                 Work::Links(change) => self.advance_link_change(change, operation.started_at, watch, context),
                 Work::Rollout(rollout) => self.advance_rollout(rollout, watch, context),
+                Work::Rehearse(rehearsal) => self.advance_rehearsal(id, rehearsal, context),
+                Work::Upgrade(upgrade) => self.advance_upgrade(id, upgrade, watch, context),
+                Work::UpdateAgents(update) => self.advance_agent_update(id, update, watch, context.now),
+                Work::Snapshot(job) => self.advance_snapshot(id, job, context),
+                Work::Rotate { worker } => self.advance_rotation(id, worker, watch, context),
             };
             if work != operation.work
                 && let Some(stored) = self.operation_mut(id)
@@ -110,12 +161,12 @@ impl ClusterState {
         has_moved
     }
 
-    /// Takes the cluster as its install has left it for the first good revision.
+    /// Takes the cluster as its install has left it for the first good revision. The nodes then fetch their specs once
+    /// more, and so get a record in which the install has ended.
     fn adopt_installed_settings(&mut self) {
         self.planned_mut().proven_vips = self.cluster().held_vips();
         let installed = self.wanted_settings();
         self.planned_mut().revisions.insert(0, installed);
-        self.planned_mut().specs_digest = Some(self.specs_digest());
     }
 
     fn specs_digest(&self) -> String {
@@ -128,7 +179,9 @@ impl ClusterState {
             return;
         }
         let digest = Some(self.specs_digest());
-        if digest != self.planned().specs_digest {
+        // A seat may await the next generation although what it was given has been taken back since.
+        let is_awaited = self.seated().any(|(_, seat)| seat.assigned_in == self.next_generation());
+        if digest != self.planned().specs_digest || is_awaited {
             self.planned_mut().specs_digest = digest;
             self.record_change(context);
             self.edit(context.now).install.amendments += 1;

@@ -1,12 +1,14 @@
 //! The one author of node specs. They are made on demand, from the cluster's spec, the seats and what is planned.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use formwork_api::{
     ClusterId,
     formation::Purpose,
     node::{
         config::{Audit, Login, NodeConfig, Oidc, Registry},
+        programs::Part,
+        snapshots::{SnapshotKey, SnapshotSettings},
         spec::{
             self, ClusterLayout, ClusterSecrets, ControlPlaneSpec, ManifestObject, NodeLayout, NodeSpec, Overlay,
             Phase, Proxy, SPEC_FORMAT,
@@ -21,18 +23,23 @@ use crate::{
     Refusal,
     model::{
         AuditSpec, ClusterState, Formation, Host, HostKey, OidcSpec, RegistrySpec, RolledSettings, Seat, SeatOrigin,
-        ServiceSettings,
+        ServiceSettings, SnapshotSpec, TurnStep,
     },
     network::{Family, PodNetwork},
+    value::Version,
 };
 
 /// What a spec holds that is in files, or needs a key to make.
 pub struct Supplies {
+    /// That of the install.
     pub release: Release,
     pub certificate_lifetime_seconds: u32,
     pub host_certificate: String,
-    /// A worker's spec gets only the CA's certificate of these.
+    /// Those that sign. A worker's spec gets only the CA's certificate of these, and of the other ones.
     pub secrets: ClusterSecrets,
+    pub other_secrets: Option<ClusterSecrets>,
+    pub cross_certificates: Vec<String>,
+    pub snapshot_key: SnapshotKey,
     /// A worker's spec gets none.
     pub manifests: Vec<ManifestObject>,
 }
@@ -43,7 +50,7 @@ fn vni(cluster: ClusterId) -> u32 {
     u32::from_be_bytes([0, a | 0x80, b, c])
 }
 
-fn node_config(revision: u64, services: ServiceSettings) -> NodeConfig {
+fn node_config(revision: u64, services: ServiceSettings, token_renewals: u32) -> NodeConfig {
     let ServiceSettings { kubelet, containerd, args, oidc, audit } = services;
     let AuditSpec { policy, max_size_mb, max_files, max_age_days } = audit;
     let oidc = oidc.map(|oidc| {
@@ -57,6 +64,7 @@ fn node_config(revision: u64, services: ServiceSettings) -> NodeConfig {
         args,
         oidc,
         audit: Audit { policy, max_size_mb, max_files, max_age_days },
+        token_renewals,
     }
 }
 
@@ -73,7 +81,23 @@ impl ClusterState {
         let (Some(seat), true) = (host.seat(), host.is_admitted()) else {
             return Err(Refusal::Conflict(format!("host {} is not part of this install", host.name())));
         };
-        let Supplies { release, certificate_lifetime_seconds, host_certificate, secrets, manifests } = supplies;
+        let Supplies { certificate_lifetime_seconds, host_certificate, secrets, other_secrets, .. } = supplies;
+        let mut other_releases = self.planned().releases.clone();
+        let release = other_releases.remove(cluster.version.as_str()).map_or(supplies.release, Arc::unwrap_or_clone);
+        let control_plane = ControlPlaneSpec {
+            secrets,
+            other_secrets,
+            restored_encryption_keys: self
+                .planned()
+                .restored_encryption_keys
+                .iter()
+                .map(|it| it.expose().into())
+                .collect(),
+            cross_certificates: supplies.cross_certificates,
+            revoked_kubeconfigs: self.revoked_kubeconfigs(),
+            snapshots: Some(self.snapshot_settings(supplies.snapshot_key)),
+            manifests: supplies.manifests,
+        };
         let settings = self.settings_of(seat.revision);
         let members = self.node_layouts().map_err(Refusal::Conflict)?;
         let networks = &cluster.spec.networks;
@@ -90,6 +114,10 @@ impl ClusterState {
                 name: cluster.name.clone(),
                 base_domain: cluster.spec.base_domain.clone(),
                 release,
+                other_releases: other_releases.into_values().map(Arc::unwrap_or_clone).collect(),
+                upgrade: self.upgrade_notice(),
+                version_history: self.version_history(),
+                restore: self.planned().restore.clone(),
                 api_host: settings.api.host.clone(),
                 api_aliases: settings.api.aliases.clone(),
                 pod_networks: self.pod_networks().map_err(Refusal::Conflict)?.iter().map(|it| it.cidr).collect(),
@@ -101,15 +129,27 @@ impl ClusterState {
                 provider: self.formation().and_then(Formation::provider_spec),
                 members,
             },
-            ca_certificate: secrets.cluster_ca.certificate.clone(),
+            ca_certificate: control_plane.trusted(|secrets| &secrets.cluster_ca.certificate).concat(),
             host_certificate,
             pull_secret: cluster.spec.pull_secret.as_ref().map(|secret| secret.expose().into()),
             registries: registries.map(|(name, wanted)| (name.clone(), registry(wanted))).collect(),
-            config: node_config(seat.revision, settings.services),
-            control_plane: seat.control_plane.then_some(ControlPlaneSpec { secrets, manifests }),
+            config: node_config(seat.revision, settings.services, settings.keys.token_renewals),
+            programs: self.programs_of(seat),
+            control_plane: seat.control_plane.then_some(control_plane),
             wiring: cluster.wiring_of(host),
             disks: seat.disks.clone(),
         })
+    }
+
+    /// What the key of the snapshots that a node takes is derived with. It changes with the encryption key.
+    pub fn snapshot_key_label(&self, key: HostKey) -> String {
+        format!("{}.{}", self.cluster().install.attempt, self.keys_of(key).signing.encryption)
+    }
+
+    fn snapshot_settings(&self, key: SnapshotKey) -> SnapshotSettings {
+        let SnapshotSpec { interval_seconds, retention, to_server, s3 } = self.cluster().snapshot_spec();
+        let s3 = s3.map(|bucket| bucket.settings());
+        SnapshotSettings { interval_seconds, retention, to_server, s3, install: self.cluster().install.attempt, key }
     }
 
     /// All that [`Self::node_spec`] reads and that can change while the cluster runs.
@@ -119,8 +159,14 @@ impl ClusterState {
         let nodes: Vec<_> = nodes.map(|(host, seat)| (host.key, host.name(), &host.settings.labels, seat)).collect();
         let registries = cluster.spec.kubernetes().map(|own| &own.registries);
         let planned = self.planned();
-        let secrets = (&cluster.spec.pull_secret, registries);
-        (nodes, secrets, &cluster.spec.formation, cluster.manifest_edits, &planned.proven_vips)
+        let secrets = (&cluster.spec.pull_secret, registries, self.revoked_kubeconfigs());
+        let on_trial: Vec<HostKey> =
+            self.upgrade_turns().iter().filter(|it| it.step != TurnStep::Draining).map(|it| it.host).collect();
+        // The cluster's own release is in every spec, whether or not it is listed here.
+        let other_releases: Vec<_> = planned.releases.keys().filter(|it| *it != cluster.version.as_str()).collect();
+        let releases = (&cluster.version, other_releases, self.upgrade_notice(), &planned.version_history, on_trial);
+        let snapshots = (cluster.snapshot_spec(), &planned.restore, &planned.restored_encryption_keys);
+        (nodes, secrets, &cluster.spec.formation, cluster.manifest_edits, &planned.proven_vips, releases, snapshots)
     }
 
     /// The members as they know of each other, in the order of their numbers.
@@ -129,6 +175,10 @@ impl ClusterState {
         let admitted = self.seated().filter(|(host, _)| host.is_admitted());
         let mut members =
             admitted.map(|(host, seat)| node_layout(host, seat, &pod_networks)).collect::<Result<Vec<_>, _>>()?;
+        for turn in self.upgrade_turns() {
+            let on_trial = members.iter_mut().filter(|member| member.host_id == turn.host.id);
+            on_trial.for_each(|member| member.upgraded = as_text(&turn.earlier));
+        }
         members.sort_by_key(|member| member.slot);
         if !members.iter().any(|member| member.control_plane) {
             return Err("no host is a control-plane node".into());
@@ -172,6 +222,10 @@ impl ClusterState {
     }
 }
 
+fn as_text(upgraded: &BTreeMap<Part, Version>) -> BTreeMap<Part, String> {
+    upgraded.iter().map(|(&part, version)| (part, version.to_string())).collect()
+}
+
 fn node_layout(host: &Host, seat: &Seat, pod_networks: &[PodNetwork]) -> Result<NodeLayout, String> {
     let name = host.name().into_owned();
     let mut addresses = seat.addresses_of(Purpose::Mgmt);
@@ -198,5 +252,6 @@ fn node_layout(host: &Host, seat: &Seat, pod_networks: &[PodNetwork]) -> Result<
         recoveries: seat.recoveries,
         in_maintenance: seat.in_maintenance,
         reboots: seat.reboots,
+        upgraded: as_text(&seat.upgraded),
     })
 }

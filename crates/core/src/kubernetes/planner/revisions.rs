@@ -11,7 +11,7 @@ use formwork_api::{
     },
 };
 
-use crate::model::{ApiEndpoint, ClusterState, Host, RolledSettings, Seat};
+use crate::model::{ApiEndpoint, ClusterState, Host, KeySet, RolledSettings, Seat};
 
 fn union<T: Clone + PartialEq>(first: &[T], second: &[T]) -> Vec<T> {
     first.iter().chain(second.iter().filter(|item| !first.contains(item))).cloned().collect()
@@ -46,18 +46,27 @@ impl RolledSettings {
         let has_new_aliases = self.api.aliases != next.api.aliases;
         // The API's addresses are among those that bypass the proxy.
         let has_new_proxy = self.proxy != next.proxy || (next.proxy.is_set() && has_new_aliases);
-        let has_new_api_server = has_new_args(Component::ApiServer) || old.oidc != new.oidc || old.audit != new.audit;
+        let differs = |number: fn(&KeySet) -> u32| {
+            let [old, new] = [self, next].map(|it| [number(&it.keys.signing), number(&it.keys.trusted)]);
+            old != new
+        };
+        let has_new_ca = differs(|keys| keys.authorities);
+        let has_new_token_key = differs(|keys| keys.service_account);
+        let has_new_keys = has_new_ca || has_new_token_key || differs(|keys| keys.encryption);
+        let renews_tokens = self.keys.token_renewals != next.keys.token_renewals;
+        let has_new_api_server =
+            has_new_args(Component::ApiServer) || old.oidc != new.oidc || old.audit != new.audit || has_new_keys;
         let of_control_plane = [
-            ("etcd", has_new_args(Component::Etcd)),
+            ("etcd", has_new_args(Component::Etcd) || has_new_ca),
             ("kube-apiserver", has_new_api_server || has_new_aliases || has_new_proxy),
-            ("kube-controller-manager", has_new_args(Component::ControllerManager)),
-            ("kube-scheduler", has_new_args(Component::Scheduler)),
+            ("kube-controller-manager", has_new_args(Component::ControllerManager) || has_new_ca || has_new_token_key),
+            ("kube-scheduler", has_new_args(Component::Scheduler) || has_new_ca),
         ];
         let of_every_node = [
             ("containerd", old.containerd != new.containerd || has_new_proxy),
-            ("kubelet", old.kubelet != new.kubelet || has_new_proxy || has_new_api),
-            ("kube-proxy", has_new_args(Component::KubeProxy) || has_new_api),
-            ("coredns", has_new_api),
+            ("kubelet", old.kubelet != new.kubelet || has_new_proxy || has_new_api || has_new_ca || renews_tokens),
+            ("kube-proxy", has_new_args(Component::KubeProxy) || has_new_api || has_new_ca),
+            ("coredns", has_new_api || has_new_ca),
         ];
         let own = if seat.control_plane { &of_control_plane[..] } else { &[] };
         own.iter().chain(&of_every_node).filter(|(_, restarts)| *restarts).map(|(name, _)| *name).collect()
@@ -94,11 +103,11 @@ impl ClusterState {
         let mut aliases = vec![format!("api.{zone}"), format!("api-int.{zone}")];
         aliases.extend(addresses.iter().map(IpAddr::to_string));
         let api = ApiEndpoint { host, aliases: union(&aliases, &own.api_names), vips: held };
-        RolledSettings { services: own.services, proxy: cluster.spec.proxy.clone(), api }
+        RolledSettings { services: own.services, proxy: cluster.spec.proxy.clone(), api, keys: self.planned().keys }
     }
 
     /// Until the install has finished there is only one revision, and it is the wanted one.
-    pub(super) fn settings_of(&self, revision: u64) -> RolledSettings {
+    pub(crate) fn settings_of(&self, revision: u64) -> RolledSettings {
         self.planned().revisions.get(&revision).cloned().unwrap_or_else(|| self.wanted_settings())
     }
 

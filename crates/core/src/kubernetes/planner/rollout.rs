@@ -16,7 +16,7 @@ use crate::{
 const LONGEST_TURN: SignedDuration = SignedDuration::from_mins(5);
 
 /// How the node whose turn it is has fared.
-enum TurnOutcome {
+pub(super) enum TurnOutcome {
     Awaited(String),
     Over,
     Failed(String),
@@ -32,6 +32,7 @@ fn differences(old: &RolledSettings, new: &RolledSettings) -> Vec<String> {
         ("containerd's settings", old.services.containerd != new.services.containerd),
         ("OIDC", old.services.oidc != new.services.oidc),
         ("the audit log", old.services.audit != new.services.audit),
+        ("the keys", old.keys != new.keys),
         ("the proxy", old.proxy != new.proxy),
         ("the API's names", old.api.aliases != new.api.aliases),
         ("the API's address", old.api.host != new.api.host || old.api.vips != new.api.vips),
@@ -49,7 +50,7 @@ impl ClusterState {
     }
 
     /// The nodes that have a spec and keep it: the control plane first, and each kind by its number.
-    pub(super) fn in_turn_order(&self) -> Vec<(&Host, &Seat)> {
+    pub(crate) fn in_turn_order(&self) -> Vec<(&Host, &Seat)> {
         let mut nodes: Vec<_> = self.seated().collect();
         nodes.retain(|(_, seat)| seat.phase().is_some() && seat.standing != Standing::Leaving);
         nodes.sort_by_key(|(_, seat)| (!seat.control_plane, seat.slot));
@@ -160,7 +161,7 @@ impl ClusterState {
         Turn { host, since: context.now }
     }
 
-    fn turn_outcome(&self, turn: Turn, watch: &mut Watch, now: Timestamp) -> TurnOutcome {
+    pub(super) fn turn_outcome(&self, turn: Turn, watch: &mut Watch, now: Timestamp) -> TurnOutcome {
         let Some((host, seat)) = self.in_turn_order().into_iter().find(|(host, _)| host.key == turn.host) else {
             return TurnOutcome::Over;
         };
@@ -195,7 +196,7 @@ impl ClusterState {
             return Err(format!("Waiting until etcd is done with {}.", other.name()));
         }
         if let Some(other) = self.restarting_nodes().next() {
-            return Err(format!("Waiting for the reboot of {}.", self.name_of(other)));
+            return Err(format!("Waiting for the restart of {}.", self.name_of(other)));
         }
         if let Some((other, _)) = self.link_change() {
             return Err(format!("Waiting for operation {}.", other.id));

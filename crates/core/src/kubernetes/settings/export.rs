@@ -58,6 +58,7 @@ impl KubernetesSpec {
             kube_proxy: component(Component::KubeProxy),
             containerd: set(services.containerd.clone()),
             registries: set(self.registries.iter().map(|(name, it)| (name.clone(), defined_registry(it))).collect()),
+            snapshots: set(self.snapshots.defined()),
         })
     }
 }

@@ -5,6 +5,7 @@
 
 mod export;
 mod overlays;
+mod snapshots;
 
 use std::collections::BTreeMap;
 
@@ -39,6 +40,7 @@ impl KubernetesSpec {
             self.services = Default::default();
             self.api_names.clear();
             self.registries.clear();
+            self.snapshots = Default::default();
         }
         if let Some(kubelet) = &wanted.kubelet {
             overlays::check_kubelet(kubelet, networks, problems);
@@ -69,6 +71,9 @@ impl KubernetesSpec {
         }
         if let Some(registries) = &wanted.registries {
             self.registries = read_registries(registries, problems);
+        }
+        if let Some(snapshots) = &wanted.snapshots {
+            self.snapshots.change_to(snapshots, problems);
         }
     }
 

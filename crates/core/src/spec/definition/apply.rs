@@ -69,13 +69,20 @@ impl ClusterState {
     }
 
     fn change_release(&mut self, wanted: &DefinedCluster, problems: &mut Problems, context: &Context<'_>) {
+        let version = wanted.version.as_ref().and_then(|it| problems.check("openshift_version", it.parse::<Version>()));
+        let present = self.cluster().wanted_version();
+        let mut version = version.filter(|version| match version.has_patch() {
+            true => version.without_multi() != present.without_multi(),
+            false => version.series() != present.series(),
+        });
+        if let Some(version) = version.take_if(|_| self.cluster().is_managed()) {
+            // A file that names the running minor version withdraws an upgrade, and begins none.
+            let own = self.cluster().version.clone();
+            let version = if !version.has_patch() && version.series() == own.series() { own } else { version };
+            problems.check("openshift_version", self.want_version(&version, false, context));
+        }
         let cluster = self.cluster();
         let name = &cluster.name;
-        let version = wanted.version.as_ref().and_then(|it| problems.check("openshift_version", it.parse::<Version>()));
-        let version = version.filter(|version| match version.has_patch() {
-            true => version.without_multi() != cluster.version.without_multi(),
-            false => version.series() != cluster.version.series(),
-        });
         let architecture = wanted.architecture.map(Architecture::canonical);
         let architecture = architecture.filter(|it| *it != cluster.requested_architecture);
         let has_other_image = wanted.release_image.as_ref().is_some_and(|it| pasted(it) != cluster.release_image);

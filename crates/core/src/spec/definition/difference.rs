@@ -19,6 +19,9 @@ const HIDDEN: &[&str] = &[
     "kubernetes.containerd",
     "kubernetes.api_server.oidc.ca",
     "kubernetes.api_server.audit.policy",
+    "kubernetes.snapshots.s3.access_key",
+    "kubernetes.snapshots.s3.secret_key",
+    "kubernetes.snapshots.s3.ca",
     "manifests",
 ];
 

@@ -91,7 +91,7 @@ pub(super) fn cluster(cluster: &Cluster) -> DefinedCluster {
         .map(|(id, taken)| BundleChoice { id: id.clone(), optional_operators: taken.iter().cloned().collect() });
     DefinedCluster {
         name: cluster.name.clone(),
-        version: set(cluster.version.to_string()),
+        version: set(cluster.wanted_version().to_string()),
         architecture: Some(cluster.requested_architecture),
         release_image: set(cluster.release_image.clone()),
         domain: set(settings.base_domain.clone()),
@@ -158,7 +158,8 @@ fn image(infra_env: &InfraEnv, cluster: &Cluster) -> DefinedImage {
         ignition: set(infra_env.ignition_override.clone()),
         static_networks: list(infra_env.static_networks.iter().map(network)),
         discovery_delay_seconds: set(infra_env.discovery_delay_seconds),
-        version: (infra_env.version.series() != cluster.version.series()).then(|| infra_env.version.to_string()),
+        version: (infra_env.has_image() && infra_env.version.series() != cluster.version.series())
+            .then(|| infra_env.version.to_string()),
         architecture: Some(infra_env.architecture).filter(|own| *own != usual_architecture),
         ssh_keys: Some(infra_env.ssh_keys.clone()).filter(|own| *own != settings.openshift().ssh_keys),
         proxy: own_proxy.map(|own| DefinedProxy {

@@ -181,7 +181,8 @@ pub fn assumed_catalog(definition: &Definition) -> Catalog {
         let url = String::new();
         let default = false;
         let support_level = None;
-        let release = ReleaseImage { version, cpu_architecture, cpu_architectures, url, default, support_level };
+        let release =
+            ReleaseImage { version, cpu_architecture, cpu_architectures, url, default, support_level, contents: None };
         catalog.releases.push(release);
     }
     catalog

@@ -1,6 +1,8 @@
 //! `formwork cluster`.
 
+mod adoption;
 mod attach;
+pub mod renewal;
 mod settings;
 mod show;
 
@@ -43,13 +45,18 @@ use crate::{
   formwork cluster show prod
   formwork cluster install prod --wait
   formwork cluster operations prod --wait
+  formwork cluster upgrade prod --to 1.34 --dry-run
+  formwork cluster upgrade prod --to 1.34 --wait
+  formwork cluster rotate prod all --wait
   formwork cluster cancel prod
   formwork cluster resume prod
   formwork cluster export prod > cluster.yaml
   formwork cluster attach --kubeconfig old.kubeconfig
   formwork cluster detach old
   formwork cluster reset prod
-  formwork cluster delete prod --yes")]
+  formwork cluster delete prod --yes
+  formwork cluster undelete prod
+  formwork cluster adopt --url https://10.0.0.5:8090 --ca-pin sha256:PIN --token TOKEN")]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -122,6 +129,10 @@ enum Action {
         #[arg(long)]
         wait: bool,
     },
+    /// Take a Kubernetes cluster to a newer release, through each minor version between
+    Upgrade(renewal::Upgrade),
+    /// Renew a Kubernetes cluster's keys, while it serves
+    Rotate(renewal::Rotate),
     /// Stop a running operation, and undo what it has done so far
     Cancel {
         #[command(flatten)]
@@ -130,7 +141,7 @@ enum Action {
         #[arg(long, value_name = "ID")]
         operation: Option<u32>,
     },
-    /// Try settings again that were taken back, or whose operation was cancelled
+    /// Go on with an upgrade, a rotation or settings that have stopped, were taken back or were cancelled
     Resume(Which),
     /// Have the server mirror the operators of any running cluster
     Attach(attach::Args),
@@ -140,6 +151,17 @@ enum Action {
     Reset(Confirmed),
     /// Make the server forget a cluster and its hosts. An installed cluster goes on running
     Delete(Confirmed),
+    /// Bring back a deleted cluster whose record is still kept
+    Undelete {
+        /// The cluster's name or id
+        cluster: String,
+    },
+    /// Hand this machine's running cluster to another server. Run it as root on a control-plane node
+    Adopt {
+        /// Where this machine's agent keeps its files
+        #[arg(long, value_name = "DIR", default_value = formwork_agent::DEFAULT_STATE_DIR)]
+        state_dir: std::path::PathBuf,
+    },
 }
 
 pub fn run(Args { action, output, connection }: Args) -> Result<()> {
@@ -228,6 +250,10 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             let all = if wait { cluster.until_followed().await? } else { cluster.list().await? };
             output.show(&all, || operations::listing(&all))
         }
+        Action::Upgrade(wanted) => renewal::upgrade(client, wanted, output).await,
+        Action::Rotate(wanted) => renewal::rotate(client, wanted, output).await,
+        Action::Undelete { cluster } => adoption::undelete(client, &cluster, output).await,
+        Action::Adopt { state_dir } => adoption::adopt(client, &state_dir, output).await,
         Action::Cancel { which, operation } => {
             let ended = Operations::of(client, lookup::cluster(client, which.name()).await?).cancel(operation).await?;
             output.show(&ended, || operations::account(&ended))
@@ -266,7 +292,9 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         Action::Delete(confirmed) => {
             let cluster = confirmed.ask(client, "Delete the record, the hosts and the credentials of").await?;
             delete(client, cluster.id).await?;
-            output.show(&cluster, || format!("Deleted {}.", cluster.name))
+            output.show(&cluster, || {
+                format!("Deleted {0}. `formwork cluster undelete {0}` undoes that for a while.", cluster.name)
+            })
         }
     })
 }

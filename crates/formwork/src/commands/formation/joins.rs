@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use formwork_api::formation::{Approval, DiskToWipe, Join, JoinState, JoinToken, JoinTokenRequest, MemberRole};
 use formwork_client::Method;
 use formwork_core::value::one_line;
+use formwork_core::value::seconds;
 
 use super::{Api, Common, PlacementFlags, joined, links_text};
 use crate::{
-    commands::token::seconds,
     lookup::segment,
     output::{Output, facts, sections, table},
     progress::Progress,

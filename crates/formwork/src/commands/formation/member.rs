@@ -8,7 +8,7 @@ use formwork_client::Method;
 
 use super::{Api, Common, PlacementFlags, addresses_text, joined, links_text};
 use crate::{
-    commands::cluster::kept_snapshot,
+    commands::cluster::{self, kept_snapshot},
     lookup::segment,
     output::{confirm, sections, table},
     progress::Progress,
@@ -93,7 +93,11 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
             let path = format!("members/{}?force={force}", segment(&member));
             let leaving: Member = api.client.read(api.request(Method::DELETE, &path)).await?;
             let stranded = follow_removal(api, &leaving).await?;
-            let kept = if leaving.role == MemberRole::ControlPlane { kept_snapshot("It") } else { String::new() };
+            let kept = if leaving.role == MemberRole::ControlPlane {
+                format!("{}\n{}", kept_snapshot("It"), keys_warning(api).await?)
+            } else {
+                String::new()
+            };
             output.show(&leaving, || sections([format!("Removed {}.", leaving.name), stranded_text(&stranded), kept]))
         }
         Action::Recover(Confirmed { member, yes }) => {
@@ -115,6 +119,14 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
                 .show(&members, || format!("{}\n\nThe quorum is back. Have other machines join it.", listing(&members)))
         }
     })
+}
+
+async fn keys_warning(api: Api<'_>) -> Result<String> {
+    let name = cluster::fetch(api.client, Some(&api.id.to_string())).await?.name;
+    Ok(format!(
+        "Its disk holds the cluster's CAs, service-account key and encryption key, even if it is dead. Unless that disk \
+         is\nin your hands, renew them with `formwork cluster rotate {name} all`."
+    ))
 }
 
 /// Waits until the member has gone, and gives the volumes that have gone with it.

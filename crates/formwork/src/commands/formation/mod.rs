@@ -23,20 +23,20 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{connection::Connection, lookup, output::Output};
 
-/// What `network`, `member` and `joins` all take.
+/// What `network`, `member`, `joins` and `snapshot` all take.
 #[derive(clap::Args)]
-struct Common {
+pub struct Common {
     /// The cluster's name or id [default: the only cluster]
     #[arg(short, long, global = true)]
     cluster: Option<String>,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
     #[command(flatten)]
     connection: Connection,
 }
 
 impl Common {
-    fn with<T>(&self, work: impl AsyncFnOnce(Api<'_>) -> Result<T>) -> Result<T> {
+    pub fn with<T>(&self, work: impl AsyncFnOnce(Api<'_>) -> Result<T>) -> Result<T> {
         self.connection.with(async |client| {
             work(Api { client, id: lookup::cluster(client, self.cluster.as_deref()).await? }).await
         })
@@ -45,26 +45,26 @@ impl Common {
 
 /// The formation API of one cluster.
 #[derive(Clone, Copy)]
-struct Api<'a> {
-    client: &'a Client,
-    id: ClusterId,
+pub struct Api<'a> {
+    pub client: &'a Client,
+    pub id: ClusterId,
 }
 
 impl Api<'_> {
-    fn request(self, method: Method, rest: &str) -> formwork_client::RequestBuilder {
+    pub fn request(self, method: Method, rest: &str) -> formwork_client::RequestBuilder {
         self.client.request(method, &format!("/clusters/{}/v1/admin/cluster/{rest}", self.id))
     }
 
-    async fn get<T: DeserializeOwned>(self, rest: &str) -> Result<T> {
+    pub async fn get<T: DeserializeOwned>(self, rest: &str) -> Result<T> {
         Ok(self.client.read(self.request(Method::GET, rest)).await?)
     }
 
-    async fn send<T: DeserializeOwned>(self, method: Method, rest: &str, body: &impl Serialize) -> Result<T> {
+    pub async fn send<T: DeserializeOwned>(self, method: Method, rest: &str, body: &impl Serialize) -> Result<T> {
         Ok(self.client.read(self.request(method, rest).json(body)).await?)
     }
 
     /// Reads `rest` at each change of the cluster, until `done` makes something of it.
-    async fn until<T: DeserializeOwned, R>(self, rest: &str, mut done: impl FnMut(T) -> Option<R>) -> Result<R> {
+    pub async fn until<T: DeserializeOwned, R>(self, rest: &str, mut done: impl FnMut(T) -> Option<R>) -> Result<R> {
         let mut after = String::new();
         loop {
             let Revision { revision } = self.get(&format!("revision{after}")).await?;

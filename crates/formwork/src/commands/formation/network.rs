@@ -73,7 +73,7 @@ pub fn run(Args { action, common }: Args) -> Result<ExitCode> {
                 return Ok(ExitCode::from(u8::from(!findings.is_empty())));
             }
             Action::Explain(question) => {
-                let kubeconfig = Kubeconfig::parse(&kubeconfig::download(api.client, api.id).await?, None)?;
+                let kubeconfig = Kubeconfig::parse(&kubeconfig::for_a_moment(api).await?, None)?;
                 return show_explanation(&question, kubeconfig).await;
             }
             Action::SetMtu { purpose, mtu } => {

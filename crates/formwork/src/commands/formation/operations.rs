@@ -35,6 +35,10 @@ impl<'a> Operations<'a> {
     pub async fn cancel(self, id: Option<u32>) -> Result<Operation> {
         let mut running = self.list().await?;
         running.retain(|operation| operation.state == OperationState::Running);
+        if running.iter().any(|operation| operation.kind == OperationKind::Rotate) {
+            // The rollouts are steps of it.
+            running.retain(|operation| operation.kind != OperationKind::Rollout);
+        }
         let id = match (id, running.as_slice()) {
             (Some(id), _) => id,
             (None, [only]) => only.id,
@@ -64,7 +68,7 @@ impl<'a> Operations<'a> {
     }
 
     /// Shows what the operations of which `is_meant` holds are waiting for, until none is running. Gives them all.
-    async fn follow(self, is_meant: impl Fn(&Operation) -> bool) -> Result<Vec<Operation>> {
+    pub async fn follow(self, is_meant: impl Fn(&Operation) -> bool) -> Result<Vec<Operation>> {
         let progress = Progress::new();
         let mut told: Vec<String> = Vec::new();
         let ended = |all: Vec<Operation>| {
@@ -74,10 +78,10 @@ impl<'a> Operations<'a> {
             told = lines;
             told.is_empty().then_some(all)
         };
-        self.0
-            .until("operations", ended)
-            .await
-            .context("cannot follow the operation, which goes on without this command")
+        let followed = self.0.until("operations", ended).await;
+        followed.context(
+            "cannot follow the operation, which goes on: `formwork cluster operations --wait` follows it again",
+        )
     }
 
     async fn until_ended(self, id: u32) -> Result<Operation> {
@@ -85,7 +89,7 @@ impl<'a> Operations<'a> {
         all.into_iter().find(|operation| operation.id == id).context("the cluster was reset meanwhile")
     }
 
-    async fn until_done(self, id: u32) -> Result<Operation> {
+    pub async fn until_done(self, id: u32) -> Result<Operation> {
         let operation = self.until_ended(id).await?;
         if operation.state != OperationState::Done {
             bail!("{}", account(&operation));
@@ -95,10 +99,20 @@ impl<'a> Operations<'a> {
 
     /// Waits until the cluster has the settings and manifests that it was given, and fails if it will not get them.
     pub async fn until_followed(self) -> Result<Vec<Operation>> {
-        let kinds = [OperationKind::Rollout, OperationKind::Links, OperationKind::Promote];
+        let kinds = [
+            OperationKind::Rollout,
+            OperationKind::Links,
+            OperationKind::Promote,
+            OperationKind::Upgrade,
+            OperationKind::Restore,
+            OperationKind::Rotate,
+            OperationKind::Agents,
+        ];
         let all = self.follow(|operation| kinds.contains(&operation.kind)).await?;
         let mut findings: Vec<Finding> = self.0.get("findings").await?;
-        findings.retain(|finding| ["CHANGE_TAKEN_BACK", "VIPS_REFUSED"].contains(&finding.code.as_str()));
+        let stops =
+            ["CHANGE_TAKEN_BACK", "VIPS_REFUSED", "UPGRADE_STOPPED", "ROTATION_STOPPED", "AGENT_UPDATE_STOPPED"];
+        findings.retain(|finding| stops.contains(&finding.code.as_str()));
         if !findings.is_empty() {
             bail!("{}", findings.iter().map(|finding| one_line(&finding.message)).collect::<Vec<_>>().join("\n"));
         }
@@ -122,8 +136,10 @@ impl<'a> Operations<'a> {
 }
 
 pub fn account(operation: &Operation) -> String {
-    let Operation { id, title, state, message, .. } = operation;
-    format!("Operation {id}, {title}: {state}. {}", one_line(message))
+    let Operation { id, title, state, message, causes, .. } = operation;
+    let unsaid = causes.iter().filter(|cause| !message.contains(*cause));
+    let causes: String = unsaid.map(|cause| format!("\n  {}", one_line(cause))).collect();
+    format!("Operation {id}, {title}: {state}. {}{causes}", one_line(message))
 }
 
 pub fn listing(operations: &[Operation]) -> String {

@@ -4,7 +4,7 @@
 mod live;
 mod maintenance;
 mod rolling;
-mod visitor;
+pub mod visitor;
 
 use std::fs;
 
@@ -48,7 +48,7 @@ fn an_installed_cluster_follows_its_file_and_fails_no_request() {
 }
 
 /// Applies a file that has only these keys. Those that it leaves out keep their values.
-fn apply(rig: &Rig, mut file: Value, flags: &[&str]) -> Seen<String> {
+pub fn apply(rig: &Rig, mut file: Value, flags: &[&str]) -> Seen<String> {
     file["cluster"]["name"] = json!(rig.cluster().unwrap().name);
     let path = rig.dir.join("cluster.yaml");
     fs::write(&path, format!("{file:#}")).unwrap();
@@ -64,7 +64,7 @@ fn processes(rig: &Rig, host: &str, names: &str) -> String {
     rig.sh(host, &script).unwrap()
 }
 
-fn on_every_host(rig: &Rig, names: &str) -> Vec<String> {
+pub fn on_every_host(rig: &Rig, names: &str) -> Vec<String> {
     rig.hosts().iter().map(|host| processes(rig, host, names)).collect()
 }
 

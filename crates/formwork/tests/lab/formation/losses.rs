@@ -68,8 +68,6 @@ pub fn a_member_takes_over_from_the_dead_founder(rig: &Rig) {
 
 pub fn a_lost_quorum_is_recovered(rig: &Rig) {
     let survivor = &*rig.nodes().remove(1);
-    let snapshots = rig.sh(survivor, &format!("ls /{NODE_DIR}/etcd/snapshots")).unwrap();
-    assert!(snapshots.ends_with(".db"), "{snapshots}");
     eventually("a write succeeds", || rig.kubectl("label namespace shop before=the-loss --overwrite"));
     rig.lab("kill node-5");
     eventually("the loss is plain", || rig.formwork(&format!("member recover {survivor} --yes")));

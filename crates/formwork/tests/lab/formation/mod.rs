@@ -47,7 +47,7 @@ fn a_founder_grows_into_a_cluster() {
 }
 
 /// Hosts that run nothing, on a LAN without a server.
-fn bare_hosts(family: Family, nics: &[[&str; 3]]) -> Rig {
+pub fn bare_hosts(family: Family, nics: &[[&str; 3]]) -> Rig {
     let rig = Rig::new();
     let lab = Lab::create(&rig.dir, FORMWORK.as_ref(), family).unwrap();
     for names in nics {

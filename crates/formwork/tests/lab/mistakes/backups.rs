@@ -58,7 +58,7 @@ pub fn a_backup_from_before_a_recovery_changes_nothing_on_the_nodes(writer: &Wri
     the_one_cause_becomes(rig, "This server's record of lab is behind its nodes");
     findings_become(rig, &["SERVER_BEHIND"]);
     for command in ["member remove node-3 --yes --force", "member recover node-1 --yes", "cluster reset lab --yes"] {
-        assert_says(rig.formwork(command), &["This server is behind lab", "Restore a newer backup"]);
+        assert_says(rig.formwork(command), &["This server is behind lab", "formwork cluster adopt"]);
     }
     writer.has_lost_nothing();
     assert!(spec == fs::read(file_of(rig, "node-3", "spec.json")).unwrap());

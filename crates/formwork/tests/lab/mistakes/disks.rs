@@ -91,7 +91,7 @@ pub fn a_single_node_goes_on_from_a_snapshot_that_is_restored_for_it(writer: &Wr
     eventually("etcd has ended", || rig.sh("node-3", &format!("! grep -q . /proc/{etcd}/cmdline")));
     boot_without_disk(rig, &["node-3"]);
     let cause = the_one_cause_becomes(rig, "etcd has lost its data on node-3");
-    assert!(cause.advice.contains("etcdutl snapshot restore"), "{cause:?}");
+    assert!(cause.advice.contains("formwork snapshot"), "{cause:?}");
     let restore = "etcdutl snapshot restore unmounted/data/member/snap/db --skip-hash-check --data-dir etcd/data";
     rig.sh("node-3", &format!("cd /{NODE_DIR}; release/bin/{restore}")).unwrap();
     writer.has_lost_nothing();
@@ -100,11 +100,11 @@ pub fn a_single_node_goes_on_from_a_snapshot_that_is_restored_for_it(writer: &Wr
 /// Each copy is a cluster of one. Were they started, three clusters would answer as one.
 pub fn a_snapshot_that_is_restored_on_two_members_starts_on_neither(writer: &Writer) {
     let rig = writer.rig;
-    let snapshots = file_of(rig, "node-1", "etcd/snapshots");
-    let snapshot = eventually("node-1 has a snapshot", || {
-        let mut files = fs::read_dir(&snapshots).into_iter().flatten().flatten().map(|entry| entry.path());
-        files.find(|path| path.extension().is_some_and(|it| it == "db")).ok_or("none".into())
-    });
+    let snapshot = rig.dir.join("by-hand.db");
+    let etcd = "$(grep -lx etcd /proc/[0-9]*/comm | cut -d/ -f3)";
+    rig.sh("node-1", &format!("kill -STOP {etcd}")).unwrap();
+    fs::copy(file_of(rig, "node-1", "etcd/data/member/snap/db"), &snapshot).unwrap();
+    rig.sh("node-1", &format!("kill -CONT {etcd}")).unwrap();
     boot_without_disk(rig, &["node-2", "node-3"]);
     for host in ["node-2", "node-3"] {
         restore(rig, host, &snapshot);
@@ -121,6 +121,11 @@ pub fn a_snapshot_that_is_restored_on_two_members_starts_on_neither(writer: &Wri
 
 fn restore(rig: &Rig, host: &str, snapshot: &Path) {
     let draft = file_of(rig, host, "etcd/restoring");
-    run(Command::new("etcdctl").args(["snapshot", "restore"]).arg(snapshot).arg("--data-dir").arg(&draft)).unwrap();
+    run(Command::new("etcdctl")
+        .args(["snapshot", "restore", "--skip-hash-check"])
+        .arg(snapshot)
+        .arg("--data-dir")
+        .arg(&draft))
+    .unwrap();
     fs::rename(draft, file_of(rig, host, "etcd/data")).unwrap();
 }
