@@ -181,12 +181,20 @@ impl Need {
 }
 
 pub fn bundle() -> Result<PathBuf> {
-    source::cached_bundle(&source::Wanted::default(), &|step| eprintln!("{step}"))
+    bundle_of(source::DEFAULT_VERSION)
+}
+
+pub fn bundle_of(version: &str) -> Result<PathBuf> {
+    source::cached_bundle(&version.parse().map_err(anyhow::Error::msg)?, &|step| eprintln!("{step}"))
 }
 
 /// The directory of the release's files.
 pub fn release() -> Result<PathBuf> {
-    let bundle = bundle()?;
+    release_of(source::DEFAULT_VERSION)
+}
+
+pub fn release_of(version: &str) -> Result<PathBuf> {
+    let bundle = bundle_of(version)?;
     entry("release", &[&bundle.to_string_lossy()], |home| {
         Ok(formwork_bundle::unpack(File::open(&bundle)?, home).map(drop)?)
     })

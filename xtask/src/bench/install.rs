@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use formwork_bundle::packages::output_of;
+use formwork_bundle::{packages::output_of, source::DEFAULT_VERSION};
 use formwork_lab::{Lab, OUTSIDE};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -27,7 +27,7 @@ struct Timing {
 }
 
 pub fn run(formwork: &Path, runs: u8) -> Result<()> {
-    let (bundle, kubeadm) = (needs::bundle()?, Kubeadm::prepare()?);
+    let (bundle, kubeadm) = (needs::bundle()?, Kubeadm::prepare(DEFAULT_VERSION)?);
     let (mut ours, mut theirs, mut failovers, mut memory) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for run in 1..=runs {
         in_new_lab(|dir| {
@@ -69,7 +69,7 @@ pub fn run(formwork: &Path, runs: u8) -> Result<()> {
 }
 
 /// Gives `work` a directory with no lab, and leaves none. Each run starts with nothing waiting to be written to disk.
-fn in_new_lab(work: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub(super) fn in_new_lab(work: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let dir: PathBuf = workspace().join("target/bench-lab");
     let down = || if Lab::exists(&dir) { Lab::open(&dir)?.down() } else { Ok(()) };
     down()?;

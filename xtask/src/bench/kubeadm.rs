@@ -13,11 +13,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use formwork_bundle::{cache, packages::output_of, source::DEFAULT_VERSION};
+use formwork_bundle::{cache, packages::output_of};
 use formwork_lab::{Family, Host, Lab};
 use serde_json::{Value, json};
 
-use super::install::HOSTS;
+use super::install::{HOSTS, kubectl};
 use crate::{
     needs::{self, Need},
     oci::Image,
@@ -28,6 +28,8 @@ pub(super) const NEED: Need = Need::Conda { packages: PACKAGES, programs: &["kub
 
 /// Where each host finds the release, kubeadm and the images.
 const HOME: &str = "/opt/kubernetes";
+/// The same for the release that it is upgraded to.
+const NEXT: &str = "/opt/next";
 /// No registry is asked for these names.
 const REPOSITORY: &str = "localhost/kubeadm";
 const TAG: &str = "local";
@@ -42,15 +44,16 @@ pub(super) struct Kubeadm {
 
 impl Kubeadm {
     /// Gathers the programs and builds the images, once.
-    pub(super) fn prepare() -> Result<Self> {
-        let release = needs::release()?;
+    pub(super) fn prepare(series: &str) -> Result<Self> {
+        let release = needs::release_of(series)?;
         let manifest: Value = serde_json::from_slice(&fs::read(release.join("release.json"))?)?;
         let versions = manifest["release"]["components"].clone();
         let version = |component: &str| versions[component].as_str().unwrap_or_default();
-        let (kubeadm, tools) = (needs::conda(PACKAGES)?.join("bin/kubeadm"), needs::debian(&["nftables"])?.join("usr"));
+        let kubeadm = needs::conda(&[&format!("kubernetes-node={series}")])?.join("bin/kubeadm");
+        let tools = needs::debian(&["nftables"])?.join("usr");
         let busybox = needs::debian(needs::BUSYBOX)?.join("usr/bin/busybox");
 
-        let files = cache::entry(&format!("kubeadm-{DEFAULT_VERSION}"), |home| {
+        let files = cache::entry(&format!("kubeadm-{series}"), |home| {
             output_of(
                 Command::new("cp").arg("-r").args(["bin", "cni", "lib"].map(|part| release.join(part))).arg(home),
             )?;
@@ -124,6 +127,39 @@ impl Kubeadm {
         HOSTS[1..].iter().try_for_each(|host| shell(lab, host, "kubeadm join --config /etc/kubeadm.yaml"))?;
         fs::copy(lab.root(HOSTS[0]).join("etc/kubernetes/admin.conf"), lab.kubeconfig())?;
         Ok(imported)
+    }
+
+    /// Puts this release's files on the hosts of an installed lab, and lets the control plane take the tests' pods.
+    pub(super) fn stage(&self, lab: &Lab) -> Result<()> {
+        for host in HOSTS {
+            output_of(Command::new("cp").arg("-r").arg(&self.files).arg(lab.root(host).join(&NEXT[1..])))?;
+            fs::copy(needs::bin().with_file_name("busybox.tar"), lab.root(host).join("busybox.tar"))?;
+            shell(lab, host, "ctr --namespace k8s.io images import /busybox.tar")?;
+        }
+        kubectl(lab, "taint nodes --all node-role.kubernetes.io/control-plane-").map(drop)
+    }
+
+    /// In the order of kubeadm's manual, with no pause between the steps. containerd is left as it is.
+    pub(super) fn upgrade(&self, lab: &Lab) -> Result<()> {
+        let version = self.versions["kubernetes"].as_str().context("the release lacks a version")?;
+        let import = format!("for image in {NEXT}/images/*.tar; do ctr --namespace k8s.io images import $image; done");
+        thread::scope(|scope| {
+            let imports = HOSTS.map(|host| scope.spawn(|| shell(lab, host, &import)));
+            imports.into_iter().try_for_each(|import| import.join().map_err(|_| anyhow!("an import crashed"))?)
+        })?;
+        let kubeadm = |words: &str| format!("{NEXT}/bin/kubeadm upgrade {words} --ignore-preflight-errors all");
+        shell(lab, HOSTS[0], &kubeadm(&format!("apply v{version} --yes --force")))?;
+        HOSTS[1..].iter().try_for_each(|host| shell(lab, host, &kubeadm("node")))?;
+        for host in HOSTS {
+            kubectl(lab, &format!("drain {host} --ignore-daemonsets --timeout=300s"))?;
+            let kubelet = "$(grep -lx kubelet /proc/[0-9]*/comm | cut -d/ -f3)";
+            shell(lab, host, &format!("mv {NEXT}/bin/kubelet {HOME}/bin/kubelet; kill {kubelet}"))?;
+            let has_version = format!("--for=jsonpath={{.status.nodeInfo.kubeletVersion}}=v{version}");
+            kubectl(lab, &format!("wait --timeout=300s {has_version} node/{host}"))?;
+            kubectl(lab, &format!("wait --timeout=300s --for=condition=Ready node/{host}"))?;
+            kubectl(lab, &format!("uncordon {host}"))?;
+        }
+        Ok(())
     }
 
     fn config(&self, lab: &Lab, host: &Host) -> Result<String> {

@@ -8,6 +8,7 @@ mod postgres;
 mod process;
 mod running;
 mod server;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 
@@ -28,6 +29,7 @@ struct Benchmark {
 
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "install", needs: &[needs::LAB, needs::RELEASE, kubeadm::NEED], run: install::run },
+    Benchmark { name: "upgrade", needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE], run: upgrade::run },
     Benchmark { name: "iso", needs: iso::NEEDS, run: iso::run },
     Benchmark { name: "requests", needs: &[], run: server::requests },
     Benchmark { name: "postgres", needs: &[needs::POSTGRES], run: server::postgres },
@@ -37,7 +39,7 @@ const BENCHMARKS: &[Benchmark] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many times `install` and `iso` measure
+    /// How many times `install`, `upgrade` and `iso` measure
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// Measure this program instead of a new release build

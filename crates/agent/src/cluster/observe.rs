@@ -185,8 +185,8 @@ impl<'a> Observer<'a> {
     }
 
     fn removed_apis(&self) -> Vec<String> {
-        let next = self.cluster.release.minor().map_or(0, |minor| minor + 1);
-        let in_use = self.node.api_use.lock().removed_by(next);
+        let minor = self.cluster.release.minor().unwrap_or_default();
+        let in_use = self.node.api_use.lock().removed_between(minor, minor + 1);
         in_use
             .into_iter()
             .map(|api| format!("the API {} is in use, and 1.{} has removed it", api.name, api.removed_in))

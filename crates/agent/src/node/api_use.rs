@@ -33,10 +33,10 @@ pub struct RemovedApi {
 pub struct ApiUse(BTreeMap<(RemovedApi, String), (u64, Instant)>);
 
 impl ApiUse {
-    /// Those that the minor version lacks.
-    pub fn removed_by(&self, minor: u32) -> Vec<RemovedApi> {
-        let recent =
-            self.0.iter().filter(|((api, _), (_, changed))| api.removed_in <= minor && changed.elapsed() < MEMORY);
+    /// Those that the minor version `from` has, and `to` lacks.
+    pub fn removed_between(&self, from: u32, to: u32) -> Vec<RemovedApi> {
+        let is_removed = |api: &RemovedApi| from < api.removed_in && api.removed_in <= to;
+        let recent = self.0.iter().filter(|((api, _), (_, changed))| is_removed(api) && changed.elapsed() < MEMORY);
         let mut apis: Vec<RemovedApi> = recent.map(|((api, _), _)| api.clone()).collect();
         apis.dedup();
         apis
@@ -146,14 +146,15 @@ apiserver_requested_deprecated_apis{{group="a.io",removed_release="1.34",resourc
     fn an_api_is_in_use_for_an_hour_after_its_counter_has_risen() {
         let mut known = ApiUse::default();
         note(&mut known, "node-1", counters(3));
-        assert_eq!(known.removed_by(33), []);
-        assert_eq!(known.removed_by(34), [RemovedApi { name: "things.v1beta1.a.io".into(), removed_in: 34 }]);
+        assert_eq!(known.removed_between(32, 33), []);
+        assert_eq!(known.removed_between(34, 35), []);
+        assert_eq!(known.removed_between(32, 34), [RemovedApi { name: "things.v1beta1.a.io".into(), removed_in: 34 }]);
 
         let Some(long_ago) = Instant::now().checked_sub(MEMORY) else { return };
         known.0.values_mut().for_each(|(_, changed)| *changed = long_ago);
         note(&mut known, "node-1", counters(3));
-        assert_eq!(known.removed_by(34), []);
+        assert_eq!(known.removed_between(32, 34), []);
         note(&mut known, "node-1", counters(4));
-        assert_eq!(known.removed_by(34).len(), 1);
+        assert_eq!(known.removed_between(32, 34).len(), 1);
     }
 }

@@ -41,7 +41,7 @@ async fn survey_cluster(node: &Node, api: &Api, wanted: &Rehearsal, report: &mut
     }
     let Some(minor) = wanted.releases.last().and_then(|release| release.minor()) else { return Ok(()) };
     report.risks.extend(api_use::look(node).await.err().map(|error| format!("{error:#}")));
-    let in_use = node.api_use.lock().removed_by(minor);
+    let in_use = node.api_use.lock().removed_between(node.spec.cluster.release.minor().unwrap_or_default(), minor);
     report.risks.extend(in_use.into_iter().map(|api| {
         format!("the API {} has been called within the last hour, and 1.{} has removed it", api.name, api.removed_in)
     }));

@@ -486,7 +486,10 @@ fn the_records_of_a_grown_cluster_open_whole_in_every_format() {
         rack.records = stored.into_iter().map(|(name, body)| (name, body.into())).collect();
         let opened = ClusterState::restore(rack.records.clone(), None).unwrap();
         assert_grown(&opened);
-        // The first settling stores it all in the present format, and changes no node's spec.
+        // The first settling stores it all in the present format, and may give the specs what they have gained since.
+        rack.restart_after(0);
+        let history = rack.state.cluster().history();
+        assert!(history.includes(opened.cluster().history().end()));
         for _ in 0..2 {
             rack.restart_after(0);
             assert_grown(&rack.state);
@@ -494,7 +497,7 @@ fn the_records_of_a_grown_cluster_open_whole_in_every_format() {
                 String::from_utf8_lossy(&rack.records["cluster"])
                     .contains(&format!(r#""record_format":{RECORD_FORMAT}"#))
             );
-            assert_eq!(rack.state.cluster().history(), opened.cluster().history());
+            assert_eq!(rack.state.cluster().history(), history);
         }
     }
 }

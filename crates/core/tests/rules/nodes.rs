@@ -22,6 +22,9 @@ use crate::{
 /// What an API server that is given the flag `bad` says as it exits.
 pub const LAST_WORDS: &str = "kube-apiserver exits: unknown flag: --bad";
 
+/// A release with which no node works.
+pub const BAD_RELEASE: &str = "1.35.9";
+
 pub fn spec_of(rack: &Rack, index: usize) -> Result<NodeSpec, Refusal> {
     let authority = || AuthorityPem { certificate: "CERTIFICATE".into(), key: "PRIVATE KEY".into() };
     let supplies = Supplies {
@@ -54,7 +57,7 @@ pub fn demands(spec: &NodeSpec) -> Value {
     let mut config = json!(spec.config);
     config["revision"].take();
     let of_control_plane = me.control_plane.then(|| (config["args"].clone(), &spec.cluster.api_aliases));
-    json!([config["kubelet"], of_control_plane, spec.cluster.api_host, spec.cluster.proxy, me.reboots])
+    json!([config["kubelet"], spec.programs, of_control_plane, spec.cluster.api_host, spec.cluster.proxy, me.reboots])
 }
 
 #[derive(Default)]
@@ -111,7 +114,8 @@ impl Running {
             node.met = Some(wanted);
             node.reboots = me.reboots;
         }
-        let is_bad = me.control_plane && spec.config.args.values().any(|flags| flags.contains_key("bad"));
+        let is_bad = me.control_plane && spec.config.args.values().any(|flags| flags.contains_key("bad"))
+            || spec.programs.versions.values().any(|version| version == BAD_RELEASE);
         let (state, message) = match (node.is_restarting, is_bad) {
             (true, _) => ("applying", ""),
             (false, true) => ("failed", LAST_WORDS),

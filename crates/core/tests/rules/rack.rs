@@ -373,6 +373,7 @@ fn answer(machine: &Machine, step: StepType, request: &Value) -> Option<Value> {
         json!({"domain_name": domain["domain_name"], "ipv4_addresses": (!made_up).then_some(["192.0.2.200"])})
     };
     Some(match step {
+        StepType::NodeTask => json!({"id": request["id"]}),
         StepType::Inventory => machine.inventory.clone(),
         StepType::Connectivity => json!({"remote_hosts": each(request, &reached)}),
         StepType::DomainResolution => json!({"resolutions": each(&request["domains"], &resolved)}),

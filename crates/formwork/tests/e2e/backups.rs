@@ -6,7 +6,7 @@ use formwork_store::{Change, Commit, Error, Owner};
 use serde_json::{Value, json};
 
 use crate::{
-    cli::{refuses, says, shows},
+    cli::{add_release, refuses, says, shows},
     server::{KEY, Server, eventually, send},
 };
 
@@ -102,4 +102,36 @@ fn restore_lists_the_tokens_that_work_again_with_commands_that_end_them() {
     }
     assert_eq!([status(&restored, &secret), status(&restored, &server.token)], [401; 2]);
     assert_eq!(shows(&restored, "joins token list"), json!([]));
+}
+
+#[test]
+fn a_backup_with_releases_restores_them() {
+    let mut server = start();
+    let release = add_release(&server, "1.34.3", "");
+    says(&server, "backup plain.db");
+    refuses(&server, "backup whole.db --with-releases", 1, "FORMWORK_SECRET_KEY");
+    fs::write(server.data_dir().join("secret.key"), KEY).unwrap();
+    says(&server, "backup whole.db --with-releases");
+    for (backup, releases) in [("plain.db", json!([])), ("whole.db", json!([release]))] {
+        server.kill();
+        fs::remove_dir_all(server.data_dir()).unwrap();
+        says(&server, &format!("restore {backup} --key-file key"));
+        server.restart();
+        assert_eq!(shows(&server, "release list"), releases);
+    }
+}
+
+#[test]
+fn a_deleted_cluster_comes_back_with_its_infra_env_unless_its_name_is_taken() {
+    let server = start();
+    add_release(&server, "1.34.3", "");
+    let first = shows(&server, "cluster create prod")["id"].clone();
+    says(&server, "cluster delete prod --yes");
+    let second = shows(&server, "cluster create prod")["id"].clone();
+    refuses(&server, "cluster undelete prod", 1, "another cluster named prod");
+    says(&server, "cluster delete prod --yes");
+    refuses(&server, "cluster undelete prod", 1, second.as_str().unwrap());
+    says(&server, &format!("cluster undelete {}", first.as_str().unwrap()));
+    assert_eq!(shows(&server, "cluster show prod")["id"], first);
+    assert_eq!(server.get("/v2/infra-envs").expect(200)[0]["cluster_id"], first);
 }

@@ -213,7 +213,7 @@ mod tests {
         record.clear_directory(state).unwrap();
         assert_eq!(record.inspect(state), EtcdData::InOrder);
 
-        fs::remove_file(state.path(LABEL)).unwrap();
+        fs::remove_file(state.path(&format!("{DATA}/{LABEL}"))).unwrap();
         assert_eq!(record.inspect(state), EtcdData::Foreign, "as a restored snapshot is");
         record.label(state).unwrap();
         record.enter_anew(state).unwrap();
