@@ -99,6 +99,12 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("formation::vm::"),
         needs: &[Need::Installed(&["cpio"])],
     },
+    Suite {
+        name: "lab-formation-five",
+        tier: Tier::Full,
+        prefix: Some("formation::variants::ipv6_alone"),
+        needs: CLUSTER,
+    },
     Suite { name: "lab-variants", tier: Tier::Full, prefix: Some("variants::"), needs: CLUSTER },
     Suite {
         name: "lab-upgrade",

@@ -48,10 +48,12 @@ pub async fn run(state: &StateDir) -> Result<Undone> {
     let vips: Vec<_> = spec.iter().flat_map(|spec| &spec.cluster.vips).map(|vip| vip.address).collect();
     let own = state.clone();
     blocking(move || {
+        // Some end by themselves once the API is gone, and could then be neither found nor reaped.
+        let services = supervisor::find(&own).into_iter().map(|(_, _, process)| process).collect();
         // In this order, etcd's database holds every write that this node has acknowledged.
         shutdown::stop(&own, &["kube-apiserver"], Signal::KILL);
         shutdown::stop(&own, &["etcd"], Signal::TERM);
-        end_processes(&own)
+        end_processes(&own, services)
     })
     .await?;
     network::remove(&vips).await?;
@@ -84,9 +86,8 @@ fn begin(state: &StateDir) -> Result<()> {
 }
 
 /// The services, containerd's shims, and all that descends from either, which takes in every container.
-fn end_processes(state: &StateDir) -> Result<()> {
+fn end_processes(state: &StateDir, mut doomed: Vec<Process>) -> Result<()> {
     let deadline = Instant::now() + Duration::from_secs(30);
-    let mut doomed: Vec<Process> = Vec::new();
     loop {
         let is_shim = |process: &Process| {
             let arguments = process.arguments();

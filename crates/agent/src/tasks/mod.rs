@@ -4,23 +4,33 @@ mod keys;
 mod rehearsal;
 mod restore;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use formwork_api::{
-    node::task::{Task, TaskReport, TaskWork},
+    node::task::{Rehearsal, Task, TaskReport, TaskWork},
     snapshot::SnapshotId,
 };
+use serde::de::IgnoredAny;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
 
 use crate::{
-    kubernetes::Api,
+    kubernetes::{Api, NODES},
     node::{Node, certificates::Leaf, health::local_api},
     server::Server,
     snapshot::{self, copies, staging},
     update::Updater,
 };
 
+const TIME_TO_START: Duration = Duration::from_secs(60);
+
 pub async fn run(Task { id, work }: Task, node: &Node, server: &Server, updater: &Updater) -> TaskReport {
     let mut report = TaskReport { id, ..TaskReport::default() };
     let api = &Api::new(local_api(), &node.state, Leaf::Agent.path(node));
+    if matches!(&work, TaskWork::Rehearse(Rehearsal { surveys_cluster: true, .. }) | TaskWork::Snapshot(_)) {
+        await_start(node, api).await;
+    }
     let outcome = match work {
         TaskWork::Rehearse(wanted) => rehearsal::run(node, server, api, &wanted, &mut report).await,
         TaskWork::Snapshot(id) => take_snapshot(node, server, id, &mut report).await,
@@ -36,6 +46,18 @@ pub async fn run(Task { id, work }: Task, node: &Node, server: &Server, updater:
     };
     report.faults.extend(outcome.err().map(|error| format!("{error:#}")));
     report
+}
+
+/// The task was given to a node whose API worked. If its services are starting again, that is no reason to fail it.
+async fn await_start(node: &Node, api: &Api) {
+    let answers = async {
+        while api.get::<IgnoredAny>(&format!("{NODES}?limit=1")).await.is_err() {
+            sleep(Duration::from_millis(500)).await;
+        }
+    };
+    if timeout(TIME_TO_START, answers).await.is_err() {
+        warn!("the API of {} does not answer, and the task goes on without it", node.me.name);
+    }
 }
 
 async fn take_snapshot(node: &Node, server: &Server, id: SnapshotId, report: &mut TaskReport) -> Result<()> {

@@ -106,7 +106,7 @@ impl ClusterState {
         let stopped = |is_meant: fn(&Work) -> bool, code: &str, severity: Severity, other_remedy: &str| {
             let operation = planned.operations.iter().rfind(|it| is_meant(&it.work)).filter(|it| !it.is_running())?;
             let message = format!(
-                "Operation {} was to {}, and is {}. {} Try again with `formwork cluster resume {name}`{other_remedy}",
+                "Operation {}, {}: {}. {} Try again with `formwork cluster resume {name}`{other_remedy}",
                 operation.id, operation.title, operation.state, operation.message
             );
             Some(finding(code, severity, None, message))

@@ -19,6 +19,7 @@ mod planner;
 mod properties;
 mod rack;
 mod requests;
+mod snapshots;
 mod timeouts;
 mod upgrades;
 mod values;

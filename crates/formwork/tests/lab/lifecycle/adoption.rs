@@ -1,16 +1,18 @@
 //! The server forgets a cluster, or is lost, and gets it back.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use formwork_lab::SERVER;
 
 use crate::{
     changes::on_every_host,
     formation::{findings_become, healthy_members_are},
+    mistakes::backups,
     rig::{Rig, assert_says},
 };
 
 const SERVICES: &str = "etcd|kube-apiserver|kubelet|containerd";
+pub const OLD_BACKUP: &str = "outside/old.db";
 pub const THREE: [&str; 3] = ["node-1", "node-2", "node-3"];
 
 pub fn a_deletion_is_undone(rig: &Rig) {
@@ -22,11 +24,22 @@ pub fn a_deletion_is_undone(rig: &Rig) {
     assert_eq!(on_every_host(rig, SERVICES), before);
 }
 
-/// The command that hands a cluster to the server whose data is in `data_dir`.
-pub fn adopt_command(url: &str, data_dir: &Path) -> String {
-    let read = |name: &str| fs::read_to_string(data_dir.join(name)).unwrap();
+/// The command that hands a cluster to the lab's server.
+fn adopt_command(rig: &Rig) -> String {
+    let read = |name: &str| fs::read_to_string(rig.open().data_dir().join(name)).unwrap();
     let pin = formwork_client::pin_of(&read("ca.pem")).unwrap();
-    format!("formwork cluster adopt --url {url} --ca-pin {pin} --token {}", read("admin.token").trim())
+    format!("formwork cluster adopt --url https://192.0.2.1:8090 --ca-pin {pin} --token {}", read("admin.token").trim())
+}
+
+pub fn a_server_from_an_old_backup_catches_up(rig: &Rig) {
+    let before = on_every_host(rig, SERVICES);
+    backups::restore(rig, &rig.dir.join(OLD_BACKUP));
+    findings_become(rig, &["SERVER_BEHIND"]);
+    rig.sh("node-3", &adopt_command(rig)).unwrap();
+    healthy_members_are(rig, &THREE);
+    findings_become(rig, &[]);
+    assert!(rig.cluster().unwrap().openshift_version.starts_with("1.34"));
+    assert_eq!(on_every_host(rig, SERVICES), before);
 }
 
 pub fn an_empty_server_takes_over(rig: &Rig) {
@@ -36,7 +49,7 @@ pub fn an_empty_server_takes_over(rig: &Rig) {
     fs::remove_dir_all(lab.data_dir()).unwrap();
     lab.start(SERVER).unwrap();
     for _ in 0..2 {
-        let said = rig.sh("node-2", &adopt_command("https://192.0.2.1:8090", &lab.data_dir())).unwrap();
+        let said = rig.sh("node-2", &adopt_command(rig)).unwrap();
         assert!(said.contains("lab is managed by") && !said.contains("Not heard"), "{said}");
     }
     healthy_members_are(rig, &THREE);

@@ -87,12 +87,14 @@ pub fn the_authorities_are_rotated(rig: &Rig) {
     let before = containers(rig);
     let old = issue(rig, "old", "");
     rig.formwork("cluster rotate lab ca --yes").unwrap();
-    let rotation = eventually("the rotation has ended", || {
-        // The writer's must be one of the new CA by the time that the old one is dropped.
+    eventually("the old CA is being dropped", || {
+        // The writer's must be one of the new CA by then.
         rig.formwork(&format!("kubeconfig --file {}", quoted(&rig.open().kubeconfig())))?;
         let rotation = last_operation(rig, OperationKind::Rotate)?;
-        holds(rotation.state != OperationState::Running, &rotation).map(|()| rotation)
+        holds(rotation.message.contains("refuse"), rotation)
     });
+    rig.formwork("cluster operations --wait").unwrap();
+    let rotation = last_operation(rig, OperationKind::Rotate).unwrap();
     assert_eq!(rotation.state, OperationState::Done, "{rotation:?}");
     assert_says(kubectl_with(rig, &old, "get nodes"), &["logged in"]);
     assert!(

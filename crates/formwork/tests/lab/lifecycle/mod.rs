@@ -13,6 +13,7 @@ use formwork_bundle::source::cached_bundle;
 
 use crate::{
     changes::visitor,
+    mistakes::backups,
     rig::{Rig, eventually, holds, steps},
     writer::Writer,
 };
@@ -22,6 +23,7 @@ use crate::{
 fn a_cluster_is_upgraded_restored_given_new_keys_and_adopted() {
     let rig = &with_application("--version 1.33 --control-planes 3 --workers 0");
     add_release(rig, "1.34");
+    backups::on_data(rig, "backup", &rig.dir.join(adoption::OLD_BACKUP));
     steps![rig; upgrades::a_budget_is_named_before_anything_restarts];
     under_traffic(rig, || upgrades::every_node_reaches(rig, "1.34"));
     steps![
@@ -30,6 +32,7 @@ fn a_cluster_is_upgraded_restored_given_new_keys_and_adopted() {
         credentials::a_kubeconfig_has_its_role_and_ends_alone_or_with_its_token,
         credentials::the_encryption_key_is_rotated,
         adoption::a_deletion_is_undone,
+        adoption::a_server_from_an_old_backup_catches_up,
         adoption::an_empty_server_takes_over,
     ];
 }

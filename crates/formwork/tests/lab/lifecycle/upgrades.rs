@@ -119,10 +119,10 @@ pub fn an_upgrade_from_the_file_outlives_a_cancel_the_server_and_a_power_cut(rig
     awaits(rig, "Going to 1.34.3");
     assert!(rig.formwork("cluster cancel").unwrap().contains("cancelled"));
     rig.formwork("cluster resume").unwrap();
-    awaits(rig, "node-2");
+    awaits(rig, "It is the turn of node-2");
     rig.lab("kill server node-2");
     rig.lab("start server node-2");
-    awaits(rig, "node-4");
+    awaits(rig, "It is the turn of node-4");
     rig.lab("kill node-4");
     rig.lab("start node-4");
     rig.formwork("cluster operations --wait").unwrap();
