@@ -7,14 +7,20 @@ use formwork_api::{
     node::snapshots::{LocalSnapshot, SnapshotSettings},
     snapshot::{PIECE, SnapshotId},
 };
-use formwork_client::reqwest::{NoProxy, Proxy};
+use formwork_client::{
+    StatusCode,
+    reqwest::{NoProxy, Proxy},
+};
 use formwork_snapshot::s3::{Object, S3};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use tokio::{sync::Mutex, time::sleep};
-use tracing::info;
+use tracing::{info, warn};
 
 use super::{change_index, local, path_of, settings};
 use crate::{
     node::{CurrentNode, Node},
+    record::Record,
     server::Server,
 };
 
@@ -61,22 +67,58 @@ fn mark(node: &Node, id: SnapshotId, change: impl Fn(&mut LocalSnapshot)) -> Res
     change_index(node, |all| all.iter_mut().filter(|snapshot| snapshot.id == id).for_each(change))
 }
 
-async fn to_server(node: &Node, settings: &SnapshotSettings, server: &Server) -> Result<()> {
-    for snapshot in local(node).into_iter().rev().filter(|snapshot| settings.to_server && !snapshot.on_server) {
+async fn send(node: &Node, server: &Server, snapshot: &LocalSnapshot) -> Result<()> {
+    let mut file = File::open(path_of(&node.state, snapshot.id))?;
+    for number in 0..snapshot.size.div_ceil(PIECE as u64) {
+        let mut piece = Vec::new();
+        (&mut file).take(PIECE as u64).read_to_end(&mut piece)?;
+        server.put_snapshot_piece(snapshot.id, number, piece).await?;
+    }
+    Ok(server.finish_snapshot(snapshot).await?)
+}
+
+/// The adoption after which the node has offered the server its earlier snapshots.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Offered {
+    adopted_at: Timestamp,
+}
+
+impl Record for Offered {
+    const FILE: &str = "snapshots/offered.json";
+}
+
+/// A server that has adopted the cluster gets those that its predecessor had, if it has the keys to them.
+async fn to_successor(node: &Node, server: &Server, offered: Offered) -> Result<()> {
+    if node.state.load::<Offered>()?.as_ref() == Some(&offered) {
+        return Ok(());
+    }
+    for snapshot in local(node).iter().filter(|snapshot| snapshot.on_server) {
         let id = snapshot.id;
-        let mut file = File::open(path_of(&node.state, id))?;
-        let send = async {
-            for number in 0..snapshot.size.div_ceil(PIECE as u64) {
-                let mut piece = Vec::new();
-                (&mut file).take(PIECE as u64).read_to_end(&mut piece)?;
-                server.put_snapshot_piece(id, number, piece).await?;
+        match send(node, server, snapshot).await {
+            Err(error)
+                if error.downcast_ref().and_then(formwork_client::Error::status) == Some(StatusCode::CONFLICT) =>
+            {
+                warn!("the new server does not take the snapshot {id}: {error:#}");
             }
-            anyhow::Ok(server.finish_snapshot(&snapshot).await?)
-        };
-        send.await.with_context(|| format!("{id} is not on the server"))?;
+            outcome => outcome.with_context(|| format!("{id} is not on the new server"))?,
+        }
+    }
+    node.state.store(&offered)
+}
+
+async fn to_server(node: &Node, settings: &SnapshotSettings, server: &Server) -> Result<()> {
+    if !settings.to_server {
+        return Ok(());
+    }
+    for snapshot in local(node).iter().rev().filter(|snapshot| !snapshot.on_server) {
+        let id = snapshot.id;
+        send(node, server, snapshot).await.with_context(|| format!("{id} is not on the server"))?;
         mark(node, id, |snapshot| snapshot.on_server = true)?;
     }
-    Ok(())
+    match settings.adopted_at {
+        Some(adopted_at) => to_successor(node, server, Offered { adopted_at }).await,
+        None => Ok(()),
+    }
 }
 
 async fn to_s3(node: &Node, settings: &SnapshotSettings) -> Result<()> {

@@ -18,6 +18,9 @@ pub struct SnapshotSettings {
     /// Counts the cluster's installs. Retention never touches the snapshots of an earlier one.
     pub install: u64,
     pub key: SnapshotKey,
+    /// When the server adopted the cluster. It may lack the snapshots that were sent before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_at: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]

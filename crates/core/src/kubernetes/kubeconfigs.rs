@@ -70,6 +70,8 @@ impl ClusterState {
         context: &mut Context<'_>,
     ) -> Result<IssuedKubeconfig, Refusal> {
         let now = context.now;
+        // The cluster may have other keys by now.
+        self.require_up_to_date(now)?;
         let lifetime = request.expires_in_seconds.map_or(YEAR, |seconds| SignedDuration::from_secs(seconds.into()));
         if lifetime > LONGEST {
             return Err(Refusal::invalid("expiresInSeconds", "is longer than the 20 years that the CA lasts"));

@@ -49,6 +49,8 @@ pub struct Snapshots {
     pub arriving: Vec<(SnapshotId, Timestamp)>,
     /// The keys that its nodes had from the servers before this one.
     pub inherited_keys: Vec<Secret>,
+    /// When this server last took the cluster over from a node's record.
+    pub adopted_at: Option<Timestamp>,
 }
 
 impl Snapshots {

@@ -97,6 +97,7 @@ impl ClusterState {
         }
         let keys = &mut state.edit(now).snapshots.inherited_keys;
         keys.extend(snapshot_key.filter(|key| !keys.contains(key)));
+        state.edit(now).snapshots.adopted_at = Some(now);
         state.planned_mut().adopted_at = Some(now);
         // The snapshot was on the other server, and nothing has been stopped for it yet.
         let lacks_snapshot = |work: &Work| matches!(work, Work::Restore(it) if it.step == RestoreStep::Staging);

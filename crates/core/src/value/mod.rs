@@ -56,7 +56,7 @@ pub fn seconds(text: &str) -> Result<u32, String> {
     let span = pasted(text).parse::<jiff::Span>();
     let duration = span.and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours())).ok();
     let seconds = duration.and_then(|duration| u32::try_from(duration.as_secs()).ok()).filter(|&seconds| seconds > 0);
-    seconds.ok_or_else(|| "write a number and its unit, such as 90m, 12h or 30d".into())
+    seconds.ok_or_else(|| "write a number and its unit, such as 90m, 12h or 30d, from 1s to 49000d".into())
 }
 
 /// What [`decode_text`] made of some bytes.

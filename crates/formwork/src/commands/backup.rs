@@ -63,7 +63,7 @@ pub fn backup(BackupArgs { file, with_releases, storage, output }: BackupArgs) -
     let releases = if with_releases { Releases::Included } else { Releases::LeftOut };
     let contents = block_on(backup::back_up(&storage.into(), &file, releases)).context("cannot back up")?;
     output.show(&as_json(&contents), || {
-        let held = as_text(&contents);
+        let held = as_text(&contents) + if with_releases { ", with the releases," } else { "" };
         let key = &contents.key_id;
         format!(
             "Wrote {held} to {name}.\nRestoring it needs the key {key}: the server's secret.key or FORMWORK_SECRET_KEY."

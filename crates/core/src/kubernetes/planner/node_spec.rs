@@ -149,7 +149,9 @@ impl ClusterState {
     fn snapshot_settings(&self, key: SnapshotKey) -> SnapshotSettings {
         let SnapshotSpec { interval_seconds, retention, to_server, s3 } = self.cluster().snapshot_spec();
         let s3 = s3.map(|bucket| bucket.settings());
-        SnapshotSettings { interval_seconds, retention, to_server, s3, install: self.cluster().install.attempt, key }
+        let install = self.cluster().install.attempt;
+        let adopted_at = self.cluster().snapshots.adopted_at;
+        SnapshotSettings { interval_seconds, retention, to_server, s3, install, key, adopted_at }
     }
 
     /// All that [`Self::node_spec`] reads and that can change while the cluster runs.

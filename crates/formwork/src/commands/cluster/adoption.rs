@@ -10,7 +10,7 @@ use formwork_api::{
 };
 use formwork_bundle::{Contents, cache};
 use formwork_client::{Client, Method};
-use formwork_core::value::listed;
+use formwork_core::value::{did_you_mean, listed};
 
 use crate::{
     commands::{formation::Api, release},
@@ -89,7 +89,8 @@ pub async fn undelete(client: &Client, wanted: &str, output: Output) -> Result<(
         [] if super::fetch(client, Some(wanted)).await.is_ok() => bail!("{wanted} is not deleted"),
         [] => bail!(
             "the server keeps no deleted cluster {wanted}. If it still runs, run `formwork cluster adopt` on one of its \
-             control-plane nodes"
+             control-plane nodes{}",
+            did_you_mean(wanted, all.iter().map(|deleted| deleted.name.as_str()))
         ),
         ref several => {
             let line = |it: &&DeletedCluster| format!("\n  {}, deleted {:.0}", it.id, it.deleted_at);

@@ -8,7 +8,7 @@ use crate::{
     changes::on_every_host,
     formation::{findings_become, healthy_members_are},
     mistakes::backups,
-    rig::{Rig, assert_says},
+    rig::{Rig, assert_says, eventually, holds},
 };
 
 const SERVICES: &str = "etcd|kube-apiserver|kubelet|containerd";
@@ -35,9 +35,14 @@ pub fn a_server_from_an_old_backup_catches_up(rig: &Rig) {
     let before = on_every_host(rig, SERVICES);
     backups::restore(rig, &rig.dir.join(OLD_BACKUP));
     findings_become(rig, &["SERVER_BEHIND"]);
+    assert_says(rig.formwork("kubeconfig"), &["formwork cluster adopt"]);
     rig.sh("node-3", &adopt_command(rig)).unwrap();
     healthy_members_are(rig, &THREE);
     findings_become(rig, &[]);
+    eventually("the server has the nodes' snapshots again", || {
+        let listed = rig.formwork("snapshot list")?;
+        holds(listed.contains("-restore") && listed.lines().skip(1).all(|line| line.contains("server")), listed)
+    });
     assert!(rig.cluster().unwrap().openshift_version.starts_with("1.34"));
     assert_eq!(on_every_host(rig, SERVICES), before);
 }

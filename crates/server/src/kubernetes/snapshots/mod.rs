@@ -139,6 +139,11 @@ async fn delete(
         Some((s3, objects.into_iter().find(|object| object.id == id && object.cluster_id == state.id())?))
     });
     if in_bucket.is_none() && state.cluster().stored_snapshot(id).is_none() {
+        if state.snapshot_views().contains_key(&id) {
+            return Err(Error::not_found(format!(
+                "{id} is only on the nodes, which delete it as newer ones are taken"
+            )));
+        }
         return Err(unknown(&state, id));
     }
     app.engine.change_cluster(&caller.actor, state.id(), |state, context| state.delete_snapshot(id, context)).await?;

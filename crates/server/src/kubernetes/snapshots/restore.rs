@@ -11,6 +11,7 @@ use axum::{
 };
 use formwork_api::{
     node::spec::ControlPlaneSpec,
+    operation::{Operation, OperationKind},
     snapshot::{KEY_HEADER, PIECE, RestoreBegun, Snapshot},
 };
 use formwork_core::{
@@ -160,6 +161,13 @@ pub async fn restore(
         remarks.push(format!(
             "{name} keeps its present keys. The kubeconfigs and tokens of the snapshot's time do not work."
         ));
+    }
+    for other in state.planned().running().map(|operation| operation.view()) {
+        if matches!(other.kind, OperationKind::Upgrade | OperationKind::Rotate) {
+            let Operation { id, title, .. } = other;
+            let remedy = format!("formwork cluster cancel {name} --operation {id}");
+            remarks.push(format!("Operation {id}, {title}, goes on after the restore. To stop it, run `{remedy}`."));
+        }
     }
     let mut encryption_keys = theirs.trusted(|secrets| &secrets.encryption_key);
     encryption_keys.extend(theirs.restored_encryption_keys.iter().map(String::as_str));
