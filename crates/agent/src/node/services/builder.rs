@@ -104,6 +104,15 @@ impl<'a> ServiceBuilder<'a> {
         self.config(&format!("{leaf}.kubeconfig"), config)
     }
 
+    /// A kubeconfig for the cluster's own address of the API, which may move to another node.
+    ///
+    /// A connection from before that move is dead, and Kubernetes' client would take 45 s to find that out.
+    pub fn kubeconfig_for_any_api(&mut self, leaf: Leaf) -> String {
+        let patience = [("HTTP2_READ_IDLE_TIMEOUT_SECONDS", "2"), ("HTTP2_PING_TIMEOUT_SECONDS", "5")];
+        self.service.env.extend(patience.map(|(name, seconds)| (name, seconds.to_owned())));
+        self.kubeconfig(self.node.spec.cluster.api_url(), leaf)
+    }
+
     /// For the services that may call out of the cluster: for images, webhooks, identity providers and credentials.
     pub fn behind_proxy(&mut self) -> &mut Self {
         if let Some(proxy) = &self.node.spec.cluster.proxy {

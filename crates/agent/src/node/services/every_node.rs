@@ -80,7 +80,7 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
     }
     let path = node.state.config("kubelet.json");
     builder.service.unwatched_files.push((path.clone(), config.to_string()));
-    let kubeconfig = builder.kubeconfig(node.spec.cluster.api_url(), Leaf::Kubelet);
+    let kubeconfig = builder.kubeconfig_for_any_api(Leaf::Kubelet);
     builder
         .flag("config", path)
         .flag("kubeconfig", kubeconfig)
@@ -100,7 +100,7 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
 fn proxy(node: &Node) -> ServiceBuilder<'_> {
     let me = &node.me;
     let mut builder = ServiceBuilder::new(node, "kube-proxy", After::Api);
-    let kubeconfig = builder.kubeconfig(node.spec.cluster.api_url(), Leaf::Proxy);
+    let kubeconfig = builder.kubeconfig_for_any_api(Leaf::Proxy);
     // Node ports answer on every address, and so on the ingress VIP too.
     let everywhere = me.addresses().map(|address| if address.is_ipv4() { "0.0.0.0/0" } else { "::/0" });
     builder
@@ -126,7 +126,7 @@ fn dns<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
     let mut builder = ServiceBuilder::new(node, "coredns", After::Api);
     let address = dns_address(&node.me);
     let ready = SocketAddr::new(node.me.address, ports::DNS_READY);
-    let kubeconfig = builder.kubeconfig(node.spec.cluster.api_url(), Leaf::Dns);
+    let kubeconfig = builder.kubeconfig_for_any_api(Leaf::Dns);
     let upstream = name_servers(resolv_conf).into_iter().filter(|server| *server != address).take(3);
     let forward = match joined(upstream.map(|server| SocketAddr::new(server, ports::DNS))).replace(',', " ") {
         servers if servers.is_empty() => String::new(),

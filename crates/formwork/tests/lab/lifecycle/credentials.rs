@@ -17,7 +17,7 @@ use crate::{
 };
 
 fn issue(rig: &Rig, user: &str, flags: &str) -> PathBuf {
-    let file = rig.dir.join(format!("{user}.kubeconfig"));
+    let file = rig.dir.join(format!("outside/{user}.kubeconfig"));
     rig.formwork(&format!("kubeconfig --user {user} --file {} {flags}", quoted(&file))).unwrap();
     file
 }

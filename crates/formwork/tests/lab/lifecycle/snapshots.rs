@@ -40,7 +40,7 @@ pub fn take(rig: &Rig, flags: &str) -> Snapshot {
 
 pub fn a_deleted_namespace_is_restored_and_a_damaged_file_is_not(rig: &Rig) {
     keep_a_secret(rig);
-    let file = rig.dir.join("lab.snapshot");
+    let file = rig.dir.join("outside/lab.snapshot");
     let snapshot = take(rig, &format!("--file {}", quoted(&file)));
     assert!(snapshot.copies.contains(&"server".into()), "{snapshot:?}");
     rig.kubectl("delete namespace shop --timeout 120s").unwrap();

@@ -173,7 +173,7 @@ pub fn agents_follow_their_server_and_one_that_fails_is_replaced_by_the_previous
     let kill_on_trial = "p=$(grep -la FORMWORK_AGENT_TRIA[L] /proc/[0-9]*/environ | cut -d/ -f3); kill -9 $p";
     let watch = format!("until ({kill_on_trial}) 2>/dev/null; do :; done");
     rig.sh(&rig.nodes()[0], &format!("timeout 200 sh -c '{watch}'")).unwrap();
-    assert!(findings_become(rig, &["AGENT_UPDATE_STOPPED", "AGENT_OUTDATED"]).contains("ended in its trial"));
+    assert!(findings_become(rig, &["AGENT_UPDATE_STOPPED"]).contains("ended in its trial"));
     agents_are(rig, "9.0.0");
     rig.formwork("cluster resume").unwrap();
     agents_are(rig, "9.1.0");

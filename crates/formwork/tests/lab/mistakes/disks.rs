@@ -100,7 +100,7 @@ pub fn a_single_node_goes_on_from_a_snapshot_that_is_restored_for_it(writer: &Wr
 /// Each copy is a cluster of one. Were they started, three clusters would answer as one.
 pub fn a_snapshot_that_is_restored_on_two_members_starts_on_neither(writer: &Writer) {
     let rig = writer.rig;
-    let snapshot = rig.dir.join("by-hand.db");
+    let snapshot = rig.dir.join("outside/by-hand.db");
     let etcd = "$(grep -lx etcd /proc/[0-9]*/comm | cut -d/ -f3)";
     rig.sh("node-1", &format!("kill -STOP {etcd}")).unwrap();
     fs::copy(file_of(rig, "node-1", "etcd/data/member/snap/db"), &snapshot).unwrap();
