@@ -39,12 +39,13 @@ pub fn service_account_tokens_are_es256(rig: &Rig) {
 pub fn the_audit_log_says_who_touched_a_secret_and_not_what_it_holds(rig: &Rig) {
     rig.kubectl("create secret generic audited --from-literal word=hunter2").unwrap();
     rig.kubectl("get secret audited").unwrap();
+    let user = rig.kubectl("auth whoami --output jsonpath={.status.userInfo.username}").unwrap();
+    assert!(user.starts_with("admin-"), "{user}");
     let log = eventually("both requests are logged", || {
         let read = |host| fs::read_to_string(file_of(rig, host, "logs/audit.log")).unwrap();
         let log = ["node-1", "node-2", "node-3"].map(read).concat();
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let ours =
-            entries.filter(|it| it["objectRef"]["name"] == "audited" && it["user"]["username"] == "formwork:admin");
+        let ours = entries.filter(|it| it["objectRef"]["name"] == "audited" && it["user"]["username"] == user);
         let verbs: Vec<Value> = ours.map(|entry| entry["verb"].clone()).collect();
         holds(verbs == ["create", "get"], verbs).map(|()| log)
     });
