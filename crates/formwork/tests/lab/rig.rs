@@ -88,6 +88,8 @@ impl Rig {
             _turn,
         };
         rig.lab("down");
+        // That leaves the files which an earlier test has put there.
+        let _ = fs::remove_dir_all(&rig.dir);
         rig
     }
 
