@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use formwork_bundle::{cache, packages::output_of};
-use formwork_lab::{Family, Host, Lab};
+use formwork_lab::{Family, Host, Lab, OUTSIDE};
 use serde_json::{Value, json};
 
 use super::install::{HOSTS, kubectl};
@@ -136,10 +136,18 @@ impl Kubeadm {
             fs::copy(needs::bin().with_file_name("busybox.tar"), lab.root(host).join("busybox.tar"))?;
             shell(lab, host, "ctr --namespace k8s.io images import /busybox.tar")?;
         }
+        // The release's CoreDNS may be too old for kubeadm's own Corefile.
+        let corefile = ".:53 {\n errors\n health\n ready\n kubernetes cluster.local\n}\n";
+        let patch = json!({"data": {"Corefile": corefile}}).to_string();
+        let mut mend = lab.command(OUTSIDE, needs::bin().join("kubectl"));
+        output_of(mend.args(["--namespace=kube-system", "patch", "configmap/coredns", "--patch", &patch]))?;
+        kubectl(lab, "--namespace=kube-system delete pods --selector=k8s-app=kube-dns")?;
+        kubectl(lab, "--namespace=kube-system rollout status deployment coredns --timeout=300s")?;
         kubectl(lab, "taint nodes --all node-role.kubernetes.io/control-plane-").map(drop)
     }
 
-    /// In the order of kubeadm's manual, with no pause between the steps. containerd is left as it is.
+    /// In the order of kubeadm's manual, with no pause between the steps. containerd, etcd and CoreDNS are the
+    /// same in both releases, and are left as they are.
     pub(super) fn upgrade(&self, lab: &Lab) -> Result<()> {
         let version = self.versions["kubernetes"].as_str().context("the release lacks a version")?;
         let import = format!("for image in {NEXT}/images/*.tar; do ctr --namespace k8s.io images import $image; done");
@@ -147,7 +155,8 @@ impl Kubeadm {
             let imports = HOSTS.map(|host| scope.spawn(|| shell(lab, host, &import)));
             imports.into_iter().try_for_each(|import| import.join().map_err(|_| anyhow!("an import crashed"))?)
         })?;
-        let kubeadm = |words: &str| format!("{NEXT}/bin/kubeadm upgrade {words} --ignore-preflight-errors all");
+        let flags = "--etcd-upgrade=false --skip-phases=addon/coredns --ignore-preflight-errors=all";
+        let kubeadm = |words: &str| format!("{NEXT}/bin/kubeadm upgrade {words} {flags}");
         shell(lab, HOSTS[0], &kubeadm(&format!("apply v{version} --yes --force")))?;
         HOSTS[1..].iter().try_for_each(|host| shell(lab, host, &kubeadm("node")))?;
         for host in HOSTS {
