@@ -70,6 +70,7 @@ pub const PYTHON: Need = Need::Python {
 };
 pub const POSTGRES: Need =
     Need::Conda { packages: &["postgresql=17"], programs: &["initdb", "postgres", "pg_ctl", "psql"] };
+pub const HELM: Need = Need::Conda { packages: &["kubernetes-helm"], programs: &["helm"] };
 pub const MINIO: Need = Need::Conda { packages: &["minio-server"], programs: &["minio"] };
 pub const ETCDCTL: Need = Need::Unpacked { packages: &["etcd-client"], programs: &["etcdctl"] };
 pub const FIREWALLS: Need = Need::ForHosts { name: "firewalls", packages: &["firewalld", "ufw", "dbus"] };

@@ -23,6 +23,8 @@ pub struct Suite {
 }
 
 const CLUSTER: &[Need] = &[needs::LAB, needs::RELEASE, needs::POD_IMAGE];
+const APPLICATION: &[Need] =
+    &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::HELM, Need::Installed(&["curl", "e2fsprogs"])];
 const SYSTEMS: &[Need] = &[
     needs::LAB,
     needs::RELEASE,
@@ -76,6 +78,7 @@ pub const SUITES: &[Suite] = &[
         needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::ETCDCTL],
     },
     Suite { name: "lab-lifecycle", tier: Tier::Always, prefix: Some("lifecycle::"), needs: CLUSTER },
+    Suite { name: "lab-application", tier: Tier::Always, prefix: Some("application::"), needs: APPLICATION },
     Suite { name: "lab-systems", tier: Tier::Always, prefix: Some("systems::"), needs: SYSTEMS },
     Suite { name: "lab-kernel", tier: Tier::Always, prefix: Some("systems::kernel::"), needs: KERNEL },
     Suite { name: "console", tier: Tier::Always, prefix: Some("console::"), needs: &[needs::CHROMIUM, Need::Npm] },
@@ -118,6 +121,7 @@ pub const SUITES: &[Suite] = &[
         prefix: Some("lifecycle::slow::"),
         needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::MINIO],
     },
+    Suite { name: "lab-application-slow", tier: Tier::Full, prefix: Some("application::slow::"), needs: APPLICATION },
     Suite { name: "lab-managers", tier: Tier::Full, prefix: Some("systems::managers::"), needs: SYSTEMS },
     Suite { name: "lab-kernel-slow", tier: Tier::Full, prefix: Some("systems::kernel::slow::"), needs: KERNEL },
     Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },

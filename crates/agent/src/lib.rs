@@ -7,11 +7,13 @@
 //!   of the virtual addresses, and on control-plane nodes `cluster` looks after the cluster as a whole.
 //! - `snapshot` takes snapshots, `tasks` does what an operation asks for once, `update` replaces the agent itself, and
 //!   `adoption` moves the cluster to another server.
-//! - `policy` enforces NetworkPolicies, from the copies of objects that `mirror` keeps.
+//! - `policy` enforces NetworkPolicies, from the copies of objects that `mirror` keeps. `add_ons` gives applications
+//!   addresses, volumes, metrics and Ingress.
 //!
 //! The agent may be killed at any moment: every file is replaced atomically, services outlive it and are adopted again,
 //! and each loop compares what is wanted with what is there. It wipes only a disk that was confirmed.
 
+mod add_ons;
 mod admission;
 mod adoption;
 mod cluster;
@@ -174,6 +176,11 @@ pub fn reset(state_dir: &Path) -> Result<Undone> {
     let state = StateDir::new(state_dir)?;
     let _lock = take_over(&state)?;
     block_on(node::reset::run(&state))
+}
+
+/// The directory of this host's local volumes, if it has any.
+pub fn volumes(state_dir: &Path) -> Option<std::path::PathBuf> {
+    Some(state_dir.join(state::VOLUMES)).filter(|directory| !state::names_in(directory).is_empty())
 }
 
 /// The host, as the agent would describe it.

@@ -36,15 +36,31 @@ pub struct Mirror<T> {
     pub fault: Option<String>,
 }
 
+impl<T: Clone> Mirror<T> {
+    pub fn values(&self) -> Option<Vec<T>> {
+        Some(self.objects.as_ref()?.values().cloned().collect())
+    }
+}
+
 pub fn channel<T>() -> watch::Sender<Mirror<T>> {
     watch::Sender::new(Mirror { objects: None, fault: None })
 }
 
 /// Never returns. After any error it lists anew, as the API may have been restored to an earlier time.
 pub async fn follow<T: DeserializeOwned + PartialEq>(api: &Api, kind: &Kind, mirror: &watch::Sender<Mirror<T>>) {
+    follow_selected(api, kind, "", mirror).await;
+}
+
+/// The same for the objects that a field selector chooses.
+pub async fn follow_selected<T: DeserializeOwned + PartialEq>(
+    api: &Api,
+    kind: &Kind,
+    fields: &str,
+    mirror: &watch::Sender<Mirror<T>>,
+) {
     let mut complaint = Complaint::default();
     loop {
-        let outcome = list_and_watch(api, kind, mirror).await;
+        let outcome = list_and_watch(api, kind, fields, mirror).await;
         if let Some(cause) = outcome.as_ref().err().and_then(lasting_cause) {
             let fault = Some(format!("cannot read the {}: {cause}", kind.plural));
             mirror.send_if_modified(|mirror| std::mem::replace(&mut mirror.fault, fault.clone()) != fault);
@@ -70,11 +86,13 @@ fn lasting_cause(error: &anyhow::Error) -> Option<String> {
 async fn list_and_watch<T: DeserializeOwned + PartialEq>(
     api: &Api,
     kind: &Kind,
+    fields: &str,
     mirror: &watch::Sender<Mirror<T>>,
 ) -> Result<()> {
     let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group, "v1", kind.name), kind.plural);
     let objects = kube::Api::<DynamicObject>::all_with(api.client()?, &resource);
-    let mut events = pin!(watcher(objects, watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE)));
+    let mut events =
+        pin!(watcher(objects, watcher::Config::default().fields(fields).timeout(WATCH_SECONDS).page_size(PAGE_SIZE)));
     let mut listed = Some(BTreeMap::new());
     loop {
         // `kube` would log every failed attempt.

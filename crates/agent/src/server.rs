@@ -176,6 +176,10 @@ impl Server {
         self.download(self.node(&format!("releases/{version}/{path}"))).await
     }
 
+    pub async fn image_archive(&self, number: u32) -> Result<Response, Error> {
+        self.download(self.node(&format!("images/{number}"))).await
+    }
+
     pub async fn snapshot(&self, id: SnapshotId) -> Result<Response, Error> {
         self.download(self.node(&format!("snapshots/{id}"))).await
     }

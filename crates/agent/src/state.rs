@@ -15,6 +15,13 @@ pub const CONTAINERD_SOCKET: &str = "/run/formwork/containerd.sock";
 /// Where storage drivers and device plugins expect it.
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 
+/// Outside [`RUN_DIR`], so that nothing which empties that can reach into a volume.
+pub const VOLUME_MOUNTS: &str = "/run/formwork-volumes";
+/// In the state directory: the images of local volumes, which no reset removes.
+pub const VOLUMES: &str = "volumes";
+/// In the state directory: the archives of images that the spec names.
+pub const LOADED_IMAGES: &str = "loaded-images";
+
 /// The file in the state directory that a running agent holds open.
 pub const LOCK: &str = "lock";
 
@@ -24,8 +31,18 @@ pub struct StateDir(String);
 
 impl StateDir {
     /// What an install adds, beside the spec. A reset removes these and keeps the rest.
-    pub const INSTALLED: &[&str] =
-        &["release", "pki", "config", "logs", "etcd", "etcd.json", "snapshots", "containerd", "installed"];
+    pub const INSTALLED: &[&str] = &[
+        "release",
+        "pki",
+        "config",
+        "logs",
+        "etcd",
+        "etcd.json",
+        "snapshots",
+        "containerd",
+        LOADED_IMAGES,
+        "installed",
+    ];
 
     pub fn new(path: &Path) -> Result<Self> {
         let absolute = fs::canonicalize(path).or_else(|_| std::path::absolute(path));

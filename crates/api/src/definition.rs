@@ -18,6 +18,7 @@ use crate::{
     ClusterId, HostId,
     formation::{Bond, Purpose, Topology},
     installer::cluster::{BundleChoice, OperatorChoice, Platform},
+    node::add_ons::AddOn,
     vocabulary::{Architecture, EncryptionMode, ImageType, LoadBalancerType, ManifestFolder, NetworkType, RoleSet},
     words,
 };
@@ -120,6 +121,17 @@ part! {
         /// By the host, and perhaps port, that images name.
         registries: BTreeMap<String, DefinedRegistry>,
         snapshots: DefinedSnapshots,
+        load_balancer: DefinedLoadBalancer,
+        /// The add-ons to do without.
+        disable: Vec<AddOn>,
+    }
+}
+
+part! {
+    DefinedLoadBalancer {
+        ..
+        /// For LoadBalancer Services: addresses, ranges such as `192.0.2.200-192.0.2.219`, or CIDRs.
+        addresses: Vec<String>,
     }
 }
 

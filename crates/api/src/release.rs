@@ -13,7 +13,7 @@ pub struct Release {
     /// The Kubernetes version, such as `1.34.3`.
     pub version: String,
     pub architecture: Architecture,
-    /// Versions of `kubernetes`, `etcd`, `containerd`, `runc`, `cni-plugins` and `coredns`.
+    /// Versions of `kubernetes`, `etcd`, `containerd`, `runc`, `cni-plugins`, `coredns` and perhaps `traefik`.
     pub components: BTreeMap<String, String>,
     pub files: Vec<ReleaseFile>,
 }
@@ -28,6 +28,11 @@ pub struct ReleaseFile {
 }
 
 impl Release {
+    /// A release works without it, and then serves no Ingress.
+    pub fn traefik(&self) -> Option<&ReleaseFile> {
+        self.file("bin/traefik")
+    }
+
     pub fn file(&self, path: &str) -> Option<&ReleaseFile> {
         self.files.iter().find(|file| file.path == path)
     }

@@ -31,6 +31,8 @@ pub const PROGRAMS: &[&str] = &[
 ];
 /// The programs for looking after etcd by hand. A release works without them.
 pub(crate) const ETCD_TOOLS: &[&str] = &["etcdctl", "etcdutl"];
+/// A release works without it too.
+pub(crate) const TRAEFIK: &str = "traefik";
 /// The plugins without which no pod starts. A release may have more in `cni/`.
 pub(crate) const PLUGINS: &[&str] = &["host-local", "loopback", "portmap", "ptp"];
 const FOLDERS: [&str; 3] = ["bin", "cni", "lib"];

@@ -83,7 +83,17 @@ pub const COREDNS: Part = Part {
     newest: None,
 };
 
-pub const PARTS: [Part; 6] = [KUBERNETES, ETCD, CONTAINERD, RUNC, CNI_PLUGINS, COREDNS];
+pub const TRAEFIK: Part = Part {
+    name: "traefik",
+    default: "3.7.1",
+    oldest: Number::new(3, 1, 0),
+    needed_for: "EndpointSlices",
+    floors: &[],
+    fault: "",
+    newest: None,
+};
+
+pub const PARTS: [Part; 7] = [KUBERNETES, ETCD, CONTAINERD, RUNC, CNI_PLUGINS, COREDNS, TRAEFIK];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Minor(u32, u32);

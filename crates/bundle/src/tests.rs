@@ -280,6 +280,13 @@ fn makers_files() -> BTreeMap<String, Vec<u8>> {
             archive(&["./ptp", "./portmap", "./loopback", "./host-local", "./LICENSE"]),
         ),
         ("coredns/coredns", "1.14.7", "coredns_1.14.7_linux_arm64.tgz", "{}.sha256", archive(&["coredns"])),
+        (
+            "traefik/traefik",
+            "3.7.1",
+            "traefik_v3.7.1_linux_arm64.tar.gz",
+            "traefik_v3.7.1_checksums.txt",
+            archive(&["traefik", "LICENSE.md"]),
+        ),
     ];
     for (repository, version, name, checksums, bytes) in assets {
         let folder = format!("github.com/{repository}/releases/download/v{version}");

@@ -22,6 +22,11 @@ pub fn snapshot_pieces(id: SnapshotId) -> String {
     format!("snapshots/{id}/")
 }
 
+/// Holds the pieces of an archive of images, each named by its number.
+pub fn archive_pieces(archive: u32) -> String {
+    format!("images/{archive}/")
+}
+
 /// A generated file, such as `bootstrap.ign` or `kubeconfig`.
 pub fn generated(name: &str) -> String {
     format!("{GENERATED}{name}")

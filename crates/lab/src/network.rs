@@ -47,6 +47,12 @@ impl Family {
     pub fn ingress_vips(self) -> Vec<IpAddr> {
         self.addresses(242).iter().map(IpNet::addr).collect()
     }
+
+    /// The ranges for LoadBalancer Services.
+    pub fn service_pool(self) -> Vec<String> {
+        let ends = self.addresses(200).into_iter().zip(self.addresses(219));
+        ends.map(|(first, last)| format!("{}-{}", first.addr(), last.addr())).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -160,13 +160,13 @@ impl Kubeadm {
         shell(lab, HOSTS[0], &kubeadm(&format!("apply v{version} --yes --force")))?;
         HOSTS[1..].iter().try_for_each(|host| shell(lab, host, &kubeadm("node")))?;
         for host in HOSTS {
-            kubectl(lab, &format!("drain {host} --ignore-daemonsets --timeout=300s"))?;
+            kubectl_when_api_is_back(lab, &format!("drain {host} --ignore-daemonsets --timeout=300s"))?;
             let kubelet = "$(grep -lx kubelet /proc/[0-9]*/comm | cut -d/ -f3)";
             shell(lab, host, &format!("mv {NEXT}/bin/kubelet {HOME}/bin/kubelet; kill {kubelet}"))?;
             let has_version = format!("--for=jsonpath={{.status.nodeInfo.kubeletVersion}}=v{version}");
-            kubectl(lab, &format!("wait --timeout=300s {has_version} node/{host}"))?;
-            kubectl(lab, &format!("wait --timeout=300s --for=condition=Ready node/{host}"))?;
-            kubectl(lab, &format!("uncordon {host}"))?;
+            kubectl_when_api_is_back(lab, &format!("wait --timeout=300s {has_version} node/{host}"))?;
+            kubectl_when_api_is_back(lab, &format!("wait --timeout=300s --for=condition=Ready node/{host}"))?;
+            kubectl_when_api_is_back(lab, &format!("uncordon {host}"))?;
         }
         Ok(())
     }
@@ -216,6 +216,17 @@ impl Kubeadm {
     }
 }
 
+/// A new kubelet restarts the API server beside it, and there is no VIP to lead to another.
+fn kubectl_when_api_is_back(lab: &Lab, arguments: &str) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(300);
+    loop {
+        match kubectl(lab, arguments) {
+            Err(_) if Instant::now() < deadline => thread::sleep(Duration::from_millis(200)),
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
 fn script(lines: &str) -> String {
     format!("set -e; export PATH={HOME}/bin:$PATH; {lines}")
 }
@@ -242,7 +253,7 @@ fn pod_network(host: &Host) -> Value {
 }
 
 /// An image's files: the programs, the loader, and the shared libraries that `ldd` names.
-fn with_libraries(programs: &[PathBuf], extra: &Path) -> Result<Vec<(String, PathBuf)>> {
+pub(super) fn with_libraries(programs: &[PathBuf], extra: &Path) -> Result<Vec<(String, PathBuf)>> {
     let name = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
     let mut files: Vec<_> =
         programs.iter().map(|path| (format!("usr/local/bin/{}", name(path)), path.clone())).collect();

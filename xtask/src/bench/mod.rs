@@ -1,9 +1,11 @@
 //! `cargo xtask bench`: each benchmark prints its figures beside its targets, and fails if it misses one.
 
+mod application;
 mod crowd;
 mod install;
 mod iso;
 mod kubeadm;
+mod policies;
 mod postgres;
 mod process;
 mod running;
@@ -30,6 +32,8 @@ struct Benchmark {
 const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "install", needs: &[needs::LAB, needs::RELEASE, kubeadm::NEED], run: install::run },
     Benchmark { name: "upgrade", needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE], run: upgrade::run },
+    Benchmark { name: "application", needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE], run: application::run },
+    Benchmark { name: "policies", needs: &[needs::LAB, needs::RELEASE], run: policies::run },
     Benchmark { name: "iso", needs: iso::NEEDS, run: iso::run },
     Benchmark { name: "requests", needs: &[], run: server::requests },
     Benchmark { name: "postgres", needs: &[needs::POSTGRES], run: server::postgres },
@@ -39,7 +43,7 @@ const BENCHMARKS: &[Benchmark] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// How many times `install`, `upgrade` and `iso` measure
+    /// How many times those that use a lab, and `iso`, measure
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     runs: u8,
     /// Measure this program instead of a new release build

@@ -1,7 +1,7 @@
 //! Figures of a running cluster: the agents' memory at rest, and how long writes stop when the API VIP's holder dies.
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     thread,
     time::{Duration, Instant},
 };
@@ -9,14 +9,14 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use formwork_bundle::packages::output_of;
-use formwork_client::reqwest::{Certificate, Client, Identity};
+use formwork_client::reqwest::{Certificate, Client, ClientBuilder, Identity};
 use formwork_lab::Lab;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::install::{HOSTS, kubectl};
 
-const REST: Duration = Duration::from_secs(30);
+pub(super) const REST: Duration = Duration::from_secs(30);
 const BETWEEN_WRITES: Duration = Duration::from_millis(100);
 
 /// Each agent's resident memory in MiB, its share of the program's file included.
@@ -33,12 +33,9 @@ pub(super) fn idle_agents(lab: &Lab) -> Result<Vec<f64>> {
 /// Cuts the holder's power, and times the first write that succeeds. Then lets the cluster recover.
 pub(super) fn failover(lab: &Lab) -> Result<Duration> {
     let vip = lab.family().api_vips()[0];
-    let holds = |host: &&str| {
-        let shown = output_of(lab.command(host, "ip").args(["address", "show", "to", &vip.to_string()]));
-        shown.is_ok_and(|addresses| !addresses.is_empty())
-    };
-    let holder = HOSTS.into_iter().find(holds).context("no host holds the API VIP")?;
-    let client = administrator(lab)?;
+    let holder = holder_of(lab, vip)?;
+    // It opens a new connection for each request.
+    let client = administrator(lab)?.pool_max_idle_per_host(0).timeout(Duration::from_secs(3)).build()?;
     let url = format!("https://{}/api/v1/namespaces/default/configmaps", SocketAddr::new(vip, 6443));
     let write = || first_write(lab, &client, &url);
     write()?;
@@ -46,16 +43,28 @@ pub(super) fn failover(lab: &Lab) -> Result<Duration> {
     let started = Instant::now();
     lab.kill(holder)?;
     let outage = write()? - started;
+    recover(lab, holder)?;
+    Ok(outage)
+}
 
+pub(super) fn holder_of(lab: &Lab, address: IpAddr) -> Result<&'static str> {
+    let holds = |host: &&str| {
+        let shown = output_of(lab.command(host, "ip").args(["address", "show", "to", &address.to_string()]));
+        shown.is_ok_and(|addresses| !addresses.is_empty())
+    };
+    HOSTS.into_iter().find(holds).with_context(|| format!("no host holds {address}"))
+}
+
+/// Starts a control-plane host again, once the cluster has noticed its loss.
+pub(super) fn recover(lab: &Lab, holder: &str) -> Result<()> {
     kubectl(lab, "wait --timeout=180s --for=condition=Degraded clusteroperator/etcd")?;
     lab.start(holder)?;
     kubectl(lab, "wait --timeout=300s --for=condition=Degraded=False clusteroperators --all")?;
     kubectl(lab, "wait --timeout=300s --for=condition=Progressing=False clusteroperators --all")?;
-    Ok(outage)
+    Ok(())
 }
 
-/// A client that opens a new connection for each request.
-fn administrator(lab: &Lab) -> Result<Client> {
+pub(super) fn administrator(lab: &Lab) -> Result<ClientBuilder> {
     let config: Value = serde_json::from_str(&kubectl(lab, "config view --raw --output=json")?)?;
     let pem = |pointer: &str| -> Result<Vec<u8>> {
         Ok(BASE64_STANDARD.decode(config.pointer(pointer).and_then(Value::as_str).context(pointer.to_owned())?)?)
@@ -63,7 +72,7 @@ fn administrator(lab: &Lab) -> Result<Client> {
     let identity = [pem("/users/0/user/client-certificate-data")?, pem("/users/0/user/client-key-data")?].concat();
     let authority = Certificate::from_pem(&pem("/clusters/0/cluster/certificate-authority-data")?)?;
     let builder = formwork_client::http_builder().identity(Identity::from_pem(&identity)?).tls_certs_only([authority]);
-    Ok(builder.no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(3)).build()?)
+    Ok(builder.no_proxy())
 }
 
 /// Starts a write ten times a second, and says when the first of them succeeded.

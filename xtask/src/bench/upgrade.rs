@@ -51,18 +51,18 @@ pub fn run(formwork: &Path, runs: u8) -> Result<()> {
     let mut theirs = 0.0;
     for run in 1..=runs {
         in_new_lab(|dir| {
+            let seconds = by_formwork(formwork, dir)?;
+            println!("run {run}: formwork  {seconds:5.1} s");
+            ours += seconds;
+            Ok(())
+        })?;
+        in_new_lab(|dir| {
             let lab = earlier.equip(dir, formwork)?;
             earlier.install(&lab)?;
             later.stage(&lab)?;
             let seconds = timed(&lab, || later.upgrade(&lab))?;
             println!("run {run}: kubeadm   {seconds:5.1} s");
             theirs += seconds;
-            Ok(())
-        })?;
-        in_new_lab(|dir| {
-            let seconds = by_formwork(formwork, dir)?;
-            println!("run {run}: formwork  {seconds:5.1} s");
-            ours += seconds;
             Ok(())
         })?;
     }

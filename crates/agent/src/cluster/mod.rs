@@ -1,8 +1,9 @@
 //! What is done for the cluster as a whole, by one control-plane node at a time: the speaker.
 //!
 //! The speaker creates the cluster's first objects, follows the user's manifests, signs workers' certificates, labels
-//! and drains nodes, lets leaving members go, takes snapshots, and probes the operators. It is chosen through a Lease, so all this goes
-//! on while the Formwork server is away. Every chore may safely be done twice.
+//! and drains nodes, lets leaving members go, takes snapshots, runs the add-ons' controllers and probes the operators. It
+//! is chosen through a Lease, so all this goes on while the Formwork server is away. Every chore may safely be done
+//! twice.
 
 mod cluster_version;
 pub mod departure;
@@ -33,6 +34,7 @@ use self::{
 };
 use crate::{
     Complaint,
+    add_ons::{self, Standings},
     kubernetes::Api,
     node::{CurrentNode, Node, certificates::Leaf, health::local_api, update},
 };
@@ -84,27 +86,29 @@ async fn act_as(role: Role, current: CurrentNode, api: &Api) {
     fall_silent(&current.peek());
     match role {
         Role::Quiet => std::future::pending().await,
-        Role::Witness => watch_operators(current, None).await,
+        Role::Witness => watch_operators(current, None, &Standings::default()).await,
         Role::Speaker => {
             info!("this node speaks for the cluster");
             let apply_objects = async {
                 objects::create_own(api).await;
                 manifests::run(current.clone(), api).await;
             };
+            let standings = Standings::default();
             tokio::join!(
                 apply_objects,
+                Box::pin(add_ons::run_for_cluster(current.clone(), api, &standings)),
                 dns::run(current.clone(), api),
                 signer::run(current.clone(), api),
                 schedule::run(current.clone(), api),
                 departure::run(current.clone(), api),
-                watch_operators(current.clone(), Some(api))
+                watch_operators(current.clone(), Some(api), &standings)
             );
         }
     }
 }
 
 /// Without `api`, no API server answers anywhere, and only the Formwork server can be told.
-async fn watch_operators(mut current: CurrentNode, api: Option<&Api>) {
+async fn watch_operators(mut current: CurrentNode, api: Option<&Api>, add_ons: &Standings) {
     let mut labelling = Complaint::default();
     let mut publishing = Complaint::default();
     // The operators that have been whole at some time. Trouble with the others is still the install.
@@ -119,10 +123,12 @@ async fn watch_operators(mut current: CurrentNode, api: Option<&Api>) {
         let mut cluster = node.spec.cluster.clone();
         cluster.members.retain(|member| member.phase == Phase::Settled);
         let observation = Observer { node, cluster: &cluster, memory: &memory }.observe(api).await;
-        let reports = operators::judge(&cluster, &observation, &rolled_out);
+        let mut reports = operators::judge(&cluster, &observation, &rolled_out);
         rolled_out
             .extend(reports.iter().filter(|report| !report.versions.is_empty()).map(|report| report.name.clone()));
         let installing = rolled_out.len() < reports.len();
+        reports
+            .extend(add_ons.lock().iter().map(|(&add_on, standing)| operators::of_add_on(&cluster, add_on, standing)));
         if let Some(api) = api {
             labelling.note(
                 "label the nodes",

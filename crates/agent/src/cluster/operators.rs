@@ -1,4 +1,4 @@
-//! Turns what the probes saw into the conditions of the eight operators. No I/O.
+//! Turns what the probes saw into the conditions of the operators. No I/O.
 //!
 //! Until an operator has been whole once, it is only Progressing. From then on it is Degraded while any part fails, and
 //! Available while enough of it works. As in OpenShift, it shows versions only from then on.
@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use formwork_api::{
-    node::{programs::Part, spec::ClusterLayout},
+    node::{add_ons::AddOn, programs::Part, spec::ClusterLayout},
     operator::{ConditionStatus, Observed, OperatorReport},
 };
 
@@ -15,6 +15,7 @@ use super::{
     observe::{Observation, Probe},
     versions::{Rollout, related_objects},
 };
+use crate::add_ons::Standing;
 
 /// What is known about one operator.
 #[derive(Default)]
@@ -51,6 +52,19 @@ pub fn judge(cluster: &ClusterLayout, seen: &Observation, rolled_out: &BTreeSet<
         vips(cluster, seen),
     ];
     facts.into_iter().map(|facts| report(cluster, rolled_out.contains(facts.name), facts)).collect()
+}
+
+pub fn of_add_on(cluster: &ClusterLayout, add_on: AddOn, standing: &Standing) -> OperatorReport {
+    let facts = Facts {
+        name: add_on.operator(),
+        summary: standing.summary.clone(),
+        outage: standing.is_down.then_some("NotServing"),
+        reason: "Failing",
+        troubles: standing.troubles.clone(),
+        operands: if add_on == AddOn::Ingress { &["traefik"] } else { &[] },
+        ..Facts::default()
+    };
+    report(cluster, true, facts)
 }
 
 fn part_of(operator: &str) -> Part {

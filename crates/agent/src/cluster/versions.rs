@@ -81,6 +81,10 @@ pub fn related_objects(cluster: &ClusterLayout, operator: &str) -> Vec<RelatedOb
         }
         "kube-apiserver" | "network" | "vips" => objects.push(api),
         "dns" => objects.push(object("", "services", Some("kube-system"), "kube-dns")),
+        "ingress" => objects.push(object("", "namespaces", None, "formwork-ingress")),
+        "metrics" => objects.push(object("apiregistration.k8s.io", "apiservices", None, "v1beta1.metrics.k8s.io")),
+        "load-balancer" => objects.push(object("", "services", None, "")),
+        "local-storage" => objects.push(object("", "persistentvolumes", None, "")),
         // A blank name stands for every object of the kind.
         "nodes" => objects.extend([object("", "nodes", None, ""), object("", "namespaces", None, "kube-node-lease")]),
         _ => objects.extend(cluster.control_planes().map(|member| object("", "nodes", None, &member.name))),

@@ -24,7 +24,7 @@ use tokio::{
 use tracing::{error, info};
 
 use crate::{
-    Complaint, adoption, cluster, console,
+    Complaint, add_ons, adoption, cluster, console,
     links::LinkManager,
     node::{self, CurrentNode, Node, certificates, host::Host, kept, position, reset, spec_file},
     policy,
@@ -206,7 +206,7 @@ impl NodeManager {
         loops.spawn(node::certificates::run(current(), self.server.identity.key_pem()));
         loops.spawn(node::network::run(current()));
         loops.spawn(node::traffic::run(current()));
-        loops.spawn(node::images::run(current()));
+        loops.spawn(node::images::run(current(), server()));
         loops.spawn(node::registries::run(current()));
         loops.spawn(node::health::run(current(), server()));
         loops.spawn(node::services::run(current()));
@@ -218,6 +218,7 @@ impl NodeManager {
         loops.spawn(snapshot::copies::run(current(), server()));
         loops.spawn(adoption::watch(current(), server()));
         loops.spawn(policy::run(current()));
+        loops.spawn(add_ons::run_on_node(current()));
         loops.spawn(cluster::run(current()));
         loops.spawn(forward_console(current(), server()));
         loops.spawn(progress::run(current()));

@@ -11,6 +11,7 @@ pub mod cordon;
 mod current;
 pub mod disks;
 pub mod etcd;
+pub mod exposure;
 pub mod firewall;
 pub mod handover;
 pub mod health;
@@ -19,7 +20,7 @@ pub mod https;
 pub mod images;
 pub mod kept;
 pub mod network;
-mod pause;
+pub mod pause;
 pub mod ports;
 pub mod position;
 pub mod processes;
@@ -56,6 +57,7 @@ use tokio::sync::watch;
 use self::{
     api_use::ApiUse,
     certificates::GivenKeys,
+    exposure::Exposure,
     handover::{Handover, VipHolder, may_hold},
     health::Health,
     host::Host,
@@ -85,9 +87,10 @@ pub struct Node {
     pub etcd_client: Arc<Https>,
     /// `None` until it has been probed once.
     pub health: watch::Sender<Option<Health>>,
-    /// For each VIP that has a holder.
+    /// For each VIP, and each Service's address, that has a holder.
     pub holders: watch::Sender<BTreeMap<IpAddr, VipHolder>>,
     pub handover: watch::Sender<Handover>,
+    pub exposure: watch::Sender<Exposure>,
     pub report: watch::Sender<NodeReport>,
     pub ready: watch::Sender<Ready>,
 }
@@ -159,6 +162,7 @@ impl Node {
             health: watch::Sender::new(None),
             holders: watch::Sender::default(),
             handover: watch::Sender::default(),
+            exposure: watch::Sender::default(),
             report: watch::Sender::new(report),
             ready: watch::Sender::new(ready),
             spec,
@@ -183,6 +187,7 @@ impl Node {
             health: self.health.clone(),
             holders: self.holders.clone(),
             handover: self.handover.clone(),
+            exposure: self.exposure.clone(),
             report: self.report.clone(),
             ready: self.ready.clone(),
             spec,

@@ -15,7 +15,11 @@ use std::{
 use anyhow::{Context, Result};
 use formwork_api::{
     formation::Topology,
-    node::spec::{ClusterLayout, NodeLayout, Overlay, VipKind, resolver_addresses},
+    node::{
+        add_ons::AddOn,
+        spec::{ClusterLayout, NodeLayout, Overlay, VipKind, resolver_addresses},
+        wiring::BRIDGE,
+    },
 };
 use ipnet::IpNet;
 use rustix::thread::LinkNameSpaceType;
@@ -114,7 +118,8 @@ async fn ensure(node: &Node) -> Result<()> {
     let routed = cluster.provider.iter().filter(|provider| provider.topology == Some(Topology::RoutedHost));
     let served = cluster.service_networks.iter().chain(routed.flat_map(|provider| &provider.floating_ranges));
     let to_services = |link: u32| served.clone().map(move |&destination| Route::to(destination, None, link));
-    let to_peers = peer_routes(cluster, me, holding(me.address)?);
+    let mut to_peers = peer_routes(cluster, me, holding(me.address)?);
+    to_peers.extend(provider_routes(cluster, &links));
     let Some(overlay) = cluster.overlay else {
         return netlink.set_routes(&to_services(holding(me.address)?.index).chain(to_peers).collect::<Vec<_>>()).await;
     };
@@ -142,6 +147,15 @@ fn peer_routes(cluster: &ClusterLayout, me: &NodeLayout, link: &Link) -> Vec<Rou
     let beside = |peer: &&NodeLayout| link.addresses.iter().filter(|own| own.contains(&peer.address)).count() > 1;
     let peers = cluster.control_planes().filter(|peer| me.control_plane && peer.name != me.name).filter(beside);
     peers.map(|peer| Route { source: Some(me.address), ..Route::to(peer.address.into(), None, link.index) }).collect()
+}
+
+/// The bridge has no subnet, and a Service with an address there must be able to answer its neighbours.
+fn provider_routes(cluster: &ClusterLayout, links: &[Link]) -> Vec<Route> {
+    let add_ons = &cluster.add_ons;
+    let bridge = links.iter().find(|link| link.name == BRIDGE && add_ons.has(AddOn::LoadBalancer));
+    let ranges = cluster.provider.iter().flat_map(|provider| &provider.floating_ranges);
+    let in_use = ranges.filter(|range| add_ons.pool.iter().any(|pool| pool.is_inside(range)));
+    in_use.filter_map(|&range| Some(Route::to(range, None, bridge?.index))).collect()
 }
 
 /// Gives running pods a new MTU. The host's ends come last, because they are what tells that there is work to do.

@@ -14,6 +14,8 @@ pub const DNS: u16 = 53;
 pub const REGISTRY: u16 = 5000;
 /// Where the `kube-dns` Service reaches a node that has no pod network of ours.
 pub const DNS_SERVICE: u16 = 10053;
+/// Of the metrics API. Only root can listen there, so no user of the host can stand in for it.
+pub const METRICS: u16 = 1020;
 pub const KUBELET_HEALTH: u16 = 10248;
 pub const PROXY_METRICS: u16 = 10249;
 
@@ -31,6 +33,7 @@ const fn need(port: u16, protocol: &'static str, by: &'static str, control_plane
 pub const ALL: &[Need] = &[
     need(DNS, "udp", "the cluster's DNS", false),
     need(DNS, "tcp", "the cluster's DNS", false),
+    need(METRICS, "tcp", "the metrics API", true),
     need(ETCD, "tcp", "etcd", true),
     need(ETCD_PEER, "tcp", "etcd", true),
     need(OVERLAY, "udp", "the pod network", false),

@@ -8,7 +8,7 @@ use std::{
     collections::BTreeSet,
     fs::{self, File},
     io::Read,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
     sync::Arc,
     time::Duration,
@@ -16,7 +16,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use formwork_api::{
-    node::programs::Part,
+    node::{add_ons::AddOn, programs::Part},
     release::{Release, ReleaseFile},
 };
 use ring::digest::{self, SHA256};
@@ -29,11 +29,14 @@ use super::{CurrentNode, Node};
 use crate::{
     Complaint, blocking,
     server::Server,
-    state::{self, StateDir, names_in},
+    state::{self, RUN_DIR, StateDir, names_in},
 };
 
 const STEP: &str = "fetch the release";
 const STALL: Duration = Duration::from_secs(30);
+/// Some builds of a Go program need no library, and are still started by this.
+pub const LOADER: &str =
+    if cfg!(target_arch = "aarch64") { "/lib/ld-linux-aarch64.so.1" } else { "/lib64/ld-linux-x86-64.so.2" };
 const STOCK: &str = "release/stock";
 
 /// In the order in which they are first used.
@@ -154,6 +157,7 @@ pub async fn run(current: CurrentNode, server: Arc<Server>) {
             cluster.other_releases.clone(),
             node.spec.programs.versions.clone(),
             node.me.control_plane,
+            runs_traefik(node),
         )
     };
     current.rerun_on_change(inputs, |node| fetch(node, server.clone())).await;
@@ -187,9 +191,47 @@ async fn fetch(node: Arc<Node>, server: Arc<Server>) {
     }
     node.note_ready(|ready| ready.release_synced = true);
     Complaint::default().note("remove the files of earlier releases", clear_stock(&node));
+    let _ = node.ready.subscribe().wait_for(|ready| ready.installed).await;
+    let release = &node.spec.cluster.release;
+    if let Some(file) = release.traefik().filter(|_| runs_traefik(&node)) {
+        node.retry("provide Traefik", || offer_to_pods(&node, &server, Wanted { release, file })).await;
+    }
     if node.me.control_plane {
         keep_whole_release(&node, &server).await;
     }
+}
+
+pub fn runs_traefik(node: &Node) -> bool {
+    node.me.schedulable && node.spec.cluster.add_ons.has(AddOn::Ingress)
+}
+
+/// The same on every node, wherever its state directory is.
+pub fn place_for_pods(file: &ReleaseFile) -> String {
+    format!("{RUN_DIR}/programs/{}", file.sha256.replace(|c: char| !c.is_ascii_hexdigit(), "_"))
+}
+
+pub fn loader_for_pods() -> String {
+    format!("{RUN_DIR}/programs/loader")
+}
+
+async fn offer_to_pods(node: &Node, server: &Server, wanted: Wanted<'_>) -> Result<()> {
+    let stocked = match in_stock(&node.state, wanted.file) {
+        Some(stocked) => stocked,
+        None => stock_up(&node.state, server, wanted).await?,
+    };
+    fs::set_permissions(&stocked, fs::Permissions::from_mode(0o755))?;
+    state::private_dir(format!("{RUN_DIR}/programs"))?;
+    // A host with another C library has none, and can run only a program that needs none.
+    if !Path::new(LOADER).exists() {
+        state::write(loader_for_pods(), "")?;
+    }
+    for (source, place) in [(LOADER.into(), loader_for_pods()), (stocked, place_for_pods(wanted.file))] {
+        if !Path::new(&place).exists() {
+            state::remove(Path::new(&place))?;
+            std::os::unix::fs::symlink::<String, _>(source, place)?;
+        }
+    }
+    Ok(())
 }
 
 /// Files that are arriving, as for a rehearsal, are left alone for a day.
@@ -209,7 +251,6 @@ fn clear_stock(node: &Node) -> Result<()> {
 
 /// A control-plane node can then give the release to a server that adopts its cluster.
 async fn keep_whole_release(node: &Node, server: &Server) {
-    let _ = node.ready.subscribe().wait_for(|ready| ready.installed).await;
     let release = &node.spec.cluster.release;
     let mut complaint = Complaint::default();
     for file in release.files.iter().filter(|file| in_stock(&node.state, file).is_none()) {
@@ -251,10 +292,18 @@ async fn matches(path: &str, file: &ReleaseFile) -> bool {
 #[error("{0}")]
 pub struct Interrupted(String);
 
-/// The file gets its name once it is whole, and has not been synced by then.
 async fn download(server: &Server, Wanted { release, file }: Wanted<'_>, path: &Path) -> Result<()> {
+    receive(server.release_file(&release.version, &file.path), file, path).await
+}
+
+/// The file gets its name once it is whole, and has not been synced by then.
+pub async fn receive(
+    request: impl Future<Output = Result<formwork_client::reqwest::Response, formwork_client::Error>>,
+    file: &ReleaseFile,
+    path: &Path,
+) -> Result<()> {
     let stalled = |_| Interrupted("the server stopped sending".into());
-    let mut response = match timeout(STALL, server.release_file(&release.version, &file.path)).await.map_err(stalled)? {
+    let mut response = match timeout(STALL, request).await.map_err(stalled)? {
         Ok(response) => response,
         Err(error) if error.status().is_some_and(|status| status.as_u16() <= 500) => return Err(error.into()),
         Err(error) => bail!(Interrupted(error.to_string())),
@@ -271,7 +320,7 @@ async fn download(server: &Server, Wanted { release, file }: Wanted<'_>, path: &
     let broken = |error: formwork_client::reqwest::Error| Interrupted(error.without_url().to_string());
     while let Some(chunk) = timeout(STALL, response.chunk()).await.map_err(stalled)?.map_err(broken)? {
         size += chunk.len() as u64;
-        ensure!(size <= file.size, "the server sends more than the {} bytes that the release lists", file.size);
+        ensure!(size <= file.size, "the server sends more than the {} bytes that it has announced", file.size);
         digest.update(&chunk);
         target.write_all(&chunk).await.with_context(unwritable)?;
     }
@@ -281,7 +330,7 @@ async fn download(server: &Server, Wanted { release, file }: Wanted<'_>, path: &
     let checksum = hex::encode(digest.finish());
     ensure!(
         checksum == file.sha256,
-        "its checksum is {checksum}, and the release lists {}: add the release again",
+        "its checksum is {checksum}, and should be {}: give it to the server again",
         file.sha256
     );
     fs::rename(&draft, path).with_context(unwritable)

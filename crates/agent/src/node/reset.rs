@@ -1,5 +1,5 @@
-//! Undoes an install: its processes, mounts, cgroups, links, rules and files. The host's id, key, enrolment and image
-//! archives stay, and so does a last snapshot of etcd.
+//! Undoes an install: its processes, mounts, cgroups, links, rules and files. The host's id, key, enrolment, image
+//! archives and volumes stay, and so does a last snapshot of etcd.
 //!
 //! The spec is first renamed to a marker, and the marker is removed last, so a reset that is cut short is finished by
 //! the next start and never turns back into a running node. A host without either is not touched at all.
@@ -18,7 +18,7 @@ use tracing::info;
 use super::{firewall, host, is_present, kept, network, position, processes::Process, shutdown, spec_file, supervisor};
 use crate::{
     blocking,
-    state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR, StateDir, names_in, read_text, remove},
+    state::{CONTAINERD_SOCKET, KUBELET_DIR, RUN_DIR, StateDir, VOLUME_MOUNTS, names_in, read_text, remove},
 };
 
 pub const MARKER: &str = "resetting.json";
@@ -119,6 +119,10 @@ fn remove_files(state: &StateDir) -> Result<()> {
     }
     for path in shared.into_iter().chain(StateDir::INSTALLED.iter().map(|name| state.path(name).into())) {
         empty(&path)?;
+    }
+    for mount in names_in(VOLUME_MOUNTS).iter().map(|name| Path::new(VOLUME_MOUNTS).join(name)) {
+        let _ = rustix::mount::unmount(&mount, UnmountFlags::DETACH);
+        let _ = fs::remove_dir(mount);
     }
     for result in network::plugin_results() {
         remove(&result)?;

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::Result;
 use formwork_api::node::{
+    add_ons::AddOn,
     spec::{API_PORT, NodeLayout, VipKind},
     traffic::{NodeKind, Port, Traffic, ports_between},
 };
@@ -39,7 +40,7 @@ async fn traffic_of(node: &Node) -> Result<Traffic> {
     let is_used = |port: &Port| match port {
         Port::Tcp(_) => true,
         Port::Udp(_) => cluster.overlay.is_some(),
-        Port::Vrrp => !cluster.vips.is_empty(),
+        Port::Vrrp => !cluster.vips.is_empty() || !cluster.add_ons.pool.is_empty(),
     };
     let mut from_anywhere = Vec::from_iter(node.me.control_plane.then_some(Port::Tcp(API_PORT)));
     if !node.vips_to_serve(VipKind::Dns).is_empty() {
@@ -48,11 +49,14 @@ async fn traffic_of(node: &Node) -> Result<Traffic> {
     if !node.vips_to_serve(VipKind::Console).is_empty() {
         from_anywhere.push(Port::Tcp(console::PORT));
     }
+    let mut from_nodes: Vec<Port> =
+        ports_between(NodeKind::ControlPlane, NodeKind::of(node.me.control_plane)).filter(is_used).collect();
+    if node.me.control_plane && cluster.overlay.is_none() && cluster.add_ons.has(AddOn::Metrics) {
+        from_nodes.push(Port::Tcp(ports::METRICS));
+    }
     Ok(Traffic {
         node_networks: networks.into_iter().collect(),
-        from_nodes: ports_between(NodeKind::ControlPlane, NodeKind::of(node.me.control_plane))
-            .filter(is_used)
-            .collect(),
+        from_nodes,
         from_anywhere,
         pod_networks: cluster.pod_networks.clone(),
     })

@@ -9,6 +9,6 @@ pub mod connectivity;
 mod forwarding;
 pub mod names;
 mod openings;
-mod ports;
+pub mod ports;
 pub mod preflight;
 pub mod traffic;

@@ -52,7 +52,8 @@ async fn prepare_node(node: &Node, server: &Server, wanted: &Rehearsal) -> Resul
     let mut files: BTreeMap<&str, Wanted<'_>> = BTreeMap::new();
     for release in &wanted.releases {
         let needed = release::needed(|_| release, node.me.control_plane, node.spec.cluster.overlay.is_some())?;
-        files.extend(needed.into_iter().map(|wanted| (wanted.file.sha256.as_str(), wanted)));
+        let traefik = release.traefik().filter(|_| release::runs_traefik(node)).map(|file| Wanted { release, file });
+        files.extend(needed.into_iter().chain(traefik).map(|wanted| (wanted.file.sha256.as_str(), wanted)));
     }
     let missing = files.values().filter(|wanted| release::in_stock(&node.state, wanted.file).is_none());
     let for_snapshot = if node.me.control_plane { snapshot::room_needed(&node.state) } else { 0 };

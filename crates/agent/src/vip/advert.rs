@@ -2,6 +2,8 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use socket2::SockFilter;
+
 use crate::net::{checksum, octets};
 
 pub const PROTOCOL: u8 = 112;
@@ -41,6 +43,23 @@ impl Advert {
         let advert = Self { router_id: *router_id, priority: *priority, interval, address };
         (sum(packet, from, to) == 0 && !interval.is_zero()).then_some(advert)
     }
+}
+
+/// Has the kernel hand a socket only the packets that end as `address` does. Each election has a socket, and would
+/// otherwise read the adverts of all the others too.
+pub fn filter(address: IpAddr) -> [SockFilter; 7] {
+    use libc::{BPF_ALU, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LEN, BPF_MISC, BPF_RET, BPF_SUB, BPF_TAX};
+    let ending = octets(address).last_chunk().map_or(0, |&bytes| u32::from_be_bytes(bytes));
+    let step = |code: u32, operand: u32| SockFilter::new(code as u16, 0, 0, operand);
+    [
+        step(BPF_LD | BPF_LEN, 0),
+        step(BPF_ALU | BPF_SUB, 4),
+        step(BPF_MISC | BPF_TAX, 0),
+        step(BPF_LD | BPF_IND, 0),
+        SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, 1, ending),
+        step(BPF_RET, u32::MAX),
+        step(BPF_RET, 0),
+    ]
 }
 
 /// Only IPv6 counts a pseudo-header.

@@ -77,6 +77,8 @@ enum State {
 pub struct Election {
     own: IpAddr,
     rank: u8,
+    /// Between two of its own adverts.
+    interval: Duration,
     fitness: Fitness,
     fit_since: Duration,
     state: State,
@@ -92,7 +94,11 @@ impl Election {
             false => State::Backup { vacant_at: now + INTERVAL * 3 },
         };
         // Ranks lie 40 ms of skew apart, so that usually only one backup steps forward.
-        Self { own, rank: 100 - (slot % 5) as u8 * 20, fitness, fit_since: now, state, heard: None }
+        Self { own, rank: 100 - (slot % 5) as u8 * 20, interval: INTERVAL, fitness, fit_since: now, state, heard: None }
+    }
+
+    pub fn with_interval(self, interval: Duration) -> Self {
+        Self { interval, ..self }
     }
 
     fn priority(&self) -> u8 {
@@ -115,7 +121,7 @@ impl Election {
 
     /// When [`Self::tick`] next has something to do.
     pub fn deadline(&self) -> Option<Duration> {
-        let skew = INTERVAL * (256 - u32::from(self.priority())) / 256;
+        let skew = self.interval * (256 - u32::from(self.priority())) / 256;
         match self.state {
             State::Active { next_advert, .. } => Some(next_advert),
             State::Backup { vacant_at } => {
@@ -129,7 +135,7 @@ impl Election {
             return Vec::new();
         }
         let adverts = if let State::Active { adverts, .. } = self.state { adverts } else { 0 };
-        self.state = State::Active { next_advert: now + INTERVAL, adverts: adverts.wrapping_add(1) };
+        self.state = State::Active { next_advert: now + self.interval, adverts: adverts.wrapping_add(1) };
         let announce = adverts < FIRST_ANNOUNCEMENTS || adverts.is_multiple_of(ANNOUNCE_EVERY);
         [Action::Hold, Action::Advertise(self.priority())]
             .into_iter()

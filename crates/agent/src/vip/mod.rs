@@ -1,4 +1,4 @@
-//! Holds the cluster's VIPs in turn with the other nodes.
+//! Holds the cluster's VIPs, and its Services' addresses, in turn with the other nodes.
 //!
 //! Adverts go to each member by unicast and count only from members, so no router id has to be unique on the segment
 //! and neither another cluster nor the site's routers are disturbed. An address is added with a short lifetime that the
@@ -6,16 +6,20 @@
 
 mod advert;
 mod election;
+mod floating;
+mod rules;
 
 use std::{
-    collections::BTreeSet,
     net::{IpAddr, SocketAddr},
     thread::JoinHandle,
     time::Duration,
 };
 
 use anyhow::{Context, Result};
-use formwork_api::node::spec::{NodeLayout, Phase, Vip, VipKind};
+use formwork_api::node::{
+    spec::{NodeLayout, Phase},
+    wiring::BRIDGE,
+};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use socket2::{Protocol, Socket};
 use tokio::{
@@ -28,6 +32,8 @@ use tracing::{info, warn};
 use self::{
     advert::Advert,
     election::{Action, Election, Fitness, INTERVAL},
+    floating::Floating,
+    rules::Rules,
 };
 use crate::{
     Complaint, blocking,
@@ -38,7 +44,7 @@ use crate::{
     node::{
         CurrentNode, Node,
         firewall::Firewall,
-        handover::{self, HANDOVER_TIME, VipHolder, may_hold},
+        handover::{HANDOVER_TIME, VipHolder},
         update,
     },
 };
@@ -54,39 +60,13 @@ pub struct Elections {
 /// What the elections on that thread share.
 struct Shared {
     stopping: watch::Receiver<bool>,
-    /// The VIPs that take no new connections, because they are being handed over.
-    draining: watch::Sender<BTreeSet<IpAddr>>,
-}
-
-/// Control-plane nodes listen to every election, so that they can report who holds what.
-fn takes_part(kind: VipKind, member: &NodeLayout) -> bool {
-    may_hold(kind, member) || member.control_plane
-}
-
-fn vips_of(node: &Node) -> Vec<Vip> {
-    node.spec.cluster.vips.iter().copied().filter(|vip| takes_part(vip.kind, &node.me)).collect()
-}
-
-/// How well the service behind a kind of VIP works on this node.
-fn fitness_of_service(kind: VipKind, node: &Node) -> Fitness {
-    let health = node.health.borrow().unwrap_or_default();
-    // Pods and their packet rules work on while the services that made them restart.
-    let pods = health.pods || node.handover.borrow().restarting.contains(&kind);
-    match kind {
-        VipKind::Api if health.api => Fitness::Fit,
-        VipKind::Ingress if pods && health.ingress => Fitness::Preferred,
-        VipKind::Registry if pods && health.registry => Fitness::Preferred,
-        VipKind::Ingress | VipKind::Registry | VipKind::ProviderGw if pods => Fitness::Fit,
-        VipKind::Console if health.console => Fitness::Fit,
-        VipKind::Dns if health.dns => Fitness::Fit,
-        _ => Fitness::Unfit,
-    }
+    rules: watch::Sender<Rules>,
 }
 
 impl Elections {
     pub fn start(current: CurrentNode) -> Result<Self> {
         let stopping = watch::Sender::new(false);
-        let shared = Shared { stopping: stopping.subscribe(), draining: watch::Sender::default() };
+        let shared = Shared { stopping: stopping.subscribe(), rules: watch::Sender::default() };
         let thread = std::thread::Builder::new().name("vips".into()).spawn(move || {
             // On Linux this is for the calling thread alone. A host that forbids it still works, with less margin.
             let _ = rustix::process::setpriority_process(None, -10);
@@ -94,9 +74,9 @@ impl Elections {
             crate::block_on(async {
                 tokio::select! {
                     () = run_elections(current, &shared) => {}
-                    () = drain_connections(firewall, &shared) => {}
+                    () = keep_rules(firewall, &shared) => {}
                 }
-                handover::ignore_new_connections(firewall, &BTreeSet::new()).await
+                Rules::default().apply(firewall).await
             })
         })?;
         Ok(Self { stopping, thread })
@@ -111,21 +91,25 @@ impl Elections {
     }
 }
 
-/// Begins an election for each VIP that a spec brings. Each ends by itself when its VIP has left the spec.
+/// Begins an election for each address that comes. Each ends by itself when its address has gone.
 async fn run_elections(mut current: CurrentNode, shared: &Shared) {
     let mut stopping = shared.stopping.clone();
-    let mut begun: Vec<Vip> = Vec::new();
+    let mut exposure = current.peek().exposure.subscribe();
+    let mut begun: Vec<Floating> = Vec::new();
     let mut elections = FuturesUnordered::new();
     while !*stopping.borrow_and_update() {
-        for vip in vips_of(&current.get()) {
-            if begun.iter().all(|known| known.address != vip.address) {
+        for vip in floating::of_node(&current.get()) {
+            if begun.iter().all(|known| known.address() != vip.address()) {
                 begun.push(vip);
                 elections.push(take_part(current.clone(), vip, shared));
             }
         }
+        let of_services = begun.iter().filter(|vip| vip.kind().is_none()).map(|vip| vip.address());
+        update(&shared.rules, |rules| rules.services_only = of_services.collect());
         tokio::select! {
             Some(ended) = elections.next() => begun.retain(|vip| *vip != ended),
             () = current.changed() => {}
+            _ = exposure.changed() => {}
             changed = stopping.changed() => if changed.is_err() { return },
         }
     }
@@ -133,33 +117,33 @@ async fn run_elections(mut current: CurrentNode, shared: &Shared) {
 }
 
 /// Never returns.
-async fn drain_connections(firewall: Firewall, shared: &Shared) {
-    let mut draining = shared.draining.subscribe();
+async fn keep_rules(firewall: Firewall, shared: &Shared) {
+    let mut rules = shared.rules.subscribe();
     let mut complaint = Complaint::default();
     loop {
-        let addresses = draining.borrow_and_update().clone();
-        let outcome = handover::ignore_new_connections(firewall, &addresses).await;
-        let pause = match complaint.note("drain the connections to a VIP", outcome) {
-            Some(()) => Duration::from_secs(3600),
+        let wanted = rules.borrow_and_update().clone();
+        let pause = match complaint.note("set the packet rules of the VIPs", wanted.apply(firewall).await) {
+            // Others may flush them.
+            Some(()) => Duration::from_secs(20),
             None => Duration::from_secs(1),
         };
-        let _ = timeout(pause, draining.changed()).await;
+        let _ = timeout(pause, rules.changed()).await;
     }
 }
 
 /// Starts afresh after any error, such as a link that was made anew or an address that DHCP has not given yet.
-async fn take_part(mut current: CurrentNode, vip: Vip, shared: &Shared) -> Vip {
+async fn take_part(mut current: CurrentNode, vip: Floating, shared: &Shared) -> Floating {
     let mut complaint = Complaint::default();
     let mut stopping = shared.stopping.clone();
     loop {
         let outcome = contend(&mut current, vip, shared).await;
-        update(&current.peek().holders, |holders| holders.retain(|address, _| *address != vip.address));
-        update(&shared.draining, |draining| draining.retain(|address| *address != vip.address));
-        if complaint.note(&format!("take part in holding {}", vip.address), outcome).is_some() {
+        update(&current.peek().holders, |holders| holders.retain(|address, _| *address != vip.address()));
+        update(&shared.rules, |rules| rules.draining.retain(|address| *address != vip.address()));
+        if complaint.note(&format!("take part in holding {}", vip.address()), outcome).is_some() {
             return vip;
         }
         let is_stopping = timeout(Duration::from_secs(1), stopping.wait_for(|stopping| *stopping)).await.is_ok();
-        if is_stopping || !vips_of(&current.get()).contains(&vip) {
+        if is_stopping || !floating::of_node(&current.get()).contains(&vip) {
             return vip;
         }
     }
@@ -167,7 +151,7 @@ async fn take_part(mut current: CurrentNode, vip: Vip, shared: &Shared) -> Vip {
 
 /// What this node sends and receives one VIP's adverts with.
 struct Endpoint {
-    vip: Vip,
+    vip: Floating,
     own: IpAddr,
     peers: Vec<IpAddr>,
     link: Link,
@@ -190,33 +174,33 @@ struct Leaving {
 }
 
 impl Leaving {
-    fn stance(&mut self, node: &Node, vip: Vip, election: &Election) -> Stance {
-        let is_barred =
-            !node.spec.cluster.vips.contains(&vip) || !may_hold(vip.kind, &node.me) || node.me.phase == Phase::Leaving;
-        let is_wanted = is_barred || node.handover.borrow().is_wanted(vip.kind, &node.me);
+    fn stance(&mut self, node: &Node, vip: Floating, election: &Election) -> Stance {
+        let is_barred = !vip.is_in_force(node) || !vip.may_be_held_by(&node.me) || node.me.phase == Phase::Leaving;
+        let is_wanted = is_barred || vip.is_to_be_handed_over(node);
         let since = |known: Option<Instant>, holds: bool| holds.then(|| known.unwrap_or_else(Instant::now));
         self.wanted_since = since(self.wanted_since, is_wanted);
         self.barred_since = since(self.barred_since, is_barred);
         let is_recent = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() < HANDOVER_TIME);
 
-        let fitness = fitness_of_service(vip.kind, node);
+        let fitness = vip.fitness(node);
         let fitness = match is_barred {
             true if election.is_active() && is_recent(self.barred_since) => fitness.min(Fitness::LastResort),
             true => Fitness::Unfit,
-            false if is_wanted => fitness.handing_over(),
+            false if is_wanted => vip.fitness_to_hand_over(node),
             false => fitness,
         };
         let mut others = node.spec.cluster.members.iter().filter(|member| member.name != node.me.name);
-        let may_move = others.any(|member| may_hold(vip.kind, member));
+        let may_move = others.any(|member| vip.may_be_held_by(member));
         Stance { fitness, is_draining: may_move && is_recent(self.wanted_since) }
     }
 }
 
 /// Returns when the agent stops, or the node has no more part in the VIP.
-async fn contend(current: &mut CurrentNode, vip: Vip, shared: &Shared) -> Result<()> {
+async fn contend(current: &mut CurrentNode, vip: Floating, shared: &Shared) -> Result<()> {
     let mut stopping = shared.stopping.clone();
     let mut health = current.peek().health.subscribe();
     let mut handover = current.peek().handover.subscribe();
+    let mut exposure = current.peek().exposure.subscribe();
     tokio::select! {
         _ = health.wait_for(Option::is_some) => {}
         _ = stopping.wait_for(|stopping| *stopping) => return Ok(()),
@@ -224,9 +208,10 @@ async fn contend(current: &mut CurrentNode, vip: Vip, shared: &Shared) -> Result
     let mut node = current.get();
     let mut endpoint = Endpoint::open(&node, vip).await?;
     let began = Instant::now();
-    let holding = endpoint.link.has(vip.address);
-    let fitness = fitness_of_service(vip.kind, &node);
-    let mut election = Election::new(endpoint.own, node.me.slot, fitness, holding, Duration::ZERO);
+    let holding = endpoint.link.has(vip.address());
+    let fitness = vip.fitness(&node);
+    let mut election =
+        Election::new(endpoint.own, node.me.slot, fitness, holding, Duration::ZERO).with_interval(vip.interval());
     let mut leaving = Leaving::default();
     let mut was_active = false;
     loop {
@@ -245,17 +230,18 @@ async fn contend(current: &mut CurrentNode, vip: Vip, shared: &Shared) -> Result
         }
         let is_active = election.is_active();
         if std::mem::replace(&mut was_active, is_active) != is_active {
-            info!("{} the {} VIP {}", if is_active { "took" } else { "gave up" }, vip.kind, vip.address);
+            info!("{} {}", if is_active { "took" } else { "gave up" }, vip.name());
         }
-        update(&shared.draining, |draining| {
-            draining.remove(&vip.address);
-            draining.extend((is_active && stance.is_draining).then_some(vip.address));
+        update(&shared.rules, |Rules { draining, .. }| {
+            draining.remove(&vip.address());
+            draining.extend((is_active && stance.is_draining).then_some(vip.address()));
         });
         update(&node.holders, |holders| {
-            holders.remove(&vip.address);
-            holders.extend(election.holder(now).map(|address| (vip.address, VipHolder { kind: vip.kind, address })));
+            holders.remove(&vip.address());
+            holders
+                .extend(election.holder(now).map(|address| (vip.address(), VipHolder { kind: vip.kind(), address })));
         });
-        if is_stopping || (!is_active && !vips_of(&node).contains(&vip)) {
+        if is_stopping || (!is_active && !floating::of_node(&node).contains(&vip)) {
             return Ok(());
         }
         tokio::select! {
@@ -263,6 +249,7 @@ async fn contend(current: &mut CurrentNode, vip: Vip, shared: &Shared) -> Result
             () = sleep_until(began + election.deadline().unwrap_or(now + INTERVAL * 2)) => {}
             _ = health.changed() => {}
             _ = handover.changed() => {}
+            _ = exposure.changed() => {}
             changed = stopping.changed() => changed?,
             () = current.changed() => {
                 node = current.get();
@@ -272,22 +259,28 @@ async fn contend(current: &mut CurrentNode, vip: Vip, shared: &Shared) -> Result
     }
 }
 
-fn address_for(vip: Vip, member: &NodeLayout) -> Option<IpAddr> {
-    member.addresses().find(|address| address.is_ipv4() == vip.address.is_ipv4())
+fn address_for(vip: Floating, member: &NodeLayout) -> Option<IpAddr> {
+    member.addresses().find(|address| address.is_ipv4() == vip.address().is_ipv4())
 }
 
-fn peers_of(node: &Node, vip: Vip) -> Vec<IpAddr> {
+fn peers_of(node: &Node, vip: Floating) -> Vec<IpAddr> {
     let others = node.spec.cluster.members.iter().filter(|member| member.name != node.me.name);
-    others.filter(|member| takes_part(vip.kind, member)).filter_map(|member| address_for(vip, member)).collect()
+    others.filter(|member| vip.is_heard_by(member)).filter_map(|member| address_for(vip, member)).collect()
 }
 
 impl Endpoint {
-    async fn open(node: &Node, vip: Vip) -> Result<Self> {
+    async fn open(node: &Node, vip: Floating) -> Result<Self> {
         let own = address_for(vip, &node.me).context("this node has no address of its family")?;
         let netlink = Netlink::open()?;
-        let link = netlink.links().await?.into_iter().find(|link| link.has(own));
-        let link = link.with_context(|| format!("no link has this node's address {own}"))?;
+        let mut links = netlink.links().await?.into_iter();
+        let link = match vip.is_bridged(node) {
+            true => links.find(|link| link.name == BRIDGE).context("this node has no provider bridge")?,
+            false => {
+                links.find(|link| link.has(own)).with_context(|| format!("no link has this node's address {own}"))?
+            }
+        };
         let socket = net::raw_socket(own.is_ipv4(), Protocol::from(i32::from(advert::PROTOCOL)))?;
+        socket.attach_filter(&advert::filter(vip.address()))?;
         socket.bind(&SocketAddr::new(own, 0).into())?;
         if own.is_ipv4() { socket.set_ttl_v4(255) } else { socket.set_unicast_hops_v6(255) }?;
         // SAFETY: a `Socket` owns one descriptor for all its life, and this one is never swapped for another.
@@ -302,20 +295,21 @@ impl Endpoint {
             let heard = from
                 .filter(|from| self.peers.contains(from))
                 .and_then(|from| Some((from, Advert::decode(packet, from, self.own)?)));
-            adverts.extend(heard.filter(|(_, advert)| advert.address == self.vip.address));
+            adverts.extend(heard.filter(|(_, advert)| advert.address == self.vip.address()));
         });
         adverts
     }
 
     async fn act(&self, action: Action) -> Result<()> {
-        let address = self.vip.address;
+        let address = self.vip.address();
         match action {
             Action::Hold => {
                 self.netlink.add_address(self.link.index, address, AddressUse::Lapsing(LIFETIME_SECONDS)).await?
             }
             Action::Release => self.netlink.remove_address(address).await?,
             Action::Advertise(priority) => {
-                let advert = Advert { router_id: self.vip.kind as u8 + 1, priority, interval: INTERVAL, address };
+                let router_id = self.vip.kind().map_or(u8::MAX, |kind| kind as u8 + 1);
+                let advert = Advert { router_id, priority, interval: self.vip.interval(), address };
                 for &peer in &self.peers {
                     // A peer that cannot be reached is what the election is there for.
                     let _ =

@@ -7,12 +7,15 @@
 //! | `PUT /snapshots/{id}/{number}` | one piece of a snapshot |
 //! | `PUT /snapshots/{id}` | the [`snapshots::LocalSnapshot`] whose pieces have all been sent |
 //! | `GET /snapshots/{id}` | the snapshot that the node is to restore |
+//! | `GET /images/{number}` | an archive of images |
 //! | `PUT /report` | [`NodeReport`] |
 //!
 //! These take only a request signed with the host's own key. So does `POST /join`, which also takes a join token.
 
+pub mod add_ons;
 pub mod config;
 pub mod history;
+pub mod images;
 pub mod programs;
 pub mod signature;
 pub mod snapshots;
@@ -198,6 +201,9 @@ pub struct NodeFacts {
     pub snapshots: snapshots::SnapshotFacts,
     /// The number of the last restore for which it has stopped its control plane.
     pub stopped_for_restore: u32,
+    /// For each of the spec's archives of images that it has tried.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub archives: Vec<images::ArchiveOutcome>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -217,6 +223,10 @@ pub const NODE_STAGES: &[HostStage] = &[
     HostStage::Done,
 ];
 
-/// The operators of a Kubernetes cluster.
+/// The operators of a Kubernetes cluster that its install waits for. Each [`add_ons::AddOn`] has one too.
 pub const NODE_OPERATORS: &[&str] =
     &["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "nodes", "network", "dns", "vips"];
+
+pub fn is_node_operator(name: &str) -> bool {
+    NODE_OPERATORS.contains(&name) || add_ons::AddOn::of_operator(name).is_some()
+}

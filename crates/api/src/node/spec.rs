@@ -13,8 +13,10 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    add_ons::AddOns,
     config::{NodeConfig, Registry},
     history::History,
+    images::ImageArchive,
     programs::{Part, Programs, UpgradeNotice, VersionEntry},
     snapshots::{RestoreNotice, RestorePhase, SnapshotSettings},
     wiring::Attachment,
@@ -108,6 +110,11 @@ pub struct ClusterLayout {
     pub certificate_lifetime_seconds: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider: Option<Provider>,
+    #[serde(default)]
+    pub add_ons: AddOns,
+    /// Oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub archives: Vec<ImageArchive>,
 }
 
 /// How the traffic of VMs and floating addresses enters and leaves the cluster.

@@ -13,13 +13,14 @@ use super::Versions;
 use crate::{Contents, PROGRAMS, format};
 
 /// Which file tells each component's version, and when asked how.
-const PROBES: [(&str, &str, &[&str]); 6] = [
+const PROBES: [(&str, &str, &[&str]); 7] = [
     ("kubernetes", "bin/kubelet", &["--version"]),
     ("etcd", "bin/etcd", &["--version"]),
     ("containerd", "bin/containerd", &["--version"]),
     ("runc", "bin/runc", &["--version"]),
     ("cni-plugins", "cni/ptp", &[]),
     ("coredns", "bin/coredns", &["-version"]),
+    ("traefik", "bin/traefik", &["version"]),
 ];
 
 /// Takes programs from `dir` or `dir/bin`, every plugin in `dir/cni` and every library in `dir/lib`.
@@ -28,7 +29,7 @@ pub fn from_directory(dir: &Path, known: &Versions) -> Result<Contents> {
     ensure!(dir.is_dir(), "{} is not a directory", dir.display());
     let dir = &std::path::absolute(dir)?;
     let mut sources = BTreeMap::new();
-    for program in PROGRAMS.iter().chain(format::ETCD_TOOLS) {
+    for program in PROGRAMS.iter().chain(format::ETCD_TOOLS).chain(&[format::TRAEFIK]) {
         let found = [dir.join("bin").join(program), dir.join(program)].into_iter().find(|path| path.is_file());
         sources.extend(found.map(|path| (format!("bin/{program}"), path)));
     }
@@ -39,7 +40,13 @@ pub fn from_directory(dir: &Path, known: &Versions) -> Result<Contents> {
     }
 
     let mut versions = known.clone();
-    for (component, path, arguments) in PROBES.into_iter().filter(|probe| !known.contains_key(probe.0)) {
+    for (component, path, arguments) in PROBES {
+        if !sources.contains_key(path) {
+            versions.remove(component);
+        }
+        if !sources.contains_key(path) || known.contains_key(component) {
+            continue;
+        }
         let mut command = Command::new(&sources[path]);
         command.args(arguments).env("LD_LIBRARY_PATH", dir.join("lib")).stdin(Stdio::null());
         let output = command.output().map_err(anyhow::Error::from).and_then(|output| {

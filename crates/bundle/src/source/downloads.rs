@@ -32,7 +32,7 @@ struct Asset {
     place: &'static str,
 }
 
-const ASSETS: [Asset; 5] = [
+const ASSETS: [Asset; 6] = [
     Asset {
         part: parts::ETCD,
         repository: "etcd-io/etcd",
@@ -66,6 +66,13 @@ const ASSETS: [Asset; 5] = [
         repository: "coredns/coredns",
         file: "coredns_{v}_linux_{arch}.tgz",
         checksums: "coredns_{v}_linux_{arch}.tgz.sha256",
+        place: "bin",
+    },
+    Asset {
+        part: parts::TRAEFIK,
+        repository: "traefik/traefik",
+        file: "traefik_v{v}_linux_{arch}.tar.gz",
+        checksums: "traefik_v{v}_checksums.txt",
         place: "bin",
     },
 ];

@@ -23,7 +23,7 @@ use crate::{Contents, cache, packages, parts};
 pub const DEFAULT_VERSION: &str = parts::KUBERNETES.default;
 
 /// The parts of a release that have versions of their own.
-pub const COMPONENTS: [&str; 6] = ["kubernetes", "etcd", "containerd", "runc", "cni-plugins", "coredns"];
+pub const COMPONENTS: [&str; 7] = ["kubernetes", "etcd", "containerd", "runc", "cni-plugins", "coredns", "traefik"];
 
 /// A Kubernetes version to look for: `1.34` means its newest patch.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ pub fn cached_bundle(wanted: &Wanted, progress: &dyn Fn(&str)) -> Result<PathBuf
     if packages::which("apt-get").is_none() || packages::conda_client().is_none() {
         return cached_downloads(wanted, progress);
     }
-    cached(&format!("release-{wanted}-packages"), |scratch| from_packages(wanted, scratch, progress))
+    cached(&format!("release-{wanted}-packages-with-traefik"), |scratch| from_packages(wanted, scratch, progress))
 }
 
 /// The makers' downloads for this machine, made into a bundle once for each set of default versions.

@@ -1,5 +1,5 @@
-//! A release from packages: Kubernetes, runc and CoreDNS from conda-forge, and etcd, containerd and the CNI plugins
-//! from apt. Debian's newest runc needs a newer C library than many hosts have.
+//! A release from packages: Kubernetes, runc, CoreDNS and Traefik from conda-forge, and etcd, containerd and the CNI
+//! plugins from apt. Debian's newest runc needs a newer C library than many hosts have.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use super::{Versions, Wanted, directory::version_in, from_directory};
 use crate::{
     Contents, PROGRAMS,
-    format::ETCD_TOOLS,
+    format::{ETCD_TOOLS, TRAEFIK},
     packages::{self, Apt},
 };
 
@@ -26,7 +26,7 @@ pub fn from_packages(wanted: &Wanted, scratch: &Path, progress: &dyn Fn(&str)) -
     let debian = scratch.join("debian");
     let gathered = scratch.join("gathered");
     let kubernetes = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={wanted}"));
-    let specs = [&kubernetes[..], &["runc", "coredns"].map(String::from)].concat();
+    let specs = [&kubernetes[..], &["runc", "coredns", "traefik=3"].map(String::from)].concat();
 
     progress(&format!("fetching Kubernetes {wanted} with conda, and etcd, containerd and the CNI plugins with apt"));
     let plugins_version = thread::scope(|scope| {
@@ -43,7 +43,7 @@ pub fn from_packages(wanted: &Wanted, scratch: &Path, progress: &dyn Fn(&str)) -
         symlink(debian.join("usr/bin").join(tool), gathered.join(tool))?;
     }
     symlink(conda.join("lib/libseccomp.so.2"), gathered.join("lib/libseccomp.so.2"))?;
-    for program in PROGRAMS {
+    for program in PROGRAMS.iter().chain(&[TRAEFIK]) {
         let found = [conda.join("bin"), debian.join("usr/bin")].map(|dir| dir.join(program));
         let found = found.iter().find(|path| path.exists()).with_context(|| format!("no package has {program}"))?;
         symlink(found, gathered.join(program))?;

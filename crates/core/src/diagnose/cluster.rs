@@ -44,10 +44,14 @@ impl Facts {
         if operators.is_empty() && running.contains(&cluster.status) {
             findings.push(Finding {
                 summary: format!("The health of {} is unknown: nothing reports its operators", cluster.name),
-                advice: format!(
-                    "Have them mirrored with `formwork cluster attach {} --kubeconfig FILE`.",
-                    cluster.name
-                ),
+                advice: match cluster.is_managed() {
+                    true => "Its nodes report them within a minute of reaching this server. If they do not, read the \
+                             agent's log on a control-plane node."
+                        .into(),
+                    false => {
+                        format!("Have them mirrored with `formwork cluster attach {} --kubeconfig FILE`.", cluster.name)
+                    }
+                },
                 evidence: vec![cluster_says(state)],
                 ..Finding::default()
             });

@@ -1,7 +1,7 @@
 //! The end of an install: the operators that it waits for, and how far it has come.
 
 use formwork_api::{
-    node::NODE_OPERATORS,
+    node::{NODE_OPERATORS, add_ons::AddOn},
     vocabulary::{ClusterStatus, FinalizingStage, HostStatus, OperatorState, PreparationStatus, Severity},
 };
 use jiff::SignedDuration;
@@ -58,7 +58,12 @@ impl ClusterState {
     pub fn monitored_operators(&self, config: &Config) -> Vec<Monitored> {
         let cluster = self.cluster();
         let built_in = match cluster.distribution() {
-            DistributionKind::Kubernetes => NODE_OPERATORS.to_vec(),
+            DistributionKind::Kubernetes => {
+                // No install waits for an add-on, whose trouble may be with the user's own objects.
+                let is_shown = |name: &&str| cluster.is_managed() && self.operators.summary(name).is_some();
+                let of_add_ons = AddOn::ALL.iter().map(|add_on| add_on.operator()).filter(is_shown);
+                NODE_OPERATORS.iter().copied().chain(of_add_ons).collect()
+            }
             DistributionKind::OpenShift => cluster.built_in_operators(config),
         };
         let olm = self.olm_operators().into_iter().map(|chosen| (chosen.operator.name.as_str(), Some(chosen)));

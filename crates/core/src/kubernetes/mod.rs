@@ -6,6 +6,7 @@
 mod admission;
 mod findings;
 mod history;
+mod images;
 mod join;
 mod kubeconfigs;
 mod limits;

@@ -1,7 +1,7 @@
 //! Observed: takes in what nodes say of themselves and of the cluster.
 
 use formwork_api::{
-    node::{NODE_OPERATORS, NODE_STAGES, NodeFailure, NodeReport, REPORT_INTERVAL_SECONDS},
+    node::{NODE_STAGES, NodeFailure, NodeReport, REPORT_INTERVAL_SECONDS, is_node_operator},
     vocabulary::{HostStatus, OperatorState, Severity},
 };
 use jiff::SignedDuration;
@@ -58,7 +58,7 @@ impl ClusterState {
             self.take_drains(&report.drains, context);
             self.take_departures(&report.departed, context);
         }
-        for operator in report.operators.iter().filter(|operator| NODE_OPERATORS.contains(&operator.name.as_str())) {
+        for operator in report.operators.iter().filter(|operator| is_node_operator(&operator.name)) {
             let state = |state: &Self| state.operators.summary(&operator.name).and_then(|summary| summary.state);
             let before = state(self);
             self.operators.observe(operator, context.now);

@@ -10,7 +10,7 @@ use formwork_api::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterSpec, JoinToken, Logs, OvnSubnet, Policy, RestoreRequest, Snapshots};
+use super::{Archives, ClusterSpec, JoinToken, Logs, OvnSubnet, Policy, RestoreRequest, Snapshots};
 use crate::value::{DistributionKind, Traits, Version};
 
 /// The format of a cluster's records. `storage::migration` reads the earlier ones.
@@ -55,6 +55,8 @@ pub struct Cluster {
     pub policy: Policy,
     #[serde(default, skip_serializing_if = "Snapshots::is_empty")]
     pub snapshots: Snapshots,
+    #[serde(default, skip_serializing_if = "Archives::is_unused")]
+    pub archives: Archives,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,8 +1,12 @@
 //! The settings that only Kubernetes has.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use formwork_api::node::config::Component;
+use formwork_api::node::{
+    add_ons::{AddOn, AddressRange},
+    config::Component,
+    images::ImageArchive,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -21,8 +25,34 @@ pub struct KubernetesSpec {
     /// soon as there is a worker, even if the cluster began without one.
     pub reserves_control_planes: bool,
     pub snapshots: SnapshotSpec,
+    /// `None` for a cluster from before there were add-ons, which has none until its user says which to do without.
+    pub disabled: Option<BTreeSet<AddOn>>,
+    pub address_pool: Vec<AddressRange>,
     /// Set until every node of a running cluster has the version that the user wants.
     pub upgrade: Option<WantedUpgrade>,
+}
+
+/// The archives of images that the server holds for a cluster's nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Archives {
+    /// The number of the last one.
+    pub loads: u32,
+    /// Oldest first.
+    pub stored: Vec<StoredArchive>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredArchive {
+    pub archive: ImageArchive,
+    /// All its pieces are stored.
+    pub is_whole: bool,
+}
+
+impl Archives {
+    pub fn is_unused(&self) -> bool {
+        self.loads == 0
+    }
 }
 
 /// What is laid over the defaults of a node's services. A change restarts the service.

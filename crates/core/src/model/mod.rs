@@ -37,7 +37,9 @@ pub use host::{
 };
 pub use hosts::{Contact, HostEntry, Hosts};
 pub use infra_env::{HostNetwork, InfraEnv, InfraEnvState, NicName};
-pub use kubernetes::{AuditSpec, KubernetesSpec, OidcSpec, RegistryLogin, RegistrySpec, ServiceSettings};
+pub use kubernetes::{
+    Archives, AuditSpec, KubernetesSpec, OidcSpec, RegistryLogin, RegistrySpec, ServiceSettings, StoredArchive,
+};
 pub use membership::{JoinApproval, JoinRequest, JoinToken, Membership, Seat, SeatOrigin, Standing};
 pub use openshift::{Encryption, IgnitionEndpoint, OpenShiftSpec, OvnPurpose, OvnSubnet, TangServer};
 pub use operation::{LinkChange, Operation, PodHandling, Reboot, RebootStep, Retreat, Rollout, Turn, Work};

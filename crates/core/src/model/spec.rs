@@ -47,7 +47,10 @@ impl Distribution {
     pub fn with_defaults(kind: DistributionKind) -> Self {
         match kind {
             DistributionKind::OpenShift => Self::OpenShift(Box::default()),
-            DistributionKind::Kubernetes => Self::Kubernetes(Box::default()),
+            DistributionKind::Kubernetes => Self::Kubernetes(Box::new(KubernetesSpec {
+                disabled: Some(Default::default()),
+                ..KubernetesSpec::default()
+            })),
         }
     }
 }

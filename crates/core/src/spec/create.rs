@@ -58,6 +58,7 @@ impl Cluster {
             moved_ovn_subnets: Default::default(),
             policy: Default::default(),
             snapshots: Default::default(),
+            archives: Default::default(),
         }
     }
 

@@ -75,6 +75,8 @@ pub const FIELDS: &[Field] = &[
     field("kubernetes.containerd", "", Rolling, ""),
     field("kubernetes.registries", "", Live, ""),
     field("kubernetes.snapshots", "", Live, ""),
+    field("kubernetes.load_balancer", "", Live, "A Service whose address leaves the pool gets another"),
+    field("kubernetes.disable", "", Live, "Volumes that exist stay"),
 ];
 
 /// Those that only OpenShift has, and whose key differs from the installer API's name. No installed cluster takes a change.

@@ -1,6 +1,7 @@
 //! The rules of clusters and hosts, driven as the engine drives them, but with no I/O and a clock that the test sets.
 
 mod access;
+mod add_ons;
 mod catalog;
 mod changes;
 mod checks;

@@ -99,11 +99,11 @@ pub fn run(args: Args) -> Result<()> {
                  --erase to destroy its pods, their local data and its etcd member"
             );
             background::disable_agent()?;
-            let erased = erased_text(&local.uninstall()?).unwrap_or_default();
+            let erased = erased_text(&local.uninstall()?, &args.state_dir).unwrap_or_default();
             say(sections([erased, "The agent is stopped, and has forgotten its server.".into()]));
         }
         Some(Command::Reset { .. }) => {
-            let erased = erased_text(&formwork_agent::reset(&args.state_dir)?);
+            let erased = erased_text(&formwork_agent::reset(&args.state_dir)?, &args.state_dir);
             say(erased.unwrap_or_else(|| "This host is not a node; nothing was changed.".into()));
         }
         Some(Command::SystemdUnit) => {
@@ -117,11 +117,12 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn erased_text(undone: &Undone) -> Option<String> {
+fn erased_text(undone: &Undone, state_dir: &Path) -> Option<String> {
     let Undone::Install { kept } = undone else { return None };
     let kept =
         kept.as_ref().map(|directory| format!(" etcd's last snapshot and the cluster's keys are in {directory}."));
-    Some(format!("This host is no longer a node.{}", kept.unwrap_or_default()))
+    let volumes = formwork_agent::volumes(state_dir).map(|it| format!(" Its volumes are still in {}.", it.display()));
+    Some(format!("This host is no longer a node.{}{}", kept.unwrap_or_default(), volumes.unwrap_or_default()))
 }
 
 /// A path that means itself in a unit file.

@@ -186,6 +186,9 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             for concern in parts::concerns(&release.components) {
                 eprintln!("warning: {}", concern.message);
             }
+            if release.traefik().is_none() {
+                eprintln!("warning: this release has no Traefik, so its clusters serve no Ingress by themselves");
+            }
             output.show(&release, || listing(std::slice::from_ref(&release)))
         }
         Action::List => {

@@ -2,7 +2,10 @@
 
 use std::process::Stdio;
 
-use formwork_api::{node::NODE_OPERATORS, operator::Diagnosis};
+use formwork_api::{
+    node::{NODE_OPERATORS, add_ons::AddOn},
+    operator::Diagnosis,
+};
 use formwork_lab::OUTSIDE;
 use serde_json::Value;
 
@@ -71,7 +74,7 @@ pub fn an_attached_cluster_is_mirrored_across_a_restart_of_its_api(rig: &Rig) {
             let (copies, originals) = (copies()?, rig.items("clusteroperators")?);
             let marked = copies.iter().any(|it| name(it) == "etcd" && it["metadata"]["labels"]["mark"] == mark);
             let same = copies.iter().map(|it| &it["status"]).eq(originals.iter().map(|it| &it["status"]));
-            holds(marked && same && copies.len() == NODE_OPERATORS.len(), copies)
+            holds(marked && same && copies.len() == NODE_OPERATORS.len() + AddOn::ALL.len(), copies)
         });
     };
     mirrored("before");

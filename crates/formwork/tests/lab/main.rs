@@ -1,5 +1,6 @@
 //! Tests on lab hosts, with the real agent, server, Kubernetes and kubectl. They need root: `cargo xtask test`.
 
+mod application;
 mod browser;
 mod changes;
 mod charts;

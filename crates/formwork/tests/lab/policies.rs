@@ -9,7 +9,7 @@ use crate::rig::{Rig, Seen, assert_says, condition, eventually, holds, run};
 
 const SERVE: &str = "echo ok > /index.html; httpd -p 8081 -h /; exec httpd -f -p 8080 -h /";
 
-fn apply(rig: &Rig, objects: &[Value]) {
+pub fn apply(rig: &Rig, objects: &[Value]) {
     let path = rig.dir.join("policies.json");
     fs::write(&path, json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).unwrap();
     // kubectl would split the path at its comma.

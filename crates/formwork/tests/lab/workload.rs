@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use formwork_api::node::NODE_OPERATORS;
+use formwork_api::node::{NODE_OPERATORS, add_ons::AddOn};
 use serde_json::Value;
 
 use crate::rig::{Rig, Seen, condition, eventually, holds, name};
@@ -26,8 +26,9 @@ pub fn nodes_are_ready(rig: &Rig) {
 pub fn operators_are_well(rig: &Rig) {
     eventually("every ClusterOperator is Available, and none is Degraded or Progressing", || {
         let operators = rig.items("clusteroperators")?;
-        NODE_OPERATORS.iter().try_for_each(|wanted| {
-            let operator = operators.iter().find(|found| name(found) == *wanted).ok_or(format!("no {wanted}"))?;
+        let of_add_ons = AddOn::ALL.iter().map(|add_on| add_on.operator());
+        NODE_OPERATORS.iter().copied().chain(of_add_ons).try_for_each(|wanted| {
+            let operator = operators.iter().find(|found| name(found) == wanted).ok_or(format!("no {wanted}"))?;
             let statuses = ["Available", "Degraded", "Progressing"].map(|kind| &condition(operator, kind)["status"]);
             holds(statuses == ["True", "False", "False"], (wanted, &operator["status"]))
         })

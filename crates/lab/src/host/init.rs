@@ -20,7 +20,7 @@ use rustix::{
     thread::{UnshareFlags, unshare_unsafe},
 };
 
-use super::{ENVIRONMENT, Init, confine, disk, groups, mounts, systemd};
+use super::{ENVIRONMENT, Init, confine, groups, mounts, systemd};
 use crate::{Lab, OUTSIDE, cgroup::Group};
 
 /// Each file here is a shell script to keep running.
@@ -47,7 +47,7 @@ impl Lab {
         unsafe { unshare_unsafe(namespaces) }.context("cannot make namespaces")?;
         groups.iter().try_for_each(Group::settle)?;
         rustix::system::sethostname(name.as_bytes())?;
-        let disk = disk::attach(&home.join("disk.img"))?;
+        let disk = formwork_loop_device::attach(&formwork_loop_device::open_to_write(&home.join("disk.img"))?)?;
         mounts::enter_root(self, &host, &disk, &groups)?;
         confine()?;
 

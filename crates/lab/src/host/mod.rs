@@ -1,6 +1,5 @@
 //! A lab's hosts: what each is made of, and its power switch.
 
-mod disk;
 mod init;
 mod mounts;
 mod root;

@@ -11,20 +11,21 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use formwork_loop_device::LoopDevice;
 use rustix::{
     fs::{CWD, FileType, Mode, makedev, mknodat},
     mount::{self, MountFlags, MountPropagationFlags as Propagation, UnmountFlags},
     process,
 };
 
-use super::{Host, disk::Disk};
+use super::Host;
 use crate::{Lab, cgroup::Group};
 
 /// The parts of this machine's `/etc` without which the programs in its `/usr` do not work.
 const BORROWED: [&str; 7] =
     ["alternatives", "ld.so.cache", "os-release", "protocols", "services", "ssl/certs", "pki/ca-trust"];
 
-const DEVICES: [(&str, u32, u32); 8] = [
+const DEVICES: [(&str, u32, u32); 9] = [
     ("null", 1, 3),
     ("zero", 1, 5),
     ("full", 1, 7),
@@ -33,6 +34,8 @@ const DEVICES: [(&str, u32, u32); 8] = [
     ("kmsg", 1, 11),
     ("tty", 5, 0),
     ("net/tun", 10, 200),
+    // For volumes. It hands out only devices that are free.
+    ("loop-control", 10, 237),
 ];
 
 /// Machine-wide settings that a kubelet insists on. A host gets plain files in their place.
@@ -46,7 +49,7 @@ const KUBELET_SETTINGS: [(&str, &str); 6] = [
 ];
 
 /// Builds the host's file tree and makes it this process's root. The mount namespace must be a new one.
-pub(super) fn enter_root(lab: &Lab, host: &Host, disk: &Disk, groups: &[Group]) -> Result<()> {
+pub(super) fn enter_root(lab: &Lab, host: &Host, disk: &LoopDevice, groups: &[Group]) -> Result<()> {
     // Before anything else, or the mounts below would show on the machine.
     mount::mount_change("/", Propagation::PRIVATE | Propagation::REC)?;
     process::umask(Mode::empty());
@@ -71,13 +74,13 @@ pub(super) fn enter_root(lab: &Lab, host: &Host, disk: &Disk, groups: &[Group]) 
     Ok(mount::mount_change("/", Propagation::SHARED | Propagation::REC)?)
 }
 
-fn dev(host: &Host, disk: &Disk) -> Result<()> {
+fn dev(host: &Host, disk: &LoopDevice) -> Result<()> {
     new_mount("tmpfs", "dev", "mode=755")?;
     new_mount("devpts", "dev/pts", "newinstance,ptmxmode=0666,mode=0620")?;
     new_mount("tmpfs", "dev/shm", "mode=1777")?;
     make_dir("dev/net")?;
     for (name, major, minor) in DEVICES {
-        let mode = Mode::from_raw_mode(if name == "kmsg" { 0o600 } else { 0o666 });
+        let mode = Mode::from_raw_mode(if ["kmsg", "loop-control"].contains(&name) { 0o600 } else { 0o666 });
         mknodat(CWD, format!("dev/{name}"), FileType::CharacterDevice, mode, makedev(major, minor))?;
     }
     let path = format!("dev/{}", disk.name);
@@ -92,7 +95,7 @@ fn dev(host: &Host, disk: &Disk) -> Result<()> {
     Ok(())
 }
 
-fn proc(host: &Host, disk: &Disk) -> Result<()> {
+fn proc(host: &Host, disk: &LoopDevice) -> Result<()> {
     new_mount("proc", "proc", "")?;
     // Of all settings only the network's belong to a namespace, so only they may be written.
     mount::mount_bind("proc/sys/net", "proc/sys/net")?;
@@ -133,7 +136,7 @@ fn meminfo(machine: &str, bytes: u64) -> String {
     machine.lines().map(line).collect()
 }
 
-fn sys(host: &Host, disk: &Disk, groups: &[Group]) -> Result<()> {
+fn sys(host: &Host, disk: &LoopDevice, groups: &[Group]) -> Result<()> {
     const REAL: &str = "run/lab/sysfs";
     new_mount("sysfs", REAL, "")?;
     new_mount("tmpfs", "sys", "mode=755")?;

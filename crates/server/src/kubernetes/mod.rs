@@ -5,8 +5,10 @@
 
 mod adoption;
 pub mod credentials;
+mod images;
 mod keys;
 mod nodes;
+mod pieces;
 mod record;
 mod snapshots;
 
@@ -22,7 +24,8 @@ use jiff::Timestamp;
 use crate::{App, error::Error, http::Route};
 
 pub fn routes() -> Vec<Route> {
-    [nodes::routes(), credentials::routes(), snapshots::routes(), adoption::routes()].into_iter().flatten().collect()
+    let all = [nodes::routes(), credentials::routes(), snapshots::routes(), adoption::routes(), images::routes()];
+    all.into_iter().flatten().collect()
 }
 
 /// The objects of the user's manifests, as they are now.

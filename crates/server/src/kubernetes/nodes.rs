@@ -72,18 +72,19 @@ async fn spec(State(app): State<App>, HostPath(key): HostPath) -> Result<Respons
     let snapshot_key = formwork_snapshot::key_for(&cluster_key, &state.snapshot_key_label(key));
     let user = host_user(&host.name(), key.id);
     let mut supplies = keyring.supplies(state.keys_of(key), user, &agent_key.0, snapshot_key, Timestamp::now())?;
-    let mut record = None;
     if host.seat().is_some_and(|seat| seat.control_plane) {
         supplies.manifests = super::manifest_objects(&app, &state).await?;
-        record = Some(record::pack(&app, &state).await?);
     }
+    let spec = state.node_spec(key, supplies)?;
+    let record = match spec.control_plane {
+        Some(_) => Some(record::pack(&app, &state).await?),
+        None => None,
+    };
     // A reset and a new install may have come between reading the record and reading the files.
     if membership(&app, key)?.0.cluster().install.attempt != state.cluster().install.attempt {
         return Err(Error::conflict("the install was started again: ask for steps"));
     }
-    let spec = state.node_spec(key, supplies)?;
-    let spec = SpecWithRecord { record: record.filter(|_| spec.control_plane.is_some()), spec };
-    Ok(([(header::CACHE_CONTROL, "no-store")], Json(spec)).into_response())
+    Ok(([(header::CACHE_CONTROL, "no-store")], Json(SpecWithRecord { spec, record })).into_response())
 }
 
 #[derive(Deserialize)]

@@ -127,6 +127,8 @@ impl ClusterState {
                 proxy: settings.proxy.is_set().then(|| self.proxy_of(&settings, &members)),
                 certificate_lifetime_seconds,
                 provider: self.formation().and_then(Formation::provider_spec),
+                add_ons: cluster.spec.add_ons(),
+                archives: cluster.whole_archives().cloned().collect(),
                 members,
             },
             ca_certificate: control_plane.trusted(|secrets| &secrets.cluster_ca.certificate).concat(),
@@ -168,7 +170,9 @@ impl ClusterState {
         let other_releases: Vec<_> = planned.releases.keys().filter(|it| *it != cluster.version.as_str()).collect();
         let releases = (&cluster.version, other_releases, self.upgrade_notice(), &planned.version_history, on_trial);
         let snapshots = (cluster.snapshot_spec(), &planned.restore, &planned.restored_encryption_keys);
-        (nodes, secrets, &cluster.spec.formation, cluster.manifest_edits, &planned.proven_vips, releases, snapshots)
+        let archives: Vec<u32> = cluster.whole_archives().map(|archive| archive.number).collect();
+        let for_applications = (cluster.manifest_edits, cluster.spec.add_ons(), archives);
+        (nodes, secrets, &cluster.spec.formation, for_applications, &planned.proven_vips, releases, snapshots)
     }
 
     /// The members as they know of each other, in the order of their numbers.

@@ -59,6 +59,8 @@ impl KubernetesSpec {
             containerd: set(services.containerd.clone()),
             registries: set(self.registries.iter().map(|(name, it)| (name.clone(), defined_registry(it))).collect()),
             snapshots: set(self.snapshots.defined()),
+            load_balancer: self.defined_load_balancer(),
+            disable: set(self.disabled_add_ons()),
         })
     }
 }

@@ -3,6 +3,7 @@
 //! A key that is left out keeps its value. A mapping that is given, such as `kubelet` or `args`, replaces the earlier one,
 //! and `{}` clears all that is inside it.
 
+mod add_ons;
 mod export;
 mod overlays;
 mod snapshots;
@@ -75,6 +76,7 @@ impl KubernetesSpec {
         if let Some(snapshots) = &wanted.snapshots {
             self.snapshots.change_to(snapshots, problems);
         }
+        self.change_add_ons(wanted, problems);
     }
 
     fn change_api_server(&mut self, wanted: &DefinedApiServer, problems: &mut Problems) {

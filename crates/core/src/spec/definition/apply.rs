@@ -147,6 +147,9 @@ impl ClusterState {
         if let Some(formation) = &definition.formation {
             self.form(formation, problems, context);
         }
+        if definition.kubernetes.as_ref().is_some_and(|given| given.load_balancer.is_some()) {
+            self.cluster().spec.refuse_unreachable_pool(problems);
+        }
         if let Some(hosts) = &definition.hosts {
             if definition.formation.is_none() && self.formation().is_none() {
                 for (index, host) in hosts.iter().enumerate().filter(|(_, it)| it.links.is_some() || it.mgmt.is_some())

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod attach;
+mod images;
 pub mod renewal;
 mod settings;
 mod show;
@@ -27,7 +28,10 @@ use show::erasures;
 use crate::{
     commands::{
         apply,
-        formation::operations::{self, Operations},
+        formation::{
+            Api,
+            operations::{self, Operations},
+        },
     },
     connection::Connection,
     definition::{self, Mode},
@@ -48,6 +52,9 @@ use crate::{
   formwork cluster upgrade prod --to 1.34 --dry-run
   formwork cluster upgrade prod --to 1.34 --wait
   formwork cluster rotate prod all --wait
+  formwork cluster load-image prod shop.tar
+  formwork cluster images prod
+  formwork cluster unload-image prod shop:1.0
   formwork cluster cancel prod
   formwork cluster resume prod
   formwork cluster export prod > cluster.yaml
@@ -133,6 +140,22 @@ enum Action {
     Upgrade(renewal::Upgrade),
     /// Renew a Kubernetes cluster's keys, while it serves
     Rotate(renewal::Rotate),
+    /// Put an archive of container images on every node, and on each that joins later
+    LoadImage {
+        /// The cluster's name or id
+        cluster: String,
+        /// As `docker save` or `podman save` writes it, plain or gzipped
+        file: std::path::PathBuf,
+    },
+    /// Show the archives that were loaded, and how many nodes have each
+    Images(Which),
+    /// Drop an archive, so that nodes may forget its images
+    UnloadImage {
+        /// The cluster's name or id
+        cluster: String,
+        /// The archive's number, or the name of an image in it
+        image: String,
+    },
     /// Stop a running operation, and undo what it has done so far
     Cancel {
         #[command(flatten)]
@@ -252,6 +275,13 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         }
         Action::Upgrade(wanted) => renewal::upgrade(client, wanted, output).await,
         Action::Rotate(wanted) => renewal::rotate(client, wanted, output).await,
+        Action::LoadImage { cluster, file } => {
+            images::load(Api::of(client, Some(&cluster)).await?, &file, output).await
+        }
+        Action::Images(which) => images::list(Api::of(client, which.name()).await?, output).await,
+        Action::UnloadImage { cluster, image } => {
+            images::unload(Api::of(client, Some(&cluster)).await?, &image, output).await
+        }
         Action::Undelete { cluster } => adoption::undelete(client, &cluster, output).await,
         Action::Adopt { state_dir } => adoption::adopt(client, &state_dir, output).await,
         Action::Cancel { which, operation } => {

@@ -37,9 +37,7 @@ pub struct Common {
 
 impl Common {
     pub fn with<T>(&self, work: impl AsyncFnOnce(Api<'_>) -> Result<T>) -> Result<T> {
-        self.connection.with(async |client| {
-            work(Api { client, id: lookup::cluster(client, self.cluster.as_deref()).await? }).await
-        })
+        self.connection.with(async |client| work(Api::of(client, self.cluster.as_deref()).await?).await)
     }
 }
 
@@ -50,7 +48,12 @@ pub struct Api<'a> {
     pub id: ClusterId,
 }
 
-impl Api<'_> {
+impl<'a> Api<'a> {
+    /// Without a name, that of the only cluster.
+    pub async fn of(client: &'a Client, cluster: Option<&str>) -> Result<Self> {
+        Ok(Self { client, id: lookup::cluster(client, cluster).await? })
+    }
+
     pub fn request(self, method: Method, rest: &str) -> formwork_client::RequestBuilder {
         self.client.request(method, &format!("/clusters/{}/v1/admin/cluster/{rest}", self.id))
     }

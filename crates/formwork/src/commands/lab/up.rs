@@ -13,6 +13,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use formwork_api::{
+    definition::{DefinedCluster, DefinedKubernetes, DefinedLoadBalancer, Definition},
     installer::{
         cluster::{Cluster, ClusterCreate, ClusterNetwork, ClusterSettings, Network as WireNetwork, Vip},
         host::HostUpdate,
@@ -35,6 +36,7 @@ use crate::{
         host, kubeconfig, release,
     },
     connection::block_on,
+    definition::Mode,
     output::say,
     progress::{self, Progress},
 };
@@ -121,7 +123,7 @@ async fn bring_up(lab: &Lab, args: &Args, bundle: Option<&Path>, progress: &mut 
     progress.note(&format!("the server has Kubernetes {}", release.version));
     let cluster = match client.get::<Vec<Cluster>>("/v2/clusters").await?.into_iter().find(|found| found.name == NAME) {
         Some(cluster) => cluster,
-        None => client.post("/v2/clusters?unique=true", &definition(lab.family(), args, &release)).await?,
+        None => create_cluster(client, lab.family(), args, &release).await?,
     };
     let version = &cluster.openshift_version;
     let as_asked = args.version.as_ref().is_none_or(|wanted| wanted.matches(version));
@@ -214,6 +216,19 @@ async fn provide_release(lab: &Lab, client: &Client, bundle: &Path) -> Result<Re
     );
     formwork_bundle::take_file(bundle, "bin/kubectl", &lab.programs().join("kubectl"))?;
     Ok(release)
+}
+
+async fn create_cluster(client: &Client, family: Family, args: &Args, release: &Release) -> Result<Cluster> {
+    let cluster: Cluster = client.post("/v2/clusters?unique=true", &definition(family, args, release)).await?;
+    let load_balancer = Some(DefinedLoadBalancer { addresses: Some(family.service_pool()) });
+    let pool = Definition {
+        cluster: DefinedCluster { name: NAME.into(), ..DefinedCluster::default() },
+        kubernetes: Some(DefinedKubernetes { load_balancer, ..DefinedKubernetes::default() }),
+        infra_env: Some(false),
+        ..Definition::default()
+    };
+    crate::definition::change(client, cluster.id, &pool, Mode::of(false)).await?;
+    Ok(cluster)
 }
 
 fn definition(family: Family, args: &Args, release: &Release) -> ClusterCreate {

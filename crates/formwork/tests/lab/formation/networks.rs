@@ -130,7 +130,7 @@ fn vips_work_without(rig: &Rig, lost: &str) {
         });
     }
     eventually("the API takes a write", || rig.kubectl(&format!("label namespace shop without={lost} --overwrite")));
-    for url in ["192.0.2.242:30080", "192.0.2.245:30080", "198.18.0.10"] {
+    for url in ["192.0.2.242:30080", "192.0.2.245:30080", "198.18.0.1", "198.18.0.10"] {
         eventually(&format!("a pod answers at {url}"), || {
             outside(rig, &format!("wget -qO- http://{url}")).and_then(|page| holds(page.starts_with("web-"), page))
         });
@@ -156,6 +156,9 @@ fn vips_work_without(rig: &Rig, lost: &str) {
 pub fn each_vip_and_a_floating_address_outlive_their_node(rig: &Rig) {
     rig.sh("outside", "ip route add 198.18.0.0/24 via 192.0.2.246").unwrap();
     rig.kubectl(r#"patch service web --namespace shop --patch '{"spec": {"externalIPs": ["198.18.0.10"]}}'"#).unwrap();
+    // It gets the first floating address.
+    rig.kubectl("expose service web --namespace shop --name balanced --type LoadBalancer --port 80 --target-port 8080")
+        .unwrap();
     // No new spec has moved one since the founder took them.
     assert_eq!(VIPS.map(|vip| rig.holder(vip)), ["node-1"; 6]);
     assert_eq!(members(rig).unwrap()[0].vips.len(), 6);
@@ -173,5 +176,6 @@ pub fn each_vip_and_a_floating_address_outlive_their_node(rig: &Rig) {
         eventually("it has its addresses again", || has_its_addresses(rig, &heir));
         healthy_members_are(rig, &["node-1", "node-2", "node-3", "node-4"]);
     }
+    rig.kubectl("delete service balanced --namespace shop").unwrap();
     findings_become(rig, &[]);
 }

@@ -54,7 +54,16 @@ pub fn a_budget_is_named_before_anything_restarts(rig: &Rig) {
 
 pub fn every_node_reaches(rig: &Rig, series: &str) {
     let started = Instant::now();
-    rig.formwork(&format!("cluster upgrade --to {series} --wait")).unwrap();
+    std::thread::scope(|scope| {
+        let upgrade = scope.spawn(|| rig.formwork(&format!("cluster upgrade --to {series} --wait")));
+        eventually("nodes is Progressing, and has its old version", || {
+            let operator: Value =
+                serde_json::from_str(&rig.kubectl("get clusteroperator nodes --output json")?).unwrap();
+            let is_old = !operator["status"]["versions"][0]["version"].to_string().contains(series);
+            holds(condition(&operator, "Progressing")["reason"] == "Upgrading" && is_old, &operator["status"])
+        });
+        upgrade.join().unwrap().unwrap();
+    });
     eprintln!("the upgrade to {series} took {} s", started.elapsed().as_secs());
     has_reached(rig, series);
 }

@@ -3,55 +3,29 @@
 use std::io::{self, BufRead, BufReader};
 
 use anyhow::Context;
-use axum::body::Bytes;
 use formwork_api::{
     ClusterId,
     node::spec::{ControlPlaneSpec, SpecWithRecord},
-    snapshot::{PIECE, SnapshotId},
+    snapshot::SnapshotId,
 };
-use formwork_core::{FileChange, Refusal, file, model::ClusterState, value::Secret};
+use formwork_core::{Refusal, file, model::ClusterState, value::Secret};
 use formwork_snapshot::{Header, Sealed, key_for};
-use formwork_store::Owner;
-use futures_util::{Stream, StreamExt, stream};
 use ipnet::IpNet;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::{
     App,
     error::{Error, Result},
+    kubernetes::pieces::Pieces,
 };
 
-/// Twice the most that etcd holds.
-pub const LARGEST: u64 = 16 << 30;
-
-fn piece_name(id: SnapshotId, number: u64) -> String {
-    format!("{}{number}", file::snapshot_pieces(id))
-}
-
-pub async fn put_piece(app: &App, cluster: ClusterId, id: SnapshotId, number: u64, content: Vec<u8>) -> Result<()> {
-    let piece = FileChange::Put { name: piece_name(id, number), content };
-    Ok(app.engine.store.change_piece(Owner::Cluster(cluster), piece).await?)
-}
-
-pub fn pieces(
-    app: &App,
-    cluster: ClusterId,
-    id: SnapshotId,
-    size: u64,
-) -> impl Stream<Item = io::Result<Bytes>> + use<> {
-    let app = app.clone();
-    stream::iter(0..size.div_ceil(PIECE as u64)).then(move |number| {
-        let app = app.clone();
-        async move {
-            let piece = app.engine.file(cluster, &piece_name(id, number)).await.map_err(io::Error::other)?;
-            piece.map(Bytes::from).ok_or(io::ErrorKind::UnexpectedEof.into())
-        }
-    })
+pub fn pieces(app: &App, cluster: ClusterId, id: SnapshotId) -> Pieces {
+    Pieces { app: app.clone(), cluster, folder: file::snapshot_pieces(id) }
 }
 
 /// For [`check`].
 pub fn reader(app: &App, cluster: ClusterId, id: SnapshotId, size: u64) -> impl BufRead + Send + use<> {
-    BufReader::new(SyncIoBridge::new(StreamReader::new(Box::pin(pieces(app, cluster, id, size)))))
+    BufReader::new(SyncIoBridge::new(StreamReader::new(Box::pin(pieces(app, cluster, id).read(size)))))
 }
 
 /// What may open a snapshot, beside the keys that follow from this server's own.

@@ -39,7 +39,7 @@ pub fn routes() -> Vec<Route> {
             .reply::<Operation>(202),
         Route::post(path("snapshots/import"), "importSnapshot", "Check a snapshot's file and keep it", restore::import)
             .action(Action::ResetCluster)
-            .upload("application/octet-stream", usize::try_from(files::LARGEST).unwrap_or(usize::MAX))
+            .upload("application/octet-stream", usize::try_from(super::pieces::LARGEST).unwrap_or(usize::MAX))
             .reply::<Snapshot>(201),
         Route::get(path("snapshots/{id}"), "downloadSnapshot", "A snapshot's file", download)
             .action(Action::GetCredentials)
@@ -84,7 +84,7 @@ fn file_reply(id: SnapshotId, size: u64, content: Body) -> Response {
 
 fn stored_file(app: &App, state: &ClusterState, id: SnapshotId) -> Option<Response> {
     let size = state.cluster().stored_snapshot(id)?.size;
-    Some(file_reply(id, size, Body::from_stream(files::pieces(app, state.id(), id, size))))
+    Some(file_reply(id, size, Body::from_stream(files::pieces(app, state.id(), id).read(size))))
 }
 
 /// A cluster that is yet to be installed lists other clusters' snapshots in its bucket too, since it may go on from one.

@@ -27,7 +27,10 @@ use crate::{
     auth::{Access, Caller},
     error::{Error, Result},
     http::{Body, HostPath, Route},
-    kubernetes::nodes::{membership, path},
+    kubernetes::{
+        nodes::{membership, path},
+        pieces,
+    },
 };
 
 pub fn routes() -> [Route; 3] {
@@ -73,10 +76,10 @@ async fn piece(
         app.engine
             .change_cluster(&caller.actor, state.id(), |state, context| state.begin_snapshot_upload(id, context))
             .await?;
-    } else if !state.is_snapshot_arriving(id) || number >= files::LARGEST / PIECE as u64 {
+    } else if !state.is_snapshot_arriving(id) || number >= pieces::LARGEST / PIECE as u64 {
         return Err(Error::conflict(format!("the upload of {id} was given up, or is too long")));
     }
-    files::put_piece(&app, state.id(), id, number, content.into()).await?;
+    files::pieces(&app, state.id(), id).put(number, content.into()).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

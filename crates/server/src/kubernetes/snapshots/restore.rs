@@ -1,6 +1,6 @@
 //! Takes a snapshot in, from its file or from the bucket, and begins its restore. Nothing changes until it is checked.
 
-use std::io::{self, BufReader, Seek};
+use std::io::{self, BufReader};
 
 use anyhow::Context;
 use axum::{
@@ -12,7 +12,7 @@ use axum::{
 use formwork_api::{
     node::spec::ControlPlaneSpec,
     operation::{Operation, OperationKind},
-    snapshot::{KEY_HEADER, PIECE, RestoreBegun, Snapshot},
+    snapshot::{KEY_HEADER, RestoreBegun, Snapshot},
 };
 use formwork_core::{
     Refusal,
@@ -21,8 +21,6 @@ use formwork_core::{
     value::Secret,
 };
 use futures_util::{Stream, TryStreamExt};
-use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
-use tokio_util::io::StreamReader;
 
 use super::{
     SnapshotPath, bucket,
@@ -33,7 +31,7 @@ use crate::{
     auth::{Caller, with_cluster},
     error::{Error, Result},
     http::ChosenCluster,
-    kubernetes::{keys::keyring, record},
+    kubernetes::{keys::keyring, pieces, record},
 };
 
 fn given_key(headers: &HeaderMap) -> Option<Secret> {
@@ -57,13 +55,9 @@ async fn take_in(
     content: impl Stream<Item = io::Result<Bytes>> + Unpin,
     keys: OtherKeys,
 ) -> Result<Checked> {
-    let failed = |error: io::Error| Error::Unavailable(format!("cannot take the snapshot in: {error}"));
-    let mut copy = tokio::fs::File::from_std(tempfile::tempfile_in(&app.settings.data_dir).map_err(failed)?);
-    let size =
-        tokio::io::copy(&mut StreamReader::new(content).take(files::LARGEST), &mut copy).await.map_err(failed)?;
-    copy.flush().await.map_err(failed)?;
-    let mut written = copy.try_clone().await.map_err(failed)?.into_std().await;
-    written.rewind().map_err(failed)?;
+    let copy = pieces::spool(app, content).await?;
+    let size = copy.metadata().map_err(pieces::unspoolable)?.len();
+    let written = copy.try_clone().map_err(pieces::unspoolable)?;
     let checked = files::check(app, BufReader::new(written), keys).await?;
     require_usable(app, caller, state, &checked)?;
 
@@ -78,12 +72,7 @@ async fn take_in(
     }
     let actor = &caller.actor;
     app.engine.change_cluster(actor, state.id(), |state, context| state.begin_snapshot_upload(id, context)).await?;
-    copy.rewind().await.map_err(failed)?;
-    for number in 0..size.div_ceil(PIECE as u64) {
-        let mut piece = Vec::new();
-        (&mut copy).take(PIECE as u64).read_to_end(&mut piece).await.map_err(failed)?;
-        files::put_piece(app, state.id(), id, number, piece).await?;
-    }
+    files::pieces(app, state.id(), id).put_all(copy, size).await?;
     let stored = StoredSnapshot { id, cluster, install: None, size, version, proven: false };
     app.engine.change_cluster(actor, state.id(), |state, context| state.keep_snapshot(stored, context)).await?;
     Ok(checked)

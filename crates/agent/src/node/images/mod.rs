@@ -1,27 +1,80 @@
-//! Puts images into containerd without a registry: the pause image, and every archive in the `images` directory.
-//! They are pinned, since one that the kubelet collected could not be pulled again.
+//! Puts images into containerd without a registry: the pause image, every archive in the `images` directory, and those
+//! that the spec names. They are pinned, since one that the kubelet collected could not be pulled again.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, time::Duration};
+mod loaded;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    os::unix::fs::MetadataExt,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use formwork_api::node::programs::Part;
-use tokio::{net::UnixStream, time::sleep};
+use tokio::net::UnixStream;
 use tracing::{info, warn};
 
 use super::{CurrentNode, Node, pause};
 use crate::{
+    Complaint,
     program::Program,
+    server::Server,
     sha256_hex,
-    state::{self, CONTAINERD_SOCKET, RUN_DIR, names_in},
+    state::{self, CONTAINERD_SOCKET, LOADED_IMAGES, RUN_DIR, names_in},
 };
 
-pub async fn run(current: CurrentNode) {
-    let mut failed = BTreeSet::new();
+const PIN: &str = "io.cri-containerd.pinned";
+const RETRY_PAUSE: Duration = Duration::from_secs(300);
+
+/// By an archive's receipt: why it could not be imported, and when that was.
+type Failures = BTreeMap<String, (String, Instant)>;
+
+struct Archive {
+    path: String,
+    /// The file that lists its images once they are imported. It lies with containerd's data, and goes when that goes.
+    receipt: String,
+}
+
+impl Archive {
+    fn at(node: &Node, path: String) -> Option<Self> {
+        let file = fs::metadata(&path).ok()?;
+        let name = path.rsplit('/').next().filter(|name| name.ends_with(".tar"))?;
+        let version = sha256_hex(format!("{name} {} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
+        Some(Self { receipt: node.state.path(&format!("containerd/imported/{version}")), path })
+    }
+
+    fn is_imported(&self) -> bool {
+        Path::new(&self.receipt).exists()
+    }
+}
+
+/// In the order in which to import them.
+fn archives(node: &Node) -> Vec<Archive> {
+    let inside = |folder: &'static str| {
+        names_in(node.state.path(folder)).into_iter().map(move |name| format!("{folder}/{name}"))
+    };
+    inside("images").chain(inside(LOADED_IMAGES)).filter_map(|name| Archive::at(node, node.state.path(&name))).collect()
+}
+
+pub async fn run(mut current: CurrentNode, server: Arc<Server>) {
+    let mut failures = Failures::new();
+    let mut fetcher = loaded::Fetcher::default();
+    let mut complaint = Complaint::default();
     loop {
-        let node = current.peek();
-        let archives = new_archives(&node, &failed);
+        let node = current.get();
         let has_pause = node.ready.borrow().pause_image;
-        let wanted = !has_pause || !archives.is_empty();
+        // A node that comes back starts its pods whether or not the server answers.
+        if has_pause || !node.is_installed() {
+            fetcher.fetch_missing(&node, &server).await;
+        }
+        let mut new = archives(&node);
+        let is_resting =
+            |archive: &Archive| failures.get(&archive.receipt).is_some_and(|(_, since)| since.elapsed() < RETRY_PAUSE);
+        new.retain(|archive| !archive.is_imported() && !is_resting(archive));
+        let wanted = !has_pause || !new.is_empty();
         if wanted && node.has_file("bin/ctr") && UnixStream::connect(CONTAINERD_SOCKET).await.is_ok() {
             if !has_pause {
                 node.retry("import the pause image", || import_pause(&node)).await;
@@ -30,32 +83,24 @@ pub async fn run(current: CurrentNode) {
                 node.retry("run a container", || run_trial(&node)).await;
             }
             // Before the kubelet starts, so that the first pods find their images.
-            for (path, receipt) in archives {
-                match import(&node, &path).await.and_then(|()| state::write(&receipt, &path)) {
+            for Archive { path, receipt } in new {
+                match import(&node, &path).await.and_then(|names| state::write(&receipt, names.join("\n"))) {
                     Ok(()) => info!("imported the images of {path}"),
                     Err(error) if UnixStream::connect(CONTAINERD_SOCKET).await.is_ok() => {
-                        warn!("cannot import {path}, and will try again when it changes: {error:#}");
-                        failed.insert(receipt);
+                        warn!("cannot import {path}, and will try again: {error:#}");
+                        failures.insert(receipt, (format!("{error:#}"), Instant::now()));
                     }
                     Err(_) => {}
                 }
             }
             node.note_ready(|ready| ready.pause_image = true);
         }
-        sleep(Duration::from_millis(if has_pause { 1000 } else { 100 })).await;
+        if has_pause {
+            complaint.note("delete an archive of images", loaded::forget_dropped(&node).await);
+        }
+        node.note_facts(|facts| facts.archives = fetcher.outcomes(&node, &failures));
+        current.changed_or_after(Duration::from_millis(if has_pause { 1000 } else { 100 })).await;
     }
-}
-
-/// Each with the file that will record its import. That lies with containerd's data, and goes when it goes.
-fn new_archives(node: &Node, failed: &BTreeSet<String>) -> Vec<(String, String)> {
-    let with_receipt = |name: String| {
-        let path = node.state.path(&format!("images/{name}"));
-        let file = fs::metadata(&path).ok().filter(|_| name.ends_with(".tar"))?;
-        let version = sha256_hex(format!("{name} {} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
-        let receipt = node.state.path(&format!("containerd/imported/{version}"));
-        (!failed.contains(&receipt) && !fs::exists(&receipt).ok()?).then_some((path, receipt))
-    };
-    names_in(node.state.path("images")).into_iter().filter_map(with_receipt).collect()
 }
 
 async fn import_pause(node: &Node) -> Result<()> {
@@ -94,7 +139,7 @@ pub async fn run_trial(node: &Node) -> Result<()> {
 
 /// Pins the archive's images by name, whether or not containerd had them before. An image that a later archive replaces
 /// loses the name, and with it the pin.
-async fn import(node: &Node, path: &str) -> Result<()> {
+async fn import(node: &Node, path: &str) -> Result<Vec<String>> {
     let mut args = vec!["images", "import"];
     // From containerd 2 on, only a local import prints the names in full. 1.6 has no such flag.
     let version = node.spec.release_of(Part::Node).components.get("containerd");
@@ -106,10 +151,10 @@ async fn import(node: &Node, path: &str) -> Result<()> {
     // Each line is `unpacking NAME (DIGEST)...done`.
     let names: Vec<&str> = said.lines().filter_map(|line| line.strip_prefix("unpacking ")?.split(' ').next()).collect();
     ensure!(!names.is_empty(), "it holds no image that has a name");
-    for name in names {
+    for name in &names {
         pin(node, name).await?;
     }
-    Ok(())
+    Ok(names.into_iter().map(Into::into).collect())
 }
 
 async fn listed(node: &Node) -> Result<BTreeSet<String>> {
@@ -117,7 +162,7 @@ async fn listed(node: &Node) -> Result<BTreeSet<String>> {
 }
 
 async fn pin(node: &Node, image: &str) -> Result<()> {
-    ctr(node, &["images", "label", image, "io.cri-containerd.pinned=pinned"]).await.map(drop)
+    ctr(node, &["images", "label", image, &format!("{PIN}=pinned")]).await.map(drop)
 }
 
 pub async fn ctr(node: &Node, args: &[&str]) -> Result<String> {
