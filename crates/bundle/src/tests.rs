@@ -326,7 +326,7 @@ fn the_makers_downloads_make_a_release() {
     let (tools, others): (Vec<&str>, Vec<&str>) =
         release.files.iter().map(|file| &*file.path).partition(|path| path.ends_with("tl") && path.contains("etcd"));
     assert_eq!(tools, ["bin/etcdctl", "bin/etcdutl"]);
-    assert_eq!(others.len(), PROGRAMS.len() + PLUGINS.len());
+    assert!(release.traefik().is_some() && others.len() == PROGRAMS.len() + PLUGINS.len() + 1, "{others:?}");
     contents.save(&scratch.path().join("bundle")).unwrap();
     assert_eq!(store().0.add(fs::File::open(scratch.path().join("bundle")).unwrap()).unwrap(), *release);
 }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
 
-use crate::kubernetes::{Api, Error, List, NODES};
+use crate::{
+    kubernetes::{Api, Error, List, NODES},
+    state::{VOLUME_MOUNTS, VOLUMES},
+};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -31,7 +34,12 @@ pub struct Stranded {
 
 impl fmt::Display for Stranded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.path.as_ref().map(|path| format!(", in {path}")).unwrap_or_default();
+        let place = match &self.path {
+            // That is only where it is mounted, which a reset ends.
+            Some(path) if path.starts_with(VOLUME_MOUNTS) => format!(", in {VOLUMES}/ of the agent's state directory"),
+            Some(path) => format!(", in {path}"),
+            None => String::new(),
+        };
         write!(f, "{} (claim {}/{}{place})", self.name, self.claim.namespace, self.claim.name)
     }
 }

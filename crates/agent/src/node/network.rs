@@ -154,8 +154,7 @@ fn provider_routes(cluster: &ClusterLayout, links: &[Link]) -> Vec<Route> {
     let add_ons = &cluster.add_ons;
     let bridge = links.iter().find(|link| link.name == BRIDGE && add_ons.has(AddOn::LoadBalancer));
     let ranges = cluster.provider.iter().flat_map(|provider| &provider.floating_ranges);
-    let in_use = ranges.filter(|range| add_ons.pool.iter().any(|pool| pool.is_inside(range)));
-    in_use.filter_map(|&range| Some(Route::to(range, None, bridge?.index))).collect()
+    ranges.filter_map(|&range| Some(Route::to(range, None, bridge?.index))).collect()
 }
 
 /// Gives running pods a new MTU. The host's ends come last, because they are what tells that there is work to do.

@@ -40,7 +40,9 @@ async fn traffic_of(node: &Node) -> Result<Traffic> {
     let is_used = |port: &Port| match port {
         Port::Tcp(_) => true,
         Port::Udp(_) => cluster.overlay.is_some(),
-        Port::Vrrp => !cluster.vips.is_empty() || !cluster.add_ons.pool.is_empty(),
+        Port::Vrrp => {
+            !cluster.vips.is_empty() || !cluster.add_ons.pool.is_empty() || !node.exposure.borrow().addresses.is_empty()
+        }
     };
     let mut from_anywhere = Vec::from_iter(node.me.control_plane.then_some(Port::Tcp(API_PORT)));
     if !node.vips_to_serve(VipKind::Dns).is_empty() {

@@ -121,10 +121,11 @@ fn server_behind(state: &ClusterState, context: &Context<'_>) -> Option<Finding>
 
 /// Faults that keep applications from working as they were meant to, and that no operator shows.
 fn unfollowed(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
-    const KINDS: [(&str, &str, &str); 4] = [
+    const KINDS: [(&str, &str, &str); 5] = [
         ("NO_NODE_FOR_PODS", "No node takes pods", "Resume or add a worker, or let the control plane run pods."),
         ("MANIFEST_NOT_APPLIED", "A manifest is not applied", "Correct the manifest, and apply it again."),
         ("POLICIES_NOT_FOLLOWED", "The NetworkPolicies are not in force on every node", "Read the agent's log there."),
+        ("IMAGES_NOT_IMPORTED", "A node lacks images that were loaded", "Mend the cause, and load the archive again."),
         (
             "SPEC_REJECTED",
             "A node does not follow the cluster's settings",

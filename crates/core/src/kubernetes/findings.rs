@@ -196,6 +196,17 @@ impl ClusterState {
                 let message = format!("{name} does not follow the NetworkPolicies: {}", message_tail(fault));
                 note("POLICIES_NOT_FOLLOWED", Severity::Error, message);
             }
+            for archive in self.cluster().whole_archives() {
+                let outcome = facts.archives.iter().find(|outcome| outcome.number == archive.number);
+                if let Some(fault) = outcome.and_then(|outcome| outcome.fault.as_ref()) {
+                    let images = message_tail(&listed(&archive.images));
+                    note(
+                        "IMAGES_NOT_IMPORTED",
+                        Severity::Error,
+                        format!("{name} lacks {images}: it {}", message_tail(fault)),
+                    );
+                }
+            }
             for shortfall in facts.shortfalls.iter().take(3) {
                 note("MTU_DRIFT", Severity::Error, self.shortfall(host, &self.cluster().wiring_of(host), shortfall));
             }

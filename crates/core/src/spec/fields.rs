@@ -75,7 +75,7 @@ pub const FIELDS: &[Field] = &[
     field("kubernetes.containerd", "", Rolling, ""),
     field("kubernetes.registries", "", Live, ""),
     field("kubernetes.snapshots", "", Live, ""),
-    field("kubernetes.load_balancer", "", Live, "A Service whose address leaves the pool gets another"),
+    field("kubernetes.load_balancer", "", Live, "Services keep the addresses that they have"),
     field("kubernetes.disable", "", Live, "Volumes that exist stay"),
 ];
 

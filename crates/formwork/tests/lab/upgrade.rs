@@ -8,8 +8,9 @@ use formwork_lab::SERVER;
 use serde_json::{Value, json};
 
 use crate::{
+    changes::apply,
     formation::{healthy_members_are, offer},
-    rig::{FORMWORK, Rig, eventually, holds, name, run, steps, tool},
+    rig::{FORMWORK, Rig, assert_says, eventually, holds, name, run, steps, tool},
     workload,
     writer::Writer,
 };
@@ -30,6 +31,31 @@ fn a_cluster_of_the_earlier_release_is_carried_on() {
     assert_eq!(containers(rig)[..FIRST_NODES.len()], before);
     workload::operators_are_well(rig);
     workload::pods_reach_pods_a_service_and_dns(rig);
+    steps![rig; add_ons_come_only_when_asked_for, its_ca_is_rotated_once_its_pods_are_new];
+}
+
+fn add_ons_come_only_when_asked_for(rig: &Rig) {
+    assert_eq!(rig.items("storageclasses,ingressclasses").unwrap().len(), 0);
+    assert_says(rig.kubectl("top nodes"), &["not available"]);
+    let mut wanted = json!({"kubernetes": {"load_balancer": {"addresses": ["192.0.2.200"]}}});
+    assert_says(apply(rig, wanted.clone(), &[]), &["disable: []"]);
+    wanted["kubernetes"]["disable"] = json!([]);
+    apply(rig, wanted, &[]).unwrap();
+    workload::is_balanced_at(rig, "192.0.2.200");
+    eventually("there are metrics", || rig.kubectl("top nodes"));
+}
+
+/// It cannot vouch for its successor.
+fn its_ca_is_rotated_once_its_pods_are_new(rig: &Rig) {
+    rig.formwork("cluster rotate lab ca --yes").unwrap();
+    eventually("it waits for the pods", || {
+        rig.formwork("cluster operations").and_then(|said| holds(said.contains("shop/web-"), said))
+    });
+    rig.kubectl("delete pods --all --namespace shop --grace-period 1").unwrap();
+    rig.formwork("cluster operations --wait").unwrap();
+    assert!(rig.kubectl("get nodes").is_err(), "the install's kubeconfig still works");
+    fs::write(rig.open().kubeconfig(), rig.formwork("kubeconfig").unwrap()).unwrap();
+    workload::cluster_works(rig);
 }
 
 /// A lab runs the program that made it, so the earlier release is its server, its agents and its command line.
@@ -99,7 +125,7 @@ fn a_worker_joins(rig: &Rig) {
 fn a_kubelet_setting_rolls_out(rig: &Rig) {
     let file = rig.dir.join("outside/cluster.yaml");
     let exported = rig.formwork("cluster export").unwrap();
-    fs::write(&file, format!("{exported}\nkubernetes: {{kubelet: {{maxPods: 150}}}}\n")).unwrap();
+    fs::write(&file, exported.replace("\nkubernetes:\n", "\nkubernetes:\n  kubelet: {maxPods: 150}\n")).unwrap();
     let apply = format!("apply -f {}", shlex::try_quote(file.to_str().unwrap()).unwrap());
     rig.formwork(&apply).unwrap();
     eventually("every node takes 150 pods", || {

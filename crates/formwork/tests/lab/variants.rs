@@ -82,8 +82,11 @@ fn a_host_without_nftables_uses_iptables() {
     workload::cluster_works(&rig);
     node::pods_reach_the_lan(&rig);
     crate::policies::are_enforced(&rig);
+    workload::is_balanced_at(&rig, "192.0.2.200");
     let rules = rig.sh("node-2", "iptables-save").unwrap();
-    assert!(rules.contains("KUBE-SERVICES") && rules.contains("FORMWORK-POSTROUTING"), "{rules}");
+    for own in ["KUBE-SERVICES", "FORMWORK-POSTROUTING", "FORMWORK-SERVICES -d 192.0.2.200/32"] {
+        assert!(rules.contains(own), "{rules}");
+    }
 
     rig.formwork("cluster reset lab --yes").unwrap();
     eventually("the node is reset", || {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use formwork_api::node::{NODE_OPERATORS, add_ons::AddOn};
 use serde_json::Value;
 
-use crate::rig::{Rig, Seen, condition, eventually, holds, name};
+use crate::rig::{Rig, Seen, condition, eventually, holds, name, tool};
 
 pub const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/workload.yaml");
 
@@ -79,7 +79,17 @@ pub fn pods_reach_pods_a_service_and_dns(rig: &Rig) {
     });
 }
 
-/// All of the above.
+/// Gives the workload a LoadBalancer Service, which must get this address and answer there.
+pub fn is_balanced_at(rig: &Rig, address: &str) {
+    rig.kubectl("expose service web --namespace shop --name balanced --type LoadBalancer --port 80 --target-port 8080")
+        .unwrap();
+    let fetch = format!("timeout 2 {} wget -qO- http://{address}", tool("busybox").display());
+    eventually(&format!("a pod answers at {address}"), || {
+        rig.sh("outside", &fetch).and_then(|page| holds(page.starts_with("web-"), page))
+    });
+}
+
+/// Its nodes, its operators and its pods' traffic.
 pub fn cluster_works(rig: &Rig) {
     nodes_are_ready(rig);
     operators_are_well(rig);

@@ -72,7 +72,7 @@ impl Controller for Balancer<'_> {
         // The mirror may lack this controller's last write, and an address would then be given twice.
         let path = format!("/api/v1/services?fieldSelector={}", segment(SELECTOR));
         let services = self.api.get::<List<Service>>(&path).await?.items;
-        self.unmark_former(&services).await?;
+        self.unmark_former(cluster, &services).await?;
         let rival = self.rival().await?;
         self.note_external_ips(&services).await?;
         let mut situation = Situation {
@@ -82,7 +82,7 @@ impl Controller for Balancer<'_> {
             ports_in_use: self.ports_in_use(cluster, &nodes),
             probed: self.external_ips().map(|(ip, it)| (ip, Some(format!("is an external IP of {it}")))).collect(),
         };
-        situation.probed.retain(|&address, _| place_of(cluster, address).is_some());
+        situation.probed.retain(|&address, _| pool::is_on_offer(cluster, address));
         let mut allocation = allocate(&situation, &services);
         while !allocation.unproven.is_empty() {
             situation.probed.extend(probe(node, allocation.unproven).await?);
@@ -90,7 +90,7 @@ impl Controller for Balancer<'_> {
         }
         for (service, outcome) in services.iter().zip(&allocation.outcomes) {
             if let Some(outcome) = outcome {
-                self.write(service, outcome).await?;
+                self.write(cluster, service, outcome).await?;
             }
         }
         let warning = |(index, why): (usize, String)| Warning {
@@ -113,7 +113,7 @@ impl Controller for Balancer<'_> {
             summary += &format!("; without one that they ask for: {waiting}, whose events say why");
         }
         summary.extend(rival.map(|rival| format!("; those of no class are left to {rival}")));
-        let troubles = self.unanswered.of(unanswered(node, &services).await);
+        let troubles = self.unanswered.of([unanswered(node, &services).await, unserved(&services)].concat());
         Ok(Some(Standing { summary, troubles, is_down: false }))
     }
 
@@ -148,19 +148,24 @@ impl<'a> Balancer<'a> {
     }
 
     /// If the Service has changed meanwhile, the round fails, since what follows in it may rest on this write.
-    async fn write(&self, service: &Service, outcome: &Outcome) -> Result<(), crate::kubernetes::Error> {
-        match service.patch_for(outcome, &format!("{:.0}", jiff::Timestamp::now())) {
+    async fn write(
+        &self,
+        cluster: &ClusterLayout,
+        service: &Service,
+        outcome: &Outcome,
+    ) -> Result<(), crate::kubernetes::Error> {
+        match service.patch_for(outcome, cluster, &format!("{:.0}", jiff::Timestamp::now())) {
             Some(patch) => self.api.merge(&format!("{}/status", service.path()), &patch).await,
             None => Ok(()),
         }
     }
 
     /// Kubernetes takes the address from a Service that changes its type, and leaves our condition.
-    async fn unmark_former(&mut self, services: &[Service]) -> Result<()> {
+    async fn unmark_former(&mut self, cluster: &ClusterLayout, services: &[Service]) -> Result<()> {
         let present: BTreeSet<String> = services.iter().map(Service::path).collect();
         for path in self.known.difference(&present) {
             if let Some(former) = unless_gone(self.api.get::<Service>(path).await)? {
-                unless_overtaken(self.write(&former, &Outcome::LeftAlone { keeps_addresses: true }).await)?;
+                unless_overtaken(self.write(cluster, &former, &Outcome::LeftAlone { keeps_addresses: true }).await)?;
             }
         }
         self.known = present;
@@ -264,11 +269,21 @@ async fn probe(node: &Node, addresses: BTreeSet<IpAddr>) -> Result<BTreeMap<IpAd
     Ok(found)
 }
 
+/// The Services for which the cluster has no address. One that asks for a particular address has itself to blame.
+fn unserved(services: &[Service]) -> Vec<(String, String)> {
+    let takes_any = |service: &&Service| !service.is_ingress() && service.requested_addresses() == Ok(Vec::new());
+    let trouble = |service: &Service| {
+        let name = service.metadata.full_name();
+        Some((name.clone(), format!("the Service {name} has no address, as {}", service.refusal()?)))
+    };
+    services.iter().filter(takes_any).filter_map(trouble).collect()
+}
+
 /// The elected addresses that no node holds, or that do not answer. One that stays with its pods may well have none.
 async fn unanswered(node: &Node, services: &[Service]) -> Vec<(String, String)> {
     let cluster = &node.spec.cluster;
     let is_held = |address: &IpAddr| node.holders.borrow().contains_key(address);
-    let given = services.iter().flat_map(|service| service.given_addresses().into_iter().map(move |it| (it, service)));
+    let given = services.iter().flat_map(|service| service.own_addresses().into_iter().map(move |it| (it, service)));
     let given: Vec<(IpAddr, &Service)> = given.collect();
     let on_lan = |address: &IpAddr| place_of(cluster, *address) == Some(Place::Lan);
     let asked: Vec<IpAddr> = given.iter().map(|(address, _)| *address).filter(on_lan).filter(is_held).collect();

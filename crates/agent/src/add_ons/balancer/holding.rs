@@ -91,7 +91,9 @@ fn exposure(node: &Node, services: &[Service], has_pod: &BTreeMap<u16, bool>) ->
     let mut exposure = Exposure::default();
     for service in services {
         for address in service.given_addresses() {
-            if let Some(place @ (Place::Lan | Place::Bridge)) = place_of(cluster, address) {
+            if let Some(place @ (Place::Lan | Place::Bridge)) = place_of(cluster, address)
+                && service.own_addresses().contains(&address)
+            {
                 let is_home = home_of(cluster, address).is_some_and(|home| home.name == node.me.name);
                 exposure.addresses.insert(address, ServiceAddress { is_home, is_bridged: place == Place::Bridge });
             }
@@ -108,10 +110,7 @@ async fn report_ports(current: CurrentNode, own: &OwnNode<'_>, mut services: Rec
     loop {
         let listed = services.borrow_and_update().values();
         let node = current.peek();
-        let may_share = |service: &Service| {
-            let given = service.given_addresses();
-            given.is_empty() || given.iter().any(|&address| place_of(&node.spec.cluster, address).is_none())
-        };
+        let may_share = |service: &Service| service.own_addresses().len() < service.spec.ip_families.len();
         let mut pause = Duration::from_secs(1);
         if let (Some(listed), Some(view)) = (listed, own.view()) {
             let is_wanted = node.me.schedulable && listed.iter().any(may_share);

@@ -26,13 +26,18 @@ pub fn is_edge(network: &IpNet, address: IpAddr) -> bool {
     has_edges && (address == network.network() || address.is_ipv4() && address == network.broadcast())
 }
 
-/// `None` for an address that is not in the pool, or has another use in the cluster.
+/// Whether a Service may be given the address. One that has it keeps it when the pool changes.
+pub fn is_on_offer(cluster: &ClusterLayout, address: IpAddr) -> bool {
+    cluster.add_ons.pool.iter().any(|range| range.contains(address)) && place_of(cluster, address).is_some()
+}
+
+/// `None` for an address that has another use in the cluster.
 pub fn place_of(cluster: &ClusterLayout, address: IpAddr) -> Option<Place> {
     let provider = cluster.provider.as_ref();
     let has_other_use = cluster.vips.iter().any(|vip| vip.address == address)
         || cluster.members.iter().flat_map(NodeLayout::addresses).any(|own| own == address)
         || provider.is_some_and(|provider| provider.gateway == Some(address));
-    if has_other_use || !cluster.add_ons.pool.iter().any(|range| range.contains(address)) {
+    if has_other_use {
         return None;
     }
     match provider.into_iter().flat_map(|it| &it.floating_ranges).find(|range| range.contains(&address)) {

@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 
+use formwork_api::node::spec::ClusterLayout;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::pool::place_of;
 use crate::{
     add_ons::{nodes::Port, objects::Metadata},
     kubernetes::Api,
@@ -20,6 +22,8 @@ pub const INGRESS_NAME: &str = "traefik";
 const REQUEST: &str = "formwork.internal/load-balancer-addresses";
 /// While it is true, its message lists the addresses that we have given. Else it says why there is none.
 const CONDITION: &str = "formwork.internal/Served";
+/// Follows an address in that list which is not the Service's alone.
+const SHARED: &str = " (shared)";
 pub const SELECTOR: &str = "spec.type=LoadBalancer";
 
 pub async fn follow_services(api: &Api, services: &watch::Sender<Mirror<Service>>) {
@@ -106,10 +110,24 @@ impl Service {
         self.status.load_balancer.ingress.iter().filter_map(|entry| entry["ip"].as_str()?.parse().ok()).collect()
     }
 
-    pub fn given_addresses(&self) -> Vec<IpAddr> {
+    fn marked_addresses(&self, suffix: &str) -> Vec<IpAddr> {
         let listed = self.mark().filter(|mark| mark["status"] == "True").and_then(|mark| mark["message"].as_str());
-        let listed: Vec<IpAddr> = listed.unwrap_or_default().split(", ").flat_map(str::parse).collect();
+        let entries = listed.unwrap_or_default().split(", ");
+        let listed: Vec<IpAddr> = entries.filter_map(|entry| entry.strip_suffix(suffix)?.parse().ok()).collect();
         self.shown_addresses().into_iter().filter(|address| listed.contains(address)).collect()
+    }
+
+    /// Those that we have given to it alone.
+    pub fn own_addresses(&self) -> Vec<IpAddr> {
+        self.marked_addresses("")
+    }
+
+    pub fn shared_addresses(&self) -> Vec<IpAddr> {
+        self.marked_addresses(SHARED)
+    }
+
+    pub fn given_addresses(&self) -> Vec<IpAddr> {
+        [self.own_addresses(), self.shared_addresses()].concat()
     }
 
     pub fn has_foreign_status(&self) -> bool {
@@ -127,10 +145,12 @@ impl Service {
     }
 
     /// The patch of its status, if that must change. It fails if the Service has changed since it was read.
-    pub fn patch_for(&self, outcome: &Outcome, now: &str) -> Option<Value> {
+    pub fn patch_for(&self, outcome: &Outcome, cluster: &ClusterLayout, now: &str) -> Option<Value> {
         let (addresses, mark) = match outcome {
             Outcome::Served(addresses) => {
-                let listed = addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+                let entry =
+                    |&address: &IpAddr| format!("{address}{}", place_of(cluster, address).map_or(SHARED, |_| ""));
+                let listed = addresses.iter().map(entry).collect::<Vec<_>>().join(", ");
                 (Some(&addresses[..]), Some(("True", "AddressGiven", listed)))
             }
             Outcome::Refused(why) => (Some(&[][..]), Some(("False", "NoAddress", why.clone()))),

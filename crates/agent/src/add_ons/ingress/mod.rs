@@ -128,6 +128,10 @@ impl Controller for Ingress<'_> {
         OWN_CLASS
             .keep(self.api, &all, program.map(|_| json!({"spec": {"controller": "traefik.io/ingress-controller"}})))
             .await?;
+        if count > 0 && !services.iter().any(Service::is_ingress) {
+            // Somebody has deleted it, or its namespace.
+            self.deployed.take_if(|(made, _)| matches!(made, Deployment::Running(_)));
+        }
         self.deploy(match program {
             Some(program) if count > 0 => Deployment::Running(workload::objects(program, only_class).into()),
             Some(_) => Deployment::Idle,
@@ -209,7 +213,25 @@ impl<'a> Ingress<'a> {
                 unless_overtaken(self.api.delete(path).await)?;
             }
         }
+        if wanted == Deployment::Gone {
+            self.withdraw_addresses().await?;
+        }
         self.deployed = Some((wanted, Instant::now()));
+        Ok(())
+    }
+
+    /// Traefik leaves its address in the status of the Ingresses that it has served.
+    async fn withdraw_addresses(&self) -> Result<()> {
+        const GROUP: &str = "/apis/networking.k8s.io/v1";
+        for ingress in self.api.get::<List<Value>>(&format!("{GROUP}/ingresses")).await?.items {
+            if ingress["spec"]["ingressClassName"] == OWN_CLASS.name
+                && ingress["status"]["loadBalancer"]["ingress"].is_array()
+            {
+                let Metadata { namespace, name, .. } = Metadata::deserialize(&ingress["metadata"])?;
+                let path = format!("{GROUP}/namespaces/{namespace}/ingresses/{name}/status");
+                unless_overtaken(self.api.merge(&path, &json!({"status": {"loadBalancer": {"ingress": null}}})).await)?;
+            }
+        }
         Ok(())
     }
 
@@ -240,5 +262,5 @@ async fn outage(node: &Node, service: Option<&Service>) -> Option<String> {
     };
     let answer = node.anonymous.probe(&url("https", address, 443)).await;
     matches!(answer, Err(Trouble::Refused | Trouble::Silent))
-        .then(|| format!("nothing answers on port 443 of {address}"))
+        .then(|| format!("Traefik gives no answer on port 443 of {address}"))
 }

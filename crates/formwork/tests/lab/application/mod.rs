@@ -3,7 +3,7 @@
 mod addresses;
 mod ingress;
 mod slow;
-mod volumes;
+pub mod volumes;
 
 use std::{fs, net::IpAddr};
 
@@ -137,7 +137,7 @@ fn a_later_archive_replaces_an_earlier_one(rig: &Rig) {
     let load = || run(rig.open().command(OUTSIDE, "formwork").args(["cluster", "load-image", "lab"]).arg(&path));
     let whole = [fs::read(tool("busybox.tar")).unwrap(), vec![0; 1024]].concat();
     fs::write(&path, &whole[..whole.len() / 2]).unwrap();
-    assert_says(load(), &["no whole tar archive"]);
+    assert_says(load(), &["is cut short"]);
     fs::write(&path, whole).unwrap();
     for _ in 0..2 {
         assert!(load().unwrap().contains("Imported localhost/busybox:test on node-"));
@@ -208,6 +208,7 @@ fn each_add_on_can_be_disabled(rig: &Rig) {
     eventually("their classes are gone", || defaults().and_then(|it| holds(it.1 == 2, it)));
     eventually("no node has the address", || holds(rig.holders(address).is_empty(), rig.holders(address)));
     assert_eq!(get(rig, "service web").unwrap()["status"], json!({"loadBalancer": {}}));
+    assert_eq!(get(rig, "ingress web").unwrap()["status"], json!({"loadBalancer": {}}));
     assert_says(rig.kubectl("get apiservice v1beta1.metrics.k8s.io"), &["NotFound"]);
     assert_says(rig.kubectl("get daemonset traefik --namespace formwork-ingress"), &["NotFound"]);
     assert_eq!(rig.kubectl("exec db-0 -- /bin/busybox cat /data/row").unwrap(), "sold");

@@ -16,7 +16,7 @@ fn fill(rig: &Rig, mebibytes: u32) -> Seen<String> {
     in_db(rig, &format!("dd if=/dev/zero of=/data/fill bs=1M count={mebibytes}"))
 }
 
-fn claim(name: &str, size: &str) -> Value {
+pub fn claim(name: &str, size: &str) -> Value {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
     json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
 }

@@ -156,9 +156,7 @@ fn vips_work_without(rig: &Rig, lost: &str) {
 pub fn each_vip_and_a_floating_address_outlive_their_node(rig: &Rig) {
     rig.sh("outside", "ip route add 198.18.0.0/24 via 192.0.2.246").unwrap();
     rig.kubectl(r#"patch service web --namespace shop --patch '{"spec": {"externalIPs": ["198.18.0.10"]}}'"#).unwrap();
-    // It gets the first floating address.
-    rig.kubectl("expose service web --namespace shop --name balanced --type LoadBalancer --port 80 --target-port 8080")
-        .unwrap();
+    crate::workload::is_balanced_at(rig, "198.18.0.1");
     // No new spec has moved one since the founder took them.
     assert_eq!(VIPS.map(|vip| rig.holder(vip)), ["node-1"; 6]);
     assert_eq!(members(rig).unwrap()[0].vips.len(), 6);

@@ -28,6 +28,7 @@ cluster:
     storage: {cidr: 198.51.100.0/24, secondary_cidr: "2001:db8:1::/64", mtu: 9000}
     overlay: {cidr: "2001:db8:2::/64"}
 provider: {topology: bridged, upstream_interface: eth0}
+network: {floating_ranges: [198.18.0.0/24]}
 "#;
 
 #[test]
@@ -63,6 +64,9 @@ fn dual_stack_with_mgmt_on_the_provider_bridge() {
         let said = outside(rig, "nslookup -type=aaaa api.lab.formwork.test 2001:db8::244")?;
         holds(said.contains("Address: 2001:db8::241"), said)
     });
+    // The first floating address is the provider's gateway.
+    rig.sh("outside", "ip address add 198.18.0.1/24 dev lan0").unwrap();
+    workload::is_balanced_at(rig, "198.18.0.2");
 }
 
 const IPV6: &str = r#"

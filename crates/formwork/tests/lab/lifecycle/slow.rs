@@ -43,6 +43,7 @@ fn an_upgrade_survives_what_goes_wrong() {
         steps![rig; upgrades::an_upgrade_from_the_file_outlives_a_cancel_the_server_and_a_power_cut];
         writer.has_lost_nothing();
     });
+    steps![rig; snapshots::a_full_etcd_takes_writes_again_once_there_is_room];
 }
 
 #[test]
@@ -59,11 +60,7 @@ fn a_single_node_is_upgraded_with_only_its_api_away() {
     });
     upgrades::has_reached(rig, "1.34");
     assert_eq!(containers(rig), before);
-    steps![
-        rig;
-        upgrades::agents_follow_their_server_and_one_that_fails_is_replaced_by_the_previous,
-        snapshots::a_full_etcd_takes_writes_again_once_there_is_room,
-    ];
+    steps![rig; upgrades::agents_follow_their_server_and_one_that_fails_is_replaced_by_the_previous];
 }
 
 #[test]

@@ -100,9 +100,11 @@ impl Drop for Bucket {
 }
 
 pub fn a_full_etcd_takes_writes_again_once_there_is_room(rig: &Rig) {
-    apply(rig, json!({"kubernetes": {"etcd": {"args": {"quota-backend-bytes": "16777216"}}}}), &["--wait"]).unwrap();
+    apply(rig, json!({"kubernetes": {"etcd": {"args": {"quota-backend-bytes": "33554432"}}}}), &["--wait"]).unwrap();
     let fill = "for n in $(seq 60); do head -c 700000 /dev/urandom | kubectl create configmap ballast \
                 --from-file ballast=/dev/stdin; kubectl delete configmap ballast; done";
     assert_says(rig.sh(OUTSIDE, fill), &["database space exceeded"]);
     eventually("it takes a write", || rig.kubectl("create configmap afterwards"));
+    let logs = rig.hosts().iter().map(|host| rig.sh(host, "cat /var/log/agent.log").unwrap()).collect::<String>();
+    assert!((1..=3).all(|number| logs.contains(&format!("defragmented etcd on node-{number}"))), "{logs}");
 }

@@ -183,6 +183,36 @@ fn a_worker_with_cgroup_v2_networkd_a_lease_and_swap() {
 mod slow {
     use super::*;
 
+    /// The lab's own hosts may lack the right to do so.
+    #[test]
+    #[ignore = "needs root, and takes minutes"]
+    fn a_volume_grows_while_it_is_in_use() {
+        let rig = Rig::with_server("--hosts 2");
+        rig.formwork("cluster create lab --base-domain example.com --control-planes 1").unwrap();
+        rig.give_test_image();
+        let guest = Guest::boot(&rig, "node-2");
+        rig.sh("node-1", &rig.formwork("cluster enrol").unwrap()).unwrap();
+        guest.enrol();
+        install(&rig);
+        let claim = |size: &str| crate::application::volumes::claim("data", size);
+        let container = json!({
+            "name": "db", "image": "localhost/busybox:test", "args": ["sleep", "3600"],
+            "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        });
+        let spec = json!({
+            "nodeSelector": {"kubernetes.io/hostname": guest.name}, "containers": [container],
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
+        });
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "db"}, "spec": spec});
+        crate::policies::apply(&rig, &[claim("16Mi"), pod]);
+        let fill =
+            |mebibytes: u32| rig.kubectl(&format!("exec db -- /bin/busybox fallocate -l {mebibytes}M /data/fill"));
+        eventually("the pod has its volume", || fill(4));
+        crate::rig::assert_says(fill(40), &["No space left"]);
+        crate::policies::apply(&rig, &[claim("64Mi")]);
+        eventually("the same pod has the room", || fill(40));
+    }
+
     #[test]
     #[ignore = "needs root, and takes minutes"]
     fn a_control_plane_with_network_type_none_loads_its_modules_and_is_shielded() {

@@ -11,7 +11,7 @@ use std::{
 use formwork_api::node::{add_ons::AddOn, spec::ClusterLayout};
 
 use super::{
-    pool::{home_of, place_of, shared_addresses},
+    pool::{home_of, is_on_offer, place_of, shared_addresses},
     service::{CLASS, Family, Outcome, Service},
 };
 use crate::add_ons::nodes::Port;
@@ -61,7 +61,7 @@ struct Allocator<'a> {
 impl Situation<'_> {
     fn serves(&self, service: &Service) -> bool {
         let is_enabled = self.cluster.add_ons.has(AddOn::LoadBalancer);
-        let is_in_pool = |address: &IpAddr| place_of(self.cluster, *address).is_some();
+        let is_in_pool = |address: &IpAddr| is_on_offer(self.cluster, *address);
         match service.spec.load_balancer_class.as_deref() {
             Some(CLASS) => is_enabled || service.is_ingress(),
             Some(_) => false,
@@ -118,10 +118,12 @@ impl Allocator<'_> {
         let shared = shared_addresses(cluster, service.is_ingress());
         let mut kept = Vec::new();
         for address in service.given_addresses() {
-            if place_of(cluster, address).is_some() && !self.owners.contains_key(&address) {
+            let is_own = service.own_addresses().contains(&address);
+            if is_own && place_of(cluster, address).is_some() && !self.owners.contains_key(&address) {
                 self.owners.insert(address, service.metadata.full_name());
                 kept.push(address);
-            } else if shared.contains(&address)
+            } else if !is_own
+                && shared.contains(&address)
                 && !(service.is_ingress() && has_other_ingress)
                 && self.claim_ports(service).is_ok()
             {
@@ -147,6 +149,10 @@ impl Allocator<'_> {
                 (Some(wanted), _) if Some(wanted) != had => self.take_requested(service, wanted),
                 _ if service.is_ingress() && had.is_none() => self.share(service, family),
                 _ if service.is_ingress() => Ok(shared_addresses(cluster, true)),
+                (_, Some(had)) if self.owners.contains_key(&had) && !is_on_offer(cluster, had) => {
+                    let remedy = "To move it, ask for another address, or create it anew";
+                    Err(Miss::Refused(format!("it keeps {had}, which is no longer in the pool. {remedy}")))
+                }
                 (_, Some(had)) => Ok(vec![had]),
                 (_, None) if has_pool => self.take_next(service, family),
                 (_, None) => self.share(service, family),
@@ -210,7 +216,7 @@ impl Allocator<'_> {
         let refuse = |why: &str| Err(Miss::Refused(format!("it asks for {address}, which {why}")));
         if shared_addresses(cluster, false).contains(&address) {
             return self.share(service, if address.is_ipv4() { Family::IPv4 } else { Family::IPv6 });
-        } else if place_of(cluster, address).is_none() {
+        } else if !is_on_offer(cluster, address) {
             return refuse("is not among those of `kubernetes.load_balancer.addresses` that a Service may have");
         } else if let Some(owner) = self.owners.get(&address) {
             return refuse(&format!("the Service {owner} has"));
@@ -227,7 +233,7 @@ impl Allocator<'_> {
 
     fn take_next(&mut self, service: &Service, family: Family) -> Result<Vec<IpAddr>, Miss> {
         let Situation { cluster, probed, .. } = self.situation;
-        let is_unowned = |address: &IpAddr| place_of(cluster, *address).is_some() && !self.owners.contains_key(address);
+        let is_unowned = |address: &IpAddr| is_on_offer(cluster, *address) && !self.owners.contains_key(address);
         let earlier = service.shown_addresses().into_iter().find(|address| family.has(*address) && is_unowned(address));
         if let Some(earlier) = earlier {
             return self.take_requested(service, earlier);
@@ -239,7 +245,7 @@ impl Allocator<'_> {
         if next.is_empty() {
             let mut obstacles =
                 probed.keys().filter_map(|address| Some(format!(" ({address} {})", obstacle_of(address)?)));
-            let example = obstacles.next().unwrap_or_default();
+            let example = obstacles.next().unwrap_or(", as each is a Service's, a node's or a VIP".into());
             let remedy = "Add some to `kubernetes.load_balancer.addresses`";
             return Err(Miss::Refused(format!("the pool has no free {family:?} address{example}. {remedy}")));
         }

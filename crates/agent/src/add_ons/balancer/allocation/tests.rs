@@ -36,7 +36,7 @@ fn settle(situation: &mut Situation<'_>, objects: &mut [Value]) -> Vec<String> {
         allocation = allocate(situation, &services);
     }
     for ((object, service), outcome) in objects.iter_mut().zip(&services).zip(&allocation.outcomes) {
-        let patch = outcome.as_ref().and_then(|outcome| service.patch_for(outcome, "now"));
+        let patch = outcome.as_ref().and_then(|outcome| service.patch_for(outcome, situation.cluster, "now"));
         for (key, value) in patch.iter().flat_map(|patch| patch["status"].as_object().unwrap()) {
             object["status"][key] = value.clone();
         }
@@ -76,6 +76,18 @@ fn a_request_that_cannot_be_met_says_why_and_costs_no_address() {
         let said = &settle(&mut situation(&cluster), &mut objects)[0];
         assert!(said.starts_with("192.0.2.201 it asks for") && said.contains(why), "{said}");
     }
+}
+
+#[test]
+fn an_address_outlasts_its_pool_and_a_shared_one_follows_its_vip() {
+    let mut objects = vec![service("a", &[80], json!({}))];
+    settle(&mut situation(&cluster(&["192.0.2.201"])), &mut objects);
+    objects.push(service("b", &[80], json!({})));
+    let mut later = cluster(&[]);
+    let said = settle(&mut situation(&later), &mut objects);
+    assert!(said[0].starts_with("192.0.2.201 it keeps 192.0.2.201") && said[1] == "192.0.2.242", "{said:?}");
+    later.vips[1].address = "192.0.2.250".parse().unwrap();
+    assert_eq!(settle(&mut situation(&later), &mut objects)[1], "192.0.2.250");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::objects::{Claim, Class, FINALIZER, MADE, PROVISIONER, SELECTED_NODE, Volume, size_text};
 use crate::add_ons::{
     nodes::{Held, NodeView, Order, Orders, Task, VolumeReport, VolumeState},
-    objects::Warning,
+    objects::{Metadata, Warning},
 };
 
 pub const VOLUMES: &str = "/api/v1/persistentvolumes";
@@ -59,8 +59,12 @@ pub fn plan(objects: &Objects<'_>) -> Plan {
         let is_stray = |(name, held): &(&String, &Held)| {
             held.state != VolumeState::Erased && !objects.volumes.iter().any(|volume| volume.metadata.name == **name)
         };
-        let strays = report.volumes.iter().filter(is_stray).map(|(name, _)| format!("{name} on {}", member.name));
-        planner.plan.strays.extend(strays);
+        for (name, _) in report.volumes.iter().filter(is_stray) {
+            planner.plan.strays.push(format!("{name} on {}", member.name));
+            if let Some(claim) = objects.claims.iter().find(|claim| claim.spec.volume_name == *name) {
+                planner.note_failure(name, &claim.metadata, &member.name, "has lost its PersistentVolume");
+            }
+        }
     }
     // What is promised already comes before what is newly asked for.
     for (volume, node) in ours().filter(|(volume, _)| volume.metadata.annotation(MADE).is_none()) {
@@ -93,6 +97,15 @@ impl<'a> Planner<'a> {
             reason,
             message,
         });
+    }
+
+    /// `why` is the end of a sentence about the volume.
+    fn note_failure(&mut self, volume: &str, claim: &Metadata, node: &str, why: &str) {
+        let trouble = format!("the volume {volume} of the claim {}, on {node}, {why}", claim.full_name());
+        if let Some(claim) = self.objects.claims.iter().find(|it| it.metadata.uid == claim.uid) {
+            self.warn(claim, "VolumeFailed", trouble.clone());
+        }
+        self.plan.troubles.push((volume.into(), trouble));
     }
 
     fn merge_volume(&mut self, volume: &Volume, patch: Value) {
@@ -133,10 +146,9 @@ impl<'a> Planner<'a> {
             bytes = claim.map_or(bytes, |claim| self.resize(volume, node, claim, held));
         }
         if let Some(VolumeState::Failed(why)) = held.map(|held| &held.state) {
-            let whose = volume.spec.claim_ref.full_name();
-            let trouble = format!("the volume {} of the claim {whose}, on {node}, {why}", metadata.name);
-            claim.inspect(|claim| self.warn(claim, "VolumeFailed", trouble.clone()));
-            self.plan.troubles.push((metadata.name.clone(), trouble));
+            self.note_failure(&metadata.name, &volume.spec.claim_ref, node, why);
+        } else if claim.is_some() && self.objects.cluster.member(node).is_none() {
+            self.note_failure(&metadata.name, &volume.spec.claim_ref, node, "is on a machine that is no member");
         }
         let task = match (is_to_be_erased, is_made) {
             (true, _) => Task::Erase,

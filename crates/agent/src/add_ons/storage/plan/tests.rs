@@ -90,6 +90,20 @@ fn only_a_released_volume_whose_policy_says_so_is_erased() {
 }
 
 #[test]
+fn a_claim_whose_volume_is_out_of_reach_is_a_trouble() {
+    let mut bound = claim("a", "1Gi", None);
+    bound["spec"]["volumeName"] = "pvc-a".into();
+    let bound = [bound];
+    assert_eq!(planned(&bound, &[volume("Bound", "Delete")], MOUNTED).troubles, []);
+    assert!(planned(&bound, &[], MOUNTED).troubles[0].1.ends_with("shop/a, on node-4, has lost its PersistentVolume"));
+    let mut elsewhere = volume("Bound", "Delete");
+    elsewhere["metadata"]["annotations"]["formwork.internal/node"] = "node-9".into();
+    assert!(
+        planned(&bound, &[elsewhere], None).troubles[0].1.ends_with("on node-9, is on a machine that is no member")
+    );
+}
+
+#[test]
 fn a_volumes_object_goes_only_after_its_data() {
     let released = [volume("Released", "Delete")];
     assert_eq!(planned(&[], &released, MOUNTED).writes, []);
