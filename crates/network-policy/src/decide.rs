@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use crate::{
     addresses::AddressSet,
     objects::{Direction, Name, Namespace, NumberOrName, Peer, Pod, Policy, Protocol, Rule, RulePort},
-    selector::Labels,
+    selector::{Labels, Selector},
 };
 
 const DNS_PORT: u16 = 53;
@@ -107,6 +107,9 @@ pub fn in_namespace<'a, T>(all: &'a BTreeMap<Name, T>, namespace: &'a str) -> im
     all.range(Name::new(namespace, "")..).take_while(move |(name, _)| name.namespace == namespace)
 }
 
+/// The pods that have each key and value.
+type LabelIndex<'a> = HashMap<(&'a String, &'a String), Vec<&'a Pod>>;
+
 /// Works each list of peers out once, however many rules and pods have it.
 pub struct Decider<'a> {
     objects: Objects<'a>,
@@ -115,6 +118,8 @@ pub struct Decider<'a> {
     set_ids: HashMap<Arc<AddressSet>, SetId>,
     resolved_peers: HashMap<(&'a str, &'a [Peer], Direction), Peers>,
     resolved_names: HashMap<(Peers, Protocol, &'a str), Vec<Allowance>>,
+    /// By namespace, for those that a selector has asked about.
+    by_label: HashMap<&'a str, LabelIndex<'a>>,
 }
 
 impl<'a> Decider<'a> {
@@ -126,6 +131,7 @@ impl<'a> Decider<'a> {
             set_ids: HashMap::new(),
             resolved_peers: HashMap::new(),
             resolved_names: HashMap::new(),
+            by_label: HashMap::new(),
         }
     }
 
@@ -229,16 +235,31 @@ impl<'a> Decider<'a> {
                 networks.extend(admitted.map(|(_, &end)| IpNet::from(end)));
             }
             networks.extend(block);
-            let namespaces = self.namespaces_of(namespace, peer).into_iter();
-            for (_, pod) in namespaces.flat_map(|namespace| in_namespace(self.objects.pods, namespace)) {
-                if peer.pod_selector.as_ref().is_none_or(|selector| selector.matches(&pod.labels)) {
-                    networks.extend(pod.addresses.iter().map(|&address| IpNet::from(address)));
-                }
+            for namespace in self.namespaces_of(namespace, peer) {
+                let pods = self.selected(namespace, peer.pod_selector.as_ref());
+                networks.extend(pods.iter().flat_map(|pod| &pod.addresses).map(|&address| IpNet::from(address)));
             }
         }
         let resolved = self.intern(networks);
         self.resolved_peers.insert((namespace, peers, direction), resolved);
         resolved
+    }
+
+    /// A selector that requires a label is tried only on the pods that have it.
+    fn selected(&mut self, namespace: &'a str, selector: Option<&'a Selector>) -> Vec<&'a Pod> {
+        let all = in_namespace(self.objects.pods, namespace).map(|(_, pod)| pod);
+        let Some(selector) = selector else { return all.collect() };
+        let index = self.by_label.entry(namespace).or_insert_with(|| {
+            let mut index = LabelIndex::new();
+            for (_, pod) in in_namespace(self.objects.pods, namespace) {
+                pod.labels.iter().for_each(|label| index.entry(label).or_default().push(pod));
+            }
+            index
+        });
+        let having = selector.required_labels().map(|label| index.get(&label).map_or(&[][..], Vec::as_slice));
+        let mut pods = having.min_by_key(|pods| pods.len()).map_or_else(|| all.collect(), <[_]>::to_vec);
+        pods.retain(|pod| selector.matches(&pod.labels));
+        pods
     }
 
     /// Those in which a peer of a policy in `own` selects pods.

@@ -31,6 +31,10 @@ enum Operator {
 }
 
 impl Selector {
+    pub fn required_labels(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.match_labels.iter()
+    }
+
     pub fn matches(&self, labels: &Labels) -> bool {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.is_met(labels))

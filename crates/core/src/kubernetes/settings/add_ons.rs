@@ -31,6 +31,10 @@ impl KubernetesSpec {
         if texts.len() > MOST_RANGES {
             return problems.invalid(POOL, format!("has more than {MOST_RANGES} entries"));
         }
+        if !texts.is_empty() && wanted.disable.is_none() && self.is_disabled(AddOn::LoadBalancer) {
+            let remedy = "Give `kubernetes.disable` too, with the add-ons to leave off, or as `disable: []`";
+            problems.invalid(POOL, format!("would have no effect, as the load balancer is off. {remedy}"));
+        }
         let read = |(index, text): (usize, &String)| {
             let range = pasted(text).parse::<AddressRange>().map_err(|fault| format!("{} {fault}", quoted(text)));
             problems.check(&format!("{POOL}[{index}]"), range)
@@ -71,11 +75,6 @@ impl ClusterSpec {
     pub(crate) fn refuse_unreachable_pool(&self, problems: &mut Problems) {
         let Some(own) = self.kubernetes() else { return };
         let known: Vec<IpNet> = self.networks.machine.iter().chain(self.floating_ranges()).copied().collect();
-        if !own.address_pool.is_empty() && own.disabled.is_none() {
-            let remedy =
-                "Add-ons are off in a cluster from before they came: say `disable: []` too, or list those to leave off";
-            problems.invalid(POOL, format!("would have no effect. {remedy}"));
-        }
         for range in own.address_pool.iter().filter(|range| !known.iter().any(|network| range.is_inside(network))) {
             if !self.networks.machine.is_empty() {
                 let fault =
