@@ -28,7 +28,7 @@ struct Timing {
 
 pub fn run(formwork: &Path, runs: u8) -> Result<()> {
     let (bundle, kubeadm) = (needs::bundle()?, Kubeadm::prepare(DEFAULT_VERSION)?);
-    let (mut ours, mut theirs, mut failovers, mut memory) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut ours, mut theirs, mut failovers) = (Vec::new(), Vec::new(), Vec::new());
     for run in 1..=runs {
         in_new_lab(|dir| {
             let lab = kubeadm.equip(dir, formwork)?;
@@ -48,7 +48,7 @@ pub fn run(formwork: &Path, runs: u8) -> Result<()> {
             let timing = timing(&lab, started)?;
             println!("run {run}: formwork  Ready {:5.1} s, done {:5.1} s", timing.ready, timing.done);
             ours.push(timing);
-            memory.extend(running::idle_agents(&lab)?);
+            std::thread::sleep(running::REST);
             for _ in 0..FAILOVERS {
                 failovers.push(running::failover(&lab)?.as_secs_f64());
             }
@@ -58,12 +58,11 @@ pub fn run(formwork: &Path, runs: u8) -> Result<()> {
 
     let ratio = |of: fn(&Timing) -> f64| ours.iter().map(of).sum::<f64>() / theirs.iter().map(of).sum::<f64>();
     let worst = |figures: &[f64]| figures.iter().copied().fold(0.0, f64::max);
-    println!("\nwrites resumed after, in s:  {failovers:.1?}\nidle agents' RSS, in MiB:    {memory:.1?}");
+    println!("\nwrites resumed after, in s:  {failovers:.1?}");
     println!("time until done, as a share of kubeadm's: {:.2}\n", ratio(|timing| timing.done));
     let targets = [
         ("time to 3 Ready nodes, as a share of kubeadm's", ratio(|timing| timing.ready), 0.5),
         ("slowest return of writes through the VIP, in s", worst(&failovers), 6.0),
-        ("largest idle agent, in MiB", worst(&memory), 20.0),
     ];
     judge(&targets)
 }

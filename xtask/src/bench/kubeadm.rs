@@ -135,6 +135,14 @@ impl Kubeadm {
             output_of(Command::new("cp").arg("-r").arg(&self.files).arg(lab.root(host).join(&NEXT[1..])))?;
             fs::copy(needs::bin().with_file_name("busybox.tar"), lab.root(host).join("busybox.tar"))?;
             shell(lab, host, "ctr --namespace k8s.io images import /busybox.tar")?;
+            for other in HOSTS.iter().filter(|other| **other != host) {
+                let other = lab.host(other)?;
+                shell(
+                    lab,
+                    host,
+                    &format!("ip route add {} via {}", pod_range(&other), lab.addresses(&other)[0].addr()),
+                )?;
+            }
         }
         // The release's CoreDNS may be too old for kubeadm's own Corefile.
         let corefile = ".:53 {\n errors\n health\n ready\n kubernetes cluster.local\n}\n";
@@ -246,8 +254,12 @@ cni.bin_dir = "{HOME}/cni"
     )
 }
 
+fn pod_range(host: &Host) -> String {
+    format!("10.244.{}.0/24", host.number)
+}
+
 fn pod_network(host: &Host) -> Value {
-    let ipam = json!({"type": "host-local", "subnet": format!("10.244.{}.0/24", host.number)});
+    let ipam = json!({"type": "host-local", "subnet": pod_range(host)});
     let bridge = json!({"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "ipam": ipam});
     json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]})
 }
