@@ -60,7 +60,7 @@ await visit(async (visitor) => {
   await visitor.look("review");
   await visitor.press("Install");
   await visitor.see("Installed", "#state");
-  await visitor.see("8 of 8 available");
+  await visitor.see("12 of 12 available");
   await visitor.look("installed");
   await visitor.download("Download kubeconfig");
 
