@@ -193,6 +193,7 @@ mod slow {
         let guest = Guest::boot(&rig, "node-2");
         rig.sh("node-1", &rig.formwork("cluster enrol").unwrap()).unwrap();
         guest.enrol();
+        eventually("both hosts are known", || rig.cluster().and_then(|it| holds(it.hosts.len() == 2, it.hosts.len())));
         install(&rig);
         let claim = |size: &str| crate::application::volumes::claim("data", size);
         let container = json!({

@@ -11,7 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use formwork_api::{ClusterId, node::images::LoadedArchive};
-use formwork_core::{access::Action, file};
+use formwork_core::{access::Action, file, value::quoted};
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -48,7 +48,13 @@ pub fn routes() -> Vec<Route> {
 
 #[derive(Deserialize)]
 struct Numbered {
-    number: u32,
+    number: String,
+}
+
+impl Numbered {
+    fn number(&self) -> Result<u32> {
+        self.number.parse().map_err(|_| Error::not_found(format!("there is no archive {}", quoted(&self.number))))
+    }
 }
 
 fn pieces_of(app: &App, cluster: ClusterId, number: u32) -> Pieces {
@@ -92,19 +98,17 @@ async fn unload(
     State(app): State<App>,
     caller: Caller,
     ChosenCluster(state): ChosenCluster,
-    Path(Numbered { number }): Path<Numbered>,
+    Path(wanted): Path<Numbered>,
 ) -> Result<StatusCode> {
+    let number = wanted.number()?;
     app.engine
         .change_cluster(&caller.actor, state.id(), |state, context| state.unload_archive(number, context))
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn fetch(
-    State(app): State<App>,
-    HostPath(key): HostPath,
-    Path(Numbered { number }): Path<Numbered>,
-) -> Result<Response> {
+async fn fetch(State(app): State<App>, HostPath(key): HostPath, Path(wanted): Path<Numbered>) -> Result<Response> {
+    let number = wanted.number()?;
     let (state, _) = nodes::membership(&app, key)?;
     let size = state.cluster().whole_archives().find(|archive| archive.number == number).map(|archive| archive.size);
     // A server that has adopted the cluster knows of its archives, and has none of their files.
