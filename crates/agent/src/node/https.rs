@@ -58,8 +58,12 @@ impl Https {
 
     /// The body of a successful answer.
     pub async fn probe(&self, url: &str) -> Result<String, Trouble> {
+        self.get_within(url, PROBE_PATIENCE).await
+    }
+
+    pub async fn get_within(&self, url: &str, patience: Duration) -> Result<String, Trouble> {
         let client = self.client().map_err(|error| Trouble::Unwell(format!("cannot be asked: {error}")))?;
-        let response = client.get(url).timeout(PROBE_PATIENCE).send().await.map_err(classify)?;
+        let response = client.get(url).timeout(patience).send().await.map_err(classify)?;
         let status = response.status();
         let body = response.text().await.map_err(classify)?;
         if status.is_success() { Ok(body) } else { Err(unwell(status.as_u16(), &body)) }

@@ -20,6 +20,8 @@ use crate::node::{
 
 /// About how often a kubelet measures.
 pub const WINDOW: &str = "15s";
+/// A busy kubelet takes seconds to list its containers.
+const PATIENCE: Duration = Duration::from_secs(8);
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
@@ -104,7 +106,7 @@ impl Kubelets {
             return Some((name, known.clone()?));
         }
         let base = url("https", node.spec.cluster.member(&name)?.address, ports::KUBELET);
-        let text = self.https.probe(&format!("{base}/stats/summary?only_cpu_and_memory=true")).await;
+        let text = self.https.get_within(&format!("{base}/stats/summary?only_cpu_and_memory=true"), PATIENCE).await;
         let summary: Option<Arc<Summary>> = text.ok().and_then(|text| serde_json::from_str(&text).ok());
         self.answers.lock().insert(name.clone(), (summary.clone(), Instant::now()));
         Some((name, summary?))
