@@ -73,6 +73,7 @@ pub const POSTGRES: Need =
 pub const HELM: Need = Need::Conda { packages: &["kubernetes-helm"], programs: &["helm"] };
 pub const MINIO: Need = Need::Conda { packages: &["minio-server"], programs: &["minio"] };
 pub const ETCDCTL: Need = Need::Unpacked { packages: &["etcd-client"], programs: &["etcdctl"] };
+pub const PROMETHEUS: Need = Need::Unpacked { packages: &["prometheus"], programs: &["prometheus", "promtool"] };
 pub const FIREWALLS: Need = Need::ForHosts { name: "firewalls", packages: &["firewalld", "ufw", "dbus"] };
 pub const NETWORK_MANAGER: Need = Need::ForHosts { name: "network-manager", packages: &["network-manager"] };
 /// For `tests/images/boot-own-kernel`.

@@ -68,7 +68,12 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "faults", tier: Tier::Always, prefix: Some("faults::"), needs: &[needs::LAB] },
     Suite { name: "lab-hosts", tier: Tier::Always, prefix: Some("hosts::"), needs: &[needs::LAB, needs::POD_IMAGE] },
     Suite { name: "lab-checks", tier: Tier::Always, prefix: Some("checks::"), needs: CLUSTER },
-    Suite { name: "lab-cluster", tier: Tier::Always, prefix: Some("cluster::"), needs: CLUSTER },
+    Suite {
+        name: "lab-cluster",
+        tier: Tier::Always,
+        prefix: Some("cluster::"),
+        needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE, needs::PROMETHEUS, Need::Installed(&["curl"])],
+    },
     Suite { name: "lab-changes", tier: Tier::Always, prefix: Some("changes::"), needs: CLUSTER },
     Suite { name: "lab-installs", tier: Tier::Always, prefix: Some("installs::"), needs: CLUSTER },
     Suite {
@@ -124,5 +129,6 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "lab-application-slow", tier: Tier::Full, prefix: Some("application::slow::"), needs: APPLICATION },
     Suite { name: "lab-managers", tier: Tier::Full, prefix: Some("systems::managers::"), needs: SYSTEMS },
     Suite { name: "lab-kernel-slow", tier: Tier::Full, prefix: Some("systems::kernel::slow::"), needs: KERNEL },
+    Suite { name: "lab-causes", tier: Tier::Full, prefix: Some("causes::"), needs: CLUSTER },
     Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },
 ];

@@ -7,6 +7,7 @@
 //!   of the virtual addresses, and on control-plane nodes `cluster` looks after the cluster as a whole.
 //! - `snapshot` takes snapshots, `tasks` does what an operation asks for once, `update` replaces the agent itself, and
 //!   `adoption` moves the cluster to another server.
+//! - `vitals` watches the node and its paths. `inquiries` shows its logs, and `scrape` its services' metrics.
 //! - `policy` enforces NetworkPolicies, from the copies of objects that `mirror` keeps. `add_ons` gives applications
 //!   addresses, volumes, metrics and Ingress.
 //!
@@ -20,6 +21,7 @@ mod cluster;
 mod console;
 mod enrolment;
 mod identity;
+mod inquiries;
 mod inventory;
 mod kubernetes;
 mod links;
@@ -32,6 +34,7 @@ mod probe;
 mod program;
 mod record;
 mod removal;
+mod scrape;
 mod server;
 mod session;
 mod snapshot;
@@ -40,6 +43,7 @@ mod steps;
 mod tasks;
 mod update;
 mod vip;
+mod vitals;
 
 use std::{
     path::Path,
@@ -56,6 +60,7 @@ use formwork_api::{
     agent::inventory::Inventory,
     node::wiring::Attachment,
 };
+pub use inquiries::own_log;
 pub use node::reset::Undone;
 use rustix::process::Signal;
 use tokio::{

@@ -15,6 +15,7 @@ use formwork_api::{
     node::{
         AGENT_VERSION, NodeReport,
         history::Position,
+        inquiry::Answer,
         signature::{KEY_HEADER, SIGNATURE_HEADER, STAMP_HEADER, Stamp, TIME_HEADER, signed_text},
         snapshots::LocalSnapshot,
     },
@@ -160,6 +161,10 @@ impl Server {
 
     pub async fn report(&self, report: &NodeReport) -> Result<(), Error> {
         self.submit(Method::PUT, &self.node("report"), report).await
+    }
+
+    pub async fn answer(&self, inquiry: &str, answer: &Answer) -> Result<(), Error> {
+        self.submit(Method::PUT, &self.node(&format!("answers/{inquiry}")), answer).await
     }
 
     /// The spec as it was sent, so that fields of a newer server are kept too.

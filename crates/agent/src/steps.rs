@@ -19,7 +19,8 @@ use tokio::task::JoinHandle;
 use tracing::{debug, warn};
 
 use crate::{
-    inventory, manager::NodeManager, probe, server::Server, sha256_hex, state::StateDir, tasks, update::Updater,
+    inquiries, inventory, manager::NodeManager, probe, server::Server, sha256_hex, state::StateDir, tasks,
+    update::Updater,
 };
 
 pub struct Runner {
@@ -31,6 +32,7 @@ struct Shared {
     server: Arc<Server>,
     manager: Arc<NodeManager>,
     updater: Arc<Updater>,
+    state: StateDir,
     /// The generation of the spec that the server has last announced.
     announced: AtomicU64,
     preflight: probe::preflight::Checker,
@@ -60,7 +62,8 @@ impl Runner {
             updater,
             announced: AtomicU64::default(),
             preflight: probe::preflight::Checker::new(state.clone()),
-            traffic: probe::traffic::Checker::new(state),
+            traffic: probe::traffic::Checker::new(state.clone()),
+            state,
             delivered: Mutex::default(),
         };
         Self { shared: Arc::new(shared), running: HashMap::new() }
@@ -166,6 +169,10 @@ impl Shared {
                     .await
                     .context("this host is no node")?;
                 output(tasks::run(argument(step)?, &node, &self.server, &self.updater).await)
+            }
+            StepType::NodeInquiries => {
+                inquiries::answer_all(argument(step)?, &self.state, self.manager.node().await, &self.server).await;
+                Ok(None)
             }
             StepType::NodeReset => {
                 let report = self.manager.clone().reset(argument(step)?).await?;

@@ -12,6 +12,7 @@ mod help;
 mod lookup;
 mod output;
 mod progress;
+mod support_bundle;
 
 use std::process::{ExitCode, Termination};
 

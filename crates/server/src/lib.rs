@@ -17,6 +17,7 @@ mod error;
 mod formation;
 mod housekeeping;
 mod http;
+mod inquiries;
 mod installer;
 mod jobs;
 mod kubernetes;
@@ -63,6 +64,7 @@ fn routes() -> Vec<http::Route> {
         installer::routes(),
         kubernetes::routes(),
         formation::routes(),
+        inquiries::routes(),
         openshift::routes(),
         operators::routes(),
         admin::routes(routes),

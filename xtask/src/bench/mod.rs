@@ -7,6 +7,7 @@ mod iso;
 mod kubeadm;
 mod policies;
 mod postgres;
+mod probing;
 mod process;
 mod running;
 mod server;
@@ -34,6 +35,7 @@ const BENCHMARKS: &[Benchmark] = &[
     Benchmark { name: "upgrade", needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE], run: upgrade::run },
     Benchmark { name: "application", needs: &[needs::LAB, needs::RELEASE, needs::POD_IMAGE], run: application::run },
     Benchmark { name: "policies", needs: &[needs::LAB, needs::RELEASE], run: policies::run },
+    Benchmark { name: "probing", needs: &[needs::LAB, needs::RELEASE], run: probing::run },
     Benchmark { name: "iso", needs: iso::NEEDS, run: iso::run },
     Benchmark { name: "requests", needs: &[], run: server::requests },
     Benchmark { name: "postgres", needs: &[needs::POSTGRES], run: server::postgres },

@@ -51,9 +51,12 @@ impl Server {
     }
 }
 
-/// Of a process and the children that it has waited for. Linux counts in hundredths of a second.
 fn cpu_ms_of(process: &str) -> Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    cpu_ms_in(&fs::read_to_string(format!("/proc/{process}/stat"))?)
+}
+
+/// Of a process and the children that it has waited for, from its `stat`. Linux counts in hundredths of a second.
+pub fn cpu_ms_in(stat: &str) -> Result<f64> {
     let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(4);
     Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? * 10.0)
 }

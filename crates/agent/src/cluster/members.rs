@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use formwork_api::node::spec::{ClusterLayout, NodeLayout};
+use formwork_api::node::{
+    spec::{ClusterLayout, NodeLayout},
+    vitals::{self, Vitals},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -82,6 +85,11 @@ pub enum Readiness {
 impl NodeObject {
     pub fn is_set_up(&self) -> bool {
         self.metadata.annotations.contains_key(SET_UP)
+    }
+
+    /// As the node last wrote them.
+    pub fn vitals(&self) -> Option<Vitals> {
+        serde_json::from_str(self.metadata.annotations.get(vitals::ANNOTATION)?).ok()
     }
 
     /// Whether it was set up for this very host, with the pod ranges that the host has now.

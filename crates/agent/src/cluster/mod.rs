@@ -9,6 +9,7 @@ mod cluster_version;
 pub mod departure;
 mod dns;
 mod drain;
+mod faults;
 mod lease;
 pub mod manifests;
 pub mod members;
@@ -117,23 +118,27 @@ async fn watch_operators(mut current: CurrentNode, api: Option<&Api>, add_ons: &
         None => formwork_api::node::NODE_OPERATORS.iter().map(|&name| name.into()).collect(),
     };
     let memory = parking_lot::Mutex::new(Memory::new(&rolled_out));
+    let mut restarts = faults::Restarts::default();
     loop {
         let node = &*current.get();
         // A member that is on its way in or out is not expected to work.
         let mut cluster = node.spec.cluster.clone();
         cluster.members.retain(|member| member.phase == Phase::Settled);
-        let observation = Observer { node, cluster: &cluster, memory: &memory }.observe(api).await;
-        let mut reports = operators::judge(&cluster, &observation, &rolled_out);
+        let was_whole = rolled_out.len() == formwork_api::node::NODE_OPERATORS.len();
+        let observation = Observer { node, cluster: &cluster, memory: &memory, was_whole }.observe(api).await;
+        let objects = observation.nodes.as_deref().unwrap_or_default();
+        let assessment = match was_whole {
+            true => faults::assess(node, &cluster, objects, &mut restarts),
+            false => faults::Assessment::default(),
+        };
+        let mut reports = operators::judge(&cluster, &observation, &assessment, &rolled_out);
         rolled_out
             .extend(reports.iter().filter(|report| !report.versions.is_empty()).map(|report| report.name.clone()));
         let installing = rolled_out.len() < reports.len();
         reports
             .extend(add_ons.lock().iter().map(|(&add_on, standing)| operators::of_add_on(&cluster, add_on, standing)));
         if let Some(api) = api {
-            labelling.note(
-                "label the nodes",
-                members::reconcile(node, api, observation.nodes.as_deref().unwrap_or_default()).await,
-            );
+            labelling.note("label the nodes", members::reconcile(node, api, objects).await);
             // In the cluster first: whoever hears from the server that it is installed finds the same there.
             let publish = async {
                 publish::write(api, &reports).await?;

@@ -1,4 +1,6 @@
-//! Probes every component on every member, from the speaker.
+//! Probes the control plane from the speaker, and the other members' services a few at a time.
+//!
+//! Until the cluster has been whole, it tries the pod network too. From then on the members do, in their `vitals`.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -7,13 +9,14 @@ use std::{
 };
 
 use formwork_api::node::spec::{ClusterLayout, NodeLayout, Vip, VipKind};
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{
+    StreamExt,
+    future::{OptionFuture, join_all},
+    stream,
+};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{
-    net::{TcpStream, UdpSocket},
-    time::timeout,
-};
+use tokio::{net::TcpStream, time::timeout};
 
 use super::{lease::LEASES, members::NodeObject, survey};
 use crate::{
@@ -23,7 +26,7 @@ use crate::{
     node::{
         Node, etcd,
         https::{Https, Trouble, url},
-        network::{dns_address, nth_address},
+        network::nth_address,
         ports,
     },
 };
@@ -32,6 +35,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// Longer than a leader's lease and the time that its successor needs.
 const LEADERLESS_AFTER: Duration = Duration::from_secs(30);
 
+/// A part that has worked must fail for this long to count: a busy machine misses an answer now and then.
+const TIME_TO_FAIL: Duration = Duration::from_secs(8);
+/// In a round, a component is probed on so many of the members where it works.
+const TURNS: usize = 8;
 const BUDGETS_INTERVAL: Duration = Duration::from_secs(20);
 
 /// One component on one member.
@@ -80,13 +87,18 @@ pub struct Observer<'a> {
     /// With only the members to probe.
     pub cluster: &'a ClusterLayout,
     pub memory: &'a Mutex<Memory>,
+    /// Every operator has been whole at some time.
+    pub was_whole: bool,
 }
 
 /// What one round of probes leaves for the next.
 #[derive(Default)]
 pub struct Memory {
-    /// What was well in the last round, by component and member. Its first failure is forgiven.
+    /// What passed its last probe, by component and member.
     well: HashSet<(&'static str, String)>,
+    /// From when on the failure of each of the others counts.
+    failing: HashMap<(&'static str, String), Instant>,
+    rounds: usize,
     /// Asked for when a component comes up, since only a restart changes it.
     versions: HashMap<(&'static str, String), String>,
     /// Each lease's last renewal, and when that was first seen.
@@ -109,6 +121,7 @@ impl Memory {
 impl<'a> Observer<'a> {
     pub async fn observe(&self, api: Option<&Api>) -> Observation {
         let cluster = self.cluster;
+        self.memory.lock().rounds += 1;
         let control_planes: Vec<&NodeLayout> = cluster.control_planes().collect();
         let members: Vec<&NodeLayout> = cluster.members.iter().collect();
         let control_plane = async {
@@ -138,7 +151,7 @@ impl<'a> Observer<'a> {
                 self.each("proxy", &members, |member| self.get("http", member, ports::PROXY_HEALTH, "livez")),
                 self.tunnels(),
                 self.service(),
-                self.each("dns", &members, |member| self.dns(member)),
+                self.each("dns", &members, |member| self.get("http", member, ports::DNS_READY, "ready")),
                 self.vips(),
                 self.endpoint(),
             )
@@ -193,16 +206,25 @@ impl<'a> Observer<'a> {
             .collect()
     }
 
-    /// One failure of something that was well is not yet trouble: a busy machine misses an answer now and then.
     fn steady(&self, component: &'static str, member: &str, outcome: Result<(), Trouble>) -> Probe {
         let mut memory = self.memory.lock();
         let key = (component, member.to_owned());
         let trouble = match outcome {
             Ok(()) => {
+                memory.failing.remove(&key);
                 memory.well.insert(key);
                 None
             }
-            Err(trouble) => (!memory.well.remove(&key)).then(|| trouble.to_string()),
+            Err(trouble) => {
+                let grace = match memory.well.remove(&key) {
+                    true => TIME_TO_FAIL,
+                    // A new speaker does not know yet what works.
+                    false if self.was_whole && trouble == Trouble::Silent => PATIENCE,
+                    false => Duration::ZERO,
+                };
+                let counts_from = *memory.failing.entry(key).or_insert_with(|| Instant::now() + grace);
+                (counts_from <= Instant::now()).then(|| trouble.to_string())
+            }
         };
         Probe { member: member.into(), trouble, version: None }
     }
@@ -216,9 +238,20 @@ impl<'a> Observer<'a> {
     where
         F: Future<Output = Result<(), Trouble>>,
     {
-        let probes: Vec<F> = members.iter().map(|member| probe(member)).collect();
-        let outcomes: Vec<_> = stream::iter(probes).buffered(64).collect().await;
-        members.iter().zip(outcomes).map(|(member, outcome)| self.steady(component, &member.name, outcome)).collect()
+        let is_due = |index: usize, member: &NodeLayout| {
+            let memory = self.memory.lock();
+            index / TURNS == memory.rounds % members.len().div_ceil(TURNS)
+                || !memory.well.contains(&(component, member.name.clone()))
+        };
+        let probes = members
+            .iter()
+            .enumerate()
+            .map(|(index, member)| OptionFuture::from(is_due(index, member).then(|| probe(member))));
+        let outcomes: Vec<_> = stream::iter(probes.collect::<Vec<_>>()).buffered(64).collect().await;
+        let judged = |(member, outcome): (&&NodeLayout, Option<_>)| {
+            self.steady(component, &member.name, outcome.unwrap_or(Ok(())))
+        };
+        members.iter().zip(outcomes).map(judged).collect()
     }
 
     async fn get(&self, scheme: &str, member: &NodeLayout, port: u16, path: &str) -> Result<(), Trouble> {
@@ -276,7 +309,10 @@ impl<'a> Observer<'a> {
     /// Pings each member's end of the tunnel, in every family.
     async fn tunnels(&self) -> Vec<Probe> {
         let cluster = self.cluster;
-        let members = cluster.members.iter().filter(|_| cluster.overlay.is_some());
+        if self.was_whole || cluster.overlay.is_none() {
+            return Vec::new();
+        }
+        let members = cluster.members.iter();
         let ends = |member: &NodeLayout| member.pod_ranges.iter().map(|range| range.network()).collect::<Vec<_>>();
         let answered = pings(members.clone().flat_map(ends).collect()).await;
         let outcome = |member: &NodeLayout| {
@@ -287,6 +323,9 @@ impl<'a> Observer<'a> {
 
     /// Several at once, since a dead API server stays among the Service's endpoints for a while.
     async fn service(&self) -> Probe {
+        if self.was_whole {
+            return Probe::default();
+        }
         let address = self
             .node
             .spec
@@ -302,14 +341,6 @@ impl<'a> Observer<'a> {
                 .is_ok_and(|any| any.is_ok()),
         };
         self.steady("service", &self.node.me.name, connected.then_some(()).ok_or(Trouble::Silent))
-    }
-
-    /// Only this node's DNS can be asked a real question from here.
-    async fn dns(&self, member: &NodeLayout) -> Result<(), Trouble> {
-        self.get("http", member, ports::DNS_READY, "ready").await?;
-        let resolves = member.name != self.node.me.name
-            || timeout(PATIENCE, resolves_api(dns_address(member))).await.is_ok_and(|found| found.unwrap_or(false));
-        resolves.then_some(()).ok_or(Trouble::Unwell("does not resolve kubernetes.default".into()))
     }
 
     async fn vips(&self) -> Vec<VipState> {
@@ -348,18 +379,4 @@ async fn ask<T: serde::de::DeserializeOwned>(api: Option<&Api>, path: &str) -> O
 
 async fn pings(targets: Vec<IpAddr>) -> Vec<IpAddr> {
     blocking(move || Ok(echo::answering(&targets, PATIENCE / 2)?)).await.unwrap_or_default()
-}
-
-/// Whether a name server has an address for the `kubernetes` Service.
-async fn resolves_api(server: IpAddr) -> std::io::Result<bool> {
-    const HEADER: [u8; 12] = [0x66, 0x77, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
-    let kind = if server.is_ipv4() { 1 } else { 28 };
-    let query = [&HEADER[..], b"\x0akubernetes\x07default\x03svc\x07cluster\x05local\0", &[0, kind, 0, 1]].concat();
-    let socket = UdpSocket::bind((server, 0)).await?;
-    let mut answer = [0; 512];
-    socket.connect((server, ports::DNS)).await?;
-    socket.send(&query).await?;
-    socket.recv(&mut answer).await?;
-    // Our id, no error, and at least one answer.
-    Ok(answer[..2] == HEADER[..2] && answer[3] & 0xf == 0 && answer[6..8] != [0, 0])
 }

@@ -9,13 +9,38 @@ use formwork_api::{
     node::{add_ons::AddOn, programs::Part, spec::ClusterLayout},
     operator::{ConditionStatus, Observed, OperatorReport},
 };
+use formwork_triage::Fault;
 
 use super::{
+    faults::Assessment,
     members::Readiness,
     observe::{Observation, Probe},
     versions::{Rollout, related_objects},
 };
 use crate::add_ons::Standing;
+
+/// An operator's message has no more faults than this.
+const MOST_FAULTS: usize = 5;
+
+struct Trouble {
+    /// The one that it is on, if any.
+    member: Option<String>,
+    sentence: String,
+}
+
+impl Trouble {
+    fn on(member: &str, sentence: String) -> Self {
+        Self { member: Some(member.into()), sentence }
+    }
+
+    fn anywhere(sentence: String) -> Self {
+        Self { member: None, sentence }
+    }
+}
+
+fn sentences(troubles: &[Trouble]) -> Vec<String> {
+    troubles.iter().map(|trouble| trouble.sentence.clone()).collect()
+}
 
 /// What is known about one operator.
 #[derive(Default)]
@@ -27,7 +52,7 @@ struct Facts {
     outage: Option<&'static str>,
     /// The reason to give with `troubles`.
     reason: &'static str,
-    troubles: Vec<String>,
+    troubles: Vec<Trouble>,
     /// The release's components that it runs.
     operands: &'static [&'static str],
     /// The members that say which version of its first operand they run, each with that version.
@@ -36,7 +61,12 @@ struct Facts {
     objections: (&'static str, Vec<String>),
 }
 
-pub fn judge(cluster: &ClusterLayout, seen: &Observation, rolled_out: &BTreeSet<String>) -> Vec<OperatorReport> {
+pub fn judge(
+    cluster: &ClusterLayout,
+    seen: &Observation,
+    assessment: &Assessment,
+    rolled_out: &BTreeSet<String>,
+) -> Vec<OperatorReport> {
     let quorum = seen.etcd.len() / 2 + 1;
     let facts = [
         Facts { operands: &["etcd"], ..replicas("etcd", "etcd", &seen.etcd, quorum, "QuorumLost") },
@@ -51,7 +81,7 @@ pub fn judge(cluster: &ClusterLayout, seen: &Observation, rolled_out: &BTreeSet<
         Facts { operands: &["coredns"], ..replicas("dns", "CoreDNS", &seen.dns, 1, "NoneHealthy") },
         vips(cluster, seen),
     ];
-    facts.into_iter().map(|facts| report(cluster, rolled_out.contains(facts.name), facts)).collect()
+    facts.into_iter().map(|facts| report(cluster, assessment, rolled_out.contains(facts.name), facts)).collect()
 }
 
 pub fn of_add_on(cluster: &ClusterLayout, add_on: AddOn, standing: &Standing) -> OperatorReport {
@@ -60,11 +90,11 @@ pub fn of_add_on(cluster: &ClusterLayout, add_on: AddOn, standing: &Standing) ->
         summary: standing.summary.clone(),
         outage: standing.is_down.then_some("NotServing"),
         reason: "Failing",
-        troubles: standing.troubles.clone(),
+        troubles: standing.troubles.iter().cloned().map(Trouble::anywhere).collect(),
         operands: if add_on == AddOn::Ingress { &["traefik"] } else { &[] },
         ..Facts::default()
     };
-    report(cluster, true, facts)
+    report(cluster, &Assessment::default(), true, facts)
 }
 
 fn part_of(operator: &str) -> Part {
@@ -75,7 +105,18 @@ fn part_of(operator: &str) -> Part {
     }
 }
 
-fn report(cluster: &ClusterLayout, rolled_out: bool, facts: Facts) -> OperatorReport {
+/// The faults that are the operator's own, and those that its troubles follow from.
+fn faults_behind<'a>(operator: &str, troubles: &[Trouble], faults: &'a [Fault]) -> Vec<&'a Fault> {
+    let is_on_a_host_of =
+        |fault: &Fault| troubles.iter().flat_map(|it| &it.member).any(|member| fault.hosts.contains(member));
+    let mut behind: Vec<&Fault> = faults.iter().filter(|fault| fault.operator == operator).collect();
+    if behind.is_empty() && !troubles.is_empty() {
+        behind.extend(faults.iter().find(|fault| is_on_a_host_of(fault)).or(faults.first()));
+    }
+    behind
+}
+
+fn report(cluster: &ClusterLayout, assessment: &Assessment, rolled_out: bool, facts: Facts) -> OperatorReport {
     let condition = |holds: bool, reason: &str, message: String| Observed {
         status: if holds { ConditionStatus::True } else { ConditionStatus::False },
         reason: reason.into(),
@@ -83,8 +124,14 @@ fn report(cluster: &ClusterLayout, rolled_out: bool, facts: Facts) -> OperatorRe
     };
     let fine = || condition(false, "AsExpected", String::new());
     let name = facts.name.into();
-    let troubles = listed(&facts.troubles);
-    let whole = facts.troubles.is_empty();
+    let is_on_purpose =
+        |trouble: &Trouble| trouble.member.as_ref().is_some_and(|it| assessment.restarting.contains(it));
+    let (restarts, troubles): (Vec<Trouble>, Vec<Trouble>) = facts.troubles.into_iter().partition(is_on_purpose);
+    let faults = faults_behind(facts.name, &troubles, &assessment.faults);
+    let whole = troubles.is_empty() && faults.is_empty();
+    let mut lines: Vec<String> = faults.into_iter().take(MOST_FAULTS).map(Fault::line).collect();
+    lines.extend((!troubles.is_empty()).then(|| listed(&sentences(&troubles))));
+    let troubles = lines.join("\n");
     let related_objects = related_objects(cluster, facts.name);
     if !rolled_out && !whole {
         let available = condition(false, "Installing", facts.summary);
@@ -105,6 +152,7 @@ fn report(cluster: &ClusterLayout, rolled_out: bool, facts: Facts) -> OperatorRe
     let stray = |(member, running): &(String, String)| outdated(member, running, &rollout.expected(member, operand));
     let strays: Vec<String> = facts.running.iter().filter_map(stray).collect();
     let progress = rollout.progress().or_else(|| (!strays.is_empty()).then(|| ("VersionsDiffer", listed(&strays))));
+    let progress = progress.or_else(|| (!restarts.is_empty()).then(|| ("Restarting", listed(&sentences(&restarts)))));
     let upgradeable = match facts.objections {
         _ if !whole => condition(false, facts.reason, troubles.clone()),
         (_, objections) if objections.is_empty() => condition(true, "AsExpected", String::new()),
@@ -127,8 +175,11 @@ fn listed(sentences: &[String]) -> String {
     sentences.iter().take(MOST).cloned().chain(more).collect::<Vec<_>>().join("; ")
 }
 
-fn troubles(what: &str, probes: &[Probe]) -> Vec<String> {
-    probes.iter().filter_map(|probe| Some(format!("{what} on {} {}", probe.member, probe.trouble.as_ref()?))).collect()
+fn troubles(what: &str, probes: &[Probe]) -> Vec<Trouble> {
+    let trouble = |Probe { member, trouble, .. }: &Probe| {
+        Some(Trouble::on(member, format!("{what} on {member} {}", trouble.as_ref()?)))
+    };
+    probes.iter().filter_map(trouble).collect()
 }
 
 /// Packagers add their own prefixes and suffixes to a version.
@@ -161,7 +212,7 @@ fn led(name: &'static str, probes: &[Probe], leads: bool) -> Facts {
     let mut facts = replicas(name, name, probes, 1, "NoneHealthy");
     if !leads {
         facts.summary += ", and none of them is at work as the leader";
-        facts.troubles.push(format!("no {name} is at work as the leader"));
+        facts.troubles.push(Trouble::anywhere(format!("no {name} is at work as the leader")));
         facts.outage = facts.outage.or(Some("NoLeader"));
     }
     facts
@@ -178,7 +229,7 @@ fn nodes(cluster: &ClusterLayout, seen: &Observation) -> Facts {
     let Some(objects) = &seen.nodes else {
         let summary = "the nodes cannot be listed, because the API does not answer".to_owned();
         return Facts {
-            troubles: vec![summary.clone()],
+            troubles: vec![Trouble::anywhere(summary.clone())],
             summary,
             outage: Some("ApiUnavailable"),
             reason: "ApiUnavailable",
@@ -192,8 +243,10 @@ fn nodes(cluster: &ClusterLayout, seen: &Observation) -> Facts {
         match object.map(|object| object.readiness(cluster)) {
             Some(Readiness::Ready) => ready += 1,
             Some(Readiness::AwaitsUsersNetwork) => awaiting += 1,
-            Some(Readiness::NotReady(why)) => facts.troubles.push(format!("{name} is not Ready: {why}")),
-            None => facts.troubles.push(format!("{name} is not registered")),
+            Some(Readiness::NotReady(why)) => {
+                facts.troubles.push(Trouble::on(name, format!("{name} is not Ready: {why}")))
+            }
+            None => facts.troubles.push(Trouble::on(name, format!("{name} is not registered"))),
         }
         facts.running.extend(object.map(|object| (name.clone(), object.status.node_info.kubelet_version.clone())));
     }
@@ -220,7 +273,10 @@ fn network(cluster: &ClusterLayout, seen: &Observation) -> Facts {
         },
         outage: (working == 0).then_some("NoneHealthy"),
         reason: "NodesUnreachable",
-        troubles: [troubles("kube-proxy", &seen.proxies), troubles("the pod network", &seen.tunnels), service].concat(),
+        troubles: [troubles("kube-proxy", &seen.proxies), troubles("the pod network", &seen.tunnels), service]
+            .into_iter()
+            .flatten()
+            .collect(),
         operands: &["kubernetes", "cni-plugins"],
         ..Facts::default()
     }
@@ -245,6 +301,7 @@ fn vips(cluster: &ClusterLayout, seen: &Observation) -> Facts {
     }
     let summary = listed(&[held, troubles.clone()].concat());
     let outage = (!troubles.is_empty()).then_some("Unreachable");
+    let troubles = troubles.into_iter().map(Trouble::anywhere).collect();
     Facts { name: "vips", summary, outage, reason: "Unreachable", troubles, ..Facts::default() }
 }
 
@@ -294,6 +351,10 @@ mod tests {
 
     /// Each operator as its conditions that hold, with the message of the last.
     fn verdicts(seen: &Observation, rolled_out: bool) -> Vec<String> {
+        verdicts_with(seen, &Assessment::default(), rolled_out)
+    }
+
+    fn verdicts_with(seen: &Observation, assessment: &Assessment, rolled_out: bool) -> Vec<String> {
         let rolled_out = NODE_OPERATORS.iter().filter(|_| rolled_out).map(|name| name.to_string()).collect();
         let line = |report: OperatorReport| {
             let all = [("A", report.available), ("P", report.progressing), ("D", report.degraded)];
@@ -302,12 +363,12 @@ mod tests {
             let letters: String = holding.iter().map(|(letter, _)| *letter).collect();
             format!("{} {letters}: {}", report.name, holding.last().unwrap().1.message)
         };
-        judge(&cluster(), seen, &rolled_out).into_iter().map(line).collect()
+        judge(&cluster(), seen, assessment, &rolled_out).into_iter().map(line).collect()
     }
 
     #[test]
     fn a_whole_cluster_is_available_with_versions() {
-        let reports = judge(&cluster(), &seen(&[]), &BTreeSet::new());
+        let reports = judge(&cluster(), &seen(&[]), &Assessment::default(), &BTreeSet::new());
         assert_eq!(reports.iter().map(|report| report.name.as_str()).collect::<Vec<_>>(), NODE_OPERATORS);
         assert!(verdicts(&seen(&[]), false).iter().all(|line| line.contains(" A: ")));
         let versions: Vec<_> = reports[0].versions.iter().map(|v| (v.name.as_str(), v.version.as_str())).collect();
@@ -329,6 +390,24 @@ mod tests {
                 "vips A: the api VIP 192.0.2.241 is on node-1; the ingress VIP 192.0.2.242 is on node-1",
             ]
         );
+    }
+
+    #[test]
+    fn a_fault_degrades_its_own_operator_and_leads_the_message_of_each_that_suffers() {
+        let hosts = vec!["node-4".to_owned()];
+        let fault = Fault { hosts, operator: "etcd", summary: "S".into(), advice: "A.".into(), evidence: Vec::new() };
+        let assessment = Assessment { faults: vec![fault], ..Assessment::default() };
+        let verdicts = verdicts_with(&seen(&["node-4"]), &assessment, true);
+        assert_eq!(verdicts[0], "etcd AD: Fault on node-4: S. What to do: A.");
+        assert!(verdicts[1].starts_with("kube-apiserver A: "));
+        assert_eq!(verdicts[6], "dns AD: Fault on node-4: S. What to do: A.\nCoreDNS on node-4 does not answer");
+    }
+
+    #[test]
+    fn a_member_that_restarts_on_purpose_is_progress() {
+        let assessment = Assessment { restarting: ["node-2".into()].into(), ..Assessment::default() };
+        let verdicts = verdicts_with(&seen(&["node-2"]), &assessment, true);
+        assert!(verdicts[..7].iter().all(|line| line.contains(" AP: ")), "{verdicts:?}");
     }
 
     #[test]

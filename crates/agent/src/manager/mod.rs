@@ -27,11 +27,11 @@ use crate::{
     Complaint, add_ons, adoption, cluster, console,
     links::LinkManager,
     node::{self, CurrentNode, Node, certificates, host::Host, kept, position, reset, spec_file},
-    policy,
+    policy, scrape,
     server::Server,
     snapshot,
     state::StateDir,
-    vip,
+    vip, vitals,
 };
 
 pub struct NodeManager {
@@ -80,7 +80,7 @@ impl NodeManager {
         *self.position.lock()
     }
 
-    async fn node(&self) -> Option<Arc<Node>> {
+    pub async fn node(&self) -> Option<Arc<Node>> {
         self.running.lock().await.as_ref().map(Running::node)
     }
 
@@ -212,7 +212,8 @@ impl NodeManager {
         loops.spawn(node::services::run(current()));
         loops.spawn(node::disks::run(current()));
         loops.spawn(node::etcd::run(current()));
-        loops.spawn(node::cordon::run(current()));
+        loops.spawn(vitals::run(current(), server()));
+        loops.spawn(scrape::run(current()));
         loops.spawn(node::revocations::run(current()));
         loops.spawn(node::api_use::run(current()));
         loops.spawn(snapshot::copies::run(current(), server()));

@@ -1,21 +1,30 @@
 //! The kernel's networking: netlink, and the raw sockets that probes and VIPs use.
 
 pub mod echo;
+pub mod knock;
 pub mod neighbour;
 pub mod netlink;
 
 use std::{
-    fmt, io,
+    fmt,
+    fs::File,
+    io,
     net::{IpAddr, SocketAddr, UdpSocket},
     os::fd::{AsFd, AsRawFd},
+    sync::Arc,
     time::Instant,
 };
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::RecvFlags,
+    thread::{LinkNameSpaceType, UnshareFlags},
 };
 use socket2::{Domain, Protocol, Socket, Type};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    sync::oneshot,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mac(pub [u8; 6]);
@@ -63,6 +72,63 @@ pub fn raw_socket(ipv4: bool, protocol: Protocol) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// Sends and receives whole Ethernet frames of one type on one link, past the host's IP firewall.
+pub fn frame_socket(link: u32, ethertype: u16) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;
+    socket.set_nonblocking(true)?;
+    make_room(&socket);
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: ethertype.to_be(),
+        sll_ifindex: link as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let size = size_of_val(&address) as libc::socklen_t;
+    // SAFETY: the pointer is to a `sockaddr_ll` of that size, which is the address type of a packet socket.
+    let status = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size) };
+    if status == 0 { Ok(socket) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Has the async runtime tell when the socket can be read.
+pub fn watched(socket: Socket) -> io::Result<AsyncFd<Socket>> {
+    // SAFETY: a `Socket` owns one descriptor for all its life, and this one is never swapped for another.
+    unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }.map_err(io::Error::from)
+}
+
+/// Runs work that blocks inside a network namespace. It gets a thread of its own, which ends, so that no other work ever
+/// runs there.
+pub async fn in_namespace<T: Send + 'static>(
+    namespace: Arc<File>,
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    on_own_thread(move || {
+        rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+        work()
+    })
+    .await
+}
+
+/// A new network namespace, which lasts for as long as the file or one of its sockets is open.
+pub async fn new_namespace() -> anyhow::Result<Arc<File>> {
+    on_own_thread(|| {
+        // SAFETY: only the network namespace is unshared; the file descriptor table stays common to all threads.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+        Ok(Arc::new(File::open("/proc/thread-self/ns/net")?))
+    })
+    .await
+}
+
+async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let (sender, outcome) = oneshot::channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(work())))?;
+    outcome.await?
+}
+
 /// Lets answers queue up while the process waits for a CPU. Without the right to do so, the default has to do.
 fn make_room(socket: &Socket) {
     let _ = rustix::net::sockopt::set_socket_recv_buffer_size_force(socket, 4 << 20);
@@ -90,7 +156,7 @@ pub fn drain(socket: impl AsFd, mut take: impl FnMut(&[u8], Option<IpAddr>)) {
 ///
 /// Callers drain the socket after the last wait too. An answer that arrived in time then counts however late the
 /// process got to run, so a busy CPU does not read as loss.
-fn wait(socket: &Socket, deadline: Instant) -> bool {
+pub fn wait(socket: &Socket, deadline: Instant) -> bool {
     if let Ok(left) = Timespec::try_from(deadline.saturating_duration_since(Instant::now())) {
         let _ = poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&left));
     }

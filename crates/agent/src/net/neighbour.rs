@@ -5,13 +5,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV6},
-    os::fd::AsRawFd,
     time::{Duration, Instant},
 };
 
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Protocol, Socket};
 
-use super::{Mac, drain, make_room, netlink::Link, raw_socket, wait};
+use super::{Mac, drain, frame_socket, netlink::Link, raw_socket, wait};
 
 const ROUNDS: u32 = 3;
 const ROUND: Duration = Duration::from_millis(200);
@@ -27,10 +26,23 @@ pub type Answers = BTreeMap<IpAddr, BTreeSet<Mac>>;
 
 /// Every MAC that claims one of `targets`. It always listens for the whole time, because two may claim one address.
 pub fn who_has(link: &Link, targets: &[IpAddr]) -> io::Result<Answers> {
+    ask(link, targets, ROUNDS, |target| arp_source(link, target))
+}
+
+/// The same for addresses of this host's own, asked once, as a probe of RFC 5227 that changes no neighbour's cache.
+///
+/// The host's other links on the same segment answer too, and do not count.
+pub fn who_else_has(link: &Link, own_macs: &[Mac], targets: &[IpAddr]) -> io::Result<Answers> {
+    let mut answers = ask(link, targets, 1, |_| Ipv4Addr::UNSPECIFIED)?;
+    answers.values_mut().for_each(|macs| macs.retain(|mac| !own_macs.contains(mac)));
+    Ok(answers)
+}
+
+fn ask(link: &Link, targets: &[IpAddr], rounds: u32, source: impl Fn(Ipv4Addr) -> Ipv4Addr) -> io::Result<Answers> {
     let mut answers = Answers::new();
     let Some(mac) = link.mac else { return Ok(answers) };
     let wanted: BTreeSet<IpAddr> = targets.iter().copied().collect();
-    let arp = targets.iter().any(IpAddr::is_ipv4).then(|| arp_socket(link)).transpose()?;
+    let arp = targets.iter().any(IpAddr::is_ipv4).then(|| frame_socket(link.index, ETHERTYPE_ARP)).transpose()?;
     let ndp = targets.iter().any(IpAddr::is_ipv6).then(|| ndp_socket(link)).transpose()?;
     let hear = |answers: &mut Answers| {
         let mut note = |claim: Option<(IpAddr, Mac)>| {
@@ -41,13 +53,13 @@ pub fn who_has(link: &Link, targets: &[IpAddr]) -> io::Result<Answers> {
         arp.iter().for_each(|socket| drain(socket, |frame, _| note(arp_claim(frame))));
         ndp.iter().for_each(|socket| drain(socket, |packet, _| note(ndp_claim(packet))));
     };
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         let silent: Vec<IpAddr> = wanted.iter().copied().filter(|target| !answers.contains_key(target)).collect();
         for burst in silent.chunks(32) {
             for &target in burst {
                 // A link that is down refuses to send, and then nobody answers.
                 let _ = match (target, &arp, &ndp) {
-                    (IpAddr::V4(to), Some(socket), _) => socket.send(&arp_request(mac, arp_source(link, to), to)),
+                    (IpAddr::V4(to), Some(socket), _) => socket.send(&arp_request(mac, source(to), to)),
                     (IpAddr::V6(to), _, Some(socket)) => {
                         multicast(socket, link, solicited_node(to), &ndp_message(SOLICITATION, to, mac))
                     }
@@ -71,31 +83,12 @@ pub fn announce(link: &Link, address: IpAddr) -> io::Result<()> {
     let Some(mac) = link.mac else { return Ok(()) };
     let all_nodes = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
     match address {
-        IpAddr::V4(address) => arp_socket(link)?.send(&arp_request(mac, address, address)),
+        IpAddr::V4(address) => frame_socket(link.index, ETHERTYPE_ARP)?.send(&arp_request(mac, address, address)),
         IpAddr::V6(address) => {
             multicast(&ndp_socket(link)?, link, all_nodes, &ndp_message(ADVERTISEMENT, address, mac))
         }
     }
     .map(drop)
-}
-
-fn arp_socket(link: &Link) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;
-    socket.set_nonblocking(true)?;
-    make_room(&socket);
-    let address = libc::sockaddr_ll {
-        sll_family: libc::AF_PACKET as u16,
-        sll_protocol: ETHERTYPE_ARP.to_be(),
-        sll_ifindex: link.index as i32,
-        sll_hatype: 0,
-        sll_pkttype: 0,
-        sll_halen: 0,
-        sll_addr: [0; 8],
-    };
-    let size = size_of_val(&address) as libc::socklen_t;
-    // SAFETY: the pointer is to a `sockaddr_ll` of that size, which is the address type of a packet socket.
-    let status = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), size) };
-    if status == 0 { Ok(socket) } else { Err(io::Error::last_os_error()) }
 }
 
 fn ndp_socket(link: &Link) -> io::Result<Socket> {

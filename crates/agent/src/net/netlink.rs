@@ -10,11 +10,13 @@ use formwork_api::formation::BondMode;
 use futures_util::TryStreamExt;
 use ipnet::IpNet;
 use rtnetlink::{
-    Handle, LinkBond, LinkBridge, LinkUnspec, LinkVeth, LinkVlan, LinkVxlan, RouteMessageBuilder,
+    Handle, LinkBond, LinkBridge, LinkMessageBuilder, LinkUnspec, LinkVeth, LinkVlan, LinkVxlan, RouteMessageBuilder,
     packet_route::{
         AddressFamily,
         address::{AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, AddressScope, CacheInfo},
-        link::{self, InfoData, InfoVlan, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+        link::{
+            self, InfoData, InfoKind, InfoVeth, InfoVlan, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+        },
         neighbour::NeighbourFlags,
         route::{RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteScope, RouteType},
     },
@@ -328,9 +330,12 @@ impl Netlink {
         self.0.link().add(LinkVeth::new(name, peer).build()).execute().await.context("cannot create a veth pair")
     }
 
-    pub async fn move_link(&self, name: &str, namespace: BorrowedFd<'_>) -> Result<()> {
-        let change = LinkUnspec::new_with_name(name).setns_by_fd(namespace.as_raw_fd()).build();
-        self.0.link().set(change).execute().await.with_context(|| format!("cannot move {name} to another namespace"))
+    /// The pair's second end is made in another namespace, so that this one never sees it.
+    pub async fn add_veth_into(&self, name: &str, mac: Mac, peer: &str, namespace: BorrowedFd<'_>) -> Result<()> {
+        let inner = LinkUnspec::new_with_name(peer).setns_by_fd(namespace.as_raw_fd()).build();
+        let pair = LinkMessageBuilder::<LinkVeth>::new_with_info_kind(InfoKind::Veth).name(name.to_owned());
+        let pair = pair.address(mac.0.into()).set_info_data(InfoData::Veth(InfoVeth::Peer(inner)));
+        self.0.link().add(pair.build()).execute().await.context("cannot create a veth pair")
     }
 
     pub async fn bring_up(&self, link: &Link, mtu: u32) -> Result<()> {

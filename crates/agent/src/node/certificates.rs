@@ -213,6 +213,11 @@ async fn keep_renewing(node: Arc<Node>, host_key: &str) {
     }
 }
 
+/// When the first of the node's own certificates ends.
+pub fn first_expiry(node: &Node) -> Option<Timestamp> {
+    leaves_of(node).iter().filter_map(|leaf| leaf.issued(node)).map(|issued| issued.not_after).min()
+}
+
 /// Every node has renewed by the time that a quarter of the lifetime is left.
 fn note_expiring(node: &Node, leaves: &[Leaf]) {
     let expiring = leaves.iter().filter(|leaf| {

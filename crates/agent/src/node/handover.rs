@@ -28,6 +28,8 @@ pub struct Handover {
     pub restarting: BTreeSet<VipKind>,
     /// Its Node is unschedulable.
     pub cordoned: bool,
+    /// It forwards nothing, or reaches no other node.
+    pub is_impaired: bool,
     pub reboot: Reboot,
 }
 
@@ -55,6 +57,7 @@ impl Handover {
             || self.reboot != Reboot::NotWanted
             || self.restarting.contains(&kind)
             || (self.cordoned && leads_to_pods)
+            || (self.is_impaired && (leads_to_pods || kind == VipKind::ProviderGw))
     }
 }
 

@@ -1,15 +1,24 @@
-//! HTTP clients for the cluster's own services. They trust only its CAs, and never use a proxy.
+//! HTTP clients for the cluster's own services, which trust only its CAs and never use a proxy, and TLS for the agent's
+//! own listeners.
 
 use std::{
     error::Error,
     fs,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, Result};
 use formwork_client::reqwest::{self, Certificate, Client, Identity};
 use parking_lot::Mutex;
+use rustls::{
+    RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::WebPkiClientVerifier,
+};
+use tokio_rustls::TlsAcceptor;
 
 const PROBE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -68,6 +77,30 @@ impl Https {
         let body = response.text().await.map_err(classify)?;
         if status.is_success() { Ok(body) } else { Err(unwell(status.as_u16(), &body)) }
     }
+}
+
+/// `identity` is a file with a certificate and its key. With `client_ca`, a client must show a certificate of that CA.
+/// Both are read now, so an acceptor that is made for each connection follows their renewal.
+pub fn acceptor(identity: &str, client_ca: Option<&str>) -> Result<TlsAcceptor> {
+    formwork_client::install_tls_provider();
+    let provider = CryptoProvider::get_default().context("there is no TLS provider")?.clone();
+    let verifier = match client_ca {
+        Some(path) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(CertificateDer::pem_file_iter(path)?.flatten());
+            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let own = fs::read(identity)?;
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(
+            CertificateDer::pem_slice_iter(&own).flatten().collect(),
+            PrivateKeyDer::from_pem_slice(&own)?,
+        )?;
+    Ok(Arc::new(config).into())
 }
 
 fn classify(error: reqwest::Error) -> Trouble {

@@ -7,7 +7,6 @@
 
 pub mod api_use;
 pub mod certificates;
-pub mod cordon;
 mod current;
 pub mod disks;
 pub mod etcd;
@@ -30,17 +29,23 @@ pub mod release;
 mod reserved;
 pub mod reset;
 pub mod revocations;
-mod service_log;
+pub mod secrets;
+pub mod service_log;
 pub mod services;
 pub mod shutdown;
 pub mod spec_file;
-mod supervisor;
+pub mod supervisor;
 #[cfg(test)]
 pub mod testing;
 pub mod traffic;
 mod zone;
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result};
 pub use current::CurrentNode;
@@ -62,6 +67,7 @@ use self::{
     health::Health,
     host::Host,
     https::Https,
+    supervisor::Supervision,
 };
 use crate::{Complaint, state::StateDir};
 
@@ -91,6 +97,7 @@ pub struct Node {
     pub holders: watch::Sender<BTreeMap<IpAddr, VipHolder>>,
     pub handover: watch::Sender<Handover>,
     pub exposure: watch::Sender<Exposure>,
+    pub supervision: watch::Sender<Supervision>,
     pub report: watch::Sender<NodeReport>,
     pub ready: watch::Sender<Ready>,
 }
@@ -111,7 +118,7 @@ pub struct Ready {
     /// All of the release would survive a power cut.
     pub release_synced: bool,
     /// The host's settings and the pod network.
-    network: bool,
+    pub network: bool,
     pub policy: PolicyStage,
     /// The registries' settings and logins.
     registries: bool,
@@ -119,6 +126,10 @@ pub struct Ready {
     /// The confirmed disks are wiped.
     pub disks: bool,
     pub etcd: etcd::Start,
+    /// The host has booted because it was told to.
+    pub was_rebooted: bool,
+    /// A kubelet that is older than this is restarted, and so registers its Node again.
+    pub node_missed_at: Option<Instant>,
     pub installed: bool,
 }
 
@@ -163,6 +174,7 @@ impl Node {
             holders: watch::Sender::default(),
             handover: watch::Sender::default(),
             exposure: watch::Sender::default(),
+            supervision: watch::Sender::default(),
             report: watch::Sender::new(report),
             ready: watch::Sender::new(ready),
             spec,
@@ -188,6 +200,7 @@ impl Node {
             holders: self.holders.clone(),
             handover: self.handover.clone(),
             exposure: self.exposure.clone(),
+            supervision: self.supervision.clone(),
             report: self.report.clone(),
             ready: self.ready.clone(),
             spec,

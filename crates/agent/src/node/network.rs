@@ -7,7 +7,6 @@
 use std::{
     fs,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::fd::AsFd,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -22,7 +21,6 @@ use formwork_api::{
     },
 };
 use ipnet::IpNet;
-use rustix::thread::LinkNameSpaceType;
 use serde_json::{Value, json};
 
 use super::{CurrentNode, Node, host, ports, zone};
@@ -35,6 +33,8 @@ use crate::{
 };
 
 const TUNNEL: &str = "formwork0";
+/// The node's end of the veth to the namespace that stands in for a pod.
+pub const PROBE_LINK: &str = "formworkprobe";
 /// Where containerd notes what the network plugins did for each pod, under the network's name.
 pub const PLUGIN_RESULTS: &str = "/var/lib/cni/results";
 /// Where network plugins that the user brings install themselves.
@@ -67,13 +67,18 @@ pub fn nth_address(network: IpNet, n: u8) -> IpAddr {
     }
 }
 
+/// That of the namespace which stands in for a pod: the last of the node's range, which no pod gets.
+pub fn probe_address(range: &IpNet) -> IpAddr {
+    range.broadcast()
+}
+
 fn tunnel_mac(member: &NodeLayout) -> Mac {
     let [high, low] = member.slot.to_be_bytes();
     Mac([0x02, 0x66, 0x77, 0, high, low])
 }
 
 /// Less the outer IP header, UDP, VXLAN and the inner Ethernet header.
-fn pod_mtu(overlay: Overlay, me: &NodeLayout) -> u32 {
+pub fn pod_mtu(overlay: Overlay, me: &NodeLayout) -> u32 {
     overlay.link_mtu.min(65_535).saturating_sub(if me.overlay_address.is_ipv4() { 50 } else { 70 })
 }
 
@@ -170,7 +175,6 @@ async fn resize_pods(netlink: &Netlink, links: &[Link], me: &NodeLayout, mtu: u3
             continue;
         };
         let inside = move || {
-            rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
             crate::block_on(async {
                 let netlink = Netlink::open()?;
                 for link in netlink.links().await?.iter().filter(|link| outdated(link, &ranges)) {
@@ -179,10 +183,7 @@ async fn resize_pods(netlink: &Netlink, links: &[Link], me: &NodeLayout, mtu: u3
                 Ok(())
             })
         };
-        // A thread of its own, which ends, so that no other work ever runs in the pod's namespace.
-        let resized =
-            crate::blocking(|| std::thread::spawn(inside).join().map_err(|_| anyhow::anyhow!("it crashed"))?);
-        if let Err(error) = resized.await {
+        if let Err(error) = crate::net::in_namespace(namespace.into(), inside).await {
             tracing::warn!("cannot change the MTU in {name}: {error:#}");
         }
     }
@@ -219,7 +220,14 @@ fn pod_routes(cluster: &ClusterLayout, me: &NodeLayout, link: u32) -> impl Itera
 }
 
 fn plugin_config(overlay: Overlay, me: &NodeLayout) -> Value {
-    let ranges: Vec<Value> = me.pod_ranges.iter().map(|range| json!([{"subnet": range}])).collect();
+    let range = |range: &IpNet| match probe_address(range) {
+        // The plugin leaves out the last address of an IPv4 range by itself.
+        IpAddr::V4(_) => json!([{"subnet": range}]),
+        IpAddr::V6(last) => {
+            json!([{"subnet": range, "rangeEnd": Ipv6Addr::from_bits(last.to_bits().saturating_sub(1))}])
+        }
+    };
+    let ranges: Vec<Value> = me.pod_ranges.iter().map(range).collect();
     let anywhere = |range: &IpNet| json!({"dst": if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" }});
     let routes: Vec<Value> = me.pod_ranges.iter().map(anywhere).collect();
     // Under /run, so that a reboot frees the addresses of the pods that it ended.
@@ -251,12 +259,21 @@ pub fn offer_plugins(node: &Node) -> Result<()> {
     Ok(())
 }
 
+pub async fn remove_probe_link(netlink: &Netlink) -> Result<()> {
+    for link in netlink.links().await?.iter().filter(|link| link.name == PROBE_LINK) {
+        // It may be going by itself, with the namespace at its other end.
+        let _ = netlink.remove_link(link).await;
+    }
+    Ok(())
+}
+
 pub async fn remove(vips: &[IpAddr]) -> Result<()> {
     let netlink = Netlink::open()?;
     netlink.set_routes(&[]).await?;
     for link in netlink.links().await?.iter().filter(|link| link.name == TUNNEL) {
         netlink.remove_link(link).await?;
     }
+    remove_probe_link(&netlink).await?;
     for &address in vips.iter().chain(&resolver_addresses()) {
         netlink.remove_address(address).await?;
     }

@@ -16,6 +16,9 @@ pub const REGISTRY: u16 = 5000;
 pub const DNS_SERVICE: u16 = 10053;
 /// Of the metrics API. Only root can listen there, so no user of the host can stand in for it.
 pub const METRICS: u16 = 1020;
+/// Where Prometheus gets the metrics of etcd, CoreDNS and kube-proxy.
+pub const SCRAPE: u16 = 1021;
+pub const DNS_METRICS: u16 = 10054;
 pub const KUBELET_HEALTH: u16 = 10248;
 pub const PROXY_METRICS: u16 = 10249;
 
@@ -34,12 +37,14 @@ pub const ALL: &[Need] = &[
     need(DNS, "udp", "the cluster's DNS", false),
     need(DNS, "tcp", "the cluster's DNS", false),
     need(METRICS, "tcp", "the metrics API", true),
+    need(SCRAPE, "tcp", "the services' metrics", false),
     need(ETCD, "tcp", "etcd", true),
     need(ETCD_PEER, "tcp", "etcd", true),
     need(OVERLAY, "udp", "the pod network", false),
     need(API, "tcp", "kube-apiserver", true),
     need(DNS_SERVICE, "udp", "the cluster's DNS", false),
     need(DNS_SERVICE, "tcp", "the cluster's DNS", false),
+    need(DNS_METRICS, "tcp", "the cluster's DNS", false),
     need(KUBELET_HEALTH, "tcp", "kubelet", false),
     need(PROXY_METRICS, "tcp", "kube-proxy", false),
     need(KUBELET, "tcp", "kubelet", false),

@@ -86,7 +86,11 @@ fn record(node: &Node) -> Result<Option<Request>> {
         Err(crate::record::Error::Damaged { .. }) => None,
         other => other?,
     };
-    let reboots = Reboots::next(recorded, node.me.reboots, &this_boot());
+    let boot = this_boot();
+    if recorded.as_ref().and_then(|it: &Reboots| it.requested.as_ref()).is_some_and(|request| request.boot != boot) {
+        node.note_ready(|ready| ready.was_rebooted = true);
+    }
+    let reboots = Reboots::next(recorded, node.me.reboots, &boot);
     node.state.store(&reboots)?;
     node.note_facts(|facts| facts.reboots = reboots.done);
     Ok(reboots.requested)

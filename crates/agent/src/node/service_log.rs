@@ -61,6 +61,15 @@ pub fn telling_lines(output: &str) -> String {
     }
 }
 
+/// The last line of `output` that one of the services has marked as an error or a warning.
+pub fn last_error(output: &str) -> Option<String> {
+    const MARKS: &[&str] = &["\"level\":\"error\"", "\"level\":\"warn\"", "level=error", "[ERROR]"];
+    let is_of_klog =
+        |line: &str| line.starts_with(['E', 'F']) && line.as_bytes().get(1).is_some_and(u8::is_ascii_digit);
+    let is_error = |line: &&str| is_of_klog(line) || MARKS.iter().any(|mark| line.contains(mark));
+    output.lines().rfind(is_error).map(|line| line.chars().take(600).collect())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -74,6 +83,12 @@ mod tests {
         let aside = format!("{log}.1");
         assert_eq!((fs::metadata(&log).unwrap().len(), fs::metadata(&aside).unwrap().len()), (0, LOG_LIMIT));
         assert!(telling_lines(&tail(&aside, 0)).ends_with("a | last"));
+    }
+
+    #[test]
+    fn the_last_error_is_found_among_routine_lines() {
+        assert_eq!(last_error("E0102 first\nE0102 second\nI0102 fine\nEverything else").unwrap(), "E0102 second");
+        assert_eq!(last_error("I0102 fine"), None);
     }
 
     #[test]

@@ -5,7 +5,7 @@
 //! and knows whether it is up to date: there is no pid file that could be missing or stale.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs::{self, OpenOptions},
     os::unix::{fs::OpenOptionsExt, process::CommandExt},
     process::{Child, Command, Stdio},
@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use formwork_api::node::vitals::NodeService;
 use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 use tracing::{info, warn};
 
@@ -63,9 +64,33 @@ pub struct Supervisor {
     slots: HashMap<String, Slot>,
 }
 
+/// What the loop that runs the services tells the others.
+#[derive(Clone, Default, PartialEq)]
+pub struct Supervision {
+    pub services: BTreeMap<NodeService, Supervised>,
+    /// No service ran when the agent started.
+    pub has_booted: bool,
+    /// When a service was last stopped on purpose.
+    pub restarted_at: Option<Instant>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Supervised {
+    pub keeps_exiting: bool,
+    /// How often it has ended unasked.
+    pub restarts: u32,
+    /// Why it last did, in its own words.
+    pub last_failure: String,
+    /// Why it is not started, as the end of a sentence.
+    pub held_back: Option<String>,
+    /// Where in its log the latest process began to write.
+    pub log_start: u64,
+}
+
 #[derive(Default)]
 struct Slot {
     running: Option<Running>,
+    restarts: u32,
     attempts: Attempts,
     /// Where in the log the latest process began to write.
     log_start: u64,
@@ -243,13 +268,30 @@ impl Supervisor {
         (attempts.false_starts >= FALSE_STARTS_THAT_FAIL).then(|| attempts.last_failure.clone())
     }
 
+    /// `held_back` counts only while the service does not run.
+    pub fn account_of(&self, name: &str, held_back: Option<&String>) -> Supervised {
+        let Some(slot) = self.slots.get(name) else { return Supervised::default() };
+        let has_started = slot.running.as_ref().is_some_and(|running| running.uptime() >= TIME_TO_START);
+        Supervised {
+            keeps_exiting: slot.attempts.false_starts >= FALSE_STARTS_THAT_FAIL - 1 && !has_started,
+            restarts: slot.restarts,
+            last_failure: slot.attempts.last_failure.clone(),
+            held_back: if slot.running.is_none() { held_back.cloned() } else { None },
+            log_start: slot.log_start,
+        }
+    }
+
+    pub fn has_adopted_any(&self) -> bool {
+        !self.slots.is_empty()
+    }
+
     /// Quotes what its latest process has said, without secrets.
     pub fn last_output(&self, name: &str) -> String {
         self.slots.get(name).map(|slot| slot.last_output(&log_of(&self.state, name))).unwrap_or_default()
     }
 }
 
-fn log_of(state: &StateDir, name: &str) -> String {
+pub fn log_of(state: &StateDir, name: &str) -> String {
     state.path(&format!("logs/{name}.log"))
 }
 
@@ -270,6 +312,7 @@ impl Slot {
         if running.kill_at.is_none() {
             let why = format!("it ended{}; {}", exit.unwrap_or_default(), self.last_output(log));
             self.attempts.count_false_start(name, why);
+            self.restarts = self.restarts.saturating_add(1);
         }
         self.running = None;
     }

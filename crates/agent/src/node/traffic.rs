@@ -56,6 +56,7 @@ async fn traffic_of(node: &Node) -> Result<Traffic> {
     if node.me.control_plane && cluster.overlay.is_none() && cluster.add_ons.has(AddOn::Metrics) {
         from_nodes.push(Port::Tcp(ports::METRICS));
     }
+    from_nodes.push(Port::Tcp(ports::SCRAPE));
     Ok(Traffic {
         node_networks: networks.into_iter().collect(),
         from_nodes,

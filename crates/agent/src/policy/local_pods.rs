@@ -6,13 +6,14 @@
 use std::{fs, os::fd::OwnedFd, path::Path};
 
 use anyhow::{Context, Result};
+use formwork_api::node::spec::NodeLayout;
 use formwork_network_policy::{LocalPod, Name};
 use ipnet::IpNet;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde::Deserialize;
 use tokio::io::{Interest, unix::AsyncFd};
 
-use crate::node::network::{PLUGIN_RESULTS, plugin_results};
+use crate::node::network::{PLUGIN_RESULTS, PROBE_LINK, plugin_results, probe_address};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,8 +42,15 @@ struct Address {
 }
 
 /// A note that cannot be read leaves its pod closed.
-pub fn read() -> Vec<LocalPod> {
-    plugin_results().iter().filter_map(|path| parse(&fs::read(path).ok()?)).collect()
+pub fn read(me: &NodeLayout) -> Vec<LocalPod> {
+    // It is in no namespace of the cluster, so no policy selects it.
+    let stand_in = LocalPod {
+        name: Name::new("", PROBE_LINK),
+        uid: String::new(),
+        link: PROBE_LINK.into(),
+        addresses: me.pod_ranges.iter().map(probe_address).collect(),
+    };
+    plugin_results().iter().filter_map(|path| parse(&fs::read(path).ok()?)).chain([stand_in]).collect()
 }
 
 fn parse(bytes: &[u8]) -> Option<LocalPod> {

@@ -79,8 +79,10 @@ impl Enforcer {
         while !self.rules.are_in_place().await {
             self.rules.notice_loss().await;
             let node = self.current.get();
-            let outcome =
-                self.rules.replace(Some(&Filter::closed_to_new_pods(&network(&node), &local_pods::read()))).await;
+            let outcome = self
+                .rules
+                .replace(Some(&Filter::closed_to_new_pods(&network(&node), &local_pods::read(&node.me))))
+                .await;
             if self.report(outcome, None) {
                 return;
             }
@@ -116,7 +118,7 @@ impl Enforcer {
         mut namespaces: Receiver<Mirror<Namespace>>,
     ) {
         let changes = self.current.peek().retry("watch for new pods", || async { local_pods::Changes::watch() }).await;
-        let mut local = local_pods::read();
+        let mut local = local_pods::read(&self.current.peek().me);
         let mut checks = interval(CHECK_INTERVAL);
         checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -152,10 +154,10 @@ impl Enforcer {
                 _ = self.policies.changed() => {}
                 _ = pods.changed() => {}
                 _ = namespaces.changed() => {}
-                () = changes.next() => local = local_pods::read(),
+                () = changes.next() => local = local_pods::read(&node.me),
                 _ = checks.tick() => {
                     self.rules.notice_loss().await;
-                    local = local_pods::read();
+                    local = local_pods::read(&node.me);
                 }
             }
         }

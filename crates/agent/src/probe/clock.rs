@@ -34,7 +34,7 @@ fn chrony_sources(csv: &str) -> Vec<NtpSource> {
 }
 
 /// Every time service tells the kernel when it has the clock in hand.
-fn kernel_is_synchronised() -> bool {
+pub fn kernel_is_synchronised() -> bool {
     // SAFETY: `timex` is plain integers, for which zero is valid, and with `modes` zero the call only reads.
     let state = unsafe {
         let mut clock: libc::timex = std::mem::zeroed();

@@ -1,24 +1,27 @@
 //! Whether the host forwards between pods. Two namespaces stand in for them, each on a veth as a pod's is.
 
 use std::{
-    fs::{self, File},
+    fs,
     net::{IpAddr, UdpSocket},
     os::fd::AsFd,
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use ipnet::IpNet;
-use rustix::thread::UnshareFlags;
 
 use crate::{
     blocking,
-    net::netlink::{Link, Netlink, Route},
+    net::{
+        self, Mac,
+        netlink::{Link, Netlink, Route},
+    },
     node::network::nth_address,
 };
 
 /// The host's ends of the two veths.
 const LINKS: [&str; 2] = ["formwork-try0", "formwork-try1"];
+const INNER_LINK: &str = "pod";
 const ATTEMPTS: usize = 5;
 /// Room for the subnets of both veths.
 const BLOCK_PREFIX: u8 = 29;
@@ -77,21 +80,17 @@ async fn configure(netlink: &Netlink, name: &str, address: IpAddr) -> Result<Lin
 
 /// A socket at `address` in a namespace of its own, which lasts as long as the socket.
 async fn stand_in(host: &Netlink, name: &'static str, gateway: IpAddr, address: IpAddr) -> Result<UdpSocket> {
+    let namespace = net::new_namespace().await?;
+    host.add_veth_into(name, Mac([0x02, 0x66, 0x77, 2, 0, 0]), INNER_LINK, namespace.as_fd()).await?;
     let inside = move || {
-        let outside = File::open("/proc/thread-self/ns/net")?;
-        // SAFETY: only the network namespace is unshared; the file descriptor table stays common to all threads.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
         crate::block_on(async {
             let netlink = Netlink::open()?;
-            netlink.add_veth("pod", name).await?;
-            netlink.move_link(name, outside.as_fd()).await?;
-            let link = configure(&netlink, "pod", address).await?;
+            let link = configure(&netlink, INNER_LINK, address).await?;
             netlink.offer_route(Route::to(IpNet::default(), Some(gateway), link.index), 0).await?;
             Ok(UdpSocket::bind((address, 0))?)
         })
     };
-    // A thread of its own, which ends, so that no other work ever runs in the namespace.
-    let socket = blocking(move || std::thread::spawn(inside).join().map_err(|_| anyhow!("the trial crashed"))?).await?;
+    let socket = net::in_namespace(namespace, inside).await?;
     configure(host, name, gateway).await?;
     fs::write(format!("/proc/sys/net/ipv4/conf/{name}/forwarding"), "1")?;
     Ok(socket)

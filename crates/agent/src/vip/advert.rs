@@ -1,12 +1,16 @@
-//! The one packet of VRRP version 3 (RFC 9568), with one address in it.
+//! The one packet of VRRP version 3 (RFC 9568), with one address in it, and the same in a frame of its own.
 
 use std::{net::IpAddr, time::Duration};
 
 use socket2::SockFilter;
 
-use crate::net::{checksum, octets};
+use crate::net::{Mac, checksum, octets};
 
 pub const PROTOCOL: u8 = 112;
+/// The first that IEEE 802 keeps for local use.
+pub const ETHERTYPE: u16 = 0x88b5;
+/// Begins a frame's content. It is so long that no frame needs padding, and so each ends as its address does.
+const FRAME_MARK: &[u8; 32] = b"formwork: who holds this address";
 const VERSION_3_ADVERTISEMENT: u8 = 0x31;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +31,22 @@ impl Advert {
         let sum = sum(&packet, from, to);
         packet[6..8].copy_from_slice(&sum.to_be_bytes());
         packet
+    }
+
+    /// A broadcast with no IP header, which a firewall that drops VRRP does not see.
+    pub fn frame(&self, mac: Mac, from: IpAddr) -> Vec<u8> {
+        let advert = self.encode(from, self.address);
+        [&[0xff; 6][..], &mac.0, &ETHERTYPE.to_be_bytes(), FRAME_MARK, &octets(from), &advert].concat()
+    }
+
+    /// The sender and the advert, if the frame is about `address`.
+    pub fn from_frame(frame: &[u8], address: IpAddr) -> Option<(IpAddr, Self)> {
+        let content = frame.get(14..)?.strip_prefix(FRAME_MARK)?;
+        let (from, packet) = match address {
+            IpAddr::V4(_) => content.split_first_chunk::<4>().map(|(from, rest)| (IpAddr::from(*from), rest))?,
+            IpAddr::V6(_) => content.split_first_chunk::<16>().map(|(from, rest)| (IpAddr::from(*from), rest))?,
+        };
+        Some((from, Self::decode(packet, from, address)?))
     }
 
     pub fn decode(packet: &[u8], from: IpAddr, to: IpAddr) -> Option<Self> {
@@ -104,6 +124,10 @@ mod tests {
             let mut packet = advert.encode(from, to);
             prop_assert_eq!(Advert::decode(&packet, from, to), Some(advert));
             prop_assert_eq!(Advert::decode(&packet[..bit / 8], from, to), None);
+            let frame = advert.frame(Mac([2; 6]), from);
+            prop_assert!(frame.len() >= 60 && frame.ends_with(&octets(address)));
+            prop_assert_eq!(Advert::from_frame(&frame, address), Some((from, advert)));
+            prop_assert_eq!(Advert::from_frame(&frame[..frame.len() - 1], address), None);
             packet[bit / 8] ^= 1 << (bit % 8);
             prop_assert_eq!(Advert::decode(&packet, from, to), None);
         }

@@ -1,9 +1,10 @@
 //! Who holds one VIP: the state machine of VRRP (RFC 9568, section 6.4), with no clock and no socket.
 //!
-//! It departs from the RFC in three ways. A node whose service does not work keeps listening but never stands, so it
+//! It departs from the RFC in four ways. A node whose service does not work keeps listening but never stands, so it
 //! need not wait again when it recovers. A holder is pre-empted only by a node of a better [`Fitness`], never by one
-//! that merely ranks higher, since every move breaks connections. And a holder that yields says so once more, so that
-//! the winner learns that neighbours may have the wrong MAC.
+//! that merely ranks higher, since every move breaks connections. A holder that yields says so once more, so that
+//! the winner learns that neighbours may have the wrong MAC. And a holder that was kept from running yields to whoever
+//! has taken its place, whatever its rank.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -159,6 +160,10 @@ impl Election {
         let believed_until = if priority == 0 { now } else { now + interval * 3 };
         self.heard = Some((from, believed_until));
         match self.state {
+            State::Active { next_advert, .. } if priority != 0 && now > next_advert + self.interval * 2 => {
+                self.state = State::Backup { vacant_at: believed_until };
+                return vec![Action::Release];
+            }
             State::Backup { .. } if priority != 0 && Fitness::of_priority(priority) < self.fitness => {}
             State::Backup { .. } => self.state = State::Backup { vacant_at: believed_until },
             State::Active { .. } if (priority, from) > (self.priority(), self.own) => {
@@ -260,6 +265,24 @@ mod tests {
             segment.sides[0] = 0;
             segment.announced = None;
             assert_eq!((segment.run(600), segment.announced), (vec![0], Some(0)));
+        }
+    }
+
+    #[test]
+    fn a_holder_that_thaws_leaves_the_vip_to_its_successor_and_goes_on_if_there_is_none() {
+        let mut segment = Segment::new(&[Fit; 2]);
+        assert_eq!(segment.run(3000), [0]);
+        let frozen = segment.nodes[0].clone();
+        segment.sides[0] = 1;
+        segment.run(5000);
+        assert!(frozen.clone().tick(segment.now).contains(&Action::Hold));
+        segment.nodes[0] = frozen;
+        segment.sides[0] = 0;
+        // What the successor has sent meanwhile waits in the socket.
+        let successor = segment.nodes[1].clone();
+        segment.act(0, |election, now| election.hear(successor.own, successor.priority(), INTERVAL, now));
+        for _ in 0..500 {
+            assert_eq!(segment.run(10), [1]);
         }
     }
 

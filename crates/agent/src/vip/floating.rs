@@ -75,7 +75,7 @@ impl Floating {
         let handover = node.handover.borrow();
         match self {
             Self::Vip(vip) => handover.is_wanted(vip.kind, &node.me),
-            Self::Service(_) => node.me.in_maintenance || handover.reboot != Reboot::NotWanted,
+            Self::Service(_) => node.me.in_maintenance || handover.reboot != Reboot::NotWanted || handover.is_impaired,
         }
     }
 

@@ -1,8 +1,9 @@
 //! Holds the cluster's VIPs, and its Services' addresses, in turn with the other nodes.
 //!
 //! Adverts go to each member by unicast and count only from members, so no router id has to be unique on the segment
-//! and neither another cluster nor the site's routers are disturbed. An address is added with a short lifetime that the
-//! holder keeps renewing, so it lapses if the agent dies. All this has a thread of its own, which nothing else stalls.
+//! and neither another cluster nor the site's routers are disturbed. Each also goes out as a plain Ethernet frame, so
+//! members hear each other where VRRP is blocked. An address is added with a short lifetime that the holder keeps
+//! renewing, so it lapses if the agent dies. All this has a thread of its own, which nothing else stalls.
 
 mod advert;
 mod election;
@@ -23,7 +24,7 @@ use formwork_api::node::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use socket2::{Protocol, Socket};
 use tokio::{
-    io::{Interest, unix::AsyncFd},
+    io::unix::AsyncFd,
     sync::watch,
     time::{Instant, sleep_until, timeout},
 };
@@ -156,6 +157,7 @@ struct Endpoint {
     peers: Vec<IpAddr>,
     link: Link,
     socket: AsyncFd<Socket>,
+    frames: AsyncFd<Socket>,
     netlink: Netlink,
 }
 
@@ -246,6 +248,7 @@ async fn contend(current: &mut CurrentNode, vip: Floating, shared: &Shared) -> R
         }
         tokio::select! {
             ready = endpoint.socket.readable() => ready?.clear_ready(),
+            ready = endpoint.frames.readable() => ready?.clear_ready(),
             () = sleep_until(began + election.deadline().unwrap_or(now + INTERVAL * 2)) => {}
             _ = health.changed() => {}
             _ = handover.changed() => {}
@@ -283,20 +286,20 @@ impl Endpoint {
         socket.attach_filter(&advert::filter(vip.address()))?;
         socket.bind(&SocketAddr::new(own, 0).into())?;
         if own.is_ipv4() { socket.set_ttl_v4(255) } else { socket.set_unicast_hops_v6(255) }?;
-        // SAFETY: a `Socket` owns one descriptor for all its life, and this one is never swapped for another.
-        let socket =
-            unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }.map_err(std::io::Error::from)?;
-        Ok(Self { vip, own, peers: peers_of(node, vip), link, socket, netlink })
+        let frames = net::frame_socket(link.index, advert::ETHERTYPE)?;
+        frames.attach_filter(&advert::filter(vip.address()))?;
+        let socket = net::watched(socket)?;
+        let frames = net::watched(frames)?;
+        Ok(Self { vip, own, peers: peers_of(node, vip), link, socket, frames, netlink })
     }
 
     fn receive(&self) -> Vec<(IpAddr, Advert)> {
         let mut adverts = Vec::new();
         net::drain(self.socket.get_ref(), |packet, from| {
-            let heard = from
-                .filter(|from| self.peers.contains(from))
-                .and_then(|from| Some((from, Advert::decode(packet, from, self.own)?)));
-            adverts.extend(heard.filter(|(_, advert)| advert.address == self.vip.address()));
+            adverts.extend(from.and_then(|from| Some((from, Advert::decode(packet, from, self.own)?))));
         });
+        net::drain(self.frames.get_ref(), |frame, _| adverts.extend(Advert::from_frame(frame, self.vip.address())));
+        adverts.retain(|(from, advert)| self.peers.contains(from) && advert.address == self.vip.address());
         adverts
     }
 
@@ -314,6 +317,9 @@ impl Endpoint {
                     // A peer that cannot be reached is what the election is there for.
                     let _ =
                         self.socket.get_ref().send_to(&advert.encode(self.own, peer), &SocketAddr::new(peer, 0).into());
+                }
+                if let (Some(mac), false) = (self.link.mac, self.peers.is_empty()) {
+                    let _ = self.frames.get_ref().send(&advert.frame(mac, self.own));
                 }
             }
             // Closing a packet socket takes the kernel a while, and the next announcement makes up for a lost one.

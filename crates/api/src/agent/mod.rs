@@ -46,6 +46,7 @@ words! {
         LinkTrial = "link-trial",
         /// Formwork's agent only: [`crate::node::task::Task`], answered with [`crate::node::task::TaskReport`].
         NodeTask = "node-task",
+        NodeInquiries = "node-inquiries",
     }
 }
 

@@ -9,6 +9,7 @@
 //! | `GET /snapshots/{id}` | the snapshot that the node is to restore |
 //! | `GET /images/{number}` | an archive of images |
 //! | `PUT /report` | [`NodeReport`] |
+//! | `PUT /answers/{id}` | [`inquiry::Answer`] |
 //!
 //! These take only a request signed with the host's own key. So does `POST /join`, which also takes a join token.
 
@@ -16,12 +17,14 @@ pub mod add_ons;
 pub mod config;
 pub mod history;
 pub mod images;
+pub mod inquiry;
 pub mod programs;
 pub mod signature;
 pub mod snapshots;
 pub mod spec;
 pub mod task;
 pub mod traffic;
+pub mod vitals;
 pub mod wiring;
 
 use std::net::IpAddr;
@@ -204,6 +207,11 @@ pub struct NodeFacts {
     /// For each of the spec's archives of images that it has tried.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub archives: Vec<images::ArchiveOutcome>,
+    /// Absent until it is installed, and has looked at itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vitals: Option<vitals::Vitals>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub readings: Option<vitals::Readings>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

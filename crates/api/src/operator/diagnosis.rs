@@ -9,6 +9,9 @@ pub struct Diagnosis {
     pub healthy: bool,
     /// The most fundamental first.
     pub causes: Vec<Cause>,
+    /// What needs attention though applications work, such as a snapshot that is overdue.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -24,7 +24,7 @@ static BUILT_IN: LazyLock<BTreeMap<String, Arc<Policy>>> = LazyLock::new(|| {
     let all: [(&str, &[&str]); 3] = [
         (ADMIN, &["*"]),
         ("installer", &["cluster:*", "server:DescribeCatalog"]),
-        ("viewer", &["cluster:Describe*", "server:DescribeCatalog"]),
+        ("viewer", &["cluster:Describe*", "server:DescribeCatalog", "server:GetMetrics"]),
     ];
     all.map(|(name, actions)| (name.to_owned(), Arc::new(Policy::allowing(actions)))).into()
 });

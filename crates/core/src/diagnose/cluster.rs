@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use formwork_api::vocabulary::{ClusterStatus, HostStatus};
 use jiff::Timestamp;
 
-use super::{Facts, Finding};
+use super::{Facts, Finding, running::Running};
 use crate::{
     Context,
     install::host_machine::{FAILED_ELSEWHERE, OWN_AGENT_SILENCE},
-    kubernetes::DataLoss,
     model::{ClusterState, Host, HostEntry, UPDATE_AGENT},
     value::listed,
 };
@@ -24,15 +23,17 @@ impl Facts {
                 operators.entry(awaited.name.to_owned()).or_default();
             }
         }
+        let Running { of_nodes, unfollowed, warnings } = Running::of(state, context);
         let mut findings = match cluster.is_before_install() {
             _ if state.is_behind(context.now) => Vec::new(),
             true if operators.is_empty() => failing_checks(state),
             // Someone keeps another cluster's operators under this record, and asks about those.
             true => Vec::new(),
-            false => [lost_data(state, context), silent_hosts(state, context), stopped_install(state)].concat(),
+            false if state.require_running().is_ok() => [of_nodes, stopped_install(state)].concat(),
+            false => [silent_hosts(state, context), stopped_install(state)].concat(),
         };
         findings.extend(server_behind(state, context));
-        findings.extend(unfollowed(state, context));
+        findings.extend(unfollowed);
         if let Some(outdated) = outdated_agents(state) {
             findings.push(outdated);
             // That no node reports the operators is no fault of theirs.
@@ -56,7 +57,7 @@ impl Facts {
                 ..Finding::default()
             });
         }
-        Self { operators, findings, ..Self::default() }
+        Self { operators, findings, warnings, ..Self::default() }
     }
 }
 
@@ -66,7 +67,7 @@ fn cluster_says(state: &ClusterState) -> String {
 }
 
 /// A host's name, then its addresses.
-fn names_of(host: &Host) -> Vec<String> {
+pub(super) fn names_of(host: &Host) -> Vec<String> {
     let addresses = host.hardware.iter().flat_map(|hardware| hardware.addresses());
     [host.name().into_owned()].into_iter().chain(addresses.map(|(_, network)| network.addr().to_string())).collect()
 }
@@ -119,28 +120,6 @@ fn server_behind(state: &ClusterState, context: &Context<'_>) -> Option<Finding>
     })
 }
 
-/// Faults that keep applications from working as they were meant to, and that no operator shows.
-fn unfollowed(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
-    const KINDS: [(&str, &str, &str); 5] = [
-        ("NO_NODE_FOR_PODS", "No node takes pods", "Resume or add a worker, or let the control plane run pods."),
-        ("MANIFEST_NOT_APPLIED", "A manifest is not applied", "Correct the manifest, and apply it again."),
-        ("POLICIES_NOT_FOLLOWED", "The NetworkPolicies are not in force on every node", "Read the agent's log there."),
-        ("IMAGES_NOT_IMPORTED", "A node lacks images that were loaded", "Mend the cause, and load the archive again."),
-        (
-            "SPEC_REJECTED",
-            "A node does not follow the cluster's settings",
-            "Update its agent, or read the agent's log.",
-        ),
-    ];
-    let all = state.formation_findings(context.now);
-    let of_kind = |(code, summary, advice): (&str, &str, &str)| {
-        let evidence: Vec<String> = all.iter().filter(|it| it.code == code).map(|it| it.message.clone()).collect();
-        let is_found = !evidence.is_empty();
-        is_found.then(|| Finding { summary: summary.into(), advice: advice.into(), evidence, ..Finding::default() })
-    };
-    KINDS.into_iter().filter_map(of_kind).collect()
-}
-
 fn outdated_agents(state: &ClusterState) -> Option<Finding> {
     let outdated: Vec<&Host> = state.hosts.hosts().filter(|host| host.has_outdated_agent()).collect();
     (!outdated.is_empty()).then(|| Finding {
@@ -149,18 +128,6 @@ fn outdated_agents(state: &ClusterState) -> Option<Finding> {
         evidence: outdated.iter().map(|host| format!("host {} runs {}", host.name(), host.agent_version)).collect(),
         ..Finding::default()
     })
-}
-
-fn lost_data(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
-    let finding = |loss: DataLoss<'_>| Finding {
-        summary: loss.summary,
-        advice: format!("{}.", loss.advice),
-        evidence: loss.evidence,
-        node: loss.affected.into_iter().flat_map(names_of).collect(),
-        same_as: Some("etcd-no-quorum"),
-        since: None,
-    };
-    state.data_loss(context.now).map(finding).into_iter().collect()
 }
 
 /// Only Formwork's own agent stays in touch after the install has begun.
@@ -180,7 +147,7 @@ fn silent_hosts(state: &ClusterState, context: &Context<'_>) -> Vec<Finding> {
         evidence: members.iter().map(|it| format!("host {} last called at {:.0}", it.host.name(), heard(it))).collect(),
         node: members.iter().flat_map(|member| names_of(&member.host)).collect(),
         since: members.iter().map(|member| heard(member)).min(),
-        same_as: None,
+        ..Finding::default()
     };
     if silent.len() > 1 && silent.len() == state.hosts.len() {
         let advice = "Check the hosts' power, and the way from them to this server. The cluster may be running well.";
@@ -222,7 +189,7 @@ fn stopped_install(state: &ClusterState) -> Vec<Finding> {
             evidence: vec![format!("host {name} ({} since {:.0}): {info}", host.status, host.status_updated_at)],
             node: names_of(host),
             since: Some(host.status_updated_at),
-            same_as: None,
+            ..Finding::default()
         })
     };
     let mut findings: Vec<Finding> = state.hosts.hosts().filter_map(of_host).collect();

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use formwork_api::node::{NODE_OPERATORS, add_ons::AddOn};
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
@@ -176,8 +177,23 @@ impl<'a> Groups<'a> {
         self.bringing_about(patient)
     }
 
+    /// The group that accounts for an operator which shows only what one node's probes have found.
+    fn outranking(&self, patient: &Patient<'a>) -> Option<usize> {
+        let outranks = |index: &usize| self.list[*index].finding.is_some_and(|finding| finding.outranks_probes);
+        if !NODE_OPERATORS.contains(&patient.name) && patient.name != AddOn::Metrics.operator() {
+            return None;
+        }
+        // Such findings come first.
+        let first = (!self.list.is_empty()).then_some(0).filter(outranks)?;
+        Some(self.named_by(patient).map(|(index, _)| index).filter(outranks).unwrap_or(first))
+    }
+
     /// Puts one clue under the cause that explains it best.
     pub fn place(&mut self, patient: &'a Patient<'a>, mut clue: Clue<'a>) {
+        if let Some(index) = self.outranking(patient) {
+            self.list[index].followers.push((patient, clue));
+            return self.index_member(index, patient);
+        }
         let pattern = patient.pattern;
         let quoted = clue.quote.as_ref().map(|quote| quote.gist()).filter(|gist| gist.contains(' '));
         let gist = match pattern.id.as_str() {

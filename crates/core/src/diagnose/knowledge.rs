@@ -72,6 +72,9 @@ impl TryFrom<String> for Expression {
     }
 }
 
+/// A group named `remedy` holds whole sentences.
+const LONGEST_REMEDY: usize = 600;
+
 /// What an expression's named groups captured.
 pub type Subject = BTreeMap<String, String>;
 
@@ -88,7 +91,8 @@ impl Expression {
         self.0.captures_iter(line).filter_map(|found| {
             let named = self.names().filter_map(|name| {
                 let value = found.name(name)?.as_str();
-                Some((name.to_owned(), value[..value.floor_char_boundary(LONGEST_NAME)].to_owned()))
+                let longest = if name == "remedy" { LONGEST_REMEDY } else { LONGEST_NAME };
+                Some((name.to_owned(), value[..value.floor_char_boundary(longest)].to_owned()))
             });
             Some((found.get(0)?.range(), named.collect()))
         })

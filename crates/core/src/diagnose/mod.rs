@@ -6,9 +6,11 @@
 
 mod cluster;
 mod dump;
+mod events;
 mod groups;
 mod knowledge;
 mod report;
+mod running;
 mod symptom;
 #[cfg(test)]
 mod tests;
@@ -36,6 +38,7 @@ pub struct Facts {
     pub cut_short: BTreeSet<String>,
     /// Why parts of the input, which may have held operators, could not be read.
     pub unread: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 /// A fault that is known from elsewhere than the operators, such as a host that has fallen silent.
@@ -49,6 +52,8 @@ pub struct Finding {
     /// The id of a pattern that is this same fault, as the operators see it.
     pub same_as: Option<&'static str>,
     pub since: Option<Timestamp>,
+    /// It comes from the reports of all the nodes, and so accounts for whatever the probes of a single one have found.
+    pub outranks_probes: bool,
 }
 
 /// How many operators are passed on the way from `patient` to one that waits for no other's Service.
@@ -79,5 +84,5 @@ pub fn diagnose(facts: &Facts) -> Diagnosis {
     let groups = groups.most_fundamental_first();
     let explained = groups.iter().map(|group| report::cause(group, facts, &versions));
     let causes: Vec<_> = report::stale(facts).into_iter().chain(explained).chain(report::unread(facts)).collect();
-    Diagnosis { healthy: causes.is_empty(), causes }
+    Diagnosis { healthy: causes.is_empty(), causes, warnings: facts.warnings.clone() }
 }

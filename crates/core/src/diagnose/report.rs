@@ -70,7 +70,9 @@ pub(super) fn own_versions(facts: &Facts) -> Vec<&str> {
 pub(super) fn cause(group: &Group, facts: &Facts, versions: &[&str]) -> Cause {
     let pattern = group.pattern;
     let witnesses = distinct(group.witnesses.iter().map(|(patient, _)| patient.name));
-    let mut quotes: Vec<_> = group.members().map(|(patient, clue)| (patient.name, clue.quote.clone())).collect();
+    // An operator that only repeats a fault adds nothing to that fault's own evidence.
+    let telling = group.members().filter(|(patient, _)| group.finding.is_none() || patient.pattern.id != "named-fault");
+    let mut quotes: Vec<_> = telling.map(|(patient, clue)| (patient.name, clue.quote.clone())).collect();
     let mut values = group.subject.clone();
     values.insert("operators".to_owned(), listed(&witnesses));
     values.extend(witnesses.first().map(|name| ("operator".to_owned(), (*name).to_owned())));

@@ -56,6 +56,7 @@ impl ClusterState {
     pub(super) fn advance(&mut self, operators: &[Chosen], context: &mut Context<'_>) {
         let mut watch = Watch::new(context.now, context.up_since);
         self.plan(&mut watch, context);
+        self.announce_causes(context);
         watch.allow_catching_up(context.config.timeouts.host_silence);
         let cluster = self.cluster();
         let next = match cluster.status {

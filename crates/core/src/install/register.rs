@@ -56,6 +56,7 @@ impl HostEntry {
             membership: Membership::Candidate,
             listing: Listing::Pending,
             ahead_at: None,
+            inquiries: Vec::new(),
             left_history: None,
             hardware: None,
             reach: None,

@@ -43,7 +43,8 @@ pub fn steps(situation: Situation<'_>) -> Steps {
         let args = situation.arguments(step_type).filter(|_| !config.disabled_steps.contains(&step_type))?;
         Some(Step { step_type, step_id: format!("{step_type}-{:08x}", digest(&args) as u32), args })
     };
-    let instructions: Vec<Step> = wanted.iter().filter_map(build).collect();
+    // Logs are wanted most where nothing else goes on.
+    let instructions: Vec<Step> = wanted.iter().chain(&[StepType::NodeInquiries]).filter_map(build).collect();
     let exit =
         host.is_changing_cluster() || (host.status == HostStatus::UnbindingPendingUserAction && !host.runs_own_agent());
     let ids: Vec<&String> = instructions.iter().map(|step| &step.step_id).collect();
@@ -215,6 +216,7 @@ impl<'a> Situation<'a> {
             StepType::PortCheck => json_text(&self.state?.port_check_of(host, self.now)?),
             StepType::NodeSpec => json_text(&SpecNotice { generation: cluster?.install.generation() }),
             StepType::NodeTask => json_text(&self.state?.task_of(host.key)?),
+            StepType::NodeInquiries => non_empty(host.unanswered_inquiries(self.now))?,
             StepType::LinkTrial => json_text(&self.state?.trial_of(host)?),
             StepType::Execute
             | StepType::NextStepRunner

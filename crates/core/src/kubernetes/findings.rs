@@ -8,7 +8,10 @@ use formwork_api::{
 };
 use jiff::Timestamp;
 
-use super::admission::{NO_VIPS, clock_skew};
+use super::{
+    Stall,
+    admission::{NO_VIPS, clock_skew},
+};
 use crate::{
     Problems,
     model::{ClusterState, Formation, Host, LinkChange, Standing, UPDATE_AGENT, Work},
@@ -138,6 +141,15 @@ impl ClusterState {
             let message = format!("{name} did not join. {cause}. Changes wait for `formwork member remove {name}`");
             all.push(finding("JOIN_FAILED", Severity::Error, Some(host), message));
         }
+        for Stall { host, summary, advice, .. } in self.stalls(now) {
+            all.push(finding("OPERATION_STALLED", Severity::Error, host, format!("{summary}. {advice}")));
+        }
+        for (address, holders) in self.address_holders(now).into_iter().filter(|(_, holders)| holders.len() > 1) {
+            let names = listed(holders.iter().map(|host| host.name()));
+            let message =
+                format!("{names} each hold {address}, as they do not hear each other. `formwork diagnose` says why");
+            all.push(finding("VIP_HELD_TWICE", Severity::Critical, None, message));
+        }
         if let Some(loss) = self.data_loss(now) {
             all.push(finding("ETCD_DATA_LOST", Severity::Critical, None, format!("{}. {}", loss.summary, loss.advice)));
         }
@@ -227,8 +239,7 @@ impl ClusterState {
             return;
         }
         for vip in self.vips_in_force() {
-            if !members.clone().any(|host| self.facts(host, now).is_some_and(|facts| facts.vips.contains(&vip.address)))
-            {
+            if self.holders_of(vip.address, now).is_empty() {
                 let message =
                     format!("No member holds the {} VIP {}: its service works on none", vip.kind, vip.address);
                 all.push(finding("VIP_NOT_HELD", Severity::Error, None, message));

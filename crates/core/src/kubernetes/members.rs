@@ -1,6 +1,6 @@
 //! A cluster's members, and how they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use formwork_api::{
     HostId, formation as wire,
@@ -20,6 +20,8 @@ use crate::{
 struct Outlook {
     knows_health: bool,
     vips: Vec<Vip>,
+    /// The names of those that have a fault.
+    faulty: BTreeSet<String>,
 }
 
 impl ClusterState {
@@ -52,13 +54,16 @@ impl ClusterState {
     }
 
     /// What a node says of itself, unless it has fallen silent.
-    pub(super) fn facts<'a>(&self, host: &'a Host, now: Timestamp) -> Option<&'a NodeFacts> {
+    pub fn facts<'a>(&self, host: &'a Host, now: Timestamp) -> Option<&'a NodeFacts> {
         host.reports.node.as_ref().filter(|_| self.is_heard(host, now))
     }
 
     fn outlook(&self, now: Timestamp) -> Outlook {
         // The nodes of a server that is behind are asked nothing, so their last reports grow old.
-        Outlook { knows_health: self.cluster().is_managed() && !self.is_behind(now), vips: self.vips_in_force() }
+        let knows_health = self.cluster().is_managed() && !self.is_behind(now);
+        // Silence has a word of its own here.
+        let faulty = self.node_faults(now, now).into_iter().flat_map(|fault| fault.hosts).collect();
+        Outlook { knows_health, vips: self.vips_in_force(), faulty }
     }
 
     fn view(&self, host: &Host, seat: Option<&Seat>, outlook: &Outlook, now: Timestamp) -> wire::Member {
@@ -72,6 +77,7 @@ impl ClusterState {
             (_, None) if !self.is_heard(host, now) => MemberHealth::Silent,
             _ if host.join_state() == Some(JoinState::Failed) => MemberHealth::Unhealthy,
             (Some(Standing::Joining | Standing::Promoting), _) => MemberHealth::Joining,
+            _ if outlook.faulty.contains(&*host.name()) => MemberHealth::Unhealthy,
             (_, Some(facts)) if facts.pods && (facts.api || !control_plane) => MemberHealth::Healthy,
             _ => MemberHealth::Unhealthy,
         };

@@ -4,9 +4,11 @@
 //! writes node specs.
 
 mod admission;
+mod faults;
 mod findings;
 mod history;
 mod images;
+mod inquiries;
 mod join;
 mod kubeconfigs;
 mod limits;
@@ -31,6 +33,8 @@ mod trial;
 mod upgrade;
 
 pub use admission::APPROVAL_REFUSED;
+pub use faults::{Ring, Stall};
+pub use inquiries::answer_file;
 pub use networks::{FORMATION_REFUSED, MTU_REFUSED};
 pub use recovery::DataLoss;
 pub use rotation::NewKeys;

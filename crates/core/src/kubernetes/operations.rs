@@ -87,6 +87,7 @@ impl ClusterState {
             state: OperationState::Running,
             started_at: context.now,
             ended_at: None,
+            moved_at: None,
             message: String::new(),
             problems: Problems::default(),
         });

@@ -2,7 +2,8 @@
 
 use formwork_api::{
     node::{NODE_STAGES, NodeFailure, NodeReport, REPORT_INTERVAL_SECONDS, is_node_operator},
-    vocabulary::{HostStatus, OperatorState, Severity},
+    operator::{ConditionStatus, Observed},
+    vocabulary::{HostStatus, Severity},
 };
 use jiff::SignedDuration;
 
@@ -10,7 +11,8 @@ use crate::{
     Context, Refusal,
     deadline::Watch,
     model::{ClusterState, HostKey, Seat},
-    value::message_tail,
+    operator::{AVAILABLE, DEGRADED, PROGRESSING},
+    value::{listed, message_tail},
 };
 
 /// Operators are unknown after three missed reports.
@@ -59,17 +61,28 @@ impl ClusterState {
             self.take_departures(&report.departed, context);
         }
         for operator in report.operators.iter().filter(|operator| is_node_operator(&operator.name)) {
-            let state = |state: &Self| state.operators.summary(&operator.name).and_then(|summary| summary.state);
-            let before = state(self);
+            let before = self.standing_of(&operator.name);
             self.operators.observe(operator, context.now);
-            if let Some(now) = state(self).filter(|&now| Some(now) != before) {
-                let severity = if now == OperatorState::Failed { Severity::Warning } else { Severity::Info };
-                let message =
-                    format!("The operator {} is {now}. {}", operator.name, message_tail(&operator.available.message));
+            if let Some(standing) = self.standing_of(&operator.name).filter(|now| Some(now) != before.as_ref()) {
+                let holds = |condition: &Observed| condition.status == ConditionStatus::True;
+                let telling =
+                    [&operator.degraded, &operator.progressing].into_iter().find(|condition| holds(condition));
+                let words = message_tail(&telling.unwrap_or(&operator.available).message);
+                let severity = if holds(&operator.degraded) { Severity::Warning } else { Severity::Info };
+                let message = format!("The operator {} is {standing}. {words}", operator.name);
                 context.cluster_event(self.id(), "cluster_operator_status", severity, message);
             }
         }
         Ok(())
+    }
+
+    /// The conditions of an operator that hold, in words.
+    fn standing_of(&self, name: &str) -> Option<String> {
+        let (_, status) = self.operators.statuses().find(|(known, _)| *known == name)?;
+        let holding =
+            [AVAILABLE, PROGRESSING, DEGRADED].into_iter().filter(|kind| status.having(kind, "True").is_some());
+        let words: Vec<String> = holding.map(str::to_lowercase).collect();
+        Some(if words.is_empty() { "not available".into() } else { listed(words) })
     }
 
     pub(super) fn notice_silent_operators(&mut self, watch: &mut Watch, context: &mut Context<'_>) {

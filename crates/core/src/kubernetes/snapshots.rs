@@ -155,10 +155,7 @@ impl ClusterState {
             }
         }
         let Some(interval) = cluster.snapshot_spec().interval_seconds else { return all };
-        let on_server =
-            cluster.snapshots.stored.iter().filter(|stored| stored.install == Some(cluster.install.attempt));
-        let in_s3 = self.local_snapshots().filter(|(_, local)| local.in_s3).map(|(_, local)| (local.id, local.proven));
-        let newest = on_server.map(|stored| (stored.id, stored.proven)).chain(in_s3).max();
+        let newest = self.newest_safe_snapshot();
         let installed_for = now.duration_since(cluster.install.completed_at.unwrap_or(now));
         let take_one = format!("Take one with `formwork snapshot create --cluster {}`", cluster.name);
         all.extend(match newest {
@@ -176,6 +173,15 @@ impl ClusterState {
             _ => None,
         });
         all
+    }
+
+    /// The newest of this install that is off the nodes, and whether it is proven.
+    pub fn newest_safe_snapshot(&self) -> Option<(SnapshotId, bool)> {
+        let cluster = self.cluster();
+        let on_server =
+            cluster.snapshots.stored.iter().filter(|stored| stored.install == Some(cluster.install.attempt));
+        let in_s3 = self.local_snapshots().filter(|(_, local)| local.in_s3).map(|(_, local)| (local.id, local.proven));
+        on_server.map(|stored| (stored.id, stored.proven)).chain(in_s3).max()
     }
 
     /// The newest.

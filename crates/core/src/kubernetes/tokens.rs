@@ -30,7 +30,7 @@ impl JoinToken {
 }
 
 impl ClusterState {
-    pub(crate) fn require_running(&self) -> Result<(), Refusal> {
+    pub fn require_running(&self) -> Result<(), Refusal> {
         let cluster = self.cluster();
         let name = &cluster.name;
         let status = cluster.status;

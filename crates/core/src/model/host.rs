@@ -14,6 +14,7 @@ use formwork_api::{
     node::{
         NodeFacts, Preflight, REPORT_INTERVAL_SECONDS,
         history::{History, Position},
+        inquiry::Inquiry,
         task::TaskReport,
         traffic::PortReport,
         version_number,
@@ -104,6 +105,8 @@ pub struct Host {
     /// That of the cluster which it has left, until its agent has undone the install.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left_history: Option<History>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inquiries: Vec<OpenInquiry>,
     /// The large reports are records of their own, so that one changing does not rewrite the others.
     #[serde(skip)]
     pub hardware: Option<Arc<Hardware>>,
@@ -111,6 +114,14 @@ pub struct Host {
     pub reach: Option<Arc<Reach>>,
     #[serde(skip)]
     pub scan: Option<Arc<Scan>>,
+}
+
+/// What a user is waiting to be shown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenInquiry {
+    pub inquiry: Inquiry,
+    pub asked_at: Timestamp,
+    pub is_answered: bool,
 }
 
 /// Whether a host has had the settings of its entry in the cluster's definition.

@@ -32,8 +32,8 @@ pub use expected_host::{DiskHints, ExpectedHost};
 pub use finding::{Check, Finding, Gate};
 pub use formation::{Formation, Link, Network, Placement, Provider};
 pub use host::{
-    AgentKey, DiskSpeed, Fencing, Host, HostKey, HostProgress, HostSettings, Listing, Logs, NODE_SILENCE, Reports,
-    UPDATE_AGENT,
+    AgentKey, DiskSpeed, Fencing, Host, HostKey, HostProgress, HostSettings, Listing, Logs, NODE_SILENCE, OpenInquiry,
+    Reports, UPDATE_AGENT,
 };
 pub use hosts::{Contact, HostEntry, Hosts};
 pub use infra_env::{HostNetwork, InfraEnv, InfraEnvState, NicName};

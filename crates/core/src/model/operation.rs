@@ -17,6 +17,9 @@ pub struct Operation {
     pub state: OperationState,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    /// When it last took a step, or began to wait for something else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_at: Option<Timestamp>,
     /// What it waits for, or how it ended.
     pub message: String,
     /// Why it failed.

@@ -52,6 +52,8 @@ pub struct Planned {
     pub operations: Vec<Operation>,
     /// The keys of hosts that were removed. An agent that goes on calling does not bring its host back.
     pub departed_keys: Vec<AgentKey>,
+    /// The summaries of the causes that events have told of, and that have not ended.
+    pub announced_causes: Vec<String>,
     /// Of all that the node specs of the present generation are made from.
     pub specs_digest: Option<String>,
 }

@@ -64,7 +64,10 @@ pub fn run(args: Args) -> Result<()> {
     let wanted = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse().ok());
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let filter: Targets = wanted.unwrap_or_else(|| Targets::new().with_target("formwork_agent", tracing::Level::INFO));
-    tracing_subscriber::registry().with(log.with_ansi(crate::output::logs_in_colour())).with(filter).init();
+    let state_dir = args.state_dir.clone();
+    let copy = tracing_subscriber::fmt::layer().with_writer(move || formwork_agent::own_log(&state_dir));
+    let copy = args.command.is_none().then(|| copy.with_target(false).with_ansi(false).log_internal_errors(false));
+    tracing_subscriber::registry().with(copy).with(log.with_ansi(crate::output::logs_in_colour())).with(filter).init();
 
     let change =
         EnrolmentChange { url: args.url, infra_env_id: args.infra_env, token: args.token, ca_pin: args.ca_pin };

@@ -16,6 +16,7 @@ use crate::{
     connection::{Connection, block_on},
     lookup,
     output::Output,
+    support_bundle,
 };
 
 /// Say why a cluster is unhealthy. Exits with 1 if it is
@@ -24,9 +25,10 @@ use crate::{
   formwork diagnose --cluster prod
   formwork diagnose --kubeconfig ~/.kube/config
   oc get clusteroperators -o yaml | formwork diagnose -
+  formwork diagnose prod-support-20260102T150405Z.tar.gz
   formwork diagnose must-gather.local.1234/")]
 pub struct Args {
-    /// Output of `oc get clusteroperators` or `oc describe`, the installer's log, a must-gather directory, or - for standard input
+    /// Output of `oc get clusteroperators` or `oc describe`, the installer's log, a must-gather directory, a support bundle, or - for standard input
     #[arg(value_name = "FILE", conflicts_with_all = ["cluster", "kubeconfig"])]
     files: Vec<PathBuf>,
     /// A cluster of the Formwork server, by name or id [default: the only cluster]
@@ -78,7 +80,7 @@ fn of_live_cluster(path: &Path, context: Option<&str>) -> Result<Diagnosis> {
             operators: Vec::new(),
             evidence: vec![error.to_string()],
         };
-        return Ok(Diagnosis { healthy: false, causes: vec![cause] });
+        return Ok(Diagnosis { healthy: false, causes: vec![cause], warnings: Vec::new() });
     }
     let mut dump = Dump::default();
     // Nodes sharpen the answer, but not everyone who may read operators may read them.
@@ -90,6 +92,14 @@ fn of_files(paths: &[PathBuf]) -> Result<Diagnosis> {
     let cannot = |path: &Path| format!("cannot diagnose {}", path.display());
     let mut dump = Dump::default();
     for path in paths {
+        if let Some(diagnosis) = support_bundle::diagnosis_in(path).with_context(|| cannot(path))? {
+            ensure!(
+                paths.len() == 1,
+                "{} is a support bundle, which is a whole cluster: give it alone",
+                path.display()
+            );
+            return Ok(diagnosis);
+        }
         let is_there = path.exists() || path.as_os_str() == "-";
         ensure!(is_there, "{}: there is no such file. To name a cluster, write --cluster NAME", cannot(path));
         let files = if path.is_dir() { dumps_in(path).with_context(|| cannot(path))? } else { vec![path.clone()] };
@@ -147,9 +157,17 @@ fn words(diagnosis: &Diagnosis) -> String {
         lines.iter().map(|line| formwork_core::value::one_line(line)).collect::<Vec<_>>().join("\n")
     };
     let heading = match diagnosis.causes.len() {
+        0 if !diagnosis.warnings.is_empty() => "Healthy: applications work.".to_owned(),
         0 => "Healthy: nothing to report.".to_owned(),
         1 => "Unhealthy, with one cause.".to_owned(),
         count => format!("Unhealthy, with {count} causes. The most fundamental is first."),
     };
-    [heading].into_iter().chain(diagnosis.causes.iter().enumerate().map(cause)).collect::<Vec<_>>().join("\n\n")
+    let warnings =
+        diagnosis.warnings.iter().map(|warning| format!("Warning: {}", formwork_core::value::one_line(warning)));
+    [heading]
+        .into_iter()
+        .chain(diagnosis.causes.iter().enumerate().map(cause))
+        .chain(warnings)
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }

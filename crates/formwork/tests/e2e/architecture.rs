@@ -51,7 +51,7 @@ fn impurities(src: &Path) -> Vec<String> {
 
 #[test]
 fn the_core_reads_no_clock_file_variable_or_randomness() {
-    for name in ["core", "network-policy", "operator-api", "yaml"] {
+    for name in ["core", "network-policy", "operator-api", "triage", "yaml"] {
         assert_eq!(impurities(&crate_dir(name).join("src")), [""; 0]);
     }
 }

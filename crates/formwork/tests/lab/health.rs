@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use formwork_api::{
     node::{NODE_OPERATORS, add_ons::AddOn},
-    operator::Diagnosis,
+    operator::{Cause, Diagnosis},
 };
 use formwork_lab::OUTSIDE;
 use serde_json::Value;
@@ -39,22 +39,15 @@ pub fn diagnose_names_a_killed_host_as_the_single_cause(rig: &Rig) {
     all_is_well();
     rig.lab("kill node-2");
     for source in sources {
-        // The API is the last to notice a dead host, so by then every other operator has spoken.
-        let diagnosis = eventually("the nodes operator is affected", || {
+        let diagnosis = eventually("the machine is named, and etcd is affected", || {
             let found = diagnose(rig, source)?;
-            let affected =
-                |operator: &str| found.causes.iter().any(|it| it.operators.iter().any(|name| name == operator));
-            holds(affected("nodes") && affected("etcd"), &found).map(|()| found)
+            let is_named =
+                |it: &Cause| it.summary.contains("is down") && it.operators.iter().any(|name| name == "etcd");
+            holds(found.causes.iter().any(is_named), &found).map(|()| found)
         });
         let [cause] = &diagnosis.causes[..] else { panic!("{source:?} gives {diagnosis:#?}") };
-        let named: Vec<String> = rig.hosts().into_iter().filter(|host| cause.summary.contains(host)).collect();
-        assert_eq!(named, ["node-2"], "{cause:#?}");
+        assert_eq!(cause.summary, "Host node-2 is down, or off the network");
     }
-    let diagnosis = eventually("the server misses the host too", || {
-        let found = diagnose(rig, &[])?;
-        holds(found.causes.iter().any(|it| it.summary == "Host node-2 has fallen silent"), &found).map(|()| found)
-    });
-    assert_eq!(diagnosis.causes.len(), 1, "{diagnosis:#?}");
     rig.lab("start node-2");
     workload::cluster_works(rig);
     all_is_well();
@@ -83,6 +76,8 @@ pub fn an_attached_cluster_is_mirrored_across_a_restart_of_its_api(rig: &Rig) {
     eventually("every copy is stale", || copies().and_then(|all| holds(all.iter().all(stale), all)));
     let diagnosis = diagnose(rig, &["--cluster", "mirror"]).unwrap();
     assert!(diagnosis.causes[0].summary.contains("out of reach"), "{diagnosis:#?}");
+
+    crate::support::logs_are_shown_and_followed_without_the_api(rig);
 
     rig.lab("start node-1 node-2 node-3");
     mirrored("after");

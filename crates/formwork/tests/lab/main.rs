@@ -2,6 +2,7 @@
 
 mod application;
 mod browser;
+mod causes;
 mod changes;
 mod charts;
 mod checks;
@@ -12,11 +13,13 @@ mod hosts;
 mod installs;
 mod lifecycle;
 mod mistakes;
+mod monitoring;
 mod node;
 mod packaging;
 mod policies;
 mod rig;
 mod shapes;
+mod support;
 mod systems;
 mod upgrade;
 mod variants;

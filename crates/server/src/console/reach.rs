@@ -2,7 +2,13 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use formwork_core::model::{Host, reach::Path};
+use formwork_api::node::vitals::Check;
+use formwork_core::{
+    kubernetes::Ring,
+    model::{Host, reach::Path},
+};
+use formwork_triage::{Plan, describe};
+use jiff::Timestamp;
 use maud::{Markup, html};
 
 use super::{
@@ -38,7 +44,37 @@ fn verdict(paths: &[Path]) -> (Tone, String, String) {
     }
 }
 
+/// What a running cluster's nodes find all the time.
+fn running_verdict(view: &View, ring: &Ring, from: &Host, to: &Host) -> (Tone, String, String) {
+    let place = |host: &Host| ring.members.iter().position(|member| member.host_id == host.key.id);
+    let plan = Plan::new(ring.shape, ring.members.iter().map(|member| member.control_plane));
+    let checks = place(from).zip(place(to)).map(|(from, to)| plan.checks(from, to)).unwrap_or_default();
+    if checks.is_empty() {
+        return (Tone::Idle, "Not probed".into(), "Each node probes only some of the others".into());
+    }
+    let Some(vitals) = view.state.facts(from, Timestamp::now()).and_then(|facts| facts.vitals.as_ref()) else {
+        return (Tone::Idle, "No report".into(), format!("{} does not report", from.name()));
+    };
+    let failed: Vec<Check> = vitals.failed_probes.iter().filter(|it| it.peer == to.name()).map(|it| it.check).collect();
+    let all = |checks: &[Check]| parts::joined(checks.iter().map(|&check| describe(check)));
+    let word = match failed[..] {
+        [] => return (Tone::Good, "Reached".into(), format!("These pass: {}", all(&checks))),
+        [Check::Anything] => "No reach".into(),
+        [Check::FullSize] => "Small MTU".into(),
+        [Check::Tcp(port), ..] => format!("No {port}/tcp"),
+        [Check::Vrrp] => "No VRRP".into(),
+        _ if failed.contains(&Check::Pod) => "No pod traffic".into(),
+        _ => "Partly".into(),
+    };
+    (Tone::Bad, word, format!("These fail: {}", all(&failed)))
+}
+
 pub fn card(view: &View) -> Markup {
+    let ring = view.state.ring(Timestamp::now());
+    let verdict = |from: &Host, to: &Host| match &ring {
+        Some(ring) => running_verdict(view, ring, from, to),
+        None => verdict(from.reach.as_ref().map_or(&[], |reach| reach.to(to.key.id))),
+    };
     let members = hosts::ordered(view);
     let shown: Vec<&Host> = members.iter().map(|member| &*member.host).take(MOST_HOSTS).collect();
     let matrix = html! {
@@ -49,7 +85,7 @@ pub fn card(view: &View) -> Markup {
                     tr {
                         th scope="row" { a href=(hosts::path(view, from)) { (from.name()) } }
                         @for to in &shown {
-                            @let (tone, word, detail) = verdict(from.reach.as_ref().map_or(&[], |reach| reach.to(to.key.id)));
+                            @let (tone, word, detail) = verdict(from, to);
                             @if from.key == to.key { td {} } @else { td.(tone) title=(detail) { (word) } }
                         }
                     }
@@ -59,7 +95,8 @@ pub fn card(view: &View) -> Markup {
     };
     let aside = html! {
         @if members.len() > shown.len() { (shown.len()) " of " (members.len()) " hosts. " }
-        @if !view.cluster().is_before_install() { "As probed before the install" }
+        @if ring.is_some() { "As the nodes find it now" }
+        @else if !view.cluster().is_before_install() { "As probed before the install" }
     };
     html! { @if shown.len() > 1 { (parts::card("reach", "Host-to-host reach", aside, parts::scrolling("Reach", matrix))) } }
 }

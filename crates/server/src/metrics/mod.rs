@@ -1,6 +1,7 @@
 //! `/metrics`, in the OpenMetrics text format.
 
 mod operators;
+mod running;
 
 use std::time::Duration;
 
@@ -64,6 +65,7 @@ pub fn render(metrics: &Metrics, engine: &Engine) -> Result<String, std::fmt::Er
     registry.register("clusters", "Clusters in each state", clusters);
     registry.register("hosts", "Hosts in each state", hosts);
     operators::register(&mut registry, &states);
+    running::register(&mut registry, &states, &engine.context(&engine.catalog()));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)?;
     Ok(text)

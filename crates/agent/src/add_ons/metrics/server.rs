@@ -7,11 +7,6 @@ use formwork_api::node::add_ons::AddOn;
 use http::{Method, Request, Response, Uri, header::CONTENT_TYPE};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use rustls::{
-    RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
-};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{
@@ -19,7 +14,6 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 
 use super::{
     GROUP_VERSION,
@@ -33,6 +27,7 @@ use crate::{
         CurrentNode, Node,
         certificates::{FRONT_PROXY_CA, Leaf},
         health::local_api,
+        https,
     },
 };
 
@@ -90,25 +85,10 @@ async fn listen(metrics: &Arc<Metrics>) -> Result<()> {
     }
 }
 
-/// The certificates are read for each connection, and so follow their renewal.
-fn acceptor(node: &Node) -> Result<TlsAcceptor> {
-    formwork_client::install_tls_provider();
-    let provider = rustls::crypto::CryptoProvider::get_default().context("there is no TLS provider")?.clone();
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_file_iter(node.state.pki(FRONT_PROXY_CA))?.flatten());
-    let own = std::fs::read(Leaf::ApiServing.path(node))?;
-    let config = ServerConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()?
-        .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build()?)
-        .with_single_cert(
-            CertificateDer::pem_slice_iter(&own).flatten().collect(),
-            PrivateKeyDer::from_pem_slice(&own)?,
-        )?;
-    Ok(Arc::new(config).into())
-}
-
 async fn converse(metrics: Arc<Metrics>, stream: TcpStream) -> Result<()> {
-    let handshake = acceptor(&metrics.current.peek())?.accept(stream);
+    let node = metrics.current.peek();
+    let handshake =
+        https::acceptor(&Leaf::ApiServing.path(&node), Some(&node.state.pki(FRONT_PROXY_CA)))?.accept(stream);
     let stream = timeout(Duration::from_secs(5), handshake).await??;
     let service = service_fn(move |request: Request<hyper::body::Incoming>| {
         let metrics = metrics.clone();

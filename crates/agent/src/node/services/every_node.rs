@@ -68,6 +68,8 @@ fn kubelet<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
         "volumePluginDir": volume_plugins(),
         // A share of a large disk that other programs fill would evict pods with many gigabytes still free.
         "evictionHard": {"memory.available": "100Mi", "nodefs.available": "1Gi", "imagefs.available": "1Gi", "nodefs.inodesFree": "5%"},
+        // By default a node would take no pods for five minutes after its disk has been mended.
+        "evictionPressureTransitionPeriod": "30s",
     });
     builder.merge(&mut config, &node.spec.config.kubelet);
     builder.service.watched_text.push(config.to_string());
@@ -126,6 +128,7 @@ fn dns<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
     let mut builder = ServiceBuilder::new(node, "coredns", After::Api);
     let address = dns_address(&node.me);
     let ready = SocketAddr::new(node.me.address, ports::DNS_READY);
+    let metrics = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), ports::DNS_METRICS);
     let kubeconfig = builder.kubeconfig_for_any_api(Leaf::Dns);
     let upstream = name_servers(resolv_conf).into_iter().filter(|server| *server != address).take(3);
     let forward = match joined(upstream.map(|server| SocketAddr::new(server, ports::DNS))).replace(',', " ") {
@@ -142,6 +145,7 @@ fn dns<'a>(node: &'a Node, resolv_conf: &str) -> ServiceBuilder<'a> {
     bind {addresses}
     errors
     ready {ready}
+    prometheus {metrics}
     kubernetes cluster.local in-addr.arpa ip6.arpa {{
         kubeconfig {kubeconfig} default
         pods insecure

@@ -5,14 +5,20 @@ mod builder;
 mod containerd;
 mod control_plane;
 mod every_node;
-mod probes;
+pub mod probes;
 mod revision;
 mod runner;
 
 pub use runner::run;
 
 use self::builder::ServiceBuilder;
-use super::{Node, etcd::Start};
+use super::{Node, etcd::Start, supervisor::Service};
+use crate::state::read_text;
+
+/// Each as it is to run.
+pub fn wanted(node: &Node) -> Vec<Service> {
+    services(node, &read_text("/etc/resolv.conf")).into_iter().map(|builder| builder.service).collect()
+}
 
 /// In the order in which they depend on each other.
 fn services<'a>(node: &'a Node, resolv_conf: &str) -> Vec<ServiceBuilder<'a>> {
@@ -29,7 +35,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::{builder::joined, *};
-    use crate::node::{supervisor::Service, testing};
+    use crate::node::testing;
 
     fn services_of(node: &Node) -> Vec<Service> {
         super::services(node, "nameserver 192.0.2.53").into_iter().map(|builder| builder.service).collect()

@@ -2,8 +2,10 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
+use formwork_api::node::vitals::NodeService;
 use jiff::Timestamp;
 use serde_json::Value;
+use tokio::{io::AsyncReadExt, net::UnixStream};
 
 use crate::{
     kubernetes::{Api, NODES},
@@ -14,26 +16,44 @@ use crate::{
         https::{Trouble, url},
         images, ports,
     },
+    state::CONTAINERD_SOCKET,
 };
 
 /// A service that an earlier agent started has the longest `uptime`.
 pub async fn probe(node: &Node, service: &str, uptime: Duration) -> Result<(), Trouble> {
+    let is_restarted = node.is_installed() && uptime < Duration::MAX;
+    match service.parse().map_err(|_| Trouble::Unwell("has no probe".into()))? {
+        NodeService::Containerd => probe_containerd(node, is_restarted).await,
+        NodeService::Kubelet if is_restarted => {
+            ask(node, NodeService::Kubelet).await?;
+            probe_kubelets_node(node, uptime).await
+        }
+        other => ask(node, other).await,
+    }
+}
+
+/// Only what the service says of itself, which is cheap enough to ask all the time.
+pub async fn ask(node: &Node, service: NodeService) -> Result<(), Trouble> {
     let own = node.me.address;
     let loopback = Ipv4Addr::LOCALHOST.into();
-    let is_restarted = node.is_installed() && uptime < Duration::MAX;
     let (base, path) = match service {
-        "etcd" => return etcd::probe(node, &node.me).await,
-        "containerd" => return probe_containerd(node, is_restarted).await,
-        "kube-apiserver" => (url("https", loopback, ports::API), "readyz"),
-        "kube-controller-manager" => (url("https", own, ports::CONTROLLER_MANAGER), "healthz"),
-        "kube-scheduler" => (url("https", own, ports::SCHEDULER), "healthz"),
-        "kubelet" => (url("http", loopback, ports::KUBELET_HEALTH), "healthz"),
-        "kube-proxy" => (url("http", own, ports::PROXY_HEALTH), "livez"),
-        "coredns" => (url("http", own, ports::DNS_READY), "ready"),
-        _ => return Err(Trouble::Unwell("has no probe".into())),
+        NodeService::Etcd => return etcd::probe(node, &node.me).await,
+        NodeService::Containerd => return greet_containerd().await,
+        NodeService::ApiServer => (url("https", loopback, ports::API), "readyz"),
+        NodeService::ControllerManager => (url("https", own, ports::CONTROLLER_MANAGER), "healthz"),
+        NodeService::Scheduler => (url("https", own, ports::SCHEDULER), "healthz"),
+        NodeService::Kubelet => (url("http", loopback, ports::KUBELET_HEALTH), "healthz"),
+        NodeService::Proxy => (url("http", own, ports::PROXY_HEALTH), "livez"),
+        NodeService::Dns => (url("http", own, ports::DNS_READY), "ready"),
     };
-    node.anonymous.probe(&format!("{base}/{path}")).await?;
-    if service == "kubelet" && is_restarted { probe_kubelets_node(node, uptime).await } else { Ok(()) }
+    node.anonymous.probe(&format!("{base}/{path}")).await.map(drop)
+}
+
+/// The kernel accepts a connection for a process that hangs, but only a gRPC server that runs sends its settings.
+async fn greet_containerd() -> Result<(), Trouble> {
+    let mut stream = UnixStream::connect(CONTAINERD_SOCKET).await.map_err(|_| Trouble::Refused)?;
+    let greeting = tokio::time::timeout(Duration::from_secs(2), stream.read_u8()).await;
+    greeting.map_err(|_| Trouble::Silent)?.map(drop).map_err(|_| Trouble::Refused)
 }
 
 /// A kubelet passes its own probe whether or not the API hears from it.

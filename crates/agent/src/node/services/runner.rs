@@ -55,6 +55,7 @@ pub async fn run(mut current: CurrentNode) {
     let mut tracker = RevisionTracker::load(&first.state);
     let mut ready = first.ready.subscribe();
     let mut health = first.health.subscribe();
+    update(&first.supervision, |supervision| supervision.has_booted = !supervisor.has_adopted_any());
     drop(first);
     let mut complaint = Complaint::default();
     loop {
@@ -66,6 +67,7 @@ pub async fn run(mut current: CurrentNode) {
                 pause = Duration::from_millis(200);
             }
             round.start_and_stop().await;
+            round.publish();
             let pending = round.probe().await;
             report(&node, &supervisor, &mut tracker, &pending);
             complaint.note("record the applied settings", tracker.store(&node.state));
@@ -123,7 +125,20 @@ impl<'a> Round<'a> {
     fn new(node: &'a Node, supervisor: &'a mut Supervisor) -> Self {
         let wanted = services(node, &read_text("/etc/resolv.conf"));
         let statuses = wanted.iter().map(|builder| (builder.service.name, supervisor.status(&builder.service)));
-        Self { node, statuses: statuses.collect(), wanted, supervisor, held_back: BTreeMap::new(), api_answers: None }
+        let mut statuses: BTreeMap<_, _> = statuses.collect();
+        if let (Some(status), Some(missed_at)) = (statuses.get_mut("kubelet"), node.ready.borrow().node_missed_at)
+            && matches!(*status, Status::Current { uptime } if uptime > missed_at.elapsed())
+        {
+            *status = Status::Outdated;
+        }
+        Self { node, statuses, wanted, supervisor, held_back: BTreeMap::new(), api_answers: None }
+    }
+
+    fn publish(&self) {
+        let account =
+            |&name: &&str| Some((name.parse().ok()?, self.supervisor.account_of(name, self.held_back.get(name))));
+        let services = self.statuses.keys().filter_map(account).collect();
+        update(&self.node.supervision, |supervision| supervision.services = services);
     }
 
     fn status(&self, service: &str) -> Status {
@@ -170,6 +185,9 @@ impl<'a> Round<'a> {
 
     async fn hand_over_and_stop(&mut self, services: &[&'static str]) {
         let node = self.node;
+        if !services.is_empty() {
+            update(&node.supervision, |supervision| supervision.restarted_at = Some(Instant::now()));
+        }
         let kinds: BTreeSet<VipKind> = services.iter().flat_map(|service| vips_of(service)).copied().collect();
         let further: Vec<VipKind> = kinds.difference(&node.handover.borrow().restarting).copied().collect();
         update(&node.handover, |handover| handover.restarting.extend(&further));

@@ -110,6 +110,7 @@ fn node_finding(name: &str, node: &Value, status: &OperatorStatus) -> Option<Fin
         node: [name.to_owned()].into_iter().chain(addresses).collect(),
         since: ready.last_transition_time.parse().ok(),
         same_as: None,
+        outranks_probes: false,
     })
 }
 

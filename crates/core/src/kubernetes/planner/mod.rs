@@ -146,12 +146,14 @@ impl ClusterState {
                 && let Some(stored) = self.operation_mut(id)
             {
                 stored.work = work;
+                stored.moved_at = Some(context.now);
             }
             has_moved |= !matches!(progress, Progress::Waiting(_));
             match progress {
                 Progress::Waiting(message) if message != operation.message => {
                     if let Some(stored) = self.operation_mut(id) {
                         stored.message = message;
+                        stored.moved_at = Some(context.now);
                     }
                 }
                 Progress::Waiting(_) | Progress::Stepped => {}

@@ -6,6 +6,7 @@ mod images;
 pub mod renewal;
 mod settings;
 mod show;
+mod support;
 
 use anyhow::{Context, Result, bail, ensure};
 use formwork_api::{
@@ -55,6 +56,7 @@ use crate::{
   formwork cluster load-image prod shop.tar
   formwork cluster images prod
   formwork cluster unload-image prod shop:1.0
+  formwork cluster support-bundle prod
   formwork cluster cancel prod
   formwork cluster resume prod
   formwork cluster export prod > cluster.yaml
@@ -155,6 +157,14 @@ enum Action {
         cluster: String,
         /// The archive's number, or the name of an image in it
         image: String,
+    },
+    /// Collect the diagnosis and every node's logs, state and configuration in one file, with no secret
+    SupportBundle {
+        #[command(flatten)]
+        which: Which,
+        /// Where to write it [default: NAME-support-TIME.tar.gz]
+        #[arg(long)]
+        file: Option<std::path::PathBuf>,
     },
     /// Stop a running operation, and undo what it has done so far
     Cancel {
@@ -279,6 +289,10 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
             images::load(Api::of(client, Some(&cluster)).await?, &file, output).await
         }
         Action::Images(which) => images::list(Api::of(client, which.name()).await?, output).await,
+        Action::SupportBundle { which, file } => {
+            let cluster = fetch_to_show(client, which.name(), output).await?;
+            support::download(Api { client, id: cluster.id }, &cluster.name, file, output).await
+        }
         Action::UnloadImage { cluster, image } => {
             images::unload(Api::of(client, Some(&cluster)).await?, &image, output).await
         }

@@ -12,6 +12,7 @@ use formwork_lab::OUTSIDE;
 use serde_json::{Value, json};
 
 use crate::{
+    causes::raises_no_alarm,
     rig::{Rig, Seen, eventually, run, steps},
     workload,
     writer::Writer,
@@ -36,15 +37,23 @@ fn an_installed_cluster_follows_its_file_and_fails_no_request() {
                 live::labels_taints_and_registries_change_with_no_restart,
                 live::manifests_are_applied_and_pruned_and_data_is_kept,
                 rolling::a_bad_flag_is_taken_back_and_reported_in_the_api_servers_words,
-                rolling::every_service_gets_its_settings_across_a_killed_server,
+                a_rolling_restart_raises_no_alarm,
                 maintenance::a_cordoned_node_gives_up_the_ingress_vip,
-                maintenance::a_node_is_drained_rebooted_and_resumed,
+                a_reboot_raises_no_alarm,
                 maintenance::a_worker_is_promoted_with_its_pods_undisturbed,
             ];
         });
         writer.has_lost_nothing();
     });
     steps![&rig; rolling::the_vips_move_to_other_addresses];
+}
+
+fn a_rolling_restart_raises_no_alarm(rig: &Rig) {
+    raises_no_alarm(rig, rolling::every_service_gets_its_settings_across_a_killed_server);
+}
+
+fn a_reboot_raises_no_alarm(rig: &Rig) {
+    raises_no_alarm(rig, maintenance::a_node_is_drained_rebooted_and_resumed);
 }
 
 /// Applies a file that has only these keys. Those that it leaves out keep their values.

@@ -2,7 +2,10 @@
 
 use std::{io, sync::Arc};
 
-use axum::{body::Body, response::Response};
+use axum::{
+    body::{Body, Bytes},
+    response::Response,
+};
 use formwork_api::{ClusterId, vocabulary::EventCategory};
 use formwork_core::{
     access::{Action, Resource},
@@ -11,10 +14,14 @@ use formwork_core::{
 use formwork_store::EventQuery;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::stored::{self, Content};
+use super::{
+    bundle,
+    stored::{self, Content},
+};
 use crate::{
     App,
     auth::Caller,
+    engine::Actor,
     error::{Error, Result},
     http::attachment,
     installer::{
@@ -37,7 +44,7 @@ enum Entry {
 }
 
 /// A tar's header for `content`, the content, and the padding after it.
-fn tar_entry(name: &str, content: Content) -> Result<Content> {
+pub fn tar_entry(name: &str, content: Content) -> Result<Content> {
     let mut header = tar::Header::new_gnu();
     header.set_mode(0o600);
     header.set_size(content.size);
@@ -49,27 +56,47 @@ fn tar_entry(name: &str, content: Content) -> Result<Content> {
     Ok(Content::of(builder.get_ref().clone()).followed_by(content).followed_by(Content::of(padding)))
 }
 
-fn tar_end() -> Content {
+pub fn tar_end() -> Content {
     Content::of(vec![0; 2 * BLOCK as usize])
 }
 
-/// `<cluster>_<role>_<host>`, of characters that are safe in a file's name whatever the host calls itself.
+/// `<cluster>_<role>_<host>`.
 pub fn stem(state: &ClusterState, host: &Host) -> String {
     let role = if host.bootstrap { "bootstrap" } else { host.effective_role().as_str() };
-    let safe = |c: char| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' };
-    let name: String = host.name().chars().take(63).map(safe).collect();
-    format!("{}_{role}_{name}", state.cluster().name)
+    format!("{}_{role}_{}", state.cluster().name, file_name(host))
+}
+
+/// The host's name, of characters that are safe in a file's name whatever the host calls itself.
+pub fn file_name(host: &Host) -> String {
+    let safe =
+        |(index, c): (usize, char)| if c.is_ascii_alphanumeric() || index > 0 && "-.".contains(c) { c } else { '_' };
+    host.name().chars().take(63).enumerate().map(safe).collect()
 }
 
 /// A host's logs, inside a tar of their own.
-pub async fn of_host(app: &App, id: ClusterId, host: HostKey, stem: &str) -> Result<Option<Content>> {
-    let Some(logs) = stored::logs(app, id, Some(host)).await? else { return Ok(None) };
+pub async fn of_host(
+    app: &App,
+    actor: &Actor,
+    state: &Arc<ClusterState>,
+    host: HostKey,
+    stem: &str,
+) -> Result<Option<Content>> {
+    let logs = match stored::logs(app, state.id(), Some(host)).await? {
+        Some(uploaded) => uploaded,
+        // Formwork's own agent uploads nothing unasked.
+        None if state.hosts.get(host)?.host.reports.node.is_some() => {
+            let files = bundle::of_host(app.clone(), actor.clone(), state.clone(), host, stem.into()).await?;
+            let pieces: Vec<Bytes> = bundle::gzipped(files.followed_by(tar_end()).pieces).try_collect().await?;
+            Content::of(pieces.concat())
+        }
+        None => return Ok(None),
+    };
     Ok(Some(tar_entry(&format!("{stem}.tar.gz"), logs)?.followed_by(tar_end())))
 }
 
 /// It is rendered twice, as a tar gives an entry's size first. People attach the archive to bug reports, so the record
 /// is without secrets whoever asks.
-async fn metadata(app: App, state: Arc<ClusterState>) -> Content {
+pub async fn metadata(app: App, state: Arc<ClusterState>) -> Content {
     let parts = move || view::cluster_json(state.clone(), Some(Detail::FULL), Secrets::Concealed, &app.engine.config);
     let mut size = 0;
     for part in parts() {
@@ -81,7 +108,7 @@ async fn metadata(app: App, state: Arc<ClusterState>) -> Content {
 }
 
 /// They are read twice, for the same reason.
-async fn all_events(app: App, id: ClusterId) -> Result<Content> {
+pub async fn all_events(app: App, id: ClusterId) -> Result<Content> {
     let categories = vec![EventCategory::User];
     let query = EventQuery { cluster: Some(id), categories, limit: u32::MAX, ..EventQuery::default() };
     let found = app.engine.store.find_events(&query).await?;
@@ -95,14 +122,14 @@ async fn all_events(app: App, id: ClusterId) -> Result<Content> {
 
 impl Entry {
     /// Nothing, for logs that were never uploaded.
-    async fn read(self, app: App, state: Arc<ClusterState>) -> Result<Option<Content>> {
+    async fn read(self, app: App, actor: Actor, state: Arc<ClusterState>) -> Result<Option<Content>> {
         let id = state.id();
         match self {
             Self::Metadata => Ok(Some(metadata(app, state).await)),
             Self::Events => all_events(app, id).await.map(Some),
             Self::ControllerLogs => stored::logs(&app, id, None).await,
             Self::Manifest(name) => stored::file(&app, id, &name).await,
-            Self::HostLogs(host, stem) => of_host(&app, id, host, &stem).await,
+            Self::HostLogs(host, stem) => of_host(&app, &actor, &state, host, &stem).await,
         }
     }
 }
@@ -125,8 +152,9 @@ pub fn of_cluster(app: App, caller: &Caller, state: Arc<ClusterState>) -> Respon
         entries.push((format!("{stem}.tar"), Entry::HostLogs(host.key, stem)));
     }
     let archive_name = format!("{}_{}.tar", cluster.name, cluster.id);
+    let actor = caller.actor.clone();
     let files = stream::iter(entries).then(move |(name, entry)| {
-        let read = entry.read(app.clone(), state.clone());
+        let read = entry.read(app.clone(), actor.clone(), state.clone());
         async move {
             let entry = read.await?.map(|content| tar_entry(&name, content)).transpose()?;
             Ok::<_, Error>(entry.map_or_else(|| stream::empty().boxed(), |entry| entry.pieces))

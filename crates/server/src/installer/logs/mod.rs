@@ -1,6 +1,7 @@
 //! The logs that hosts and the controller upload, and the archive that users download.
 
 mod archive;
+mod bundle;
 mod stored;
 mod upload;
 
@@ -43,6 +44,14 @@ pub fn routes() -> Vec<Route> {
             .action(Action::GetLogs)
             .query::<Wanted>()
             .file(),
+        Route::get(
+            crate::formation::path("support-bundle"),
+            "getSupportBundle",
+            "Download a support bundle",
+            bundle::download,
+        )
+        .action(Action::GetLogs)
+        .file(),
         Route::put(
             format!("{LOGS}-progress"),
             "v2UpdateClusterLogsProgress",
@@ -154,7 +163,9 @@ async fn download(
         LogsType::Host => {
             let host = find_host(&state, wanted.host_id, None)?;
             let stem = archive::stem(&state, host);
-            let tar = archive::of_host(&app, id, host.key, &stem).await?.ok_or_else(|| missing("the host"))?;
+            let tar = archive::of_host(&app, &caller.actor, &state, host.key, &stem)
+                .await?
+                .ok_or_else(|| missing("the host"))?;
             Ok(tar.into_attachment(&format!("{stem}.tar")))
         }
         LogsType::All => Ok(archive::of_cluster(app, &caller, state)),

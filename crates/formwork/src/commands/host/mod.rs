@@ -1,5 +1,8 @@
 //! `formwork host`.
 
+mod health;
+mod logs;
+
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
@@ -10,14 +13,17 @@ use formwork_api::{
         cluster::Cluster,
         host::{DiskChoice, DiskRole, Host, HostUpdate, Pair},
     },
-    node::{spec::Drain, version_number},
-    vocabulary::Role,
+    node::{spec::Drain, version_number, vitals::NodeHealth},
+    vocabulary::{HostStatus, Role},
 };
 use formwork_client::{Error, Method};
 use formwork_core::value::{Mac, did_you_mean, one_line};
 
 use crate::{
-    commands::{cluster, formation::operations::Operations},
+    commands::{
+        cluster,
+        formation::{Api, operations::Operations},
+    },
     connection::Connection,
     definition::Places,
     findings::{self, Verdict},
@@ -30,6 +36,7 @@ use crate::{
 #[command(after_help = "Examples:
   formwork host list
   formwork host show node-2 --cluster prod
+  formwork host logs node-2 kubelet --follow
   formwork host set node-4 --role worker --label zone=b
   formwork host drain node-4
   formwork host resume node-4
@@ -58,13 +65,20 @@ struct Which {
 enum Action {
     /// Show the hosts, those with failing checks first
     List,
-    /// Show a host: its failing checks, then its hardware
+    /// Show a host: its faults and services or its failing checks, then its hardware
     Show {
         #[command(flatten)]
         which: Which,
         /// Show the checks that passed too
         #[arg(long)]
         all_checks: bool,
+    },
+    /// Show the log of a host's agent, or of one of its services. The Kubernetes API may be down
+    Logs {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        args: logs::Args,
     },
     /// Choose a host's role, name, labels or install disk
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
@@ -136,12 +150,19 @@ fn flags() -> Places {
 pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
     connection.with(async |client| {
         let cluster = cluster::fetch_to_show(client, cluster.as_deref(), output).await?;
+        let api = Api { client, id: cluster.id };
         match action {
             Action::List => output.show(&cluster.hosts, || listing(&cluster)),
             Action::Show { which, all_checks } => {
                 let host = which.among(&cluster)?;
-                output.show(host, || details(host, all_checks))
+                let health = match host.status == HostStatus::Installed && !output.is_json() {
+                    // A token that may see hosts need not be allowed to see members.
+                    true => api.get(&format!("members/{}/health", host.id)).await.unwrap_or_default(),
+                    false => NodeHealth::default(),
+                };
+                output.show(host, || details(host, &health, all_checks))
             }
+            Action::Logs { which, args } => logs::show(api, which.among(&cluster)?.id, args, output).await,
             Action::Set { which, role, name, label, no_labels, disk } => {
                 let host = which.among(&cluster)?;
                 let update = HostUpdate {
@@ -155,7 +176,7 @@ pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
                     Err(Error::Refused { errors, .. }) if !errors.is_empty() => return Err(flags().refusal(&errors)),
                     reply => reply?,
                 };
-                output.show(&host, || details(&host, false))
+                output.show(&host, || details(&host, &NodeHealth::default(), false))
             }
             Action::Drain(which) => {
                 let done = Operations::of(client, cluster.id).drain(which.among(&cluster)?.id).await?;
@@ -272,7 +293,7 @@ pub fn listing(cluster: &Cluster) -> String {
     table(["HOST", "ROLE", "ADDRESS", "CPUS", "MEMORY", "AGENT", "STATUS"], hosts.into_iter().map(row))
 }
 
-fn details(host: &Host, all_checks: bool) -> String {
+fn details(host: &Host, health: &NodeHealth, all_checks: bool) -> String {
     let Inventory { interfaces, disks, system_vendor, memory, cpu, .. } = inventory(host);
     let checks = findings::of_host(host);
     let shown = checks.iter().filter(|check| all_checks || check.verdict != Verdict::Passed);
@@ -297,6 +318,7 @@ fn details(host: &Host, all_checks: bool) -> String {
     };
     sections([
         format!("{} is {}: {}", host.requested_hostname, host.status, one_line(&host.status_info)),
+        health::words(health),
         shown.map(ToString::to_string).collect::<Vec<_>>().join("\n"),
         facts([
             ("Id", host.id.to_string()),
