@@ -1,7 +1,7 @@
 //! What is done for the cluster as a whole, by one control-plane node at a time: the speaker.
 //!
 //! The speaker creates the cluster's first objects, follows the user's manifests, signs workers' certificates, labels
-//! and drains nodes, lets leaving members go, takes snapshots, runs the add-ons' controllers and probes the operators. It
+//! and drains nodes, lets leaving members go, takes snapshots, runs the add-ons' controllers and keeps the operators. It
 //! is chosen through a Lease, so all this goes on while the Formwork server is away. Every chore may safely be done
 //! twice.
 
