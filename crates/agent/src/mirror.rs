@@ -22,6 +22,8 @@ use crate::{Complaint, kubernetes::Api};
 const WATCH_SECONDS: u32 = 10;
 const PAGE_SIZE: u32 = 100;
 const PAGE_PATIENCE: Duration = Duration::from_secs(30);
+/// An API server that has just started refuses everybody until it has read its roles. This is ten seconds' worth.
+const MOST_PASSING_REFUSALS: u32 = 20;
 
 pub struct Kind {
     pub group: &'static str,
@@ -59,9 +61,12 @@ pub async fn follow_selected<T: DeserializeOwned + PartialEq>(
     mirror: &watch::Sender<Mirror<T>>,
 ) {
     let mut complaint = Complaint::default();
+    let mut refusals = 0_u32;
     loop {
         let outcome = list_and_watch(api, kind, fields, mirror).await;
-        if let Some(cause) = outcome.as_ref().err().and_then(lasting_cause) {
+        let cause = outcome.as_ref().err().and_then(lasting_cause);
+        refusals = if cause.is_some() { refusals.saturating_add(1) } else { 0 };
+        if let Some(cause) = cause.filter(|_| refusals > MOST_PASSING_REFUSALS) {
             let fault = Some(format!("cannot read the {}: {cause}", kind.plural));
             mirror.send_if_modified(|mirror| std::mem::replace(&mut mirror.fault, fault.clone()) != fault);
         }

@@ -22,6 +22,7 @@ struct Model {
     control_planes: usize,
     vitals: Vec<Vitals>,
     presence: Vec<Presence>,
+    wrong_clock: Option<usize>,
 }
 
 impl Model {
@@ -43,6 +44,7 @@ impl Model {
             control_planes,
             vitals: (0..count).map(vitals).collect(),
             presence: vec![Presence::Reporting; count],
+            wrong_clock: None,
         }
     }
 
@@ -104,7 +106,7 @@ impl Model {
             control_plane: place < self.control_planes,
             presence: self.presence[place],
             vitals: Some(&self.vitals[place]),
-            clock_fault: None,
+            clock_fault: (self.wrong_clock == Some(place)).then(|| "it is two hours ahead".into()),
         };
         let vips = [Vip { kind: VipKind::Api, address: API_VIP }];
         let members = (0..self.names.len()).map(member).collect();
@@ -222,6 +224,27 @@ fn a_full_disk_explains_the_service_that_it_stops_in_that_services_words() {
     let fault = model.only();
     assert_eq!((fault.summary.as_str(), fault.operator), ("The disk with etcd's data on n0 (/e) is full", "etcd"));
     assert!(fault.evidence.contains(&"etcd on n0: no space left on device".to_owned()), "{fault:?}");
+}
+
+#[test]
+fn what_a_machine_has_run_out_of_explains_its_services() {
+    for (defect, summary) in [
+        (Defect::MemoryShort { available_bytes: 1 << 20 }, "Host n2 has run out of memory"),
+        (Defect::TooManyProcesses { most: 32_768 }, "Host n2 has run out of process ids"),
+        (Defect::TooManyConnections { most: 65_536 }, "The connection table of n2 is full"),
+    ] {
+        let mut model = Model::new(1, 3);
+        model.defect(2, defect).set(2, &[NodeService::Kubelet, NodeService::Dns], ServiceState::Exiting);
+        assert_eq!(model.only().summary, summary);
+    }
+}
+
+#[test]
+fn a_wrong_clock_explains_its_nodes_services() {
+    let mut model = Model::new(1, 3);
+    model.wrong_clock = Some(2);
+    model.set(2, &[NodeService::Kubelet], ServiceState::Unhealthy);
+    assert_eq!(model.only().summary, "The clock of n2 is wrong");
 }
 
 #[test]
