@@ -23,6 +23,23 @@ await visit(async (visitor) => {
   await visitor.see("Download discovery ISO");
   await visitor.look("openshift-hosts");
 
+  await visitor.press("Settings");
+  await visitor.press("OLM operators");
+  await page.getByLabel("nmstate", { exact: true }).check();
+  await visitor.press("Preview changes");
+  await visitor.see("nmstate", "#preview");
+  await visitor.look("openshift-olm");
+  await visitor.press("Manifests");
+  await visitor.fill({ "File name": "shop.yaml", Content: "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: shop" });
+  // The session ends while the user types.
+  await page.context().clearCookies();
+  await visitor.press("Save manifest");
+  await visitor.look("sign-in-again");
+  await visitor.signIn();
+  await visitor.see("shop.yaml", "#manifests");
+  await visitor.look("openshift-manifests");
+  await visitor.press("Hosts");
+
   await visitor.press("node-1");
   await visitor.see("<script>alert(1)</script>");
   await visitor.fill({ "Install disk": "sdc" });
@@ -56,6 +73,16 @@ await visit(async (visitor) => {
   await visitor.download("Download logs");
   await visitor.press("Clusters");
   await visitor.look("fleet");
+  await visitor.press("Tokens");
+  await visitor.fill({ Name: "grafana", Policies: "viewer" });
+  await visitor.look("tokens");
+  await visitor.press("Create token");
+  await visitor.see("save it now");
+  for (const name of ["Policies", "Spare hosts", "Manual"]) {
+    await visitor.press(name);
+    await visitor.look(name.toLowerCase().replace(" ", "-"));
+  }
+  await visitor.press("Clusters");
 
   await visitor.press("ocp");
   await visitor.press("Settings");

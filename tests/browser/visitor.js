@@ -32,7 +32,7 @@ export class Visitor {
       else if (["error", "warning"].includes(message.type())) this.complaints.push(`${message.text()} (${message.location().url})`);
     });
     page.on("request", (request) => {
-      if (!request.url().startsWith(setting("CONSOLE_URL"))) this.complaints.push(`${request.url()} is not the server's`);
+      if (!request.url().startsWith("data:") && !request.url().startsWith(setting("CONSOLE_URL"))) this.complaints.push(`${request.url()} is not the server's`);
     });
   }
 
@@ -80,6 +80,11 @@ export class Visitor {
     const control = page.getByRole("link", { name, exact: true }).or(page.getByRole("button", { name, exact: true })).first();
     await control.waitFor();
     await Promise.all([page.waitForEvent("load"), control.press("Enter")]);
+  }
+
+  /** @param {string} name Of a disclosure. */
+  async open(name) {
+    await this.page.locator("summary").getByText(name, { exact: true }).first().press("Enter");
   }
 
   /**

@@ -45,6 +45,9 @@ fn stage(program: &Path, prefix: &Path) -> Result<()> {
     let manual = output_of(Command::new("find").args([
         "README.md",
         "ARCHITECTURE.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+        "SECURITY.md",
         "LICENSE",
         "docs",
         "examples",

@@ -100,7 +100,7 @@ pub const SUITES: &[Suite] = &[
         needs: &[needs::LAB, needs::RELEASE, Need::Installed(&["curl", "systemd"])],
     },
     Suite { name: "lab-formation", tier: Tier::Always, prefix: Some("formation::"), needs: CLUSTER },
-    Suite { name: "lab-formation-variants", tier: Tier::Always, prefix: Some("formation::variants::"), needs: CLUSTER },
+    Suite { name: "lab-formation-variants", tier: Tier::Full, prefix: Some("formation::variants::"), needs: CLUSTER },
     Suite {
         name: "vm-formation",
         tier: Tier::Vm,

@@ -8,7 +8,7 @@ use formwork_api::{
 };
 
 use crate::{
-    Presence,
+    Presence, Turn,
     case::{Case, Edge, Found},
     locate::{Place, evidence, locate},
     words::{form, listed},
@@ -116,7 +116,17 @@ fn unaware<'a>(case: &Case<'a>, check: Check, counts: impl Fn(&Edge<'a>) -> bool
 }
 
 fn name_dead_machines(case: &mut Case<'_>) {
-    let dead: Vec<usize> = unaware(case, Check::Anything, |_| true).into_iter().collect();
+    // One that another member goes on reaching is alive, and has only lost its way to report.
+    let is_reached = |place: usize| {
+        let is_witness = |peer: usize| case.plan.turn(peer, place) == Turn::EveryRound;
+        case.places().into_iter().any(|peer| is_witness(peer) && case.passes(peer, place, Check::Anything))
+    };
+    let is_alive = |place: &usize| {
+        let edges = case.edges(Check::Anything);
+        is_reached(*place) && edges.iter().any(|edge| edge.to == *place && edge.probe.is_lasting)
+    };
+    let dead: Vec<usize> =
+        unaware(case, Check::Anything, |_| true).into_iter().filter(|place| !is_alive(place)).collect();
     if dead.is_empty() {
         return;
     }

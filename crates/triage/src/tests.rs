@@ -187,6 +187,14 @@ fn a_path_between_two_members_blames_neither_alone_and_only_once_it_has_lasted()
 }
 
 #[test]
+fn a_member_that_cannot_report_is_not_called_down_while_others_reach_it() {
+    let mut model = Model::new(3, 1);
+    model.presence[3] = Presence::Unknown;
+    model.fail(Check::Anything, Failure::Unanswered, |from, to| (from, to) == (0, 3));
+    assert_eq!(model.only().summary, "Nothing passes between n3 and n0");
+}
+
+#[test]
 fn a_senders_own_firewall_is_not_put_down_to_those_that_it_cannot_reach() {
     let mut model = Model::new(1, 3);
     model.fail(Check::Tcp(10250), Failure::Forbidden, |from, _| from == 0);

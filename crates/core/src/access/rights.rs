@@ -57,6 +57,11 @@ impl Rights {
             || allows(self.own(action).filter(|it| it.effect == Effect::Allow || it.covers(Resource::Server)))
     }
 
+    /// A token that is bound to one cluster makes no other, whatever its policies say.
+    pub fn might_create_a_cluster(&self) -> bool {
+        self.cluster.is_none() && self.might(Action::CreateCluster)
+    }
+
     /// An action that it may do to `after` but not to `before`, as a new name could give it.
     pub fn gained(&self, before: Resource<'_>, after: Resource<'_>) -> Option<Action> {
         Action::ALL.iter().copied().find(|&action| self.may(action, after) && !self.may(action, before))

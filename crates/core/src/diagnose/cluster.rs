@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{Facts, Finding, running::Running};
 use crate::{
     Context,
-    install::host_machine::{FAILED_ELSEWHERE, OWN_AGENT_SILENCE},
+    install::host_machine::OWN_AGENT_SILENCE,
     model::{ClusterState, Host, HostEntry, UPDATE_AGENT},
     value::listed,
 };
@@ -167,7 +167,7 @@ fn stopped_install(state: &ClusterState) -> Vec<Finding> {
     let cluster = state.cluster();
     let stopped = matches!(cluster.status, ClusterStatus::Error | ClusterStatus::Cancelled);
     let of_host = |host: &Host| {
-        let failed = host.status == HostStatus::Error && host.status_info != FAILED_ELSEWHERE;
+        let failed = host.status == HostStatus::Error && !host.was_stopped_by_another();
         let name = host.name();
         let info = &host.status_info;
         let (summary, advice) = match host.status {

@@ -38,3 +38,4 @@ pub use inquiries::answer_file;
 pub use networks::{FORMATION_REFUSED, MTU_REFUSED};
 pub use recovery::DataLoss;
 pub use rotation::NewKeys;
+pub use upgrade::NodeRelease;

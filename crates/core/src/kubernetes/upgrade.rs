@@ -12,7 +12,7 @@ use formwork_api::{
 use crate::{
     Context, Problems, Refusal,
     catalog::Catalog,
-    model::{Cluster, ClusterState, Distribution, Operation, Seat, Upgrade, WantedUpgrade, Work},
+    model::{Cluster, ClusterState, Distribution, Host, Operation, Seat, TurnStep, Upgrade, WantedUpgrade, Work},
     value::Version,
 };
 
@@ -44,7 +44,31 @@ impl Cluster {
     }
 }
 
+/// How far one node is with an upgrade.
+pub struct NodeRelease<'a> {
+    pub host: &'a Host,
+    pub versions: Vec<(Part, &'a Version)>,
+    /// While it is this node's turn.
+    pub step: Option<TurnStep>,
+}
+
 impl ClusterState {
+    /// The control plane first, as it is upgraded first.
+    pub fn node_releases(&self) -> Vec<NodeRelease<'_>> {
+        let mut seated: Vec<_> = self.seated().collect();
+        seated.sort_by_key(|(_, seat)| (!seat.control_plane, seat.slot));
+        seated.into_iter().map(|(host, seat)| self.node_release(host, seat)).collect()
+    }
+
+    fn node_release<'a>(&'a self, host: &'a Host, seat: &'a Seat) -> NodeRelease<'a> {
+        let parts = Part::of_role(seat.control_plane).iter();
+        NodeRelease {
+            host,
+            versions: parts.map(|&part| (part, self.version_of_part(seat, part))).collect(),
+            step: self.upgrade_turns().iter().find(|turn| turn.host == host.key).map(|turn| turn.step),
+        }
+    }
+
     pub(super) fn version_of_part<'a>(&'a self, seat: &'a Seat, part: Part) -> &'a Version {
         seat.upgraded.get(&part).unwrap_or(&self.cluster().version)
     }

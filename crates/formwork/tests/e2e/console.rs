@@ -1,5 +1,7 @@
 //! The console: over HTTP, and in Chromium with stand-ins for OpenShift's machines.
 
+mod pages;
+
 use std::{fs, process::Command};
 
 use formwork_client::{http_builder, reqwest::redirect::Policy};
@@ -56,7 +58,10 @@ fn a_cookie_opens_only_the_console_outlives_a_restart_and_ends_with_its_token() 
     let page = page_of(&server.cluster(json!({})));
     let stranger = Tab { url: server.url.clone(), cookie: String::new() };
     assert_eq!(stranger.get("/").headers["location"], "/console/sign-in?next=%2F");
-    assert_eq!([stranger.get(&page).status, stranger.post(&format!("{page}/delete"), "confirm=demo").status], [303; 2]);
+    assert_eq!(
+        [stranger.get(&page).status, stranger.post(&format!("{page}/delete"), "confirm=demo").status],
+        [303, 307]
+    );
 
     let tab = Tab::signed_in(&server, &token(&server, "someone", "--policy admin"));
     server.restart();
@@ -103,24 +108,42 @@ fn a_viewer_sees_its_own_cluster_without_secrets_and_changes_nothing() {
     assert_eq!(tab.get(&page_of(&other)).status, 403);
 
     let host = format!("/hosts/{}/{}", id(&infra_env), id(&machine.path));
-    for end in ["", "/hosts", &host, "/network", "/members", "/operators", "/events", "/settings"] {
+    for end in [
+        "",
+        "/hosts",
+        &host,
+        "/network",
+        "/members",
+        "/operators",
+        "/operations",
+        "/events",
+        "/settings",
+        "/settings/manifests",
+    ] {
         let reply = tab.get(&format!("{page}{end}"));
         let text = reply.text();
         assert!(reply.status == 200 && !text.contains("hunter2") && !text.contains("bytoken"), "{end}: {text}");
         assert_eq!(text.matches("method=\"post\"").count(), 1, "{end} has a form other than signing out");
     }
-    for end in ["/kubeconfig", "/cluster.yaml", "/logs", "/install"] {
+    for end in ["/kubeconfig", "/cluster.yaml", "/logs", "/support-bundle", "/install", "/iso", "/settings/kubernetes"]
+    {
         assert_eq!(tab.get(&format!("{page}{end}")).status, 403, "{end}");
     }
     for end in [
         "/settings",
-        "/members",
+        "/join-tokens",
+        "/operations/upgrade",
+        "/snapshots",
+        "/kubeconfigs",
+        "/settings/olm",
+        "/settings/manifests",
         "/install",
         "/reset",
         "/delete",
         &host,
         &format!("{host}/remove"),
         &format!("{host}/key"),
+        &format!("{host}/remove-member"),
     ] {
         assert_eq!(tab.post(&format!("{page}{end}"), "confirm=demo").status, 403, "{end}");
     }

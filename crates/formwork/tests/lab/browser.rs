@@ -1,4 +1,4 @@
-//! The console in Chromium, with lab hosts. `tests/browser/kubernetes.js` is the user.
+//! The console in Chromium, with lab hosts. `tests/browser/kubernetes.js` and `running.js` are the user.
 
 use std::{
     fs,
@@ -13,13 +13,18 @@ use crate::rig::{Rig, run};
 
 #[test]
 #[ignore = "needs root and Chromium"]
-fn from_an_empty_server_to_a_kubeconfig() {
-    let (rig, downloads) = (Rig::with_server("--hosts 2"), TempDir::new().unwrap());
+fn a_cluster_is_installed_upgraded_restored_and_loses_a_member() {
+    let (rig, downloads) = (Rig::with_server_of(&"1.33".parse().unwrap(), "--hosts 2"), TempDir::new().unwrap());
     let server = formwork_client::local::find(&rig.open().data_dir()).unwrap();
-    let mut user = rig.open().command(OUTSIDE, "node");
-    user.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/browser/kubernetes.js"));
-    user.env("CONSOLE_URL", &server.url).env("CONSOLE_TOKEN", server.token.unwrap().trim());
-    assert!(user.env("CONSOLE_LAB", &rig.dir).env("CONSOLE_DOWNLOADS", downloads.path()).status().unwrap().success());
+    let newer = formwork_bundle::source::cached_bundle(&"1.34".parse().unwrap(), &|_| ()).unwrap();
+    let journey = |script: &str| {
+        let mut user = rig.open().command(OUTSIDE, "node");
+        user.arg(format!("{}/../../tests/browser/{script}", env!("CARGO_MANIFEST_DIR")));
+        user.env("CONSOLE_URL", &server.url).env("CONSOLE_TOKEN", server.token.as_ref().unwrap().trim());
+        user.env("CONSOLE_LAB", &rig.dir).env("CONSOLE_DOWNLOADS", downloads.path()).env("CONSOLE_RELEASE", &newer);
+        assert!(user.status().unwrap().success());
+    };
+    journey("kubernetes.js");
 
     let mut relay = rig.lab_command("console --port 0").stdout(Stdio::piped()).spawn().unwrap();
     let said = BufReader::new(relay.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
@@ -35,4 +40,6 @@ fn from_an_empty_server_to_a_kubeconfig() {
     for name in ["edge-1 ", "node-2 "] {
         assert!(nodes.lines().any(|line| line.starts_with(name) && line.contains(" Ready ")), "{nodes}");
     }
+
+    journey("running.js");
 }

@@ -103,10 +103,14 @@ impl Rig {
 
     /// Bare hosts, and a server that has a release and nothing else. `flags` are those of `lab create`.
     pub fn with_server(flags: &str) -> Self {
+        Self::with_server_of(&Default::default(), flags)
+    }
+
+    pub fn with_server_of(release: &formwork_bundle::source::Wanted, flags: &str) -> Self {
         let rig = Self::new();
         rig.lab(&format!("create {flags}"));
         rig.lab("start server");
-        let bundle = formwork_bundle::source::cached_bundle(&Default::default(), &|_| ()).unwrap();
+        let bundle = formwork_bundle::source::cached_bundle(release, &|_| ()).unwrap();
         run(rig.open().command(OUTSIDE, "formwork").args(["release", "add", "--from-file"]).arg(bundle)).unwrap();
         rig
     }

@@ -3,7 +3,7 @@
 pub mod definitions;
 pub mod export;
 mod policies;
-mod releases;
+pub mod releases;
 mod tokens;
 
 use std::time::Duration;

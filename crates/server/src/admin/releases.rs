@@ -20,7 +20,7 @@ use crate::{
     http::{MIB, Route},
 };
 
-const LARGEST_BUNDLE: usize = 4095 * MIB;
+pub const LARGEST_BUNDLE: usize = 4095 * MIB;
 
 pub fn routes() -> Vec<Route> {
     vec![

@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 
 use formwork_api::vocabulary::{ClusterStatus, HostStatus, PreparationStatus};
-use formwork_core::model::{Finding, Host, HostEntry};
+use formwork_core::{
+    access::Action,
+    model::{Finding, Host, HostEntry},
+};
 use maud::{Markup, html};
 
 use super::{
     cluster::View,
-    hosts,
+    hosts, manual,
     parts::{self, Tone},
+    remedy, state,
 };
 
 /// A check's verdict, its id and its message.
@@ -30,7 +34,9 @@ pub fn of_host(member: &HostEntry) -> Vec<Verdict<'_>> {
     use HostStatus::{Error, PendingUserAction, PreparingFailed, Resetting};
     let host = &member.host;
     let mut found: Vec<Verdict<'_>> = match host.status {
+        Error if host.was_stopped_by_another() => Vec::new(),
         Error | PreparingFailed | PendingUserAction => vec![(Tone::Bad, "install", &host.status_info)],
+        Resetting if state::must_be_booted(host) => vec![(Tone::Bad, "reset", &host.status_info)],
         Resetting => vec![(Tone::Busy, "reset", &host.status_info)],
         _ if host.is_before_install() => member.findings.iter().map(verdict).filter(|it| it.0 != Tone::Good).collect(),
         _ => Vec::new(),
@@ -39,8 +45,8 @@ pub fn of_host(member: &HostEntry) -> Vec<Verdict<'_>> {
     found
 }
 
-/// A message says what was found in its first sentence, and what to do in the rest.
-pub fn item((tone, id, message): Verdict<'_>, place: Markup) -> Markup {
+/// A message says what was found in its first sentence, and what to do in the rest. `host` is one that it is about.
+pub fn item(view: &View, host: Option<&Host>, (tone, id, message): Verdict<'_>, place: Markup) -> Markup {
     let (found, remedy) = message.split_once(". ").map_or((message, ""), |(it, rest)| (&message[..=it.len()], rest));
     let word = match tone {
         Tone::Bad => "Failing",
@@ -48,13 +54,20 @@ pub fn item((tone, id, message): Verdict<'_>, place: Markup) -> Markup {
         Tone::Busy | Tone::Idle => "Waiting",
         Tone::Good => "Passed",
     };
+    // The codes of a formation's findings are in capitals.
+    let topic = if id.contains(|c: char| c.is_ascii_uppercase()) { "formation" } else { "checks" };
     html! {
         li {
             (parts::badge((tone, word)))
             div {
-                p.found { (found) }
-                @if !remedy.is_empty() { p.remedy { (remedy) } }
-                p.place { code { (id) } (place) }
+                p.found { (remedy::linked(view, host, found)) }
+                @if !remedy.is_empty() { p.remedy { (remedy::linked(view, host, remedy)) } }
+                p.place {
+                    code { (id) }
+                    (place)
+                    @if id == "install" && view.may(Action::GetLogs) { a href=(view.to("/logs")) { "Download the logs" } }
+                    @if tone == Tone::Bad { a href=(manual::path(topic)) { "In the manual" } }
+                }
             }
         }
     }
@@ -66,8 +79,7 @@ pub fn of_cluster(view: &View) -> BTreeMap<Verdict<'_>, Vec<&Host>> {
     for member in view.state.hosts.iter().filter(|member| !member.host.is_turned_away()) {
         of_host(member).into_iter().for_each(|verdict| all.entry(verdict).or_default().push(&member.host));
     }
-    // These only repeat what the hosts' own checks, or the count of hosts, say.
-    let is_echo = |id: &str| matches!(id, "all-hosts-are-ready-to-install") && !view.state.hosts.is_empty();
+    let is_echo = |id: &str| state::is_echo_of_hosts(id) && !view.state.hosts.is_empty();
     let own = view.state.findings().iter().map(verdict).filter(|it| it.0 != Tone::Good && !is_echo(it.1));
     all.extend(own.filter(|_| cluster.is_before_install()).map(|verdict| (verdict, Vec::new())));
     if cluster.status == ClusterStatus::Error {
@@ -87,7 +99,7 @@ pub fn card(view: &View) -> Markup {
         html! {
             ul.checks {
                 @for (verdict, hosts) in all.iter().filter(|(it, _)| (it.0 == Tone::Bad) == failed).take(MOST) {
-                    (item(*verdict, html! {
+                    (item(view, hosts.first().copied(), *verdict, html! {
                         @for host in hosts.iter().take(NAMED) { a href=(hosts::path(view, host)) { (host.name()) } }
                         @if hosts.len() > NAMED { span { "and " (hosts.len() - NAMED) " more" } }
                         @if hosts.is_empty() && !verdict.1.contains("count") { a href=(view.to("/settings")) { "Cluster settings" } }

@@ -1,6 +1,6 @@
 //! What all pages of one cluster share: its state at one revision, its heading and tabs, and its downloads.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::{
     body::Body,
@@ -8,15 +8,16 @@ use axum::{
     http::{Method, request::Parts},
     response::{IntoResponse, Redirect, Response},
 };
-use formwork_api::{ClusterId, vocabulary::ClusterStatus};
+use formwork_api::{ClusterId, formation::Member, vocabulary::ClusterStatus};
 use formwork_core::{
     access::{Action, Resource},
     model::{Cluster, ClusterState},
 };
+use jiff::Timestamp;
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::{CLUSTER, form::Form, page::Live, parts, visit::Visit};
+use super::{CLUSTER, form::Form, page::Live, parts, state, visit::Visit};
 use crate::{
     App,
     admin::export::as_yaml,
@@ -25,10 +26,11 @@ use crate::{
 };
 
 /// The end of a path here, the API's path that it hands on to, and that route's action.
-const RELAYED: [(&str, &str, Action); 3] = [
+const RELAYED: [(&str, &str, Action); 4] = [
     ("revision", "/clusters/ID/v1/admin/cluster/revision?", Action::DescribeCluster),
     ("kubeconfig", "/v2/clusters/ID/downloads/credentials?file_name=kubeconfig&", Action::GetCredentials),
     ("logs", "/v2/clusters/ID/logs?", Action::GetLogs),
+    ("support-bundle", "/clusters/ID/v1/admin/cluster/support-bundle?", Action::GetLogs),
 ];
 
 pub fn routes() -> Vec<Route> {
@@ -62,6 +64,7 @@ pub struct View {
     pub visit: Visit,
     pub state: Arc<ClusterState>,
     revision: u64,
+    members: OnceLock<Vec<Member>>,
 }
 
 impl FromRequestParts<App> for View {
@@ -72,7 +75,7 @@ impl FromRequestParts<App> for View {
         // The revision is read first, so that no change can fall between the two.
         let revision = app.engine.watch_cluster(id)?.borrow().serial;
         let state = app.engine.cluster(id)?;
-        Ok(Self { visit: Visit::from_request_parts(parts, app).await?, state, revision })
+        Ok(Self { visit: Visit::from_request_parts(parts, app).await?, state, revision, members: OnceLock::new() })
     }
 }
 
@@ -83,18 +86,25 @@ pub enum Tab {
     Network,
     Members,
     Operators,
+    Operations,
+    Snapshots,
+    Kubeconfigs,
     Events,
     Settings,
 }
 
-const TABS: &[(Tab, &str, &str, Action)] = &[
-    (Tab::Overview, "Overview", "", Action::DescribeCluster),
-    (Tab::Hosts, "Hosts", "/hosts", Action::DescribeHosts),
-    (Tab::Network, "Network", "/network", Action::DescribeHosts),
-    (Tab::Members, "Members", "/members", Action::DescribeMembers),
-    (Tab::Operators, "Operators", "/operators", Action::DescribeOperators),
-    (Tab::Events, "Events", "/events", Action::DescribeEvents),
-    (Tab::Settings, "Settings", "/settings", Action::DescribeCluster),
+/// Each with its label, the end of its path, and its page of the manual.
+const TABS: &[(Tab, &str, &str, &str, Action)] = &[
+    (Tab::Overview, "Overview", "", "console", Action::DescribeCluster),
+    (Tab::Hosts, "Hosts", "/hosts", "checks", Action::DescribeHosts),
+    (Tab::Network, "Network", "/network", "formation", Action::DescribeHosts),
+    (Tab::Members, "Members", "/members", "replacing-a-node", Action::DescribeMembers),
+    (Tab::Operators, "Operators", "/operators", "operators", Action::DescribeOperators),
+    (Tab::Operations, "Operations", "/operations", "upgrades", Action::DescribeMembers),
+    (Tab::Snapshots, "Snapshots", "/snapshots", "snapshots", Action::DescribeMembers),
+    (Tab::Kubeconfigs, "Kubeconfigs", "/kubeconfigs", "credentials", Action::DescribeMembers),
+    (Tab::Events, "Events", "/events", "health", Action::DescribeEvents),
+    (Tab::Settings, "Settings", "/settings", "apply", Action::DescribeCluster),
 ];
 
 impl View {
@@ -121,7 +131,16 @@ impl View {
     }
 
     pub fn is_installed(&self) -> bool {
-        matches!(self.cluster().status, ClusterStatus::Installed | ClusterStatus::AddingHosts)
+        state::is_installed(&self.state)
+    }
+
+    /// Worked out once for a page.
+    pub fn members(&self) -> &[Member] {
+        self.members.get_or_init(|| self.state.member_views(Timestamp::now()))
+    }
+
+    fn has_tab(&self, tab: Tab) -> bool {
+        self.cluster().is_managed() || !matches!(tab, Tab::Operations | Tab::Snapshots | Tab::Kubeconfigs)
     }
 
     pub fn show(&self, tab: Tab, content: Markup) -> Response {
@@ -131,15 +150,15 @@ impl View {
     /// A refused form stays as it is: fetching the page again would lose what was said of it.
     pub fn show_form(&self, tab: Tab, form: &Form, content: Markup) -> Response {
         if form.is_refused() {
-            return (form.status(), self.show_still(tab, content)).into_response();
+            return self.show_still(tab, form, content);
         }
         let feed = Some(self.to(&format!("/revision?after={}", self.revision)));
         self.frame(tab, Live { feed, every_seconds: self.cluster().is_installing().then_some(2) }, content)
     }
 
     /// A page that is not kept up to date.
-    pub fn show_still(&self, tab: Tab, content: Markup) -> Response {
-        self.frame(tab, Live::default(), content)
+    pub fn show_still(&self, tab: Tab, form: &Form, content: Markup) -> Response {
+        (form.status(), self.frame(tab, Live::default(), content)).into_response()
     }
 
     fn frame(&self, tab: Tab, live: Live, content: Markup) -> Response {
@@ -147,7 +166,7 @@ impl View {
         let content = html! {
             .heading {
                 div {
-                    .inline { h1 { (cluster.name) } span #state role="status" { (parts::badge(parts::cluster_status(&self.state))) } }
+                    .inline { h1 { (cluster.name) } span #state role="status" { (parts::badge(state::of_cluster(&self.state))) } }
                     p.muted { (product(cluster)) @if let Some(domain) = cluster.domain() { " · " (domain) } }
                 }
                 @if cluster.status == ClusterStatus::Ready && self.may(Action::InstallCluster) {
@@ -157,13 +176,13 @@ impl View {
                 }
             }
             nav.tabs aria-label="Cluster" {
-                @for (own, label, end, _) in TABS.iter().filter(|it| self.may(it.3)) {
+                @for (own, label, end, ..) in TABS.iter().filter(|it| self.has_tab(it.0) && self.may(it.4)) {
                     a href=(self.to(end)) aria-current=[(*own == tab).then_some("page")] { (label) }
                 }
             }
             .stack { (content) }
         };
-        let label = TABS.iter().find(|it| it.0 == tab).map_or("", |it| it.1);
-        self.visit.page(&format!("{label} · {}", cluster.name), live, content).into_response()
+        let (label, topic) = TABS.iter().find(|it| it.0 == tab).map_or(("", ""), |it| (it.1, it.3));
+        self.visit.page(&format!("{label} · {}", cluster.name), topic, live, content).into_response()
     }
 }

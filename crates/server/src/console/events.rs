@@ -10,6 +10,7 @@ use super::{
     CLUSTER,
     cluster::{Tab, View},
     form::Form,
+    operators,
     parts::{self, Paging, Tone},
     visit::json,
 };
@@ -73,6 +74,7 @@ fn logs(view: &View) -> Markup {
         @if view.may(Action::GetLogs) {
             @if count > 0 { (parts::counted(count, "host")) " sent logs" }
             a.button.small href=(view.to("/logs")) { "Download logs" }
+            (operators::support_bundle(view))
         }
     }
 }

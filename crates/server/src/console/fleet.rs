@@ -7,20 +7,35 @@ use maud::{Markup, html};
 use super::{
     cluster,
     form::Form,
+    manual,
     page::Live,
     parts::{self, Paging, Tone},
+    state,
     visit::Visit,
 };
 use crate::http::Route;
 
-/// Each group's word in the query, its title, and the tones of its clusters.
-const GROUPS: [(&str, &str, &[Tone]); 5] = [
-    ("", "All clusters", &[Tone::Bad, Tone::Warn, Tone::Busy, Tone::Idle, Tone::Good]),
-    ("attention", "Need attention", &[Tone::Bad, Tone::Warn]),
-    ("setup", "Being set up", &[Tone::Idle]),
-    ("installing", "Installing", &[Tone::Busy]),
-    ("installed", "Installed", &[Tone::Good]),
+type Belongs = fn(Tone, &ClusterState) -> bool;
+
+/// Each group's word in the query, its title, and its clusters. One that needs attention is in another group too.
+const GROUPS: [(&str, &str, Belongs); 5] = [
+    ("", "All clusters", |_, _| true),
+    ("attention", "Need attention", |tone, _| matches!(tone, Tone::Bad | Tone::Warn)),
+    ("setup", "Being set up", |_, state| state.cluster().is_before_install()),
+    ("installing", "Installing", |tone, state| tone == Tone::Busy || state.cluster().is_installing()),
+    ("installed", "Installed", |_, state| state::is_installed(state)),
 ];
+
+/// Every word must be a part of its name, domain, product, version or tags, or the start of its id.
+fn has_words(state: &ClusterState, sought: &str) -> bool {
+    let cluster = state.cluster();
+    let tags = parts::joined(&cluster.spec.tags);
+    let text =
+        format!("{}.{} {} {tags}", cluster.name, cluster.spec.base_domain, cluster::product(cluster)).to_lowercase();
+    sought
+        .split_whitespace()
+        .all(|word| text.contains(word) || word.len() >= 4 && cluster.id.to_string().starts_with(word))
+}
 
 pub fn routes() -> Vec<Route> {
     vec![Route::get("/", "consoleFleet", "All clusters", fleet).action(Action::DescribeCluster)]
@@ -30,20 +45,13 @@ async fn fleet(visit: Visit, query: Form) -> Html<String> {
     let all = visit.caller.clusters(&visit.app, Action::DescribeCluster, false);
     let sought = query.get("q").to_lowercase();
     let paging = Paging::new(query.get("page"), 50);
-    let is_sought = |state: &&std::sync::Arc<ClusterState>| {
-        let cluster = state.cluster();
-        [cluster.name.as_str(), &cluster.spec.base_domain, cluster.version.as_str()]
-            .iter()
-            .any(|it| it.contains(&sought))
-            || cluster.spec.tags.iter().any(|tag| tag.eq_ignore_ascii_case(&sought))
-            || sought.parse() == Ok(cluster.id)
-    };
-    let found: Vec<_> = all.iter().filter(is_sought).map(|state| (parts::cluster_status(state).0, state)).collect();
-    let (group, _, tones) = GROUPS.into_iter().find(|it| it.0 == query.get("show")).unwrap_or(GROUPS[0]);
-    let mut shown: Vec<_> = found.iter().filter(|(tone, _)| tones.contains(tone)).collect();
+    let found = all.iter().filter(|state| sought.is_empty() || has_words(state, &sought));
+    let found: Vec<_> = found.map(|state| (state::of_cluster(state).0, state)).collect();
+    let (group, _, is_shown) = GROUPS.into_iter().find(|it| it.0 == query.get("show")).unwrap_or(GROUPS[0]);
+    let mut shown: Vec<_> = found.iter().filter(|(tone, state)| is_shown(*tone, state)).collect();
     shown.sort_by_key(|(tone, state)| (*tone, &state.cluster().name));
 
-    let may_create = visit.caller.rights().is_some_and(|rights| rights.might(Action::CreateCluster));
+    let may_create = visit.caller.rights().is_some_and(|rights| rights.might_create_a_cluster());
     let create = html! { @if may_create { a.button.primary href="/console/new" { "New cluster" } } };
     let content = html! {
         .heading { h1 { "Clusters" } @if !all.is_empty() { (create) } }
@@ -57,8 +65,8 @@ async fn fleet(visit: Visit, query: Form) -> Html<String> {
             }
         } @else {
             nav.tiles aria-label="Clusters by state" {
-                @for (word, title, tones) in GROUPS {
-                    @let count = found.iter().filter(|(tone, _)| tones.contains(tone)).count();
+                @for (word, title, belongs) in GROUPS {
+                    @let count = found.iter().filter(|(tone, state)| belongs(*tone, state)).count();
                     a.tile.alarm[word == "attention" && count > 0] aria-current=[(word == group).then_some("true")]
                         href=(parts::with_query("/", [("show", word), ("q", &sought)])) {
                         span { (title) } strong { (count) }
@@ -67,8 +75,7 @@ async fn fleet(visit: Visit, query: Form) -> Html<String> {
             }
             .card {
                 form.filters role="search" {
-                    input type="hidden" name="show" value=(group);
-                    input type="search" name="q" value=(query.get("q")) aria-label="Find clusters" placeholder="Name, domain, version or tag";
+                    input type="search" name="q" value=(query.get("q")) aria-label="Find clusters" placeholder="Name, domain, version, tag or id";
                     button { "Find" }
                 }
                 @if shown.is_empty() {
@@ -83,12 +90,12 @@ async fn fleet(visit: Visit, query: Form) -> Html<String> {
         }
     };
     // Each cluster has a change feed, and the fleet has none.
-    visit.page("Clusters", Live { feed: None, every_seconds: Some(3) }, content)
+    visit.page("Clusters", manual::INDEX, Live { feed: None, every_seconds: Some(3) }, content)
 }
 
 fn row(state: &ClusterState) -> Markup {
     let cluster = state.cluster();
-    let status = parts::cluster_status(state);
+    let status = state::of_cluster(state);
     html! {
         tr id=(cluster.id) {
             th scope="row" { a href=(cluster::path(cluster.id)) { (cluster.name) } span.sub { (cluster.spec.base_domain) } }

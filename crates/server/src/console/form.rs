@@ -12,6 +12,7 @@ use axum::{
 };
 use formwork_api::installer::FieldError;
 use maud::{Markup, html};
+use serde_json::Value;
 
 use super::{parts::sentence, visit::Refused};
 use crate::error::{Error, Result};
@@ -86,7 +87,7 @@ impl Form {
                     format!("was changed while you were editing, and is now {now}: save again to replace that"),
                 );
             }
-            self.set(name, typed);
+            self.set(name, sent.text(name));
         }
         self
     }
@@ -126,6 +127,39 @@ impl Form {
         self.values.get(name).map(|value| value.trim())
     }
 
+    /// A field's value, unless it is empty.
+    pub fn filled(&self, name: &str) -> Option<&str> {
+        self.sent(name).filter(|value| !value.is_empty())
+    }
+
+    /// Whether a box is ticked, a button was pressed, or a field is filled.
+    pub fn is_set(&self, name: &str) -> bool {
+        self.filled(name).is_some()
+    }
+
+    /// What was typed in an area, with its indentation, and without the carriage returns that browsers add.
+    pub fn text(&self, name: &str) -> String {
+        self.values.get(name).map_or_else(String::new, |value| value.replace("\r\n", "\n"))
+    }
+
+    /// Null for an empty field. What is no number is left for the API to name.
+    pub fn number(&self, name: &str) -> Value {
+        self.filled(name).map_or(Value::Null, |typed| typed.parse::<i64>().map_or_else(|_| typed.into(), Value::from))
+    }
+
+    /// Every field, as it was sent.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// For a form with [`super::parts::name_to_type`].
+    pub fn require_name(&self, name: &str) -> Result<(), Refused> {
+        match self.get("confirm") == name {
+            true => Ok(()),
+            false => Err(Refused::conflict(format!("type the name {name} to confirm"))),
+        }
+    }
+
     /// The items of a list, typed with commas or spaces between them.
     pub fn list(&self, name: &str) -> Vec<&str> {
         self.get(name).split(|c: char| c == ',' || c.is_whitespace()).filter(|item| !item.is_empty()).collect()
@@ -136,13 +170,13 @@ impl Form {
     }
 
     /// Keeps what the API said, to show it in the form again. What no typing can mend is an error of the page.
-    pub fn refuse(&mut self, refused: Refused) -> Result<()> {
-        if !matches!(refused.status.as_u16(), 400 | 409 | 422) {
+    pub fn refused(mut self, refused: Refused) -> Result<Self> {
+        if !matches!(refused.status.as_u16(), 400 | 404 | 409 | 422) {
             return Err(refused.into());
         }
         let whole = FieldError { field: String::new(), message: refused.message };
         self.errors = if refused.errors.is_empty() { vec![whole] } else { refused.errors };
-        Ok(())
+        Ok(self)
     }
 
     pub fn is_refused(&self) -> bool {
@@ -225,8 +259,8 @@ impl Form {
     pub fn area(&self, field: Field<'_>) -> Markup {
         self.around(field, |notes, invalid| {
             html! {
-                textarea id=(field.name) name=(field.name) rows="3" autocomplete="off" spellcheck="false"
-                    aria-describedby=(notes) aria-invalid=[invalid] { (self.get(field.name)) }
+                textarea id=(field.name) name=(field.name) rows=(self.get(field.name).lines().count().clamp(3, 24)) autocomplete="off" spellcheck="false"
+                    aria-describedby=(notes) aria-invalid=[invalid] { (self.text(field.name)) }
             }
         })
     }

@@ -1,7 +1,11 @@
 //! A cluster's hosts, and each one's checks, hardware and settings.
 
 use axum::{http::Method, response::Response};
-use formwork_api::{agent::inventory::Disk, vocabulary::Role};
+use formwork_api::{
+    agent::inventory::Disk,
+    formation::MemberHealth,
+    vocabulary::{HostStatus, Role},
+};
 use formwork_core::{
     access::Action,
     model::{Host, HostEntry, HostKey},
@@ -13,6 +17,8 @@ use super::{
     CLUSTER, checks,
     cluster::{Tab, View},
     form::{Field, Form},
+    node,
+    notice::Notice,
     overview,
     parts::{self, Paging, Tone},
 };
@@ -21,9 +27,9 @@ use crate::{
     http::{HostPath, Route},
 };
 
-const NAME: Field = Field { name: "host_name", label: "Name", hint: "" };
-const ROLE: Field = Field { name: "host_role", label: "Role", hint: "" };
-const DISK: Field =
+pub const NAME: Field = Field { name: "host_name", label: "Name", hint: "" };
+pub const ROLE: Field = Field { name: "host_role", label: "Role", hint: "" };
+pub const DISK: Field =
     Field { name: "disks_selected_config", label: "Install disk", hint: "All that is on it is erased." };
 const LABELS: Field = Field { name: "node_labels", label: "Node labels", hint: "KEY=VALUE, with commas between them." };
 /// With a disk's id after it, the name of the box that keeps the disk.
@@ -33,7 +39,7 @@ pub const MOST_DISKS: usize = 64;
 
 pub fn routes() -> Vec<Route> {
     let host = format!("{CLUSTER}/hosts/{{infra_env_id}}/{{host_id}}");
-    let show = async |view: View, HostPath(key): HostPath| show(&view, key, None);
+    let show = async |view: View, HostPath(key): HostPath| show(&view, key, None).await;
     vec![
         Route::get(format!("{CLUSTER}/hosts"), "consoleHosts", "A cluster's hosts", list).action(Action::DescribeHosts),
         Route::get(&host, "consoleHost", "A host", show).action(Action::DescribeHosts),
@@ -48,7 +54,27 @@ pub fn path(view: &View, host: &Host) -> String {
     view.to(&format!("/hosts/{}", host.key))
 }
 
-fn in_api(key: HostKey) -> String {
+pub fn gone(view: &View) -> Response {
+    Notice::HostIsGone.on(&view.to("/hosts"))
+}
+
+pub fn removal_note(host: &Host) -> &'static str {
+    match host.runs_own_agent() {
+        true => "Its agent uninstalls itself.",
+        false => "Power it off first, or it will register again.",
+    }
+}
+
+pub fn hardware(host: &Host) -> Markup {
+    html! {
+        @if let Some(hardware) = &host.hardware {
+            (parts::counted(hardware.cores() as usize, "CPU")) " · " (parts::memory(hardware.memory_bytes()))
+            span.sub { (hardware.manufacturer()) " " (hardware.product()) }
+        }
+    }
+}
+
+pub fn in_api(key: HostKey) -> String {
     format!("/infra-envs/{}/hosts/{}", key.infra_env, key.id)
 }
 
@@ -56,7 +82,8 @@ fn in_api(key: HostKey) -> String {
 pub fn ordered(view: &View) -> Vec<&HostEntry> {
     let mut members: Vec<&HostEntry> = view.state.hosts.iter().filter(|it| !it.host.is_turned_away()).collect();
     members.sort_by_cached_key(|member| {
-        let is_failing = checks::of_host(member).first().is_some_and(|it| it.0 == Tone::Bad);
+        let is_failing = view.state_of(&member.host).0 == Tone::Bad
+            || checks::of_host(member).first().is_some_and(|it| it.0 == Tone::Bad);
         (!is_failing, member.host.effective_role(), member.host.name().len(), member.host.name().into_owned())
     });
     members
@@ -82,20 +109,15 @@ pub fn card(view: &View, paging: &Paging, brief: bool) -> Markup {
             tr id=(host.key) {
                 th scope="row" { a href=(path(view, host)) { (host.name()) } span.sub { (parts::joined(address)) } }
                 td {
-                    (parts::badge(parts::host_status(host)))
+                    (parts::badge(view.state_of(host)))
                     @if failing > 0 && host.is_before_install() { span.sub { (parts::counted(failing, "failing check")) } }
                     @if host.offered_key.is_some() { span.sub { "A new key awaits approval" } }
                 }
                 td {
-                    (parts::role(host.effective_role()))
-                    @if host.role != host.effective_role() { span.sub { "chosen for you" } }
+                    (parts::role(view.role_of(host)))
+                    @if host.role != view.role_of(host) { span.sub { "chosen for you" } }
                 }
-                td {
-                    @if let Some(hardware) = hardware {
-                        (parts::counted(hardware.cores() as usize, "CPU")) " · " (parts::memory(hardware.memory_bytes()))
-                        span.sub { (hardware.manufacturer()) " " (hardware.product()) }
-                    }
-                }
+                td { (self::hardware(host)) }
                 @if with_disk { td { (host.installation_disk().map(disk_label).unwrap_or_default()) } }
             }
         }
@@ -173,7 +195,8 @@ fn settings(view: &View, host: &Host, form: &Form) -> Markup {
     parts::card("settings", "Settings", html! {}, fields)
 }
 
-fn devices(host: &Host) -> Markup {
+/// As they were discovered. Of a host that is not heard, no link is said to be up.
+fn devices(host: &Host, is_heard: bool) -> Markup {
     let Some(inventory) = host.hardware.as_ref().map(|it| &it.inventory) else { return html! {} };
     let nics = html! {
         @for nic in &inventory.interfaces {
@@ -183,7 +206,11 @@ fn devices(host: &Host) -> Markup {
                 td { @for address in nic.ipv4_addresses.iter().chain(&nic.ipv6_addresses) { div { (address) } } }
                 td data-label="MTU" { (nic.mtu) }
                 td {
-                    (parts::badge(if nic.has_carrier { (Tone::Good, "Up") } else { (Tone::Idle, "No carrier") }))
+                    (parts::badge(match (is_heard, nic.has_carrier) {
+                        (false, _) => (Tone::Idle, "Unknown"),
+                        (true, true) => (Tone::Good, "Up"),
+                        (true, false) => (Tone::Idle, "No carrier"),
+                    }))
                     @if nic.speed_mbps > 0 { span.sub { (nic.speed_mbps as f64 / 1000.0) " Gb/s" } }
                 }
             }
@@ -213,13 +240,13 @@ fn devices(host: &Host) -> Markup {
     }
 }
 
-fn machine(member: &HostEntry) -> Markup {
+fn machine(view: &View, member: &HostEntry, is_heard: bool) -> Markup {
     let host = &member.host;
     let hardware = member.host.hardware.as_ref();
     let inventory = hardware.map(|it| &it.inventory);
     let cpu = inventory.and_then(|it| it.cpu.as_ref());
     let facts = parts::facts([
-        ("Role", parts::role(host.effective_role()).into()),
+        ("Role", parts::role(view.role_of(host)).into()),
         ("Model", hardware.map(|it| format!("{} {}", it.manufacturer(), it.product())).unwrap_or_default()),
         ("Serial", parts::joined(inventory.and_then(|it| it.system_vendor.as_ref()).map(|it| &it.serial_number))),
         ("CPUs", cpu.map(|it| format!("{} × {} {}", it.count, it.architecture, it.model_name)).unwrap_or_default()),
@@ -227,23 +254,34 @@ fn machine(member: &HostEntry) -> Markup {
         ("Key", host.agent_key.map(|key| key.fingerprint()).unwrap_or_default()),
         ("Id", host.key.id.to_string()),
     ]);
-    parts::card("machine", "Machine", html! { "Seen " (parts::ago(member.contact.checked_in_at)) }, facts)
+    let seen = member.contact.checked_in_at;
+    let aside =
+        html! { @if is_heard { "Seen " (parts::ago(seen)) } @else { "Last heard at " (parts::utc(seen)) " UTC" } };
+    parts::card("machine", "Machine", aside, facts)
 }
 
-fn show(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
-    let member = view.state.hosts.get(key)?;
+pub async fn show(view: &View, key: HostKey, refused: Option<Form>) -> Response {
+    let Some(member) = view.state.hosts.find(key) else { return gone(view) };
     let host = &member.host;
+    let node = match view.member(host) {
+        Some(node) => Some((node, node::health(view, host).await)),
+        None => None,
+    };
+    let is_silent = node.as_ref().is_some_and(|(node, _)| node.health == MemberHealth::Silent);
+    let is_heard = !is_silent && host.status != HostStatus::Disconnected;
     let open = checks::of_host(member);
     let form = refused.unwrap_or_else(|| held(host));
     let passed: Vec<_> = member.findings.iter().map(checks::verdict).filter(|it| it.0 == Tone::Good).collect();
-    let list = |verdicts: &[checks::Verdict<'_>]| html! { ul.checks { @for it in verdicts { (checks::item(*it, html! {})) } } };
+    let list = |verdicts: &[checks::Verdict<'_>]| html! { ul.checks { @for it in verdicts { (checks::item(view, Some(host), *it, html! {})) } } };
     let results = html! {
         @if !open.is_empty() { (list(&open)) }
         details.more { summary { (parts::counted(passed.len(), "check")) " passed" } (list(&passed)) }
     };
     let is_editable = member.require_editable().is_ok();
+    // What was typed stays in sight, also when the install has begun meanwhile.
+    let has_form = is_editable || form.is_refused() && form.sent(NAME.name).is_some();
     let content = html! {
-        .inline #host { h2.large { (host.name()) } (parts::badge(parts::host_status(host))) }
+        .inline #host { h2.large { (host.name()) } (parts::badge(view.state_of(host))) }
         (form.summary(&[NAME, ROLE, DISK, LABELS]))
         @if let Some(offered) = host.offered_key.filter(|_| view.may(Action::ApproveJoin)) {
             form.notice.warn.stack #key method="post" action={ (path(view, host)) "/key" } {
@@ -253,15 +291,24 @@ fn show(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
             }
         }
         .columns #columns {
-            .stack { (parts::card("checks", "Checks", html! {}, results)) (devices(host)) }
             .stack {
-                @if is_editable && view.may(Action::UpdateHost) { (settings(view, host, &form)) }
-                (machine(member))
+                @match &node {
+                    Some((node, health)) => {
+                        (node::health_card(view, host, node, health))
+                        @if let Some(readings) = &health.readings { (node::readings_cards(readings)) }
+                    }
+                    None => { (parts::card("checks", "Checks", html! {}, results)) (devices(host, is_heard)) }
+                }
+            }
+            .stack {
+                @if let Some((node, _)) = &node { (node::maintenance_card(view, host, node)) }
+                @if has_form && view.may(Action::UpdateHost) { (settings(view, host, &form)) }
+                (machine(view, member, is_heard))
                 @if is_editable && view.may(Action::DeleteHost) {
                     details.card #remove {
                         summary { "Remove this host" }
                         form.body method="post" action={ (path(view, host)) "/remove" } {
-                            p { "Stop its agent first, or it will register again." }
+                            p { (removal_note(host)) }
                             .actions { button.danger { "Remove " (host.name()) } }
                         }
                     }
@@ -269,17 +316,18 @@ fn show(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
             }
         }
     };
-    Ok(view.show_form(Tab::Hosts, &form, content))
+    view.show_form(Tab::Hosts, &form, content)
 }
 
 async fn change(view: View, HostPath(key): HostPath, sent: Form) -> Result<Response> {
-    let mut form = held(&view.state.hosts.get(key)?.host).with_edits(&sent);
+    let Some(entry) = view.state.hosts.find(key) else { return Ok(gone(&view)) };
+    let form = held(&entry.host).with_edits(&sent);
     if form.is_refused() {
-        return show(&view, key, Some(form));
+        return Ok(show(&view, key, Some(form)).await);
     }
-    let labels = form.list(LABELS.name).into_iter().map(|label| {
+    let labels = form.get(LABELS.name).split(',').map(str::trim).filter(|label| !label.is_empty()).map(|label| {
         let (key, value) = label.split_once('=').unwrap_or((label, ""));
-        json!({"key": key, "value": value})
+        json!({"key": key.trim(), "value": value.trim()})
     });
     let keep =
         |name: &str| Some(json!({"disk_id": name.strip_prefix(KEEP)?, "skip_formatting": !form.get(name).is_empty()}));
@@ -291,18 +339,21 @@ async fn change(view: View, HostPath(key): HostPath, sent: Form) -> Result<Respo
         "disks_skip_formatting": form.edited_names().filter_map(keep).collect::<Value>(),
     });
     match view.visit.call(Method::PATCH, &format!("/v2{}", in_api(key)), update).await {
-        Ok(_) => Ok(view.redirect("")),
-        Err(refused) => form.refuse(refused).and_then(|()| show(&view, key, Some(form))),
+        Ok(_) => Ok(Notice::Saved.on(&view.to(""))),
+        Err(refused) => Ok(show(&view, key, Some(form.refused(refused)?)).await),
     }
 }
 
 async fn remove(view: View, HostPath(key): HostPath) -> Result<Response> {
+    if view.state.hosts.find(key).is_none() {
+        return Ok(gone(&view));
+    }
     view.visit.call(Method::DELETE, &format!("/v2{}", in_api(key)), Value::Null).await?;
-    Ok(view.redirect("/hosts"))
+    Ok(Notice::Removed.on(&view.to("/hosts")))
 }
 
 async fn approve_key(view: View, HostPath(key): HostPath, form: Form) -> Result<Response> {
     let approval = json!({"fingerprint": form.get("fingerprint")});
     view.visit.call(Method::POST, &format!("/v1/admin{}/approve-key", in_api(key)), approval).await?;
-    Ok(view.redirect(&format!("/hosts/{key}")))
+    Ok(Notice::Approved.on(&view.to(&format!("/hosts/{key}"))))
 }

@@ -1,13 +1,12 @@
 //! Starting an install, after a look at all that it erases; and undoing one.
 
 use axum::{
-    http::{Method, StatusCode},
-    response::{IntoResponse, Redirect, Response},
+    http::Method,
+    response::{IntoResponse, Response},
 };
 use formwork_api::{agent::inventory::Disk, installer::infra_env::InfraEnv, vocabulary::ClusterStatus};
 use formwork_core::{access::Action, model::Host};
 use maud::{Markup, html};
-use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::{
@@ -15,6 +14,7 @@ use super::{
     cluster::View,
     form::Form,
     hosts,
+    notice::Notice,
     page::Live,
     parts::{self, Tone},
     settings,
@@ -55,14 +55,14 @@ fn seen(view: &View) -> String {
         let disks = parts::joined(erased(host).iter().map(|(disk, _)| &disk.id));
         format!("{} {} {disks}", host.key, host.effective_role())
     };
-    hex::encode(digest(&SHA256, parts::joined(view.state.hosts.hosts().map(of)).as_bytes()))
+    parts::digest(&parts::joined(view.state.hosts.hosts().map(of)))
 }
 
 fn review(view: &View, form: &Form) -> Response {
     let cluster = view.cluster();
     let members = hosts::ordered(view);
     if cluster.status != ClusterStatus::Ready {
-        return view.redirect("");
+        return if cluster.is_before_install() { Notice::NotReady.on(&view.to("")) } else { view.redirect("") };
     }
     let count: usize = members.iter().map(|member| erased(&member.host).len()).sum();
     let rows = html! {
@@ -102,25 +102,22 @@ fn review(view: &View, form: &Form) -> Response {
         }
     };
     // It is not kept up to date: what the user agrees to must be what they read.
-    (form.status(), view.visit.page(&format!("Install {}", cluster.name), Live::default(), content)).into_response()
-}
-
-fn refusal(message: impl Into<String>) -> Refused {
-    Refused { status: StatusCode::CONFLICT, message: message.into(), errors: Vec::new() }
+    (form.status(), view.visit.page(&format!("Install {}", cluster.name), "checks", Live::default(), content))
+        .into_response()
 }
 
 async fn act(view: &View, action: &str) -> Result<Response, Refused> {
     view.visit.call(Method::POST, &format!("/v2/clusters/{}/actions/{action}", view.state.id()), Value::Null).await
 }
 
-async fn install(view: View, mut form: Form) -> Result<Response> {
+async fn install(view: View, form: Form) -> Result<Response> {
     let outcome = match form.get("seen") == seen(&view) {
         true => act(&view, "install").await,
-        false => Err(refusal("the hosts or their disks changed while you were reading: check them again")),
+        false => Err(Refused::conflict("the hosts or their disks changed while you were reading: check them again")),
     };
     match outcome {
         Ok(_) => Ok(view.redirect("")),
-        Err(refused) => form.refuse(refused).map(|()| review(&view, &form)),
+        Err(refused) => Ok(review(&view, &form.refused(refused)?)),
     }
 }
 
@@ -133,10 +130,7 @@ pub fn undoing(view: &View) -> Markup {
                 summary { (title) }
                 form.body method="post" action=(view.to(&format!("/{end}"))) {
                     p { (warning) }
-                    .field {
-                        label for={ (verb) "-name" } { "Type " (cluster.name) " to " (verb) " it" }
-                        input id={ (verb) "-name" } name="confirm" required autocomplete="off";
-                    }
+                    (parts::name_to_type(verb, &cluster.name))
                     .actions { button.danger { (title) } }
                 }
             }
@@ -155,23 +149,13 @@ pub fn undoing(view: &View) -> Markup {
     }
 }
 
-fn confirm(view: &View, form: &Form) -> Result<(), Refused> {
-    let name = &view.cluster().name;
-    if form.get("confirm") == name {
-        Ok(())
-    } else {
-        Err(refusal(format!("type the cluster's name, {name}, to confirm")))
-    }
-}
-
 fn back_to_settings(view: &View, refused: Refused) -> Result<Response> {
-    let mut form = settings::held(view);
-    form.refuse(refused).map(|()| settings::show(view, &form))
+    Ok(settings::show(view, &settings::held(view).refused(refused)?))
 }
 
 async fn reset(view: View, form: Form) -> Result<Response> {
     let outcome = async {
-        confirm(&view, &form)?;
+        form.require_name(&view.cluster().name)?;
         act(&view, "reset").await
     };
     outcome.await.map_or_else(|refused| back_to_settings(&view, refused), |_| Ok(view.redirect("")))
@@ -179,7 +163,7 @@ async fn reset(view: View, form: Form) -> Result<Response> {
 
 async fn erase(view: View, form: Form) -> Result<Response> {
     let outcome = async {
-        confirm(&view, &form)?;
+        form.require_name(&view.cluster().name)?;
         let path = format!("/clusters/{}/v1/admin/cluster/reset", view.state.id());
         view.visit.call(Method::POST, &path, serde_json::json!({"name": form.get("confirm")})).await
     };
@@ -188,14 +172,14 @@ async fn erase(view: View, form: Form) -> Result<Response> {
 
 async fn delete(view: View, form: Form) -> Result<Response> {
     let outcome = async {
-        confirm(&view, &form)?;
+        form.require_name(&view.cluster().name)?;
         let infra_envs: Vec<InfraEnv> =
             view.visit.get(&format!("/v2/infra-envs?cluster_id={}", view.state.id())).await?;
         let paths = infra_envs.iter().map(|it| format!("/v2/infra-envs/{}", it.id));
         for path in [format!("/v2/clusters/{}", view.state.id())].into_iter().chain(paths).collect::<Vec<_>>() {
             view.visit.call(Method::DELETE, &path, Value::Null).await?;
         }
-        Ok(Redirect::to("/").into_response())
+        Ok(Notice::Removed.on("/"))
     };
     outcome.await.or_else(|refused| back_to_settings(&view, refused))
 }

@@ -59,7 +59,7 @@ struct Link {
 struct Node<'a> {
     host: &'a Host,
     state: (Tone, &'static str),
-    /// The VIPs that it holds.
+    /// The VIPs and the LoadBalancer Services' addresses that it holds.
     vips: Vec<String>,
     links: Vec<Link>,
 }
@@ -121,10 +121,14 @@ fn node<'a>(view: &View, host: &'a Host, member: Option<&Member>, lanes: &[Lane]
     };
     let held =
         view.cluster().held_vips().into_iter().filter(|vip| member.is_some_and(|it| it.vips.contains(&vip.kind)));
+    let vips: Vec<_> = view.cluster().held_vips().into_iter().map(|vip| vip.address).collect();
+    let facts = member.and_then(|_| view.state.facts(host, Timestamp::now()));
+    let others = facts.into_iter().flat_map(|facts| &facts.vips).filter(|address| !vips.contains(address));
+    let of_services = others.map(|address| format!("Service {address}"));
     Node {
         host,
-        state: member.and_then(members::health).unwrap_or(parts::host_status(host)),
-        vips: held.map(|vip| format!("{} {}", vip.kind, vip.address)).collect(),
+        state: view.state_of(host),
+        vips: held.map(|vip| format!("{} {}", vip.kind, vip.address)).chain(of_services).collect(),
         links: lanes.iter().enumerate().filter_map(link).collect(),
     }
 }
@@ -184,7 +188,7 @@ fn draw(view: &View, lanes: &[Lane], nodes: &[Node<'_>]) -> Markup {
                 a href=(hosts::path(view, host)) {
                     rect.host x=(left) y="1" width=(COLUMN - 16) height=(tall) rx="8" {}
                     text.strong x=(left + 14) y="26" { (clipped(&host.name(), 20)) }
-                    text.muted x=(left + 14) y="45" { (parts::role(host.effective_role())) " · " (state) }
+                    text.muted x=(left + 14) y="45" { (parts::role(view.role_of(host))) " · " (state) }
                     circle.(tone) cx=(left + COLUMN - 32) cy="21" r="4" {}
                     @for (row, vip) in vips.iter().enumerate() {
                         rect.vip x=(left + 10) y=(54 + row * LINE) width=(COLUMN - 36) height="20" rx="10" {}
@@ -196,17 +200,43 @@ fn draw(view: &View, lanes: &[Lane], nodes: &[Node<'_>]) -> Markup {
     }
 }
 
+/// The map in words, for a screen that is too narrow for the picture.
+fn list(view: &View, lanes: &[Lane], nodes: &[Node<'_>]) -> Markup {
+    html! {
+        ul.checks {
+            @for Node { host, state, vips, links } in nodes {
+                li {
+                    .inline { a href=(hosts::path(view, host)) { (host.name()) } (parts::badge(*state)) }
+                    @for (link, lane) in links.iter().filter_map(|link| Some((link, lanes.get(link.lane)?))) {
+                        div {
+                            (link.address)
+                            span.sub {
+                                (lane.title) " · " (link.name) " · MTU " (link.mtu)
+                                @if let Some(tag) = link.vlan { " · VLAN " (tag) }
+                                @if !link.has_carrier { " · no carrier" }
+                            }
+                        }
+                    }
+                    @if !vips.is_empty() { span.sub { "Holds " (vips.join(", ")) } }
+                }
+            }
+        }
+    }
+}
+
 async fn show(view: View) -> Response {
     let lanes = lanes(&view);
     let hosts = hosts::ordered(&view);
-    let members =
-        if view.may(Action::DescribeMembers) { view.state.member_views(Timestamp::now()) } else { Vec::new() };
+    let members = if view.may(Action::DescribeMembers) { view.members() } else { &[] };
     let shown = hosts.iter().take(MOST_HOSTS).map(|it| &*it.host);
     let nodes: Vec<Node<'_>> =
         shown.map(|host| node(&view, host, members.iter().find(|it| it.id == host.key.id), &lanes)).collect();
     let map = match nodes.is_empty() {
         true => parts::empty("Nothing to draw yet", html! { p { "The map is drawn from what hosts report." } }),
-        false => html! { .body { (parts::scrolling("Network map", draw(&view, &lanes, &nodes))) } },
+        false => html! {
+            .body.for-wide { (parts::scrolling("Network map", draw(&view, &lanes, &nodes))) }
+            .for-narrow { (list(&view, &lanes, &nodes)) }
+        },
     };
     let aside = html! {
         @if nodes.iter().flat_map(|node| &node.links).any(|link| link.planned) { "A dotted link is planned, and not seen to work. " }

@@ -2,11 +2,13 @@
 
 use axum::{http::Method, response::Response};
 use formwork_api::{
-    formation::{Join, JoinState, JoinToken, Link, Member, MemberHealth, MemberRole, Purpose},
+    formation::{Join, JoinState, Link, Member, MemberRole, Purpose},
     vocabulary::Severity,
 };
-use formwork_client::paste;
-use formwork_core::{access::Action, model::HostKey};
+use formwork_core::{
+    access::Action,
+    model::{HostEntry, HostKey},
+};
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde_json::{Value, json};
@@ -15,8 +17,11 @@ use super::{
     CLUSTER, checks,
     cluster::{Tab, View},
     form::{Field, Form},
-    hosts, overview,
+    hosts, join_tokens,
+    notice::Notice,
+    operations,
     parts::{self, Tone},
+    state,
 };
 use crate::{
     error::{Error, Result},
@@ -25,43 +30,20 @@ use crate::{
 
 const ROLE: Field = Field { name: "role", label: "Role", hint: "" };
 const ADDRESS: Field = Field { name: "mgmt.address", label: "Management address", hint: "" };
+const LINKS: Field = Field { name: "links", label: "Links", hint: "" };
 const ROLES: [(MemberRole, &str); 2] = [(MemberRole::ControlPlane, "Control plane"), (MemberRole::Worker, "Worker")];
 
 pub fn routes() -> Vec<Route> {
     let members = format!("{CLUSTER}/members");
     let join = format!("{CLUSTER}/joins/{{infra_env_id}}/{{host_id}}");
+    let list = async |view: View| show(&view, &Form::default()).await;
     let review = async |view: View, HostPath(key): HostPath| review(&view, key, None);
     vec![
-        Route::get(&members, "consoleMembers", "Members and joins", show).action(Action::DescribeMembers),
-        Route::post(&members, "consoleInvite", "Make a join token", invite).action(Action::CreateJoinToken),
+        Route::get(&members, "consoleMembers", "Members and joins", list).action(Action::DescribeMembers),
         Route::get(&join, "consoleJoin", "A machine that asks to join", review).action(Action::DescribeMembers),
         Route::post(&join, "consoleApproveJoin", "Let it join", approve).action(Action::ApproveJoin),
         Route::post(format!("{join}/reject"), "consoleRejectJoin", "Turn it away", reject).action(Action::ApproveJoin),
     ]
-}
-
-pub fn join_status(state: JoinState) -> (Tone, &'static str) {
-    match state {
-        JoinState::Waiting => (Tone::Warn, "Asks to join"),
-        JoinState::Proving => (Tone::Busy, "Proving its links"),
-        JoinState::Queued => (Tone::Busy, "Queued"),
-        JoinState::Joining => (Tone::Busy, "Joining"),
-        JoinState::Joined => (Tone::Good, "Joined"),
-        JoinState::Failed => (Tone::Bad, "Failed"),
-        JoinState::Rejected => (Tone::Idle, "Rejected"),
-    }
-}
-
-/// Nothing, where no agent of Formwork's says.
-pub fn health(member: &Member) -> Option<(Tone, &'static str)> {
-    match member.health {
-        MemberHealth::Healthy => Some((Tone::Good, "Healthy")),
-        MemberHealth::Unhealthy => Some((Tone::Bad, "Unhealthy")),
-        MemberHealth::Silent => Some((Tone::Bad, "Silent")),
-        MemberHealth::Joining => Some((Tone::Busy, "Joining")),
-        MemberHealth::Leaving => Some((Tone::Warn, "Leaving")),
-        MemberHealth::Unknown => None,
-    }
 }
 
 pub fn link_name(link: &Link) -> String {
@@ -85,7 +67,7 @@ pub fn requests(view: &View, brief: bool) -> Markup {
         @for join in &joins {
             tr id={ "join-" (join.id) } {
                 th scope="row" { a href=(path(join)) { (join.name) } span.sub { (parts::ago(join.requested_at)) } }
-                td { (parts::badge(join_status(join.state))) }
+                td { (parts::badge(state::of_join(join.state))) }
                 td.wrap { (join.info) span.sub { code { (join.fingerprint) } } }
                 td { @if join.state == JoinState::Waiting { a.button.small href=(path(join)) aria-label={ "Review " (join.name) } { "Review" } } }
             }
@@ -95,58 +77,43 @@ pub fn requests(view: &View, brief: bool) -> Markup {
     html! { @if !joins.is_empty() { (parts::card("joins", "Join requests", html! {}, table)) } }
 }
 
-async fn show(view: View) -> Response {
+pub async fn show(view: &View, form: &Form) -> Result<Response> {
     let now = Timestamp::now();
-    let members = view.state.member_views(now);
+    let members = view.members();
+    let tokens = join_tokens::all(view).await.unwrap_or_default();
+    let host_of = |member: &Member| view.state.hosts.hosts().find(|host| host.key.id == member.id);
     let findings = view.visit.app.releases.findings(&view.state, now);
     let found = html! {
         ul.checks {
             @for finding in &findings {
                 @let tone = if finding.severity >= Severity::Error { Tone::Bad } else { Tone::Warn };
-                (checks::item((tone, &finding.code, &parts::sentence(&finding.message)), html! {}))
+                (checks::item(view, None, (tone, &finding.code, &parts::sentence(&finding.message)), html! {}))
             }
         }
     };
     let rows = html! {
-        @for member in &members {
+        @for (member, host) in members.iter().filter_map(|member| Some((member, host_of(member)?))) {
             tr id=(member.id) {
-                th scope="row" { (member.name) span.sub { @for (role, word) in ROLES { @if role == member.role { (word) } } } }
-                td { (parts::badge(health(member).unwrap_or((Tone::Idle, "Unknown")))) }
+                th scope="row" { a href=(hosts::path(view, host)) { (member.name) } span.sub { @for (role, word) in ROLES { @if role == member.role { (word) } } } }
+                td { (parts::badge(view.state_of(host))) }
                 td { @for (purpose, own) in &member.addresses { div { (parts::joined(own)) span.muted { " " (purpose) } } } }
                 td { (links(&member.links)) }
                 td data-label=[member.vips.first().map(|_| "VIPs")] { (parts::joined(&member.vips)) }
             }
         }
     };
-    let invite = html! {
-        @if view.cluster().is_managed() && view.may(Action::CreateJoinToken) {
-            form method="post" action=(view.to("/members")) { button.small { "Add a machine" } }
-        }
-    };
     let list = match members.is_empty() {
         true => parts::empty("No members yet", html! { p { "The hosts that are installed become the first." } }),
-        false => parts::table("Members", &["Member", "Health", "Addresses", "Links", "VIPs held"], rows),
+        false => parts::table("Members", &["Member", "State", "Addresses", "Links", "VIPs held"], rows),
     };
     let content = html! {
-        (requests(&view, false))
+        (form.summary(&[]))
+        (requests(view, false))
         @if !findings.is_empty() { (parts::card("findings", "Findings", html! {}, found)) }
-        (parts::card("members", "Members", invite, list))
+        (parts::card("members", "Members", join_tokens::button(view, &tokens), list))
+        (join_tokens::card(view, &tokens))
     };
-    view.show(Tab::Members, content)
-}
-
-async fn invite(view: View) -> Result<Response> {
-    let made: JoinToken = view.visit.send(Method::POST, &view.admin("join-tokens"), Value::Null).await?;
-    let command = paste::command(overview::program(&view).await?.as_ref(), ["join", &made.token.unwrap_or_default()]);
-    let content = html! {
-        .body {
-            p { "Run this as root on each new machine. It asks to join and prints its fingerprint; nothing is installed until you approve." }
-            (parts::copyable(&command))
-            p.hint { "It is shown this once, and works until " (parts::utc(made.expires_at)) " UTC." }
-            .actions { a.button.primary href=(view.to("/members")) { "See the requests" } }
-        }
-    };
-    Ok(view.show_still(Tab::Members, parts::card("invitation", "Add a machine", html! {}, content)))
+    Ok(view.show_form(Tab::Members, form, content))
 }
 
 fn join_of(view: &View, key: HostKey) -> Result<Join> {
@@ -193,7 +160,7 @@ fn approval(view: &View, key: HostKey, join: &Join, form: &Form) -> Markup {
                     (form.select(ROLE, form.options(ROLE.name, ROLES.map(|(role, word)| (role.as_str(), word)))))
                     (form.input(ADDRESS, ""))
                 }
-                .pair {
+                .pair id=(LINKS.name) {
                     @for (purpose, name, link) in proposed(join) {
                         @let hint = parts::joined(join.addresses.get(&purpose).into_iter().flatten());
                         @let bond = link.bond.as_ref().and(link.interface.clone()).map(|own| (own, link_name(link)));
@@ -219,25 +186,33 @@ fn approval(view: &View, key: HostKey, join: &Join, form: &Form) -> Markup {
         (parts::card("proposal", "Proposed role and links", html! {}, fields))
         .actions {
             button.primary form="approval" { "Approve" }
-            form method="post" action={ (path) "/reject" } { button.danger { "Reject" } }
             span.hint { "Its links are tried against the members first, which takes some seconds." }
         }
+        (parts::confirming("Reject", &format!("{path}/reject"), html! {
+            p { "Nothing is installed on it, and its agent is told that it was turned away." }
+            .actions { button.danger { "Reject " (join.name) } }
+        }))
     }
 }
 
 fn review(view: &View, key: HostKey, refused: Option<Form>) -> Result<Response> {
+    let Some(HostEntry { host, .. }) = view.state.hosts.find(key) else { return Ok(hosts::gone(view)) };
     let join = join_of(view, key)?;
-    let host = &view.state.hosts.get(key)?.host;
+    let disks = join.inventory.iter().flat_map(|it| &it.disks);
+    let wipes: Vec<_> = disks.map(|disk| (wipe_field(&disk.id), format!("Wipe {}", disk.name))).collect();
+    let wipes = wipes.iter().map(|(name, label)| Field { name, label, hint: "" });
+    let fields: Vec<Field<'_>> = [ROLE, ADDRESS, LINKS].into_iter().chain(wipes).collect();
     let form = refused.unwrap_or_else(|| proposal(&join));
     let fingerprint = html! { .body { p { "Approve it only if the machine printed the same." } p.fingerprint { code { (join.fingerprint) } } } };
     let content = html! {
         .narrow.stack {
-            .inline #host { h2.large { (join.name) } (parts::badge(join_status(join.state))) a href=(hosts::path(view, host)) { "Hardware and checks" } }
-            (form.summary(&[ROLE, ADDRESS]))
+            .inline #host { h2.large { (join.name) } (parts::badge(state::of_join(join.state))) a href=(hosts::path(view, host)) { "Hardware and checks" } }
+            (form.summary(&fields))
             @if !form.is_refused() && !join.errors.is_empty() {
                 .notice.bad #trial { strong { "Its last trial refused it" } ul { @for error in &join.errors { li { (parts::sentence(&error.message)) } } } }
             }
             @if !join.info.is_empty() { p.muted #info { (join.info) } }
+            @if !matches!(join.state, JoinState::Waiting | JoinState::Rejected) { (operations::running(view)) }
             (parts::card("fingerprint", "Fingerprint", html! { "Asked " (parts::ago(join.requested_at)) }, fingerprint))
             @if join.proposal.is_some() && view.may(Action::ApproveJoin) {
                 (approval(view, key, &join, &form))
@@ -274,22 +249,29 @@ async fn approve(view: View, HostPath(key): HostPath, sent: Form) -> Result<Resp
         }
     }
     let disks = join.inventory.iter().flat_map(|it| &it.disks).map(|disk| (&disk.id, form.get(&wipe_field(&disk.id))));
-    let disks = disks.filter(|(_, typed)| !typed.is_empty()).map(|(id, confirm)| json!({"id": id, "confirm": confirm}));
+    let disks: Vec<_> = disks.filter(|(_, typed)| !typed.is_empty()).collect();
     // A proposed address is left to the API, which gives another if a second approval has just taken it.
     let address = form.edited(ADDRESS.name).filter(|typed| !typed.is_empty());
     let approval = json!({
         "role": form.sent(ROLE.name).filter(|role| !role.is_empty()),
         "links": links,
         "mgmt": address.map(|address| json!({"address": address})),
-        "disks": disks.collect::<Value>(),
+        "disks": disks.iter().map(|(id, confirm)| json!({"id": id, "confirm": confirm})).collect::<Value>(),
     });
     match view.visit.call(Method::POST, &view.admin(&format!("joins/{}/approve", key.id)), approval).await {
-        Ok(_) => Ok(view.redirect("/members")),
-        Err(refused) => form.refuse(refused).and_then(|()| review(&view, key, Some(form))),
+        Ok(_) => Ok(Notice::Approved.on(&view.to("/members"))),
+        Err(mut refused) => {
+            // The API counts the disks, and the form has a field for each.
+            for (index, (id, _)) in disks.iter().enumerate() {
+                let own = refused.errors.iter_mut().filter(|error| error.field.starts_with(&format!("disks[{index}]")));
+                own.for_each(|error| error.field = wipe_field(id));
+            }
+            review(&view, key, Some(form.refused(refused)?))
+        }
     }
 }
 
 async fn reject(view: View, HostPath(key): HostPath) -> Result<Response> {
     view.visit.call(Method::POST, &view.admin(&format!("joins/{}/reject", key.id)), Value::Null).await?;
-    Ok(view.redirect("/members"))
+    Ok(Notice::Rejected.on(&view.to("/members")))
 }

@@ -11,16 +11,32 @@ mod fleet;
 mod form;
 mod hosts;
 mod install;
+mod join_tokens;
+mod kubeconfigs;
+mod manifests;
+mod manual;
 mod map;
 mod members;
+mod node;
+mod notice;
+mod operations;
 mod operators;
 mod overview;
 mod page;
 mod parts;
+mod policies;
+mod preview;
 mod reach;
+mod releases;
+mod remedy;
+mod sections;
 mod session;
 mod settings;
+mod snapshots;
+mod spares;
+mod state;
 mod timeline;
+mod tokens;
 mod visit;
 
 use axum::{Extension, Router, middleware::from_fn_with_state};
@@ -48,6 +64,18 @@ fn routes() -> Vec<Route> {
         members::routes,
         operators::routes,
         events::routes,
+        join_tokens::routes,
+        node::routes,
+        operations::routes,
+        snapshots::routes,
+        kubeconfigs::routes,
+        preview::routes,
+        manifests::routes,
+        releases::routes,
+        tokens::routes,
+        policies::routes,
+        spares::routes,
+        manual::routes,
     ];
     modules.into_iter().flat_map(|routes| routes()).map(|route| route.dialect(page::of_error)).collect()
 }

@@ -9,7 +9,9 @@ use maud::{Markup, html};
 use super::{
     CLUSTER,
     cluster::{Tab, View},
+    manual,
     parts::{self, Tone},
+    remedy,
 };
 use crate::{error::Result, http::Route};
 
@@ -63,7 +65,10 @@ pub fn summary(view: &View) -> Markup {
 
 /// The diagnosis, if it finds anything.
 pub async fn causes(view: &View) -> Result<Markup> {
-    if !view.may(Action::DescribeOperators) || all(view).iter().all(|it| matches!(it.0.0, Tone::Good | Tone::Busy)) {
+    // The nodes of a managed cluster report faults that no operator shows.
+    let seems_well =
+        !view.cluster().is_managed() && all(view).iter().all(|it| matches!(it.0.0, Tone::Good | Tone::Busy));
+    if !view.may(Action::DescribeOperators) || seems_well {
         return Ok(html! {});
     }
     let Diagnosis { causes, .. } = view.visit.get(&view.admin("diagnosis")).await?;
@@ -74,7 +79,7 @@ pub async fn causes(view: &View) -> Result<Markup> {
                     (parts::badge((Tone::Bad, "Cause")))
                     div {
                         p.found { (parts::sentence(&cause.summary)) }
-                        p.remedy { (cause.advice) }
+                        p.remedy { (remedy::linked(view, None, &cause.advice)) }
                         @if !cause.operators.is_empty() { p.place { "Explains" @for name in &cause.operators { code { (name) } } } }
                         details { summary { "Evidence" } @for line in &cause.evidence { p.evidence { (line) } } }
                     }
@@ -82,7 +87,12 @@ pub async fn causes(view: &View) -> Result<Markup> {
             }
         }
     };
-    Ok(html! { @if !causes.is_empty() { (parts::card("diagnosis", "Diagnosis", html! {}, list)) } })
+    let help = html! { a href=(manual::path("troubleshooting")) { "What to do" } (support_bundle(view)) };
+    Ok(html! { @if !causes.is_empty() { (parts::card("diagnosis", "Diagnosis", help, list)) } })
+}
+
+pub fn support_bundle(view: &View) -> Markup {
+    html! { @if view.may(Action::GetLogs) && view.cluster().is_kubernetes() { a.button.small href=(view.to("/support-bundle")) { "Support bundle" } } }
 }
 
 /// The operator's state after each of its transitions. The history is bounded, so a condition that has not changed

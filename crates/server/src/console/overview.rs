@@ -1,6 +1,9 @@
 //! A cluster's first page: where it is on the way to its kubeconfig, and what to do next.
 
-use axum::response::Response;
+use axum::{
+    http::Method,
+    response::{IntoResponse, Redirect, Response},
+};
 use formwork_api::{
     admin::{Enrolment, Program},
     installer::{cluster::Credentials, file::PresignedUrl},
@@ -9,26 +12,44 @@ use formwork_api::{
 use formwork_client::paste;
 use formwork_core::access::Action;
 use maud::{Markup, html};
+use serde_json::Value;
 
 use super::{
     CLUSTER, checks,
     cluster::{Tab, View},
-    hosts, members, operators, parts, timeline,
+    hosts, members, operations, operators, parts,
+    state::{has_enough_hosts, must_be_booted},
+    timeline,
 };
-use crate::{error::Result, http::Route};
+use crate::{
+    error::{Error, Result},
+    http::Route,
+};
 
 pub fn routes() -> Vec<Route> {
-    vec![Route::get(CLUSTER, "consoleOverview", "A cluster", overview).action(Action::DescribeCluster)]
+    vec![
+        Route::get(CLUSTER, "consoleOverview", "A cluster", overview).action(Action::DescribeCluster),
+        Route::get(format!("{CLUSTER}/iso"), "consoleImage", "The discovery ISO", image).action(Action::GetCredentials),
+    ]
 }
 
-fn has_enough_hosts(view: &View) -> bool {
-    view.state.hosts.len() >= view.cluster().control_plane_count().into() && view.state.awaited_hosts().is_empty()
+/// Tries the image first, so that a failure is a page and not the API's JSON. The browser then gets the API's own link,
+/// with which it can resume the download.
+async fn image(view: View) -> Result<Response> {
+    let infra_env = view.visit.app.engine.first_infra_env(view.state.id());
+    let id = infra_env.ok_or_else(|| Error::not_found("the cluster has no infra-env"))?.id();
+    let PresignedUrl { url, .. } = view.visit.get(&format!("/v2/infra-envs/{id}/downloads/image-url")).await?;
+    if let Some(path) = url.strip_prefix(&view.visit.app.base_url) {
+        view.visit.call(Method::GET, path, Value::Null).await?;
+    }
+    Ok(Redirect::to(&url).into_response())
 }
 
 async fn overview(view: View) -> Result<Response> {
     let cluster = view.cluster();
     let installed = view.is_installed();
-    let needs_hosts = cluster.is_before_install() && !has_enough_hosts(&view);
+    let needs_hosts =
+        cluster.is_before_install() && (!has_enough_hosts(&view.state) || view.state.hosts.hosts().any(must_be_booted));
     let enrolment = if needs_hosts {
         add_hosts(&view).await?
     } else {
@@ -49,6 +70,7 @@ async fn overview(view: View) -> Result<Response> {
         .columns #columns {
             .stack {
                 (causes)
+                (operations::running(&view))
                 (members::requests(&view, true))
                 (enrolment)
                 @if !view.state.hosts.is_empty() { (checks::card(&view)) }
@@ -69,7 +91,7 @@ fn steps(view: &View) -> Markup {
     let current = match cluster.status {
         ClusterStatus::Ready => 3,
         _ if !cluster.is_before_install() => 3,
-        _ if has_enough_hosts(view) => 2,
+        _ if has_enough_hosts(&view.state) => 2,
         _ => 1,
     };
     let needed = usize::from(cluster.control_plane_count()).max(count + view.state.awaited_hosts().len());
@@ -137,7 +159,7 @@ pub async fn add_hosts(view: &View) -> Result<Markup> {
             html! {
                 p { "Boot each machine from the discovery ISO, or give its BMC the link. No disk is written until you install." }
                 (parts::copyable(&image.url))
-                .actions { a.button.primary href=(image.url) { "Download discovery ISO" } }
+                .actions { a.button.primary href=(view.to("/iso")) { "Download discovery ISO" } }
                 p.hint { "It holds the pull secret, so keep it to yourself. Hosts appear here by themselves." }
             }
         }

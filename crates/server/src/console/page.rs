@@ -6,10 +6,11 @@ use axum::{
     http::{StatusCode, header},
     response::{Html, IntoResponse, Response},
 };
+use formwork_core::access::Action;
 use maud::{DOCTYPE, Markup, html};
 use ring::digest::{SHA256, digest};
 
-use super::{parts::sentence, visit::Visit};
+use super::{form::Form, manual, notice::Notice, parts::sentence, policies, releases, spares, tokens, visit::Visit};
 use crate::{Auth, auth::Access, error::Error, http::Route};
 
 /// Each with its media type.
@@ -69,28 +70,55 @@ pub struct Live {
     pub every_seconds: Option<u32>,
 }
 
+/// The pages of the server as a whole.
+const LINKS: [(&str, &str, Action); 4] = [
+    ("Spare hosts", spares::PAGE, Action::DescribeHosts),
+    ("Releases", releases::PAGE, Action::DescribeCatalog),
+    ("Tokens", tokens::PAGE, Action::ListTokens),
+    ("Policies", policies::PAGE, Action::ListPolicies),
+];
+
+pub fn header(links: Markup, rest: Markup) -> Markup {
+    html! {
+        a.skip href="#main" { "Skip to the content" }
+        header.top { .bar { (brand()) nav aria-label="Console" { (links) } (rest) } }
+    }
+}
+
 impl Visit {
-    pub fn page(&self, title: &str, live: Live, content: Markup) -> Html<String> {
-        let body = html! {
-            a.skip href="#main" { "Skip to the content" }
-            header.top {
-                .bar {
-                    (brand())
-                    nav aria-label="Console" { a href="/" { "Clusters" } }
-                    span.offline #offline role="status" {}
-                    @if self.app.settings.auth == Auth::Token {
-                        form.account method="post" action="/console/sign-out" {
-                            span.who { (self.caller.actor.name) }
-                            button.quiet { "Sign out" }
-                        }
-                    } @else {
-                        span.account.who { "Authentication is off" }
-                    }
+    /// `topic` is the page of the manual that explains this one.
+    pub fn page(&self, title: &str, topic: &str, live: Live, content: Markup) -> Html<String> {
+        let is_offered = |action: Action| self.caller.rights().is_some_and(|rights| rights.might(action));
+        let links = html! {
+            a href="/" { "Clusters" }
+            @for (label, path, action) in LINKS { @if is_offered(action) { a href=(path) { (label) } } }
+            a href=(manual::path(topic)) { "Manual" }
+        };
+        let account = html! {
+            span.offline #offline role="status" {}
+            @if self.app.settings.auth == Auth::Token {
+                form.account method="post" action="/console/sign-out" {
+                    span.who { (self.caller.actor.name) }
+                    button.quiet { "Sign out" }
                 }
+            } @else {
+                span.account.who { "Authentication is off" }
             }
-            main #main tabindex="-1" data-feed=[live.feed] data-every=[live.every_seconds] { (content) }
+        };
+        let body = html! {
+            (header(links, account))
+            main #main tabindex="-1" data-feed=[live.feed] data-every=[live.every_seconds] {
+                (self.notice.map(Notice::draw).unwrap_or_default())
+                (content)
+            }
         };
         document(title, body)
+    }
+
+    /// One of the pages that the top of every page links to.
+    pub fn server_page(&self, title: &str, topic: &str, form: &Form, content: Markup) -> Response {
+        let content = html! { .heading { h1 { (title) } } .stack { (content) } };
+        (form.status(), self.page(title, topic, Live::default(), content)).into_response()
     }
 }
 

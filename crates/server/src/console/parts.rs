@@ -1,12 +1,9 @@
 //! The small things that pages are made of. All text goes through `maud`, which escapes it.
 
-use formwork_api::{
-    formation::JoinState,
-    vocabulary::{ClusterStatus, HostStatus, Role},
-};
-use formwork_core::model::{ClusterState, Host};
+use formwork_api::vocabulary::Role;
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, Render, html};
+use ring::digest::SHA256;
 
 /// A colour's meaning. Text always says the same.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,48 +31,6 @@ pub fn badge((tone, text): (Tone, &str)) -> Markup {
     html! { span.badge.(tone) { (text) } }
 }
 
-pub fn cluster_status(state: &ClusterState) -> (Tone, &'static str) {
-    use ClusterStatus::*;
-    let any = |kind: &str, status: &str| state.operators.statuses().any(|(_, it)| it.having(kind, status).is_some());
-    match state.cluster().status {
-        Installed | AddingHosts if any("Available", "False") || any("Degraded", "True") => (Tone::Bad, "Degraded"),
-        Installed | AddingHosts if any("Available", "Unknown") => (Tone::Warn, "Not reporting"),
-        Installed | AddingHosts => (Tone::Good, "Installed"),
-        Insufficient | PendingForInput if state.hosts.is_empty() => (Tone::Idle, "Waiting for hosts"),
-        Insufficient => (Tone::Idle, "Not ready"),
-        PendingForInput => (Tone::Idle, "Needs input"),
-        Ready => (Tone::Idle, "Ready to install"),
-        Preparing => (Tone::Busy, "Preparing"),
-        Installing => (Tone::Busy, "Installing"),
-        Finalizing => (Tone::Busy, "Finalizing"),
-        PendingUserAction => (Tone::Warn, "Needs you"),
-        Error => (Tone::Bad, "Failed"),
-        Cancelled => (Tone::Warn, "Cancelled"),
-        Unmonitored => (Tone::Idle, "Not monitored"),
-    }
-}
-
-pub fn host_status(host: &Host) -> (Tone, &'static str) {
-    use HostStatus::*;
-    if let Some(state) = host.join_state().filter(|state| *state != JoinState::Joined) {
-        return super::members::join_status(state);
-    }
-    match host.status {
-        Discovering | DiscoveringUnbound | Binding => (Tone::Busy, "Discovering"),
-        Known | KnownUnbound => (Tone::Good, "Ready"),
-        Disconnected | DisconnectedUnbound => (Tone::Bad, "Disconnected"),
-        Insufficient | InsufficientUnbound => (Tone::Warn, "Not ready"),
-        PendingForInput => (Tone::Warn, "Needs input"),
-        Preparing | PreparingSuccessful => (Tone::Busy, "Preparing"),
-        Installing | InProgress => (Tone::Busy, "Installing"),
-        PendingUserAction | UnbindingPendingUserAction => (Tone::Warn, "Needs you"),
-        Resetting | Unbinding => (Tone::Warn, "Resetting"),
-        Installed | Added => (Tone::Good, "Installed"),
-        Error | PreparingFailed => (Tone::Bad, "Failed"),
-        Cancelled => (Tone::Warn, "Cancelled"),
-    }
-}
-
 pub fn role(role: Role) -> &'static str {
     match role {
         Role::AutoAssign => "Automatic",
@@ -85,11 +40,27 @@ pub fn role(role: Role) -> &'static str {
     }
 }
 
+/// The words with which messages begin. Any other may be a name, which a capital would falsify.
+const OPENERS: &str = "a all an another cannot cluster drain each every for give host is it its join must no nothing \
+                       only operation promote reboot rehearse release remove renew restore roll several snapshot take \
+                       that the there these this token type update upgrade was you";
+
 /// An API's message, begun and ended as a sentence.
 pub fn sentence(text: &str) -> String {
-    let (text, mut rest) = (text.trim(), text.trim().chars());
-    let stop = if text.ends_with(['.', '?', '!']) { "" } else { "." };
-    rest.next().map(|first| format!("{}{}{stop}", first.to_uppercase(), rest.as_str())).unwrap_or_default()
+    let mut text = text.trim().to_owned();
+    let is_opener = text.split_once(' ').is_some_and(|(first, _)| OPENERS.split(' ').any(|word| word == first));
+    if let Some(initial) = text.get_mut(..1).filter(|_| is_opener) {
+        initial.make_ascii_uppercase();
+    }
+    if !text.is_empty() && !text.ends_with(['.', '?', '!']) {
+        text.push('.');
+    }
+    text
+}
+
+/// For a form to hold in place of all that its page showed.
+pub fn digest(text: &str) -> String {
+    hex::encode(ring::digest::digest(&SHA256, text.as_bytes()))
 }
 
 pub fn counted(count: usize, thing: &str) -> String {
@@ -102,6 +73,10 @@ pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 
 pub fn memory(bytes: u64) -> String {
     format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)).replace(".0 ", " ")
+}
+
+pub fn size(bytes: u64) -> String {
+    if bytes < 1 << 30 { format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20)) } else { memory(bytes) }
 }
 
 /// In the units that disks are sold in.
@@ -169,6 +144,25 @@ pub fn copyable(text: &str) -> Markup {
     html! { .copyable { pre { code { (text) } } button.small type="button" data-copy { "Copy" } } }
 }
 
+/// A button that opens a form, which says what will happen and has the button that does it.
+pub fn confirming(label: &str, action: &str, content: Markup) -> Markup {
+    html! { details.confirm { summary.button.small { (label) } form.stack method="post" action=(action) { (content) } } }
+}
+
+/// What cannot be undone is confirmed by a typed name. `verb` tells the fields of one page apart.
+pub fn name_to_type(verb: &str, name: &str) -> Markup {
+    html! {
+        .field {
+            label for={ (verb) "-name" } { "Type " (name) " to " (verb) " it" }
+            input id={ (verb) "-name" } name="confirm" required autocomplete="off";
+        }
+    }
+}
+
+/// For how long a credential works: in seconds, and in words.
+pub const LIFETIMES: [(&str, &str); 4] =
+    [("31536000", "A year"), ("2592000", "30 days"), ("604800", "A week"), ("86400", "A day")];
+
 pub fn bar(label: &str, percent: u8) -> Markup {
     html! { progress max="100" value=(percent) aria-label=(label) { (percent) "%" } }
 }
@@ -201,5 +195,18 @@ impl Paging {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::sentence;
+
+    #[test]
+    fn a_name_at_the_start_of_a_message_keeps_its_letters() {
+        let typed = ["the disk is full", "node-1 is silent", "alpha is silent.", "host alpha is down", "étoile", " "];
+        let shown =
+            ["The disk is full.", "node-1 is silent.", "alpha is silent.", "Host alpha is down.", "étoile.", ""];
+        assert_eq!(typed.map(sentence), shown);
     }
 }

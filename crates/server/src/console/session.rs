@@ -4,7 +4,7 @@
 //! it stops working when the token is revoked.
 
 use axum::{
-    extract::{Request, State},
+    extract::{RawQuery, Request, State},
     http::{
         HeaderMap, HeaderValue, Method, StatusCode,
         header::{self, AUTHORIZATION, COOKIE, HOST, ORIGIN, SET_COOKIE},
@@ -25,12 +25,17 @@ use ring::{
 use super::{form::Form, page, parts};
 use crate::{
     App, Auth,
+    app::throttle::SMALL_BODY,
     auth::{Access, api_token},
     error::{Error, Result},
     http::Route,
 };
 
 const SIGN_IN: &str = "/console/sign-in";
+/// A form that was sent without a session comes here. The browser holds its fields until the user has signed in.
+const KEEP: &str = "/console/sign-in/keep";
+/// In the sign-in form, the path that the kept fields are to be sent to.
+const RESEND: &str = "resend";
 const LIFETIME_SECONDS: i64 = 12 * 3600;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -38,7 +43,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub fn routes() -> Vec<Route> {
     let routes = [
         Route::get(SIGN_IN, "consoleSignInPage", "Ask for a token", async |form: Form| ask(&form, None)),
-        Route::post(SIGN_IN, "consoleSignIn", "Take a token", sign_in).limit(16 * 1024),
+        Route::post(SIGN_IN, "consoleSignIn", "Take a token", sign_in).limit(SMALL_BODY),
+        Route::post(KEEP, "consoleKeepForm", "Ask for a token, and keep a form", keep).limit(SMALL_BODY),
         Route::post("/console/sign-out", "consoleSignOut", "Forget the token", sign_out).limit(1024),
     ];
     routes.map(|route| route.access(Access::Public)).into()
@@ -97,6 +103,11 @@ fn is_same_origin(app: &App, headers: &HeaderMap) -> bool {
 pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let reads = matches!(*request.method(), Method::GET | Method::HEAD);
     let back = request.uri().path_and_query().filter(|_| reads).map_or("/".into(), ToString::to_string);
+    let size = text(request.headers(), "content-length").and_then(|length| length.parse::<usize>().ok());
+    let is_upload = text(request.headers(), "content-type").is_some_and(|kind| kind.starts_with("multipart/"));
+    // The sign-in form adds a token and a path to it.
+    let can_be_kept = !reads && !is_upload && size.is_some_and(|size| size < SMALL_BODY - 4096);
+    let keep = can_be_kept.then(|| format!("{KEEP}?{}", request.uri().path()));
     if let Some(value) = authorization(&app, request.headers()) {
         request.headers_mut().insert(AUTHORIZATION, value);
     }
@@ -105,7 +116,10 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
         false => page::of_error(&Error::forbidden("this form was sent from another site, so nothing was changed")),
     };
     if response.status() == StatusCode::UNAUTHORIZED {
-        response = Redirect::to(&parts::with_query(SIGN_IN, [("next", back.as_str())])).into_response();
+        response = match keep {
+            Some(keep) => Redirect::temporary(&keep).into_response(),
+            None => Redirect::to(&parts::with_query(SIGN_IN, [("next", back.as_str())])).into_response(),
+        };
     }
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
@@ -115,14 +129,29 @@ pub async fn guard(State(app): State<App>, mut request: Request, next: Next) -> 
     response
 }
 
+async fn keep(RawQuery(path): RawQuery, mut form: Form) -> Response {
+    form.set(RESEND, path.unwrap_or_default());
+    page_for(&form, true, None)
+}
+
 fn ask(form: &Form, refusal: Option<&str>) -> Response {
+    // A link must not be able to have a form sent, so only what was posted is kept.
+    page_for(form, refusal.is_some() && form.is_set(RESEND), refusal)
+}
+
+fn page_for(form: &Form, keeps_fields: bool, refusal: Option<&str>) -> Response {
     let body = html! {
         main.gate {
             .card {
                 (page::brand())
                 h1 { "Sign in" }
                 form.stack method="post" action=(SIGN_IN) {
-                    input type="hidden" name="next" value=(form.get("next"));
+                    @if keeps_fields {
+                        p.notice.warn { "Your session has ended, and nothing was changed. Once you have signed in, what you typed is sent again." }
+                        @for (name, value) in form.fields().filter(|(name, _)| *name != "token") { input type="hidden" name=(name) value=(value); }
+                    } @else {
+                        input type="hidden" name="next" value=(form.get("next"));
+                    }
                     .field {
                         label for="token" { "Token" }
                         input #token type="password" name="token" required autofocus autocomplete="current-password"
@@ -142,14 +171,14 @@ fn ask(form: &Form, refusal: Option<&str>) -> Response {
     (status, page::document("Sign in", body)).into_response()
 }
 
-fn with_cookie(app: &App, headers: &HeaderMap, value: Option<&str>, to: &str) -> Response {
+fn with_cookie(app: &App, headers: &HeaderMap, value: Option<&str>, to: Redirect) -> Response {
     let has_tls = app.settings.tls || text(headers, ORIGIN.as_str()).is_some_and(|it| it.starts_with("https:"));
     let age = value.map_or(0, |_| LIFETIME_SECONDS);
     let secure = if has_tls { "; Secure" } else { "" };
     let name = cookie_name(app);
     let value = value.unwrap_or_default();
     let cookie = format!("{name}={value}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}");
-    ([(SET_COOKIE, cookie)], Redirect::to(to)).into_response()
+    ([(SET_COOKIE, cookie)], to).into_response()
 }
 
 async fn sign_in(State(app): State<App>, headers: HeaderMap, form: Form) -> Result<Response> {
@@ -164,11 +193,15 @@ async fn sign_in(State(app): State<App>, headers: HeaderMap, form: Form) -> Resu
     let sealed = key(&app).and_then(|key| seal(&key, token, Timestamp::now()));
     let sealed = sealed.ok_or_else(|| anyhow::anyhow!("cannot seal a cookie"))?;
     let is_ours = |next: &&str| next.starts_with("/console/") && next.bytes().all(|byte| byte.is_ascii_graphic());
-    Ok(with_cookie(&app, &headers, Some(&sealed), Some(form.get("next")).filter(is_ours).unwrap_or("/")))
+    let to = match form.filled(RESEND).filter(is_ours) {
+        Some(path) => Redirect::temporary(path),
+        None => Redirect::to(form.filled("next").filter(is_ours).unwrap_or("/")),
+    };
+    Ok(with_cookie(&app, &headers, Some(&sealed), to))
 }
 
 async fn sign_out(State(app): State<App>, headers: HeaderMap) -> Response {
-    with_cookie(&app, &headers, None, SIGN_IN)
+    with_cookie(&app, &headers, None, Redirect::to(SIGN_IN))
 }
 
 #[cfg(test)]

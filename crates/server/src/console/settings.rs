@@ -4,13 +4,14 @@ use axum::{
     http::Method,
     response::{IntoResponse, Redirect, Response},
 };
-use formwork_api::definition::Applied;
+use formwork_api::{definition::Applied, vocabulary::NetworkType};
 use formwork_core::{
-    access::Action,
+    access::{Action, Rights},
     spec::definition::{Contents, Current, export},
     value::DistributionKind,
     value::Version,
 };
+use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
@@ -18,9 +19,11 @@ use super::{
     CLUSTER,
     cluster::{self, Tab, View},
     form::{Field, Form},
-    install, overview,
+    install, manifests,
+    notice::Notice,
+    overview,
     page::Live,
-    parts,
+    parts, sections,
     visit::Visit,
 };
 use crate::{error::Result, http::Route};
@@ -31,22 +34,24 @@ const fn field(name: &'static str, label: &'static str, hint: &'static str) -> F
 
 const NAME: Field = field("cluster.name", "Name", "Lower-case letters, digits and hyphens.");
 const VERSION: Field = field("cluster.version", "Version", "");
-const DOMAIN: Field = field("cluster.domain", "Domain", "The API will be api.NAME.DOMAIN.");
+pub const DOMAIN: Field = field("cluster.domain", "Domain", "The API will be api.NAME.DOMAIN.");
 const COUNT: Field = field("cluster.control_planes", "Control-plane nodes", "Any further hosts become workers.");
-const API: Field = field("cluster.vips.api", "API VIP", "A free address on the hosts' network.");
-const INGRESS: Field = field("cluster.vips.ingress", "Ingress VIP", "Another, for applications.");
-const SECRET: Field = field("cluster.pull_secret", "Pull secret", "The JSON that lets hosts pull the release.");
+pub const API: Field = field("cluster.vips.api", "API VIP", "A free address on the hosts' network.");
+pub const INGRESS: Field = field("cluster.vips.ingress", "Ingress VIP", "Another, for applications.");
+pub const SECRET: Field = field("cluster.pull_secret", "Pull secret", "The JSON that lets hosts pull the release.");
 const KEYS: Field = field("cluster.ssh_keys", "SSH public keys", "Optional, for the user core. One on each line.");
-const MACHINES: Field =
+pub const MACHINES: Field =
     field("cluster.machine_networks", "Machine network", "Left empty, it is worked out from the hosts.");
-const PODS: Field = field("cluster.pod_networks", "Pod network", "CIDR@PREFIX sets the size of each node's share.");
-const SERVICES: Field = field("cluster.service_networks", "Service network", "In dual stack, give one of each family.");
+pub const PODS: Field = field("cluster.pod_networks", "Pod network", "CIDR@PREFIX sets the size of each node's share.");
+pub const SERVICES: Field =
+    field("cluster.service_networks", "Service network", "In dual stack, give one of each family.");
+pub const PLUGIN: Field = field("cluster.network_type", "Network plugin", "");
 const HTTP: Field = field("cluster.proxy.http", "HTTP proxy", "");
 const HTTPS: Field = field("cluster.proxy.https", "HTTPS proxy", "");
 const DIRECT: Field =
     field("cluster.proxy.no_proxy", "No proxy for", "Domains and networks, with commas between them.");
 const FIELDS: &[Field] =
-    &[NAME, VERSION, DOMAIN, COUNT, API, INGRESS, SECRET, KEYS, MACHINES, PODS, SERVICES, HTTP, HTTPS, DIRECT];
+    &[NAME, VERSION, DOMAIN, COUNT, API, INGRESS, SECRET, KEYS, MACHINES, PODS, SERVICES, PLUGIN, HTTP, HTTPS, DIRECT];
 
 /// The name of the button that makes a cluster its infra-env.
 pub const CREATE_INFRA_ENV: &str = "create_infra_env";
@@ -54,10 +59,7 @@ pub const CREATE_INFRA_ENV: &str = "create_infra_env";
 pub fn routes() -> Vec<Route> {
     let settings = format!("{CLUSTER}/settings");
     vec![
-        Route::get("/console/new", "consoleNew", "The form for a new cluster", async |visit: Visit| {
-            new(&visit, Form::default())
-        })
-        .action(Action::CreateCluster),
+        Route::get("/console/new", "consoleNew", "The form for a new cluster", offer).action(Action::CreateCluster),
         Route::post("/console/new", "consoleCreate", "Create a cluster", create).action(Action::CreateCluster),
         Route::get(&settings, "consoleSettings", "A cluster's settings", async |view: View| show(&view, &held(&view)))
             .action(Action::DescribeCluster),
@@ -93,6 +95,7 @@ fn definition(form: &Form, Shape { openshift, vips }: Shape) -> Value {
         "machine_networks": list(MACHINES),
         "pod_networks": form.edited(PODS.name).map(|_| pods.collect::<Value>()),
         "service_networks": list(SERVICES),
+        "network_type": text(PLUGIN),
         "proxy": {"http": text(HTTP), "https": text(HTTPS), "no_proxy": list(DIRECT)},
         "pull_secret": if openshift { text(SECRET) } else { None },
         "ssh_keys": if openshift { keys } else { None },
@@ -130,13 +133,20 @@ fn versions(visit: &Visit) -> [Vec<(String, String)>; 2] {
     lists
 }
 
+async fn offer(visit: Visit) -> Result<Response> {
+    match visit.caller.rights().is_some_and(Rights::might_create_a_cluster) {
+        true => Ok(new(&visit, Form::default())),
+        false => Err(visit.caller.denied(Action::CreateCluster, None)),
+    }
+}
+
 fn new(visit: &Visit, mut form: Form) -> Response {
     if form.sent(COUNT.name).is_none() {
         form.set(COUNT.name, "3");
     }
     let [kubernetes, openshift] = versions(visit);
     let hint = match kubernetes.is_empty() {
-        true => "For Kubernetes, first run formwork release add on the server.",
+        true => "For Kubernetes, first add a release on the Releases page.",
         false => "Kubernetes runs on the hosts' own Linux. OpenShift replaces it.",
     };
     let choices = html! {
@@ -170,15 +180,29 @@ fn new(visit: &Visit, mut form: Form) -> Response {
             }
         }
     };
-    (form.status(), visit.page("New cluster", Live::default(), content)).into_response()
+    (form.status(), visit.page("New cluster", "first-cluster", Live::default(), content)).into_response()
 }
 
-async fn create(visit: Visit, mut form: Form) -> Result<Response> {
+async fn create(visit: Visit, form: Form) -> Result<Response> {
     let shape = Shape { openshift: !form.get(VERSION.name).starts_with("1."), vips: form.get(COUNT.name) != "1" };
-    match visit.send::<Applied>(Method::POST, "/v1/admin/clusters", definition(&form, shape)).await {
-        Ok(applied) => Ok(Redirect::to(&applied.cluster_id.map_or("/".into(), cluster::path)).into_response()),
-        Err(refused) => form.refuse(refused).map(|()| new(&visit, form)),
-    }
+    let definition = definition(&form, shape);
+    let applied = match visit.send::<Applied>(Method::POST, "/v1/admin/clusters", definition.clone()).await {
+        Ok(applied) => applied,
+        Err(refused) => match made_already(&visit, form.get(NAME.name), definition).await {
+            Some(applied) => applied,
+            None => return Ok(new(&visit, form.refused(refused)?)),
+        },
+    };
+    Ok(Redirect::to(&applied.cluster_id.map_or("/".into(), cluster::path)).into_response())
+}
+
+/// The cluster that this same form has just made, if it was sent twice.
+async fn made_already(visit: &Visit, name: &str, definition: Value) -> Option<Applied> {
+    let state = visit.app.engine.cluster_named(name)?;
+    let is_new = Timestamp::now().duration_since(state.cluster().created_at) < SignedDuration::from_mins(1);
+    let path = format!("/clusters/{}/v1/admin/cluster/definition?dry_run=true", state.id());
+    let preview: Applied = visit.send(Method::PUT, &path, definition).await.ok()?;
+    (is_new && state.cluster().owner == visit.caller.actor.name && preview.changes.is_empty()).then_some(preview)
 }
 
 fn shape_of(view: &View) -> Shape {
@@ -209,6 +233,20 @@ pub fn held(view: &View) -> Form {
     }))
 }
 
+/// The links to each page of the settings. `current` is the end of one's path.
+pub fn pages(view: &View, current: &str) -> Markup {
+    let sections = sections::ALL.into_iter().filter(|it| (it.applies)(&view.state) && view.may(Action::GetCredentials));
+    let manifests = view.may(Action::DescribeManifests).then_some((manifests::NAME, "Manifests"));
+    let all = [("", "General")].into_iter().chain(sections.map(|it| (it.name, it.title))).chain(manifests);
+    html! {
+        nav.actions aria-label="Settings" {
+            @for (name, title) in all {
+                a.button.small href=(view.to(format!("/settings/{name}").trim_end_matches('/'))) aria-current=[(name == current).then_some("page")] { (title) }
+            }
+        }
+    }
+}
+
 pub fn show(view: &View, form: &Form) -> Response {
     let shape = shape_of(view);
     let count = view.cluster().control_plane_count();
@@ -222,6 +260,7 @@ pub fn show(view: &View, form: &Form) -> Response {
             }
             @if shape.vips { (vips(form)) }
             (networks(form))
+            @if shape.openshift { (form.select(PLUGIN, form.options(PLUGIN.name, NetworkType::ALL.iter().map(|it| (it.as_str(), it.as_str()))))) }
             // A proxy's address may hold a password.
             @if view.may(Action::GetCredentials) { (proxy(form)) }
             @if shape.openshift { (form.area(secret)) (form.area(KEYS)) }
@@ -231,8 +270,10 @@ pub fn show(view: &View, form: &Form) -> Response {
     let export = html! { @if view.may(Action::GetCredentials) { a.button.small href=(view.to("/cluster.yaml")) { "Export cluster.yaml" } } };
     let content = html! {
         .narrow.stack {
+            (pages(view, ""))
             (form.summary(FIELDS))
-            @if view.state.require_editable("").is_ok() && view.may(Action::UpdateCluster) {
+            // What was typed stays in sight, also when the install has begun meanwhile.
+            @if (view.state.require_editable("").is_ok() || form.edited_names().next().is_some()) && view.may(Action::UpdateCluster) {
                 (parts::card("settings", "Settings", export, fields))
             } @else {
                 (overview::details(view))
@@ -244,12 +285,15 @@ pub fn show(view: &View, form: &Form) -> Response {
     view.show_form(Tab::Settings, form, content)
 }
 
+fn touches_image(form: &Form) -> bool {
+    [SECRET, KEYS, HTTP, HTTPS, DIRECT].iter().any(|field| form.edited(field.name).is_some())
+}
+
 /// Adds what becomes of the infra-env. It follows an edit of what it shares with the cluster, keeps the keys and the
 /// proxy that are its own, and is made only by the button for that.
 fn with_infra_env(mut definition: Value, view: &View, form: &Form) -> Value {
-    let is_shared = [SECRET, KEYS, HTTP, HTTPS, DIRECT].iter().any(|field| form.edited(field.name).is_some());
     match view.visit.app.engine.first_infra_env(view.state.id()) {
-        Some(infra_env) if is_shared => {
+        Some(infra_env) if touches_image(form) => {
             let current = Current { state: &view.state, infra_env: Some(&infra_env), manifests: &Contents::new() };
             if let Some(own) = export(current).image {
                 definition["image"] = json!({"ssh_keys": own.ssh_keys, "proxy": own.proxy});
@@ -263,12 +307,20 @@ fn with_infra_env(mut definition: Value, view: &View, form: &Form) -> Value {
 
 async fn change(view: View, sent: Form) -> Result<Response> {
     let mut form = held(&view).with_edits(&sent);
+    for field in [PODS, SERVICES] {
+        if form.edited(field.name) == Some("") {
+            form.conflict(field.name, "cannot be empty: every cluster has one".into());
+        }
+    }
     if form.is_refused() {
         return Ok(show(&view, &form));
     }
     let definition = with_infra_env(definition(&form, shape_of(&view)), &view, &form);
     match view.visit.call(Method::PUT, &view.admin("definition"), definition).await {
-        Ok(_) => Ok(view.redirect("")),
-        Err(refused) => form.refuse(refused).map(|()| show(&view, &form)),
+        Ok(_) if touches_image(&form) && view.cluster().traits().writes_system() => {
+            Ok(Notice::SavedWithNewImage.on(&view.to("")))
+        }
+        Ok(_) => Ok(Notice::Saved.on(&view.to(""))),
+        Err(refused) => Ok(show(&view, &form.refused(refused)?)),
     }
 }

@@ -7,7 +7,7 @@ use formwork_core::model::Host;
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{cluster::View, hosts, parts};
+use super::{cluster::View, hosts, parts, state};
 
 const MOST_HOSTS: usize = 50;
 
@@ -24,7 +24,7 @@ pub fn card(view: &View) -> Markup {
     let cluster = view.cluster();
     let install = &view.cluster().install;
     let Some(start) = install.started_at.filter(|_| !cluster.is_before_install()) else { return html! {} };
-    let is_running = parts::cluster_status(&view.state).0 == parts::Tone::Busy || cluster.is_installing();
+    let is_running = state::of_cluster(&view.state).0 == parts::Tone::Busy || cluster.is_installing();
     let end = if is_running { Timestamp::now() } else { install.completed_at.unwrap_or(cluster.status_updated_at) };
     let whole = end.duration_since(start);
     let share = |from: Timestamp, to: Timestamp| {
@@ -58,7 +58,7 @@ pub fn card(view: &View) -> Markup {
                     span.muted title=(host.progress.info) {
                         @match host.progress.stage.filter(|_| host.is_installing()) {
                             Some(stage) => (stage),
-                            None => (parts::host_status(host).1),
+                            None => (state::of_install(host).1),
                         }
                     }
                 }

@@ -10,10 +10,12 @@ use axum::{
     response::Response,
 };
 use formwork_api::installer::FieldError;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tower_service::Service;
 
+use super::notice::{self, Notice};
 use crate::{
     App,
     auth::Caller,
@@ -28,6 +30,8 @@ pub struct Api(pub Router);
 pub struct Visit {
     pub app: App,
     pub caller: Caller,
+    /// What the page's address has it say.
+    pub notice: Option<Notice>,
     api: Api,
     authorization: Option<HeaderValue>,
 }
@@ -37,6 +41,13 @@ pub struct Refused {
     pub status: StatusCode,
     pub message: String,
     pub errors: Vec<FieldError>,
+}
+
+impl Refused {
+    /// A refusal of the console's own.
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self { status: StatusCode::CONFLICT, message: message.into(), errors: Vec::new() }
+    }
 }
 
 impl From<Refused> for Error {
@@ -59,7 +70,9 @@ impl FromRequestParts<App> for Visit {
         let api = parts.extensions.get().cloned().ok_or_else(|| anyhow::anyhow!("a page was reached unguarded"))?;
         let caller = Caller::from_request_parts(parts, app).await?;
         let authorization = parts.headers.get(header::AUTHORIZATION).cloned();
-        Ok(Self { app: app.clone(), caller, api, authorization })
+        let mut query = url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let notice = query.find(|(name, _)| name == notice::PARAMETER).and_then(|(_, word)| Notice::named(&word));
+        Ok(Self { app: app.clone(), caller, notice, api, authorization })
     }
 }
 
@@ -67,14 +80,27 @@ pub async fn json<T: DeserializeOwned>(response: Response) -> anyhow::Result<T> 
     Ok(serde_json::from_slice(&to_bytes(response.into_body(), 256 * MIB).await?)?)
 }
 
+/// Typed text as one segment of a path.
+pub fn segment(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
+}
+
 impl Visit {
     /// Calls a route of the APIs, through its gate, with the visitor's token. A null body sends none.
     pub async fn call(&self, method: Method, path: &str, body: Value) -> Result<Response, Refused> {
-        let mut request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json");
+        let body = if body.is_null() { Body::empty() } else { body.to_string().into() };
+        self.request(method, path, "application/json", body).await
+    }
+
+    pub async fn upload(&self, path: &str, file: Body) -> Result<Response, Refused> {
+        self.request(Method::POST, path, "application/octet-stream", file).await
+    }
+
+    async fn request(&self, method: Method, path: &str, kind: &str, body: Body) -> Result<Response, Refused> {
+        let mut request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind);
         if let Some(authorization) = &self.authorization {
             request = request.header(header::AUTHORIZATION, authorization);
         }
-        let body = if body.is_null() { Body::empty() } else { body.to_string().into() };
         let request = request.body(body).map_err(anyhow::Error::from)?;
         let mut router = self.api.0.clone();
         let Ok(()) = poll_fn(|context| Service::<Request>::poll_ready(&mut router, context)).await;

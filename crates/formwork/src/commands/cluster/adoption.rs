@@ -74,7 +74,7 @@ pub async fn adopt(client: &Client, state_dir: &Path, output: Output) -> Result<
     if !silent.is_empty() {
         remarks.push(format!(
             "Not heard from: {}. A node that is off follows when it starts. Remove one that is lost with `formwork \
-             member remove NAME --force`.",
+             member remove NAME`.",
             listed(&silent)
         ));
     }

@@ -220,7 +220,8 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
                 return output.show(&applied, || account);
             }
             let cluster = fetch_to_show(client, Some(&id.to_string()), output).await?;
-            output.show(&cluster, || sections([account, show::details(&cluster)]))
+            let members = super::host::members_of(client, &cluster).await;
+            output.show(&cluster, || sections([account, show::details(&cluster, &members)]))
         }
         Action::List => {
             let clusters: Vec<Cluster> = client.get("/v2/clusters").await?;
@@ -228,7 +229,8 @@ pub fn run(Args { action, output, connection }: Args) -> Result<()> {
         }
         Action::Show(which) => {
             let cluster = fetch_to_show(client, which.name(), output).await?;
-            output.show(&cluster, || show::details(&cluster))
+            let members = super::host::members_of(client, &cluster).await;
+            output.show(&cluster, || show::details(&cluster, &members))
         }
         Action::Export(which) => {
             let id = lookup::cluster(client, which.name()).await?;

@@ -1,6 +1,7 @@
 //! Clusters as text.
 
 use formwork_api::{
+    formation::Member,
     installer::{
         cluster::{Cluster, MonitoredOperator, Network, Vip},
         host::Host,
@@ -41,7 +42,7 @@ pub fn erasures(cluster: &Cluster) -> Vec<String> {
     cluster.hosts.iter().map(line).collect()
 }
 
-pub fn details(cluster: &Cluster) -> String {
+pub fn details(cluster: &Cluster, members: &[Member]) -> String {
     let vips = |vips: &[Vip]| vips.iter().map(|vip| vip.ip.as_str()).collect::<Vec<_>>().join(", ");
     let networks = |list: &[Network]| list.iter().map(|network| network.cidr.as_str()).collect::<Vec<_>>().join(", ");
     let pods: Vec<&str> = cluster.cluster_networks.iter().map(|network| network.cidr.as_str()).collect();
@@ -67,7 +68,7 @@ pub fn details(cluster: &Cluster) -> String {
         format!("{} is {}: {}", cluster.name, cluster.status, one_line(&cluster.status_info)),
         findings::of_cluster(cluster, Verdict::Advice).join("\n"),
         settings,
-        host::listing(cluster),
+        host::listing(cluster, members),
         erasures(cluster).join("\n"),
         if reported { operators } else { String::new() },
     ])

@@ -9,14 +9,15 @@ use anyhow::{Context, Result, bail};
 use formwork_api::{
     admin::KeyApproval,
     agent::inventory::{Disk, Interface, Inventory},
+    formation::{Member, MemberHealth},
     installer::{
         cluster::Cluster,
         host::{DiskChoice, DiskRole, Host, HostUpdate, Pair},
     },
     node::{spec::Drain, version_number, vitals::NodeHealth},
-    vocabulary::{HostStatus, Role},
+    vocabulary::{ClusterStatus, HostStatus, Role},
 };
-use formwork_client::{Error, Method};
+use formwork_client::{Client, Error, Method};
 use formwork_core::value::{Mac, did_you_mean, one_line};
 
 use crate::{
@@ -115,7 +116,7 @@ enum Action {
         #[arg(long)]
         force: bool,
     },
-    /// Make the server forget a host. Stop its agent first, or it will register again
+    /// Make the server forget a host. One that runs the discovery image registers again unless it is powered off
     Remove(Which),
     /// Accept the new key that a known host came back with
     ApproveKey {
@@ -152,7 +153,10 @@ pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
         let cluster = cluster::fetch_to_show(client, cluster.as_deref(), output).await?;
         let api = Api { client, id: cluster.id };
         match action {
-            Action::List => output.show(&cluster.hosts, || listing(&cluster)),
+            Action::List => {
+                let members = members_of(client, &cluster).await;
+                output.show(&cluster.hosts, || listing(&cluster, &members))
+            }
             Action::Show { which, all_checks } => {
                 let host = which.among(&cluster)?;
                 let health = match host.status == HostStatus::Installed && !output.is_json() {
@@ -160,7 +164,8 @@ pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
                     true => api.get(&format!("members/{}/health", host.id)).await.unwrap_or_default(),
                     false => NodeHealth::default(),
                 };
-                output.show(host, || details(host, &health, all_checks))
+                let members = members_of(client, &cluster).await;
+                output.show(host, || details(host, health_in(&members, host), &health, all_checks))
             }
             Action::Logs { which, args } => logs::show(api, which.among(&cluster)?.id, args, output).await,
             Action::Set { which, role, name, label, no_labels, disk } => {
@@ -176,7 +181,7 @@ pub fn run(Args { action, cluster, output, connection }: Args) -> Result<()> {
                     Err(Error::Refused { errors, .. }) if !errors.is_empty() => return Err(flags().refusal(&errors)),
                     reply => reply?,
                 };
-                output.show(&host, || details(&host, &NodeHealth::default(), false))
+                output.show(&host, || details(&host, None, &NodeHealth::default(), false))
             }
             Action::Drain(which) => {
                 let done = Operations::of(client, cluster.id).drain(which.among(&cluster)?.id).await?;
@@ -272,7 +277,21 @@ fn role_of(host: &Host) -> String {
     }
 }
 
-pub fn listing(cluster: &Cluster) -> String {
+/// Empty unless the cluster is installed. A token that may see hosts need not be allowed to see members.
+pub async fn members_of(client: &Client, cluster: &Cluster) -> Vec<Member> {
+    match cluster.status {
+        ClusterStatus::Installed => Api { client, id: cluster.id }.get("members").await.unwrap_or_default(),
+        _ => Vec::new(),
+    }
+}
+
+/// A host's status in the installer API stays `installed` whatever becomes of it, so its health is shown instead.
+fn health_in(members: &[Member], host: &Host) -> Option<MemberHealth> {
+    let member = members.iter().find(|member| member.id == host.id)?;
+    Some(member.health).filter(|health| *health != MemberHealth::Unknown)
+}
+
+pub fn listing(cluster: &Cluster, members: &[Member]) -> String {
     if cluster.hosts.is_empty() {
         return format!("{} has no hosts yet.", cluster.name);
     }
@@ -288,12 +307,13 @@ pub fn listing(cluster: &Cluster) -> String {
         let memory = inventory.memory.map(|memory| gibibytes(memory.physical_bytes)).unwrap_or_default();
         let agent = &host.discovery_agent_version;
         let agent = version_number(agent).unwrap_or(if agent.is_empty() { "-" } else { "stock" }).into();
-        [host.requested_hostname.clone(), role_of(host), address, cpus, memory, agent, progress::host_activity(host)]
+        let status = health_in(members, host).map_or_else(|| progress::host_activity(host), |it| it.to_string());
+        [host.requested_hostname.clone(), role_of(host), address, cpus, memory, agent, status]
     };
     table(["HOST", "ROLE", "ADDRESS", "CPUS", "MEMORY", "AGENT", "STATUS"], hosts.into_iter().map(row))
 }
 
-fn details(host: &Host, health: &NodeHealth, all_checks: bool) -> String {
+fn details(host: &Host, as_member: Option<MemberHealth>, health: &NodeHealth, all_checks: bool) -> String {
     let Inventory { interfaces, disks, system_vendor, memory, cpu, .. } = inventory(host);
     let checks = findings::of_host(host);
     let shown = checks.iter().filter(|check| all_checks || check.verdict != Verdict::Passed);
@@ -317,7 +337,10 @@ fn details(host: &Host, health: &NodeHealth, all_checks: bool) -> String {
         [disk.name.clone(), disk.drive_type.clone(), gibibytes(disk.size_bytes), disk.id.clone(), fate.into()]
     };
     sections([
-        format!("{} is {}: {}", host.requested_hostname, host.status, one_line(&host.status_info)),
+        match as_member {
+            Some(word) => format!("{} is {word}.", host.requested_hostname),
+            None => format!("{} is {}: {}", host.requested_hostname, host.status, one_line(&host.status_info)),
+        },
         health::words(health),
         shown.map(ToString::to_string).collect::<Vec<_>>().join("\n"),
         facts([

@@ -1,7 +1,7 @@
 //! Each VIP has one holder, though nodes are deaf or frozen.
 
 use super::{
-    becomes_healthy,
+    CONTROL_PLANES, becomes_healthy,
     faults::{filter, signal_agent, unfilter},
     single_cause,
 };
@@ -38,10 +38,11 @@ pub fn no_node_claims_a_held_vip_without_vrrp_or_after_a_freeze(rig: &Rig) {
 
 /// Isolated ports reach the server, and each other in no way.
 pub fn two_holders_are_a_finding(rig: &Rig) {
-    let holder = rig.holder(rig.open().family().ingress_vips()[0]);
-    let other = rig.hosts().into_iter().find(|host| *host != holder).unwrap();
+    // Both still reach the third, so the quorum holds and each is fit to have the VIP.
+    let holder = rig.holder(rig.open().family().api_vips()[0]);
+    let other = CONTROL_PLANES.into_iter().find(|host| *host != holder).unwrap().to_owned();
     [&holder, &other].iter().for_each(|host| drop(rig.lab(&format!("link {host} isolated"))));
-    eventually("two hold the ingress VIP", || {
+    eventually("two hold the API VIP", || {
         let findings = rig.formwork("network findings").unwrap_or_else(|said| said);
         holds(findings.contains("VIP_HELD_TWICE"), findings)
     });

@@ -6,11 +6,15 @@ const FRAME = 400;
 /** @param {number} milliseconds */
 const pause = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));
 
-/** The forms that the user has touched, which are never redrawn. @type {WeakSet<Node>} */
-const touched = new WeakSet();
+/** The forms that the user has touched, which are never redrawn or removed. @type {Set<Node>} */
+const touched = new Set();
 
 /** Whether a form has been sent. Its own change must not reload the page while the answer is on its way. */
 let leaving = false;
+
+/** For this many milliseconds after a form was sent, none is sent again. */
+const SECOND_PRESS = 5000;
+let sentAt = -Infinity;
 
 /**
  * @param {Node} old
@@ -59,7 +63,7 @@ function morph(old, fresh) {
  */
 function remove(node) {
   const after = node.nextSibling;
-  node.remove();
+  if (![...touched].some((form) => node.contains(form))) node.remove();
   return after;
 }
 
@@ -86,7 +90,11 @@ async function follow(main) {
       if (leaving) return;
       if (reply.status >= 500) throw new Error(reply.statusText);
       // The session has ended, or what the page showed is gone.
-      if (!reply.ok || reply.redirected) return location.reload();
+      if (!reply.ok || reply.redirected) {
+        if (touched.size === 0) location.reload();
+        else offline.textContent = "No longer up to date";
+        return;
+      }
       const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
       if (fresh) morph(main, fresh);
       offline.textContent = "";
@@ -117,9 +125,12 @@ document.addEventListener("input", ({ target }) => {
   const form = target instanceof Element && target.closest("form");
   if (form) touched.add(form);
 });
-document.addEventListener("submit", ({ submitter }) => {
+document.addEventListener("submit", (event) => {
+  // Enter pressed twice would send the form twice, and show only the second answer.
+  if (event.timeStamp - sentAt < SECOND_PRESS) return event.preventDefault();
+  sentAt = event.timeStamp;
   leaving = true;
-  submitter?.setAttribute("aria-busy", "true");
+  event.submitter?.setAttribute("aria-busy", "true");
 });
 addEventListener("pageshow", ({ persisted }) => {
   if (persisted) location.reload();

@@ -94,7 +94,8 @@ pub(super) fn role_cores(subject: &Subject<'_>) -> Verdict {
     let needed = subject.needs.cpu_cores;
     Ok(Outcome::require(found >= needed, || {
         let role = role_in_words(subject);
-        format!("The host has {found} CPU cores, and {role} needs {needed}. Give it more, or another role.")
+        let other = if found >= least(subject).cpu_cores { "another role" } else { "remove the host" };
+        format!("The host has {found} CPU cores, and {role} needs {needed}. Give it more, or {other}.")
     }))
 }
 
@@ -105,9 +106,9 @@ pub(super) fn role_memory(subject: &Subject<'_>) -> Verdict {
     Ok(Outcome::require(enough_memory(hardware, needed), || {
         let found = hardware.memory_bytes() / MIB;
         let role = role_in_words(subject);
-        format!(
-            "The host has {found} MiB of memory, and {role} needs {needed} MiB. Add memory, or give it another role."
-        )
+        let other =
+            if enough_memory(hardware, least(subject).ram_mib) { "give it another role" } else { "remove the host" };
+        format!("The host has {found} MiB of memory, and {role} needs {needed} MiB. Add memory, or {other}.")
     }))
 }
 
