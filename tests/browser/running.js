@@ -53,7 +53,7 @@ await visit(async (visitor) => {
   await visitor.see("node-2: kubelet", "#preview");
   await visitor.look("preview");
   await visitor.press("Apply");
-  await isDone("Roll");
+  await isDone("Change");
   await visitor.look("operations");
 
   kubectl("create namespace before");

@@ -15,8 +15,6 @@ use crate::{
     model::{Cluster, ClusterState, Finding, Gate, Host, HostEntry, Logs},
 };
 
-/// What a host says that was doing well when the install failed.
-pub(crate) const FAILED_ELSEWHERE: &str = "The install of the cluster failed elsewhere.";
 /// Formwork's agent calls every few seconds, so its silence tells sooner than the stock agent's.
 pub(crate) const OWN_AGENT_SILENCE: SignedDuration = SignedDuration::from_secs(45);
 
@@ -202,7 +200,7 @@ impl HostEntry {
                 && cluster.status == ClusterStatus::Error
                 && !host.day2 =>
             {
-                Some((Error, FAILED_ELSEWHERE.into()))
+                Some((Error, Host::FAILED_ELSEWHERE.into()))
             }
             _ if host.is_installing() => self.next_while_installing(state, watch, context),
             Error | Cancelled if !host.runs_own_agent() => {

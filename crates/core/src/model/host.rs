@@ -277,9 +277,11 @@ impl Host {
         matches!(self.status, Discovering | Known | Disconnected | Insufficient | PendingForInput)
     }
 
+    pub(crate) const FAILED_ELSEWHERE: &str = "The install of the cluster failed elsewhere.";
+
     /// Whether its install ended only because another part of the cluster's failed.
     pub fn was_stopped_by_another(&self) -> bool {
-        self.status == HostStatus::Error && self.status_info == crate::install::host_machine::FAILED_ELSEWHERE
+        self.status == HostStatus::Error && self.status_info == Self::FAILED_ELSEWHERE
     }
 
     pub fn is_preparing(&self) -> bool {

@@ -58,7 +58,9 @@ fn inner(text: &Value) -> Value {
 
 #[test]
 fn every_example_is_listed_here_and_is_checked_without_a_server() {
-    let listed = Command::new("find").args(["examples", "-name", "*.y*ml"]).current_dir(root()).output().unwrap();
+    // The lab runs Prometheus with those in `monitoring`.
+    let words = ["examples", "-name", "*.y*ml", "-not", "-path", "*/monitoring/*"];
+    let listed = Command::new("find").args(words).current_dir(root()).output().unwrap();
     for file in String::from_utf8(listed.stdout).unwrap().lines() {
         assert!(EXAMPLES.iter().any(|(_, words)| words.contains(file)), "{file} is not tested");
     }

@@ -93,11 +93,11 @@ fn the_log_archive_holds_what_was_uploaded_under_safe_names() {
             "cluster_events.json",
             "controller_logs.tar.gz",
             &manifest,
-            "demo_bootstrap_..__x___.tar"
+            "demo_bootstrap__.__x___.tar"
         ]
     );
     assert_eq!((files[2].1.as_slice(), files[3].1.as_slice()), (&b"new"[..], &b"a: 1"[..]));
-    assert_eq!(unpack(&files[4].1), [("demo_bootstrap_..__x___.tar.gz".to_owned(), b"host's".to_vec())]);
+    assert_eq!(unpack(&files[4].1), [("demo_bootstrap__.__x___.tar.gz".to_owned(), b"host's".to_vec())]);
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub fn prometheus_scrapes_the_server_and_the_services_with_tokens(rig: &Rig) {
     let created: Value =
         serde_json::from_str(&rig.formwork("token create prometheus --policy viewer --output json").unwrap()).unwrap();
     write("formwork.token", created["token"].as_str().unwrap().into());
-    write("formwork-ca.pem", curl(rig, &["--insecure", "https://192.0.2.1:8090/ca.pem"]).unwrap());
+    write("formwork-ca.pem", fs::read_to_string(rig.open().data_dir().join("ca.pem")).unwrap());
     rig.kubectl(&format!("apply --filename '{EXAMPLES}/account.yaml'")).unwrap();
     write("cluster.token", rig.kubectl("create token prometheus --namespace monitoring --duration 8760h").unwrap());
     write(

@@ -33,7 +33,7 @@ const TEXTS: [(Notice, &str, Tone, &str); 13] = [
          the hosts that have yet to boot.",
     ),
     (Notice::Applied, "applied", Tone::Good, "Your changes are saved, and the nodes follow them."),
-    (Notice::Begun, "begun", Tone::Good, "It has begun. This page shows how far it is."),
+    (Notice::Begun, "begun", Tone::Good, "The operation has begun. This page follows it."),
     (Notice::Cancelled, "cancelled", Tone::Good, "It is cancelled."),
     (Notice::Resumed, "resumed", Tone::Good, "It is resumed."),
     (Notice::Removed, "removed", Tone::Good, "It is removed."),

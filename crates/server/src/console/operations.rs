@@ -51,7 +51,7 @@ fn row(view: &View, operation: &Operation) -> Markup {
     };
     html! {
         tr id={ "operation-" (id) } {
-            th.wrap scope="row" {
+            th.wrap.title scope="row" {
                 (parts::sentence(title).trim_end_matches('.'))
                 span.sub {
                     "No. " (id) ", " (parts::ago(*started_at))
@@ -113,11 +113,13 @@ fn upgrade_card(view: &View, form: &Form) -> Markup {
     parts::card("upgrade", "Upgrade", html! { "Runs " (view.cluster().version) }, content)
 }
 
+fn is_upgrading(operations: &[Operation]) -> bool {
+    operations.iter().any(|it| it.kind == OperationKind::Upgrade && it.state == OperationState::Running)
+}
+
 /// What each node runs, while they differ or an upgrade is under way.
 fn nodes_card(view: &View, operations: &[Operation]) -> Markup {
     let nodes = view.state.node_releases();
-    let is_upgrading =
-        operations.iter().any(|it| it.kind == OperationKind::Upgrade && it.state == OperationState::Running);
     let differs = nodes.iter().flat_map(|node| &node.versions).any(|(_, it)| **it != view.cluster().version);
     let goal = view.cluster().wanted_version();
     let rows = html! {
@@ -137,7 +139,7 @@ fn nodes_card(view: &View, operations: &[Operation]) -> Markup {
         }
     };
     let table = parts::table("Nodes", &["Node", "Upgrade", "Release of each part"], rows);
-    html! { @if is_upgrading || differs { (parts::card("nodes", "Node by node", html! {}, table)) } }
+    html! { @if is_upgrading(operations) || differs { (parts::card("nodes", "Node by node", html! {}, table)) } }
 }
 
 fn show(view: &View, form: &Form) -> Response {
@@ -159,7 +161,7 @@ fn show(view: &View, form: &Form) -> Response {
     let content = html! {
         (form.summary(&[VERSION]))
         (nodes_card(view, &operations))
-        @if view.cluster().is_managed() && view.may(Action::UpdateCluster) { (upgrade_card(view, form)) }
+        @if view.cluster().is_managed() && view.may(Action::UpdateCluster) && !is_upgrading(&operations) { (upgrade_card(view, form)) }
         (parts::card("operations", "Operations", resume, list))
     };
     view.show_form(Tab::Operations, form, content)

@@ -41,8 +41,8 @@ pub fn role(role: Role) -> &'static str {
 }
 
 /// The words with which messages begin. Any other may be a name, which a capital would falsify.
-const OPENERS: &str = "a all an another cannot cluster drain each every for give host is it its join must no nothing \
-                       only operation promote reboot rehearse release remove renew restore roll several snapshot take \
+const OPENERS: &str = "a all an another cannot change cluster drain each every for give host is it its join must no nothing \
+                       only operation promote reboot record rehearse release remove renew restore roll several snapshot take \
                        that the there these this token type update upgrade was you";
 
 /// An API's message, begun and ended as a sentence.

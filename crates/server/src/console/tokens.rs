@@ -22,7 +22,7 @@ const IN_API: &str = "/v1/admin/iam/tokens";
 const NAME: Field = Field { name: "name", label: "Name", hint: "Events name the token by this." };
 const POLICIES: Field = Field { name: "policies", label: "Policies", hint: "With commas between them." };
 const CLUSTER: Field = Field { name: "cluster", label: "Only this cluster", hint: "Left empty, it reaches all." };
-const LIFETIME: Field = Field { name: "expires_in_seconds", label: "Works for", hint: "" };
+const LIFETIME: Field = Field { name: "expiresInSeconds", label: "Works for", hint: "" };
 
 pub fn routes() -> Vec<Route> {
     let list = async |visit: Visit| show(&visit, &Form::default()).await;
@@ -92,7 +92,7 @@ async fn create(visit: Visit, sent: Form) -> Result<Response> {
         "name": sent.get(NAME.name),
         "policies": sent.list(POLICIES.name),
         "cluster": sent.filled(CLUSTER.name),
-        "expires_in_seconds": sent.number(LIFETIME.name),
+        "expiresInSeconds": sent.number(LIFETIME.name),
     });
     let Token { name, token, .. } = match visit.send(Method::POST, IN_API, request).await {
         Ok(made) => made,

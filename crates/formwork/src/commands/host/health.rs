@@ -16,7 +16,10 @@ pub fn words(health: &NodeHealth) -> String {
     let errors = erring.map(|service| format!("Last error of {}: {}", service.name, one_line(&service.last_error)));
     sections([
         faults.collect::<Vec<_>>().join("\n"),
-        table(["SERVICE", "STATE", "RESTARTS", "DETAIL"], services.map(row)),
+        match health.vitals {
+            Some(_) => table(["SERVICE", "STATE", "RESTARTS", "DETAIL"], services.map(row)),
+            None => String::new(),
+        },
         errors.collect::<Vec<_>>().join("\n"),
         health
             .readings

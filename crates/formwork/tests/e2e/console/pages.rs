@@ -139,7 +139,7 @@ fn a_policy_and_a_token_are_made_and_no_other_is_replaced_unasked() {
     };
     assert_eq!([save("").status, save("").status, save("guests").status], [303, 422, 303]);
 
-    let made = tab.post("/console/tokens", "name=guest&policies=guests&expires_in_seconds=86400").text();
+    let made = tab.post("/console/tokens", "name=guest&policies=guests&expiresInSeconds=86400").text();
     let secret = made.split_once("<pre><code>").unwrap().1.split_once('<').unwrap().0;
     let guest = Tab::signed_in(&server, secret);
     assert_eq!([guest.get("/").status, guest.post("/console/tokens/revoke", "revoked=admin").status], [200, 403]);
