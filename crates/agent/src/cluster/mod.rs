@@ -25,7 +25,10 @@ mod volumes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use formwork_api::node::spec::Phase;
+use formwork_api::{
+    node::spec::Phase,
+    operator::{ConditionStatus, Observed, OperatorReport},
+};
 use tokio::{sync::watch, time::sleep};
 use tracing::info;
 
@@ -137,6 +140,7 @@ async fn watch_operators(mut current: CurrentNode, api: Option<&Api>, add_ons: &
         let installing = rolled_out.len() < reports.len();
         reports
             .extend(add_ons.lock().iter().map(|(&add_on, standing)| operators::of_add_on(&cluster, add_on, standing)));
+        let mut is_calm = api.is_some() && reports.iter().all(is_at_rest) && !memory.lock().has_doubts();
         if let Some(api) = api {
             labelling.note("label the nodes", members::reconcile(node, api, objects).await);
             // In the cluster first: whoever hears from the server that it is installed finds the same there.
@@ -151,9 +155,20 @@ async fn watch_operators(mut current: CurrentNode, api: Option<&Api>, add_ons: &
                 sleep(Duration::from_millis(400)).await;
                 continue;
             }
+            is_calm &= published.is_ok() && cluster.members.len() == node.spec.cluster.members.len();
             publishing.note("write the ClusterOperators", published);
         }
         update(&node.report, |report| report.operators = reports);
-        current.changed_or_after(Duration::from_millis(if installing { 400 } else { 2000 })).await;
+        let pause = match (installing, is_calm) {
+            (true, _) => Duration::from_millis(400),
+            (false, true) => observe::CALM_INTERVAL,
+            (false, false) => Duration::from_secs(2),
+        };
+        current.changed_or_after(pause).await;
     }
+}
+
+fn is_at_rest(report: &OperatorReport) -> bool {
+    let holds = |condition: &Observed| condition.status == ConditionStatus::True;
+    holds(&report.available) && !holds(&report.degraded) && !holds(&report.progressing)
 }

@@ -32,6 +32,8 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Between two rounds while all is well. Each member watches itself more often than this, and tells the server.
+pub const CALM_INTERVAL: Duration = Duration::from_secs(10);
 /// Longer than a leader's lease and the time that its successor needs.
 const LEADERLESS_AFTER: Duration = Duration::from_secs(30);
 
@@ -115,6 +117,11 @@ impl Memory {
         let leases: HashMap<_, _> = led.map(|name| (name, (Value::Null, Instant::now()))).collect();
         let controllers_have_run = leases.contains_key("kube-controller-manager");
         Self { leases, controllers_have_run, ..Self::default() }
+    }
+
+    /// Whether a probe has failed that does not count yet, and so shows in no operator.
+    pub fn has_doubts(&self) -> bool {
+        self.failing.values().any(|counts_from| *counts_from > Instant::now())
     }
 }
 
@@ -303,7 +310,11 @@ impl<'a> Observer<'a> {
         if let Some(list) = found {
             memory.nodes = Some((list.items, Instant::now()));
         }
-        memory.nodes.as_ref().filter(|(_, since)| since.elapsed() < PATIENCE * 5).map(|(nodes, _)| nodes.clone())
+        memory
+            .nodes
+            .as_ref()
+            .filter(|(_, since)| since.elapsed() < CALM_INTERVAL + PATIENCE * 5)
+            .map(|(nodes, _)| nodes.clone())
     }
 
     /// Pings each member's end of the tunnel, in every family.

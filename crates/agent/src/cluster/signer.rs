@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use formwork_api::node::spec::Phase;
 use formwork_pki::Holder;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -28,7 +29,9 @@ pub async fn run(mut current: CurrentNode, api: &Api) {
     loop {
         let node = current.get();
         complaint.note("sign workers' certificates", answer_all(&node, api).await);
-        current.changed_or_after(node.pause(Duration::from_secs(2))).await;
+        // Only a member that joins is waiting for its certificates. The others renew theirs well ahead.
+        let has_newcomer = node.spec.cluster.members.iter().any(|member| member.phase != Phase::Settled);
+        current.changed_or_after(node.pause(Duration::from_secs(if has_newcomer { 2 } else { 5 }))).await;
     }
 }
 
