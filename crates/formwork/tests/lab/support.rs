@@ -86,13 +86,21 @@ pub fn a_node_shows_its_services_and_its_measurements(rig: &Rig) {
 /// For a cluster whose control plane is off.
 pub fn logs_are_shown_and_followed_without_the_api(rig: &Rig) {
     append_to_log(rig, "node-4", "coredns", "the first mark");
-    assert!(eventually("the log is shown", || rig.formwork("host logs node-4 coredns")).contains("the first mark"));
-    assert!(rig.formwork("host logs node-4 --lines 100000").unwrap().contains("registered with the server"));
-    assert_says(rig.formwork("host logs node-4 etcd"), &["node-4", "has not run etcd"]);
+    assert!(
+        eventually("the log is shown", || rig.formwork("host logs --cluster lab node-4 coredns"))
+            .contains("the first mark")
+    );
+    assert!(
+        rig.formwork("host logs --cluster lab node-4 --lines 100000").unwrap().contains("registered with the server")
+    );
+    assert_says(rig.formwork("host logs --cluster lab node-4 etcd"), &["node-4", "has not run etcd"]);
 
     let mut command = rig.open().command(OUTSIDE, "formwork");
-    let mut follower =
-        command.args(["host", "logs", "node-4", "coredns", "--follow"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut follower = command
+        .args(["host", "logs", "--cluster", "lab", "node-4", "coredns", "--follow"])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line == "the first mark"));
     append_to_log(rig, "node-4", "coredns", "the second mark");
