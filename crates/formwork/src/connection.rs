@@ -74,7 +74,9 @@ fn advise(error: anyhow::Error) -> anyhow::Error {
     if status == Some(StatusCode::UNAUTHORIZED) {
         error.context("the server wants a valid token: pass --token or set FORMWORK_TOKEN")
     } else if error.chain().any(|cause| cause.to_string().contains("UnknownIssuer")) {
-        error.context("this machine does not know the server's CA: pass its pin as --ca-pin")
+        error.context(
+            "this machine does not know the server's CA: pass the pin that the server logs at its start as --ca-pin",
+        )
     } else if matches!(error.downcast_ref(), Some(formwork_client::Error::Unreachable { .. })) {
         error.context("no server answers: start one with `formwork serve`, or name the right one with --url")
     } else {

@@ -33,7 +33,10 @@ pub fn diagnosis_in(path: &Path) -> Result<Option<Diagnosis>> {
         let mut archive = tar::Archive::new(GzDecoder::new(File::open(path)?));
         let first = archive.entries()?.next().and_then(Result::ok);
         let first = first.filter(|entry| entry.path().is_ok_and(|path| path.ends_with(DIAGNOSIS_FILE)));
-        return parse(first.context(NOT_A_BUNDLE)?).map(Some);
+        let diagnosis = parse(first.context(NOT_A_BUNDLE)?)?;
+        // The checksum is at the very end.
+        io::copy(&mut archive.into_inner(), &mut io::sink()).context("it is cut short or damaged: copy it again")?;
+        return Ok(Some(diagnosis));
     }
     let file = if path.ends_with(DIAGNOSIS_FILE) { path.to_owned() } else { path.join(DIAGNOSIS_FILE) };
     File::open(file).ok().map(parse).transpose()
@@ -52,4 +55,28 @@ pub fn hosts_in(path: &Path) -> Result<Vec<(PathBuf, Option<String>)>> {
         }
     }
     Ok(hosts)
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::{Compression, write::GzEncoder};
+
+    use super::*;
+
+    #[test]
+    fn a_bundle_that_is_cut_short_is_refused_though_its_diagnosis_is_whole() {
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::none()));
+        let diagnosis =
+            serde_json::to_vec(&Diagnosis { healthy: true, causes: Vec::new(), warnings: Vec::new() }).unwrap();
+        for (name, content) in [(DIAGNOSIS_FILE, &diagnosis[..]), ("events.json", &[b' '; 100_000])] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            archive.append_data(&mut header, format!("lab/{name}"), content).unwrap();
+        }
+        let whole = archive.into_inner().unwrap().finish().unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let read = |bytes: &[u8]| std::fs::write(&file, bytes).map(|()| diagnosis_in(file.path())).unwrap();
+        assert!(read(&whole).unwrap().is_some());
+        assert!(read(&whole[..50_000]).unwrap_err().to_string().contains("cut short"));
+    }
 }

@@ -134,6 +134,9 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let router = console::beside(&app, http::router(&app, routes(), operators::dialect_of_path));
     let serving = tokio::spawn(http::listen(listener, identity, router, app.stopping.clone()));
     app.data_dir.announce(&local_url, app.own_ca.as_deref())?;
+    if let Some(pin) = app.own_ca.as_deref().and_then(formwork_client::pin_of) {
+        tracing::info!("the pin of this server's CA, for --ca-pin, is {pin}");
+    }
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());
 
     tokio::select! {

@@ -117,7 +117,8 @@ fn name_deaf_hosts(case: &mut Case<'_>) {
             summary: format!("Services do not work for pods on {names}, though kube-proxy runs"),
             advice: format!(
                 "Look for another program on {names} that flushes or overrules kube-proxy's packet rules, or drops what \
-                 pods send to a Service. `formwork host logs {} kube-proxy` has its errors.",
+                 pods send to a Service. After a flush, kill kube-proxy there: the agent starts it again, and it \
+                 writes its rules anew. `formwork host logs {} kube-proxy` has its errors.",
                 case.name(without_services[0])
             ),
             evidence: says(case, &without_services, "a pod's connection to the Service kubernetes gets no answer"),

@@ -76,7 +76,9 @@ pub fn examine(case: &mut Case<'_>) {
             ServiceState::Hung => (
                 "runs, and does not answer",
                 format!(
-                    "{read}. If it is stuck, kill its process on {names}: the agent starts it again, and no data is lost."
+                    "{read}. If it is stuck, and not only short of CPU, kill its process on {names}{}: the agent starts \
+                     it again, and no data is lost.",
+                    form(&places, "", ", one node at a time")
                 ),
             ),
             ServiceState::Waiting => (

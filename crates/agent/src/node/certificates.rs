@@ -188,6 +188,9 @@ async fn keep_renewing(node: Arc<Node>, host_key: &str) {
     };
     note_keys();
     loop {
+        if node.keys.files.keys().any(|name| !std::path::Path::new(&node.state.pki(name)).exists()) {
+            node.retry("write the certificates again", || async { write_given(&node, host_key) }).await;
+        }
         let due = leaves.iter().filter(|leaf| {
             let wanted = leaf.profile(&node.spec.cluster, &node.me);
             let issued = leaf.issued(&node);

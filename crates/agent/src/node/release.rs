@@ -192,12 +192,32 @@ async fn fetch(node: Arc<Node>, server: Arc<Server>) {
     node.note_ready(|ready| ready.release_synced = true);
     Complaint::default().note("remove the files of earlier releases", clear_stock(&node));
     let _ = node.ready.subscribe().wait_for(|ready| ready.installed).await;
-    let release = &node.spec.cluster.release;
-    if let Some(file) = release.traefik().filter(|_| runs_traefik(&node)) {
-        node.retry("provide Traefik", || offer_to_pods(&node, &server, Wanted { release, file })).await;
-    }
-    if node.me.control_plane {
-        keep_whole_release(&node, &server).await;
+    let fetch_the_rest = async {
+        let release = &node.spec.cluster.release;
+        if let Some(file) = release.traefik().filter(|_| runs_traefik(&node)) {
+            node.retry("provide Traefik", || offer_to_pods(&node, &server, Wanted { release, file })).await;
+        }
+        if node.me.control_plane {
+            keep_whole_release(&node, &server).await;
+        }
+    };
+    tokio::join!(fetch_the_rest, put_back_deleted(&node, &server, &files));
+}
+
+/// No probe would miss runc or a network plugin, which run only while a pod starts or stops. Never returns.
+async fn put_back_deleted(node: &Node, server: &Server, files: &[Wanted<'_>]) {
+    let mut complaint = Complaint::default();
+    loop {
+        sleep(Duration::from_secs(10)).await;
+        for &wanted in files {
+            let path = node.state.path(&format!("release/{}", wanted.file.path));
+            if !Path::new(&path).exists() {
+                let put_back = async { link(&stock_up(&node.state, server, wanted).await?, &path) };
+                if complaint.note("put back a deleted program", put_back.await).is_some() {
+                    tracing::warn!("{path} was missing, and has been put back");
+                }
+            }
+        }
     }
 }
 

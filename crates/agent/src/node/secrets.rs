@@ -96,6 +96,15 @@ mod tests {
     }
 
     #[test]
+    fn every_header_of_a_request_is_hidden() {
+        let node = testing::node(1, "/state".as_ref());
+        let mut spec = node.spec.clone();
+        let kubelet = json!({"staticPodURLHeader": {"X-Tenant": ["hush", "mum"]}, "cgroupRoot": "plain"});
+        spec.config = serde_json::from_value(json!({"kubelet": kubelet})).unwrap();
+        assert_eq!(Secrets::of(&node.with_spec(spec).unwrap()).hidden_in("hush mum plain"), "*** *** plain");
+    }
+
+    #[test]
     fn what_has_the_form_of_a_secret_is_hidden_though_it_is_unknown() {
         let text = "GET http://old:pass@proxy/ eyJhbGc.eyJzdWI.c2ln\nAuthorization: Bearer 0123456789abcdef, Basic dXNlcjpwdw==\n\
                     -----BEGIN EC PRIVATE KEY-----\nAAAA\nBBBB\n-----END EC PRIVATE KEY-----\nimage@sha256:1 is here\n";

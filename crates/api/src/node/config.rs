@@ -103,3 +103,10 @@ words! {
         Failed = "failed",
     }
 }
+
+/// Whether a flag or a key of the user's holds secrets. The headers of a request do, whatever each is called.
+pub fn is_named_as_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    let is_request_header = ["header", "staticpodurlheader", "manifesturlheader"].contains(&name.as_str());
+    is_request_header || ["password", "secret", "token", "auth", "apikey"].iter().any(|ending| name.ends_with(ending))
+}

@@ -98,6 +98,7 @@ fn of_files(paths: &[PathBuf]) -> Result<Diagnosis> {
                 "{} is a support bundle, which is a whole cluster: give it alone",
                 path.display()
             );
+            eprintln!("This is what was found when the support bundle was made, and not the cluster's state now.");
             return Ok(diagnosis);
         }
         let is_there = path.exists() || path.as_os_str() == "-";

@@ -47,6 +47,7 @@ const CASES: &[Case] = cases![
     charts::the_audit_log_says_who_touched_a_secret_and_not_what_it_holds,
     crate::policies::are_enforced,
     crate::support::a_node_shows_its_services_and_its_measurements,
+    crate::support::a_deleted_program_is_put_back,
     crate::monitoring::prometheus_scrapes_the_server_and_the_services_with_tokens,
     crate::causes::a_sample_is_named_by_the_server_and_in_the_cluster,
     crate::causes::no_node_claims_a_held_vip_without_vrrp_or_after_a_freeze,

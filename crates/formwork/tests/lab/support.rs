@@ -84,6 +84,12 @@ pub fn a_node_shows_its_services_and_its_measurements(rig: &Rig) {
 }
 
 /// For a cluster whose control plane is off.
+pub fn a_deleted_program_is_put_back(rig: &Rig) {
+    let files = format!("/{NODE_DIR}/release/bin/runc /{NODE_DIR}/release/cni/ptp");
+    rig.sh("node-4", &format!("rm {files}")).unwrap();
+    eventually("they are back", || rig.sh("node-4", &format!("for file in {files}; do test -x $file || exit; done")));
+}
+
 pub fn logs_are_shown_and_followed_without_the_api(rig: &Rig) {
     append_to_log(rig, "node-4", "coredns", "the first mark");
     assert!(

@@ -1,6 +1,6 @@
 //! Puts one service's arguments and files together, and lays the user's settings over them.
 
-use formwork_api::node::config::Component;
+use formwork_api::node::config::{Component, is_named_as_secret};
 use serde_json::{Map, Value, json};
 
 use crate::node::{
@@ -143,24 +143,34 @@ impl<'a> ServiceBuilder<'a> {
             *config = json!({});
         }
         for (name, setting) in settings {
+            if is_named_as_secret(name) {
+                self.note_texts(setting);
+            }
             match setting {
                 Value::Null => drop(config.as_object_mut().and_then(|config| config.shift_remove(name))),
                 Value::Object(inner) => self.merge(&mut config[name], inner),
                 other => {
                     config[name] = other.clone();
-                    self.note_secret(name, other.as_str().unwrap_or_default());
+                    self.service.secrets.extend(other.as_str().and_then(login_in));
                 }
             }
         }
     }
 
-    /// A setting is taken for a secret by its name, unless it is a path.
+    /// Every text of a setting that is named as a secret is one, unless it is a switch or a path.
+    fn note_texts(&mut self, setting: &Value) {
+        match setting {
+            Value::String(text) if ["", "true", "false"].contains(&text.as_str()) || text.starts_with('/') => {}
+            Value::String(text) => self.service.secrets.push(text.clone()),
+            Value::Array(items) => items.iter().for_each(|item| self.note_texts(item)),
+            Value::Object(fields) => fields.values().for_each(|field| self.note_texts(field)),
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
+    }
+
     fn note_secret(&mut self, name: &str, value: &str) {
-        let name = name.to_ascii_lowercase();
-        let is_named_so = ["password", "secret", "token", "auth"].iter().any(|ending| name.ends_with(ending));
-        let is_switch = ["", "true", "false"].contains(&value);
-        if is_named_so && !is_switch && !value.starts_with('/') {
-            self.service.secrets.push(value.into());
+        if is_named_as_secret(name) {
+            self.note_texts(&value.into());
         }
         self.service.secrets.extend(login_in(value));
     }

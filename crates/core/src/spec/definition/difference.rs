@@ -1,6 +1,9 @@
 //! How two definitions differ, value by value.
 
-use formwork_api::definition::{Change, Effect};
+use formwork_api::{
+    definition::{Change, Effect},
+    node::config::is_named_as_secret,
+};
 use serde_json::{Map, Value, json};
 
 use super::{Current, export};
@@ -66,6 +69,9 @@ fn shown(field: &str, value: &Value) -> String {
         _ if HIDDEN.iter().any(|hidden| field.starts_with(hidden)) => "(hidden)".into(),
         _ if HIDDEN_OF_HOST.iter().any(|hidden| field.contains(hidden)) => "(hidden)".into(),
         _ if field.starts_with("kubernetes.registries") && (field.ends_with(".password") || field.ends_with(".ca")) => {
+            "(hidden)".into()
+        }
+        Value::String(_) if field.starts_with("kubernetes.") && field.split('.').any(is_named_as_secret) => {
             "(hidden)".into()
         }
         Value::String(text) if has_login(text) => "(hidden)".into(),
