@@ -121,7 +121,6 @@ fn try_all(rig: &Rig, faults: &[Fault]) {
 fn faults_of_the_network() {
     let rig = Rig::discovered("--control-planes 3 --workers 1");
     try_all(&rig, faults::OF_THE_NETWORK);
-    vips::two_holders_are_a_finding(&rig);
 }
 
 #[test]

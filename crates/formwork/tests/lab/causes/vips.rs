@@ -1,7 +1,7 @@
 //! Each VIP has one holder, though nodes are deaf or frozen.
 
 use super::{
-    CONTROL_PLANES, becomes_healthy,
+    becomes_healthy,
     faults::{filter, signal_agent, unfilter},
     single_cause,
 };
@@ -37,12 +37,16 @@ pub fn no_node_claims_a_held_vip_without_vrrp_or_after_a_freeze(rig: &Rig) {
 }
 
 /// Isolated ports reach the server, and each other in no way.
-pub fn two_holders_are_a_finding(rig: &Rig) {
-    // Both still reach the third, so the quorum holds and each is fit to have the VIP.
-    let holder = rig.holder(rig.open().family().api_vips()[0]);
-    let other = CONTROL_PLANES.into_iter().find(|host| *host != holder).unwrap().to_owned();
+#[test]
+#[ignore = "needs root, and takes minutes"]
+fn two_holders_are_a_finding() {
+    let rig = &Rig::discovered("--control-planes 3 --workers 2");
+    rig.lab("up");
+    becomes_healthy(rig);
+    // Both workers still reach the control plane, so each is fit to hold the VIP.
+    let [holder, other] = ["node-4", "node-5"].map(String::from);
     [&holder, &other].iter().for_each(|host| drop(rig.lab(&format!("link {host} isolated"))));
-    eventually("two hold the API VIP", || {
+    eventually("two hold the ingress VIP", || {
         let findings = rig.formwork("network findings").unwrap_or_else(|said| said);
         holds(findings.contains("VIP_HELD_TWICE"), findings)
     });
