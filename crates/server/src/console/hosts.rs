@@ -28,7 +28,7 @@ use crate::{
 };
 
 pub const NAME: Field = Field { name: "host_name", label: "Name", hint: "" };
-pub const ROLE: Field = Field { name: "host_role", label: "Role", hint: "" };
+const ROLE: Field = Field { name: "host_role", label: "Role", hint: "" };
 pub const DISK: Field =
     Field { name: "disks_selected_config", label: "Install disk", hint: "All that is on it is erased." };
 const LABELS: Field = Field { name: "node_labels", label: "Node labels", hint: "KEY=VALUE, with commas between them." };

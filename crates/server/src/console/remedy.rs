@@ -13,7 +13,7 @@ enum Place {
 }
 
 /// The words of a message, and what stands in their place.
-const FIELDS: [(&str, &str, Place); 13] = [
+const FIELDS: [(&str, &str, Place); 12] = [
     ("`formwork host set --name`, or host_name", "the host's Name field", Place::Host(hosts::NAME.name)),
     ("disks_selected_config", "its Install disk field", Place::Host(hosts::DISK.name)),
     ("disks_skip_formatting", "the disks that it keeps", Place::Host("settings")),
@@ -26,7 +26,6 @@ const FIELDS: [(&str, &str, Place); 13] = [
     ("base_dns_domain", "Domain", Place::Setting(settings::DOMAIN.name)),
     ("pull_secret", "Pull secret", Place::Setting(settings::SECRET.name)),
     ("network_type", "Network plugin", Place::Setting(settings::PLUGIN.name)),
-    ("`formwork host set --role`", "the host's Role field", Place::Host(hosts::ROLE.name)),
 ];
 
 /// `host` is the one that the message is about, if any.
