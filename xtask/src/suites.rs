@@ -132,3 +132,17 @@ pub const SUITES: &[Suite] = &[
     Suite { name: "lab-causes", tier: Tier::Full, prefix: Some("causes::"), needs: CLUSTER },
     Suite { name: "lab-shapes", tier: Tier::Full, prefix: Some("shapes::"), needs: CLUSTER },
 ];
+
+/// The suites that need the machine to themselves: they count every failed request, hold a time limit, or look at all
+/// that the machine has. The others run two at a time.
+pub const ALONE: &[&str] = &[
+    "lab-hosts",
+    "lab-cluster",
+    "lab-changes",
+    "lab-lifecycle",
+    "lab-formation",
+    "lab-lifecycle-slow",
+    "lab-causes",
+    "lab-formation-five",
+    "lab-shapes",
+];

@@ -2,7 +2,13 @@
 
 use std::{
     env,
+    io::{self, Write},
     process::{Command, Stdio},
+    sync::{
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+    thread,
     time::Instant,
 };
 
@@ -11,7 +17,7 @@ use clap::builder::PossibleValuesParser;
 
 use crate::{
     cargo, needs,
-    suites::{SUITES, Suite, Tier},
+    suites::{ALONE, SUITES, Suite, Tier},
 };
 
 #[derive(clap::Args)]
@@ -38,29 +44,59 @@ impl Args {
     }
 }
 
+/// How a suite has fared, in words.
+type Verdict = Result<String, String>;
+
 pub fn run(args: &Args) -> Result<()> {
     let in_ci = env::var("CI").is_ok_and(|value| value == "true");
     let ignored = ignored_tests()?;
-    let (mut summary, mut failed) = (Vec::new(), Vec::new());
+    let mut verdicts = Vec::new();
+    let mut prepared = Vec::new();
     for suite in SUITES.iter().filter(|suite| args.wants(suite)) {
-        eprintln!("\n=== {}", suite.name);
-        let started = Instant::now();
-        let (passed, verdict) = match prepare(suite) {
-            Ok(Some(reason)) if in_ci => (false, format!("FAILED, since CI may skip nothing: {reason}")),
-            Ok(Some(reason)) => (true, format!("skipped: {reason}")),
-            prepared => match prepared.and_then(|_| run_suite(suite, &ignored)) {
-                Ok(()) => (true, format!("passed in {} s", started.elapsed().as_secs())),
-                Err(error) => (false, format!("FAILED: {error:#}")),
-            },
-        };
-        summary.push(format!("{:<18} {verdict}", suite.name));
-        failed.extend((!passed).then_some(suite.name));
+        match prepare(suite) {
+            Ok(None) => prepared.push(suite),
+            Ok(Some(reason)) if in_ci => verdicts.push((suite.name, Err(format!("CI may skip nothing: {reason}")))),
+            Ok(Some(reason)) => verdicts.push((suite.name, Ok(format!("skipped: {reason}")))),
+            Err(error) => verdicts.push((suite.name, Err(format!("{error:#}")))),
+        }
     }
-    eprintln!("\n{}", summary.join("\n"));
+    let (alone, sharing): (Vec<&Suite>, Vec<&Suite>) = prepared.into_iter().partition(|it| ALONE.contains(&it.name));
+    verdicts.extend(run_in_lanes(sharing, 2, &ignored));
+    verdicts.extend(run_in_lanes(alone, 1, &ignored));
+
+    eprintln!();
+    for (name, verdict) in &verdicts {
+        eprintln!("{name:<22} {}", verdict.clone().unwrap_or_else(|cause| format!("FAILED: {cause}")));
+    }
+    let failed: Vec<&str> = verdicts.iter().filter(|(_, verdict)| verdict.is_err()).map(|(name, _)| *name).collect();
     ensure!(failed.is_empty(), "run what failed again with `cargo xtask test {}`", failed.join(" "));
     let orphans: Vec<&String> = ignored.iter().filter(|test| suite_of(test).is_none()).collect();
     ensure!(orphans.is_empty(), "no suite in xtask/src/suites.rs runs these ignored tests: {orphans:?}");
     Ok(())
+}
+
+/// Each lane takes the next suite when it is free.
+fn run_in_lanes(suites: Vec<&Suite>, lanes: u8, ignored: &[String]) -> Vec<(&'static str, Verdict)> {
+    let next = AtomicUsize::new(0);
+    let (sender, verdicts) = mpsc::channel();
+    thread::scope(|scope| {
+        for lane in 1..=lanes {
+            let (suites, next, sender) = (&suites, &next, sender.clone());
+            scope.spawn(move || {
+                while let Some(suite) = suites.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    eprintln!("=== {} begins", suite.name);
+                    let started = Instant::now();
+                    let verdict = match run_suite(suite, lane, ignored) {
+                        Ok(()) => Ok(format!("passed in {} s", started.elapsed().as_secs())),
+                        Err(error) => Err(format!("{error:#}")),
+                    };
+                    eprintln!("=== {} {}", suite.name, verdict.as_deref().unwrap_or("FAILED"));
+                    let _ = sender.send((suite.name, verdict));
+                }
+            });
+        }
+    });
+    verdicts.try_iter().collect()
 }
 
 pub fn tools() -> Result<()> {
@@ -100,13 +136,19 @@ fn suite_of(test: &str) -> Option<&'static str> {
     claims.max_by_key(|suite| suite.prefix.map(str::len)).map(|suite| suite.name)
 }
 
-fn run_suite(suite: &Suite, ignored: &[String]) -> Result<()> {
+/// What the tests say is shown only if one fails, and then in one piece.
+fn run_suite(suite: &Suite, lane: u8, ignored: &[String]) -> Result<()> {
     let mut command = cargo_test()?;
-    command.arg("--quiet");
+    command.arg("--quiet").env("FORMWORK_TEST_LANE", lane.to_string());
     if let Some(prefix) = suite.prefix {
         let tests: Vec<&String> = ignored.iter().filter(|test| suite_of(test) == Some(suite.name)).collect();
         ensure!(!tests.is_empty(), "no ignored test's path starts with {prefix}");
         command.args(["--", "--ignored", "--exact"]).args(tests);
     }
-    crate::run(&mut command)
+    let output = command.output()?;
+    if !output.status.success() {
+        io::stderr().write_all(&[output.stdout, output.stderr].concat())?;
+    }
+    ensure!(output.status.success(), "its tests end with {}", output.status);
+    Ok(())
 }

@@ -26,6 +26,9 @@ struct Stored {
     host_id: HostId,
     /// The Ed25519 seed, in base64.
     key: String,
+    /// The id comes from the machine's hardware, so another machine would have another.
+    #[serde(default)]
+    is_of_hardware: bool,
 }
 
 impl Record for Stored {
@@ -39,15 +42,22 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn load_or_create(state: &StateDir) -> Result<Self> {
-        let stored = match state.load()? {
+    /// A host that was cloned from another's disk gets an identity of its own. A node keeps its own on a new board.
+    pub fn load_or_create(state: &StateDir, is_node: bool) -> Result<Self> {
+        Self::of_machine(state, is_node, host_id(Path::new("/")))
+    }
+
+    fn of_machine(state: &StateDir, is_node: bool, hardware_id: Option<HostId>) -> Result<Self> {
+        let is_anothers = |stored: &Stored| stored.is_of_hardware && hardware_id.is_some_and(|id| id != stored.host_id);
+        let stored = match state.load()?.filter(|stored| is_node || !is_anothers(stored)) {
             Some(stored) => stored,
             None => {
                 let seed: [u8; 32] = ring::rand::generate(&SystemRandom::new())
                     .map_err(|_| anyhow!("cannot get random bytes"))?
                     .expose();
-                let host_id = host_id(Path::new("/")).unwrap_or_else(|| HostId(uuid::Uuid::new_v4()));
-                let stored = Stored { host_id, key: BASE64_STANDARD.encode(seed) };
+                let host_id = hardware_id.unwrap_or_else(|| HostId(uuid::Uuid::new_v4()));
+                let stored =
+                    Stored { host_id, key: BASE64_STANDARD.encode(seed), is_of_hardware: hardware_id.is_some() };
                 state.store(&stored)?;
                 stored
             }
@@ -181,11 +191,25 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let state = StateDir::new(directory.path()).unwrap();
         let key = BASE64_STANDARD.encode([7; 32]);
-        state.store(&Stored { host_id: HostId::default(), key }).unwrap();
-        let identity = Identity::load_or_create(&state).unwrap();
+        state.store(&Stored { host_id: HostId::default(), key, is_of_hardware: false }).unwrap();
+        let identity = Identity::load_or_create(&state, false).unwrap();
         let public = formwork_pki::Key::from_pem(&identity.key_pem()).unwrap().public_pem();
         let document = BASE64_STANDARD.decode(public.lines().nth(1).unwrap()).unwrap();
         assert_eq!(BASE64_STANDARD.encode(&document[12..]), identity.public_key());
+    }
+
+    #[test]
+    fn a_clone_gets_its_own_identity_and_a_node_keeps_its_own_on_a_new_board() {
+        let directory = tempfile::tempdir().unwrap();
+        let state = StateDir::new(directory.path()).unwrap();
+        let on_machine = |number, is_node| {
+            let identity = Identity::of_machine(&state, is_node, Some(HostId(uuid::Uuid::from_u128(number)))).unwrap();
+            (identity.host_id.0.as_u128(), identity.fingerprint())
+        };
+        let first = on_machine(1, false);
+        assert_eq!([on_machine(1, false), on_machine(2, true)], [first.clone(), first.clone()]);
+        let clone = on_machine(3, false);
+        assert!(clone.0 == 3 && clone.1 != first.1);
     }
 
     #[test]

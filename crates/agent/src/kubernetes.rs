@@ -76,6 +76,11 @@ impl Api {
         Self { url, ca: state.pki(CLUSTER_CA), identity, client: Mutex::default() }
     }
 
+    /// Whether it is the API server of this very host.
+    pub fn is_local(&self) -> bool {
+        self.url.starts_with("https://127.0.0.1:")
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         parse(&self.send(Method::GET, path, JSON, String::new()).await?)
     }
@@ -84,8 +89,8 @@ impl Api {
         parse(&self.send(Method::POST, path, JSON, object.to_string()).await?)
     }
 
-    pub async fn replace(&self, path: &str, object: &Value) -> Result<(), Error> {
-        self.send(Method::PUT, path, JSON, object.to_string()).await.map(drop)
+    pub async fn replace(&self, path: &str, object: &Value) -> Result<Value, Error> {
+        parse(&self.send(Method::PUT, path, JSON, object.to_string()).await?)
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<(), Error> {

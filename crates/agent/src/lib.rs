@@ -141,8 +141,12 @@ async fn sent<T: Clone>(channel: &watch::Sender<Option<T>>) -> Result<T> {
     channel.subscribe().wait_for(Option::is_some).await?.clone().context("the channel is empty")
 }
 
+fn identity_in(state: &StateDir) -> Result<Identity> {
+    Identity::load_or_create(state, node::is_present(state))
+}
+
 async fn serve(state: &StateDir, enrolment: Enrolment, updater: Arc<Updater>, on_removal: &impl Fn()) -> Result<Pause> {
-    let identity = Identity::load_or_create(state)?;
+    let identity = identity_in(state)?;
     println!("host {} has the key fingerprint {}", identity.host_id, identity.fingerprint());
     let server = Arc::new(Server::new(enrolment, identity));
     let manager = Arc::new(NodeManager::resume(state.clone(), server.clone()).await);
@@ -215,7 +219,7 @@ impl Local {
     pub fn open(state_dir: &Path) -> Result<Self> {
         require_root()?;
         let state = StateDir::new(state_dir)?;
-        let identity = Identity::load_or_create(&state)?;
+        let identity = identity_in(&state)?;
         Ok(Self { state, host_id: identity.host_id, fingerprint: identity.fingerprint() })
     }
 
@@ -282,7 +286,7 @@ impl Local {
 
     /// Asks to join, with a join token's secret as the token of `enrolment`.
     pub fn request_join(&self, enrolment: Enrolment) -> Result<()> {
-        block_on(async { Ok(Server::new(enrolment, Identity::load_or_create(&self.state)?).request_join().await?) })
+        block_on(async { Ok(Server::new(enrolment, identity_in(&self.state)?).request_join().await?) })
     }
 }
 

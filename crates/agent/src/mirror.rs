@@ -20,6 +20,8 @@ use crate::{Complaint, kubernetes::Api};
 
 /// A connection to an API server that has lost power ends with no sign, and is given up soon after this.
 const WATCH_SECONDS: u32 = 10;
+/// One on this host cannot end that way.
+const LOCAL_WATCH_SECONDS: u32 = 120;
 const PAGE_SIZE: u32 = 100;
 const PAGE_PATIENCE: Duration = Duration::from_secs(30);
 /// An API server that has just started refuses everybody until it has read its roles. This is ten seconds' worth.
@@ -96,8 +98,9 @@ async fn list_and_watch<T: DeserializeOwned + PartialEq>(
 ) -> Result<()> {
     let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group, "v1", kind.name), kind.plural);
     let objects = kube::Api::<DynamicObject>::all_with(api.client()?, &resource);
+    let seconds = if api.is_local() { LOCAL_WATCH_SECONDS } else { WATCH_SECONDS };
     let mut events =
-        pin!(watcher(objects, watcher::Config::default().fields(fields).timeout(WATCH_SECONDS).page_size(PAGE_SIZE)));
+        pin!(watcher(objects, watcher::Config::default().fields(fields).timeout(seconds).page_size(PAGE_SIZE)));
     let mut listed = Some(BTreeMap::new());
     loop {
         // `kube` would log every failed attempt.

@@ -9,7 +9,7 @@ use crate::{
     case::{Case, Found},
     locate::{evidence, locate},
     ports::{is_of_the_path, position},
-    words::form,
+    words::{form, listed},
 };
 
 pub fn examine(case: &mut Case<'_>) {
@@ -18,6 +18,7 @@ pub fn examine(case: &mut Case<'_>) {
     name_broken_paths(case, Check::Pod);
     name_broken_paths(case, Check::FullSize);
     name_deaf_hosts(case);
+    name_lost_routes(case);
 }
 
 fn says(case: &Case<'_>, places: &[usize], words: &str) -> Vec<String> {
@@ -117,12 +118,37 @@ fn name_deaf_hosts(case: &mut Case<'_>) {
             summary: format!("Services do not work for pods on {names}, though kube-proxy runs"),
             advice: format!(
                 "Look for another program on {names} that flushes or overrules kube-proxy's packet rules, or drops what \
-                 pods send to a Service. After a flush, kill kube-proxy there: the agent starts it again, and it \
-                 writes its rules anew. `formwork host logs {} kube-proxy` has its errors.",
+                 pods send to a Service. `formwork host logs {} kube-proxy` has its errors.",
                 case.name(without_services[0])
             ),
             evidence: says(case, &without_services, "a pod's connection to the Service kubernetes gets no answer"),
         };
         case.add(&without_services, "network", found);
+    }
+}
+
+fn name_lost_routes(case: &mut Case<'_>) {
+    for (place, defect) in case.defects() {
+        let name = case.name(place);
+        let found = match defect {
+            Defect::DefaultRouteLost { route } => Found {
+                summary: format!("{name} has lost its default route, so it and its pods reach no other network"),
+                advice: format!(
+                    "Give it back with `ip route add {route}`, and make that permanent. If {name} is meant to have none, \
+                     restart its agent."
+                ),
+                evidence: says(case, &[place], &format!("it had the route {route}")),
+            },
+            Defect::PodsUnrouted { pods } if !case.without_pod_network.contains(&place) => Found {
+                summary: format!("{name} has lost its route to {} {}", form(pods, "the pod", "the pods"), listed(pods)),
+                advice: format!(
+                    "Delete {}, so that a new one takes its place. Look for a program on {name} that removes routes.",
+                    form(pods, "that pod", "each of those pods")
+                ),
+                evidence: says(case, &[place], "a pod's link is there, and no route leads into it"),
+            },
+            _ => continue,
+        };
+        case.add(&[place], "network", found);
     }
 }

@@ -53,6 +53,7 @@ fn disk(used_for: DiskUse, path: &str, name: &str) -> String {
         DiskUse::Etcd => "etcd's data",
         DiskUse::Images => "the images",
         DiskUse::Pods => "the pods' files",
+        DiskUse::Logs => "the pods' logs",
         DiskUse::Agent => "the agent's files",
     };
     format!("The disk with {whose} on {name} ({path})")

@@ -29,6 +29,7 @@ pub enum Role {
 
 pub async fn contend(current: CurrentNode, api: &Api, role: watch::Sender<Role>) {
     let mut seen = None;
+    let mut held = None;
     let mut renewed = None::<Instant>;
     let mut api_seen = Instant::now();
     loop {
@@ -37,8 +38,9 @@ pub async fn contend(current: CurrentNode, api: &Api, role: watch::Sender<Role>)
         if api_works {
             api_seen = Instant::now();
             // Without an answer the speaker carries on for a while, which takes it through an etcd election.
-            if let Ok(Ok(held)) = timeout(TERM / 2, try_for_it(node, api, &mut seen)).await {
-                renewed = held.then(Instant::now);
+            if let Ok(Ok(lease)) = timeout(TERM / 2, try_for_it(node, api, held.take(), &mut seen)).await {
+                renewed = lease.is_some().then(Instant::now);
+                held = lease;
             }
         }
         // While the control plane is starting, its absence is no news.
@@ -49,18 +51,33 @@ pub async fn contend(current: CurrentNode, api: &Api, role: watch::Sender<Role>)
             _ => Role::Quiet,
         };
         role.send_if_modified(|role| std::mem::replace(role, now) != now);
-        tokio::time::sleep(if seen.is_some() || node.is_installed() { TERM / 5 } else { TERM / 50 }).await;
+        let pause = match held {
+            Some(_) => TERM / 3,
+            None if seen.is_some() || node.is_installed() => TERM / 5,
+            None => TERM / 50,
+        };
+        tokio::time::sleep(pause).await;
     }
 }
 
-/// Whether this node holds the lease now. `seen` is the lease's version, and since when it has been that.
-async fn try_for_it(node: &Node, api: &Api, seen: &mut Option<(Value, Instant)>) -> Result<bool, Error> {
+/// Gives the lease, if this node holds it now. `held` is what the last try gave, and need not be read again. `seen` is the
+/// lease's version, and since when it has been that.
+async fn try_for_it(
+    node: &Node,
+    api: &Api,
+    held: Option<Value>,
+    seen: &mut Option<(Value, Instant)>,
+) -> Result<Option<Value>, Error> {
     let path = format!("{LEASES}/{NAME}");
     let renew_time = format!("{:.6}", jiff::Timestamp::now());
     let ours = json!({"holderIdentity": node.me.name, "leaseDurationSeconds": TERM.as_secs(), "renewTime": renew_time});
-    let mut lease: Value = match api.get(&path).await {
+    let present = match held {
+        Some(lease) => Ok(lease),
+        None => api.get(&path).await,
+    };
+    let mut lease: Value = match present {
         Err(error) if error.code() == Some(404) => {
-            return api.create(LEASES, &json!({"metadata": {"name": NAME}, "spec": ours})).await.map(|_| true);
+            return api.create(LEASES, &json!({"metadata": {"name": NAME}, "spec": ours})).await.map(Some);
         }
         other => other?,
     };
@@ -68,11 +85,11 @@ async fn try_for_it(node: &Node, api: &Api, seen: &mut Option<(Value, Instant)>)
     let since = seen.take().filter(|(known, _)| known == version).map_or_else(Instant::now, |(_, since)| since);
     *seen = Some((version.clone(), since));
     if lease["spec"]["holderIdentity"] != node.me.name.as_str() && since.elapsed() < TERM {
-        return Ok(false);
+        return Ok(None);
     }
     // The version in it makes this fail if another node was quicker.
     lease["spec"] = ours;
-    api.replace(&path, &lease).await.map(|()| true)
+    api.replace(&path, &lease).await.map(Some)
 }
 
 async fn is_first_witness(node: &Node) -> bool {

@@ -112,15 +112,15 @@ impl NodeObject {
     }
 }
 
-/// A Node that cannot be changed holds up no other.
-pub async fn reconcile(node: &Node, api: &Api, objects: &[NodeObject]) -> Result<()> {
-    let mut outcome = Ok(());
+/// Tells whether all are now as the spec says. A Node that cannot be changed holds up no other.
+pub async fn reconcile(node: &Node, api: &Api, objects: &[NodeObject]) -> Result<bool> {
+    let mut outcome = Ok(true);
     for object in objects {
         let Some(member) = node.spec.cluster.member(&object.metadata.name) else { continue };
         let Some(patch) = patch(&node.spec.cluster, member, object) else { continue };
         match api.merge(&format!("{NODES}/{}", member.name), &patch).await {
             // The Node has changed since it was listed, and the next round will see it.
-            Err(error) if error.code() == Some(409) => {}
+            Err(error) if error.code() == Some(409) => outcome = outcome.and(Ok(false)),
             Err(error) => {
                 if error.code() == Some(422) {
                     node.fail(&format!("label {}", member.name), error.to_string());

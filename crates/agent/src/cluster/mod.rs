@@ -81,6 +81,7 @@ fn fall_silent(node: &Node) {
         report.facts.manifest_faults.clear();
         report.facts.kept_objects.clear();
         report.facts.manifests_judged_in = None;
+        report.facts.nodes_followed_in = None;
         report.facts.snapshots.taking_fault = None;
     });
 }
@@ -142,7 +143,12 @@ async fn watch_operators(mut current: CurrentNode, api: Option<&Api>, add_ons: &
             .extend(add_ons.lock().iter().map(|(&add_on, standing)| operators::of_add_on(&cluster, add_on, standing)));
         let mut is_calm = api.is_some() && reports.iter().all(is_at_rest) && !memory.lock().has_doubts();
         if let Some(api) = api {
-            labelling.note("label the nodes", members::reconcile(node, api, objects).await);
+            let is_followed = labelling.note("label the nodes", members::reconcile(node, api, objects).await);
+            if is_followed == Some(true) && observation.nodes_are_fresh {
+                node.note_facts(|facts| facts.nodes_followed_in = Some(node.spec.generation));
+            } else {
+                is_calm = false;
+            }
             // In the cluster first: whoever hears from the server that it is installed finds the same there.
             let publish = async {
                 publish::write(api, &reports).await?;

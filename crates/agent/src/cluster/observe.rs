@@ -40,7 +40,7 @@ const LEADERLESS_AFTER: Duration = Duration::from_secs(30);
 /// A part that has worked must fail for this long to count: a busy machine misses an answer now and then.
 const TIME_TO_FAIL: Duration = Duration::from_secs(8);
 /// In a round, a component is probed on so many of the members where it works.
-const TURNS: usize = 8;
+const TURNS: usize = 5;
 const BUDGETS_INTERVAL: Duration = Duration::from_secs(20);
 
 /// One component on one member.
@@ -71,6 +71,8 @@ pub struct Observation {
     pub scheduler_leads: bool,
     /// `None` if the API could not be asked.
     pub nodes: Option<Vec<NodeObject>>,
+    /// They were listed in this round, and are not those of an earlier one.
+    pub nodes_are_fresh: bool,
     pub proxies: Vec<Probe>,
     pub tunnels: Vec<Probe>,
     /// A connection to the `kubernetes` Service, from the speaker.
@@ -128,6 +130,7 @@ impl Memory {
 impl<'a> Observer<'a> {
     pub async fn observe(&self, api: Option<&Api>) -> Observation {
         let cluster = self.cluster;
+        let began = Instant::now();
         self.memory.lock().rounds += 1;
         let control_planes: Vec<&NodeLayout> = cluster.control_planes().collect();
         let members: Vec<&NodeLayout> = cluster.members.iter().collect();
@@ -171,6 +174,7 @@ impl<'a> Observer<'a> {
             self.add_versions("etcd", &mut etcd, &self.node.etcd_client, ports::ETCD, "etcdserver"),
             self.add_versions("api", &mut api_servers, &self.node.anonymous, ports::API, "gitVersion"),
         );
+        let nodes_are_fresh = self.memory.lock().nodes.as_ref().is_some_and(|(_, listed_at)| *listed_at >= began);
         Observation {
             etcd,
             api_servers,
@@ -179,6 +183,7 @@ impl<'a> Observer<'a> {
             controller_manager_leads: controllers_lead && have_run,
             scheduler_leads,
             nodes,
+            nodes_are_fresh,
             proxies,
             tunnels,
             service,

@@ -3,7 +3,7 @@
 //! The API server vouches for who asked. What they get is decided here from the spec alone, so a host can have only
 //! its own node's certificates, and one that is no longer a member gets none.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -23,15 +23,21 @@ use crate::{
 
 /// Labels the requests that are dealt with, which stay around for an hour.
 const ANSWERED: &str = "formwork.internal/answered";
+/// After a new spec, workers may need certificates at once. At other times they renew theirs well ahead.
+const BUSY_TIME: Duration = Duration::from_secs(60);
 
 pub async fn run(mut current: CurrentNode, api: &Api) {
     let mut complaint = Complaint::default();
+    let mut spec_seen = (current.peek().spec.generation, Instant::now());
     loop {
         let node = current.get();
+        if spec_seen.0 != node.spec.generation {
+            spec_seen = (node.spec.generation, Instant::now());
+        }
         complaint.note("sign workers' certificates", answer_all(&node, api).await);
-        // Only a member that joins is waiting for its certificates. The others renew theirs well ahead.
         let has_newcomer = node.spec.cluster.members.iter().any(|member| member.phase != Phase::Settled);
-        current.changed_or_after(node.pause(Duration::from_secs(if has_newcomer { 2 } else { 5 }))).await;
+        let is_busy = has_newcomer || spec_seen.1.elapsed() < BUSY_TIME;
+        current.changed_or_after(node.pause(Duration::from_secs(if is_busy { 2 } else { 10 }))).await;
     }
 }
 

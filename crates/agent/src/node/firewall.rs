@@ -52,6 +52,12 @@ impl Firewall {
         Program::new("iptables", &["-w", "-t", "nat", "-S", "OUTPUT"]).output().await.is_ok().then_some(Self::Iptables)
     }
 
+    /// Whether kube-proxy's table is gone, as after `nft flush ruleset`. With iptables it notices that by itself.
+    pub async fn lacks_proxy_rules(self) -> bool {
+        let lacks = |tables: String| !tables.lines().any(|table| table.ends_with(" kube-proxy"));
+        self == Self::Nftables && Program::new("nft", &["list", "tables"]).output().await.is_ok_and(lacks)
+    }
+
     pub async fn apply(self, cluster: &ClusterLayout) -> Result<()> {
         if self == Self::Nftables {
             return Program::new("nft", &["-f", "-"]).input(nft_rules(cluster)).output().await.map(drop);

@@ -130,6 +130,8 @@ pub struct Ready {
     pub was_rebooted: bool,
     /// A kubelet that is older than this is restarted, and so registers its Node again.
     pub node_missed_at: Option<Instant>,
+    /// A kube-proxy that is older than this is restarted, and so writes its packet rules again.
+    pub rules_missed_at: Option<Instant>,
     pub installed: bool,
 }
 

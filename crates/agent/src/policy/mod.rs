@@ -3,7 +3,7 @@
 //! Until the agent knows the policies, the rules that it finds stay, and with none every new pod is closed; the kubelet
 //! waits for that. A cluster with no policy has no rules, and its pods are not watched.
 
-mod local_pods;
+pub mod local_pods;
 mod rules;
 
 use std::{sync::Arc, time::Duration};

@@ -30,6 +30,7 @@ use crate::{
     state::{KUBELET_DIR, read_text},
 };
 
+const POD_LOGS: &str = "/var/log/pods";
 const TIME_TO_FAIL: Duration = Duration::from_secs(2);
 /// Longer than a handover, and than the lifetime of an address that is no longer renewed.
 const TIME_TO_HOLD: Duration = Duration::from_secs(6);
@@ -121,6 +122,7 @@ fn directories(node: &Node) -> Vec<(DiskUse, String)> {
         (DiskUse::Pods, KUBELET_DIR.into()),
         (DiskUse::Images, node.state.path("containerd")),
         (DiskUse::Agent, node.state.root().into()),
+        (DiskUse::Logs, POD_LOGS.into()),
     ]);
     all
 }

@@ -1,6 +1,6 @@
 //! The node's watch over itself and its paths to its peers.
 //!
-//! Four loops each fill a part of one sheet, and note only what they have seen several times in a row. The sheet goes to
+//! Several loops each fill a part of one sheet, and note only what they have seen several times in a row. The sheet goes to
 //! the server in the node's report, and to the speaker in an annotation of the Node. What is at fault is decided there,
 //! from all the nodes' sheets together.
 
@@ -8,6 +8,7 @@ mod echoes;
 mod host;
 mod own_node;
 mod paths;
+mod routes;
 mod services;
 mod stand_in;
 mod streaks;
@@ -32,6 +33,7 @@ struct Sheet {
     services: Option<(Activity, Vec<ServiceVitals>)>,
     of_host: Vec<Defect>,
     addresses_held: Vec<IpAddr>,
+    of_routes: Vec<Defect>,
     of_pods: Vec<Defect>,
     failed_probes: Vec<FailedProbe>,
     of_node: Vec<Defect>,
@@ -53,7 +55,7 @@ impl Sheet {
         Some(Vitals {
             activity,
             services,
-            defects: [&self.of_host[..], &self.of_pods, &self.of_node].concat(),
+            defects: [&self.of_host[..], &self.of_routes, &self.of_pods, &self.of_node].concat(),
             failed_probes: self.failed_probes.clone(),
             addresses_held: self.addresses_held.clone(),
         })
@@ -68,6 +70,7 @@ pub async fn run(current: CurrentNode, server: Arc<Server>) {
         tokio::join!(
             services::run(current.clone(), shared),
             host::run(current.clone(), shared),
+            routes::run(current.clone(), shared),
             paths::run(current.clone(), shared),
             own_node::run(current.clone(), &server, shared),
             report(current.peek(), shared),

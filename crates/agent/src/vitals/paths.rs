@@ -11,11 +11,12 @@ use formwork_api::{
     formation::Purpose,
     node::{
         spec::{NodeLayout, Phase},
-        vitals::{Check, Defect, FailedProbe, Failure},
+        vitals::{Check, Defect, FailedProbe, Failure, NodeService, ServiceState, ServiceVitals},
     },
 };
 use formwork_triage::{Plan, Shape, Turn};
 use futures_util::future::join_all;
+use tracing::warn;
 
 use super::{
     Shared,
@@ -42,6 +43,8 @@ const TIME_TO_FAIL: Duration = Duration::from_secs(4);
 /// For what needs a process to answer, which a busy machine may keep waiting.
 const TIME_TO_FAIL_A_SERVICE: Duration = Duration::from_secs(12);
 const TIME_TO_LAST: Duration = Duration::from_secs(10);
+/// Longer than a restart is excused, so that a program which keeps flushing its rules shows as a fault.
+const PROXY_RESTART_INTERVAL: Duration = Duration::from_secs(180);
 /// Of the peers that are probed in rotation: so many have their turn in a round, and so many more that have failed.
 const TURNS: usize = 6;
 
@@ -102,6 +105,9 @@ pub async fn run(mut current: CurrentNode, shared: &Shared) {
             |name: &str| members.iter().position(|member| member.name == name).map(checks_of).unwrap_or_default();
         watch.probes.retain(|(name, check)| planned(name).contains(check));
         watch.defects.take_round(defects, now);
+        if watch.defects.get(&"service").is_some_and(|streak| streak.length > PATIENCE) {
+            bring_back_proxy_rules(&node, shared).await;
+        }
 
         let failed_probes = watch.failed_probes(&node.me.name, planned);
         let dead = failed_probes.iter().filter(|probe| probe.check == Check::Anything).count();
@@ -168,6 +174,18 @@ impl Watch {
             }
         }
         all
+    }
+}
+
+/// kube-proxy would not look at its nftables rules again until a Service changes.
+async fn bring_back_proxy_rules(node: &Node, shared: &Shared) {
+    let is_healthy =
+        |service: &ServiceVitals| service.name == NodeService::Proxy && service.state == ServiceState::Healthy;
+    let runs = shared.sheet.borrow().services.iter().flat_map(|(_, services)| services).any(is_healthy);
+    let is_due = node.ready.borrow().rules_missed_at.is_none_or(|at| at.elapsed() > PROXY_RESTART_INTERVAL);
+    if runs && is_due && node.host.firewall.lacks_proxy_rules().await {
+        warn!("kube-proxy's packet rules have been flushed, so it is restarted to write them again");
+        node.note_ready(|ready| ready.rules_missed_at = Some(Instant::now()));
     }
 }
 

@@ -201,6 +201,9 @@ pub struct NodeFacts {
     /// From the same node: the generation of the last spec whose manifests it has applied, or found fault with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests_judged_in: Option<u64>,
+    /// From the same node: the generation of the last spec that it has made every Node agree with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes_followed_in: Option<u64>,
     pub snapshots: snapshots::SnapshotFacts,
     /// The number of the last restore for which it has stopped its control plane.
     pub stopped_for_restore: u32,

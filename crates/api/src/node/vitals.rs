@@ -94,6 +94,7 @@ words! {
         Etcd = "etcd",
         Images = "images",
         Pods = "pods",
+        Logs = "logs",
         Agent = "agent",
     }
 }
@@ -115,6 +116,15 @@ pub enum Defect {
     AddressTaken {
         address: IpAddr,
         mac: String,
+    },
+    /// It had one when the agent started, or since.
+    DefaultRouteLost {
+        /// As `ip route` would show it.
+        route: String,
+    },
+    /// These pods, as `namespace/name`, have a link on the host and no route into it.
+    PodsUnrouted {
+        pods: Vec<String>,
     },
     DiskFull {
         used_for: DiskUse,

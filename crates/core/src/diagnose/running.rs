@@ -46,14 +46,13 @@ const UNFOLLOWED_ON_WELL_NODES: [Kind; 4] = [
 ];
 
 /// The beginnings of the codes that need attention, though applications work.
-const WARNINGS: [&str; 8] = [
+const WARNINGS: [&str; 7] = [
     "SNAPSHOT_",
     "UPGRADE_STOPPED",
     "AGENT_UPDATE_STOPPED",
     "ROTATION_STOPPED",
     "CHANGE_TAKEN_BACK",
     "VIPS_REFUSED",
-    "REVOCATION_NOT_ENFORCED",
     "IN_MAINTENANCE",
 ];
 

@@ -66,11 +66,6 @@ impl ClusterState {
             all.extend(self.held_back_findings());
             let of_snapshots = self.snapshot_findings(now).into_iter();
             all.extend(of_snapshots.map(|(code, message)| finding(code, Severity::Warning, None, message)));
-            if self.has_own_authorization() && !self.revoked_kubeconfigs().is_empty() {
-                let message = "Revoked kubeconfigs still work, since the API server has `authorization-` flags of yours. \
-                               Remove those, or end every kubeconfig with `formwork cluster rotate NAME ca`";
-                all.push(finding("REVOCATION_NOT_ENFORCED", Severity::Error, None, message));
-            }
         }
         all.sort_by(|a, b| (b.severity, &a.code, &a.member).cmp(&(a.severity, &b.code, &b.member)));
         all

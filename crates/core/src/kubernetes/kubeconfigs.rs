@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use formwork_api::{
     credentials::{INSTALL_KUBECONFIG, INSTALL_USER, Kubeconfig, KubeconfigRequest, KubeconfigRole, KubeconfigState},
-    node::config::Component,
     vocabulary::Severity,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -171,12 +170,6 @@ impl ClusterState {
         self.kubeconfigs.iter().filter(|issued| issued.is_revoked()).map(|issued| issued.id.clone()).collect()
     }
 
-    /// Whether the user's own flags have taken the place of the API server's authorisers, which refuse revoked ones.
-    pub(super) fn has_own_authorization(&self) -> bool {
-        let args = self.cluster().spec.kubernetes().and_then(|own| own.services.args.get(&Component::ApiServer));
-        args.is_some_and(|args| args.keys().any(|name| name.starts_with("authorization-")))
-    }
-
     pub fn kubeconfig_view(&self, issued: IssuedKubeconfig) -> Kubeconfig {
         let IssuedKubeconfig { id, user, role, issued_to, issued_at, expires_at, standing, .. } = issued;
         let mut control_plane = self.seated().filter(|(_, seat)| seat.is_in_control_plane());
@@ -184,8 +177,7 @@ impl ClusterState {
             KubeconfigStanding::Valid => KubeconfigState::Valid,
             KubeconfigStanding::Ended => KubeconfigState::Ended,
             KubeconfigStanding::Revoked { generation }
-                if self.has_own_authorization()
-                    || control_plane.any(|(it, _)| it.reports.generation < Some(generation)) =>
+                if control_plane.any(|(it, _)| it.reports.generation < Some(generation)) =>
             {
                 KubeconfigState::Revoking
             }

@@ -170,7 +170,9 @@ impl ClusterState {
             }
             Work::Reboot(reboot) => {
                 match reboot.step {
-                    RebootStep::Rebooting { .. } => return too_late("the node has been told to reboot"),
+                    RebootStep::Rebooting { .. } | RebootStep::Resuming { .. } => {
+                        return too_late("the node has been told to reboot");
+                    }
                     RebootStep::Draining if reboot.pods == PodHandling::DrainAndResume => {
                         self.end_maintenance(reboot.host, context);
                     }

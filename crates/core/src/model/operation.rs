@@ -66,6 +66,10 @@ pub enum RebootStep {
     Rebooting {
         since: Timestamp,
     },
+    /// It is back, and its Node has yet to take pods again.
+    Resuming {
+        since: Timestamp,
+    },
 }
 
 /// What a reboot or an upgrade does about a node's pods.

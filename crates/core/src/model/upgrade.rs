@@ -71,6 +71,14 @@ pub enum TurnStep {
     Draining,
     Restarting,
     GoingBack,
+    /// It is done, and its Node has yet to take pods again.
+    Resuming,
+}
+
+impl TurnStep {
+    pub fn is_on_trial(self) -> bool {
+        matches!(self, Self::Restarting | Self::GoingBack)
+    }
 }
 
 /// Brings agents to the server's own version.

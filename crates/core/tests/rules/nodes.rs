@@ -136,6 +136,7 @@ impl Running {
             let leaving = spec.cluster.members.iter().filter(|it| it.phase == Phase::Leaving);
             report = over(report, operators(""));
             report["drains"] = drained.map(|it| json!({"host": it.host_id, "removal": {}})).collect();
+            report["facts"]["nodes_followed_in"] = json!(spec.generation);
             report["departed"] = leaving.map(|it| json!(it.host_id)).collect();
         }
         Some(report)

@@ -2,7 +2,7 @@
 
 use formwork_api::{
     agent::StepType,
-    node::programs::Part,
+    node::{programs::Part, spec::Drain},
     operation::{OperationState, UpgradeRequest},
     release::Release,
 };
@@ -115,4 +115,36 @@ fn a_file_that_names_the_minor_version_which_runs_starts_no_upgrade() {
     running.apply(json!({"cluster": {"version": "1.34"}})).unwrap();
     running.steps(3);
     assert!(running.rack.state.planned().operations.is_empty());
+}
+
+/// Takes steps in which the control plane uncordons no Node, until the operation waits for that.
+fn step_without_uncordoning(running: &mut Running) {
+    for _ in 0..100 {
+        assert_eq!(running.last().state, OperationState::Running, "{}", running.last().message);
+        if running.last().message.contains("to take pods again") {
+            return;
+        }
+        for index in 0..running.nodes.len() {
+            let mut report = running.work(index).unwrap();
+            report["facts"]["nodes_followed_in"].take();
+            running.deliver(index, &report);
+        }
+    }
+    panic!("it never waits: {}", running.last().message);
+}
+
+#[test]
+fn an_upgrade_and_a_reboot_go_on_only_when_the_drained_node_takes_pods_again() {
+    let mut running = with_releases(&[("1.35.1", "3.5.20")]);
+    upgrade(&mut running, "1.35", false).unwrap();
+    step_without_uncordoning(&mut running);
+    assert!(running.spec(0).cluster.members.iter().all(|member| !member.in_maintenance));
+    assert_eq!(minors(&running, Part::Node).iter().filter(|&&minor| minor == 35).count(), 1);
+    running.finish();
+
+    let worker = running.rack.machines[3].key;
+    running.rack.run(|state, context| state.reboot_member(worker, Drain::Patient, context)).unwrap();
+    step_without_uncordoning(&mut running);
+    running.steps(1);
+    assert_eq!(running.states(), [OperationState::Done; 2]);
 }

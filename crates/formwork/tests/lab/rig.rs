@@ -82,8 +82,9 @@ impl Rig {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         // A comma and a space, which mount options and shell scripts must all survive.
+        let lane = env::var("FORMWORK_TEST_LANE").unwrap_or("1".into());
         let rig = Self {
-            dir: Path::new(env!("CARGO_TARGET_TMPDIR")).join("a lab, for tests"),
+            dir: Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("lab {lane}, for tests")),
             members: Mutex::default(),
             _turn,
         };

@@ -128,6 +128,7 @@ fn nodes_card(view: &View, operations: &[Operation]) -> Markup {
                 Some(TurnStep::Draining) => (Tone::Busy, "Draining"),
                 Some(TurnStep::Restarting) => (Tone::Busy, "Restarting"),
                 Some(TurnStep::GoingBack) => (Tone::Warn, "Going back"),
+                Some(TurnStep::Resuming) => (Tone::Busy, "Taking pods again"),
                 None if node.versions.iter().all(|(_, version)| *version == goal) => (Tone::Good, "Up to date"),
                 None => (Tone::Idle, "Waiting"),
             };

@@ -1,6 +1,9 @@
 //! The speaker's part: has the API servers hand the metrics API to it, and checks that it answers.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use formwork_api::node::add_ons::AddOn;
@@ -18,7 +21,7 @@ use crate::{
         nodes::{self, NodeView},
         objects::{MANAGED_BY, Metadata, ours, unless_overtaken},
     },
-    kubernetes::{Api, List, unless_gone},
+    kubernetes::{Api, List, segment, unless_gone},
     mirror::Mirror,
     node::{Node, ports},
 };
@@ -30,14 +33,19 @@ const SERVICE: &str = "/api/v1/namespaces/kube-system/services/formwork-metrics"
 const SLICE: &str = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices/formwork-metrics";
 const ENDPOINTS: &str = "/api/v1/namespaces/kube-system/endpoints/formwork-metrics";
 const ROLE: &str = "/apis/rbac.authorization.k8s.io/v1/clusterroles/formwork-metrics";
-/// Between two looks at every kubelet, while all is well.
+/// Between two probes, while all is well.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
+/// A probe asks for so many of the nodes that have had metrics, in turn, and for at most so many that have not.
+const TURNS: usize = 4;
+const MOST_UNMEASURED: usize = 64;
 
 pub struct Registrar<'a> {
     api: &'a Api,
     nodes: Receiver<Mirror<NodeView>>,
     /// What the last probe has found, and when, if that was nothing amiss.
     well: Option<(Standing, Instant)>,
+    /// When each Ready node was last asked for, and whether it had metrics then.
+    asked: BTreeMap<String, (Instant, bool)>,
     pause: Duration,
     unanswered: Lasting,
     /// A kubelet needs two measurements, and a dead node is still Ready for most of a minute.
@@ -97,6 +105,7 @@ impl<'a> Registrar<'a> {
             api,
             nodes: nodes.subscribe(),
             well: None,
+            asked: BTreeMap::new(),
             pause: Duration::ZERO,
             unanswered: Lasting::new(20),
             unmeasured: Lasting::new(90),
@@ -152,22 +161,42 @@ impl<'a> Registrar<'a> {
         Ok(())
     }
 
+    fn is_measured(&self, node: &str) -> bool {
+        self.asked.get(node).is_some_and(|&(_, has_metrics)| has_metrics)
+    }
+
+    /// Those whose turn is longest ago come first.
+    fn choose(&self, ready: &[String]) -> Vec<String> {
+        let mut all = ready.to_vec();
+        all.sort_by_key(|name| self.asked.get(name).map(|&(at, _)| at));
+        let (measured, others): (Vec<String>, Vec<String>) = all.into_iter().partition(|name| self.is_measured(name));
+        measured.into_iter().take(TURNS).chain(others.into_iter().take(MOST_UNMEASURED)).collect()
+    }
+
     /// Asks as `kubectl top nodes` does.
     async fn probe(&mut self) -> Option<Standing> {
-        let answer = self.api.get::<List<Named>>(&format!("/apis/{GROUP_VERSION}/nodes")).await;
+        self.well = None;
+        let nodes = nodes::by_name(&mut self.nodes).unwrap_or_default();
+        let ready: Vec<String> = nodes.into_iter().filter(|(_, view)| view.is_ready).map(|(name, _)| name).collect();
+        self.asked.retain(|name, _| ready.binary_search(name).is_ok());
+        let chosen = self.choose(&ready);
+        let selector = segment(&format!("kubernetes.io/hostname in ({})", chosen.join(",")));
+        let path = format!("/apis/{GROUP_VERSION}/nodes?labelSelector={selector}");
+        let answer = self.api.get::<List<Named>>(&path).await;
         let failure = answer.as_ref().err().map(|error| (String::new(), format!("the metrics API fails: {error}")));
         let troubles = self.unanswered.of(Vec::from_iter(failure));
-        self.well = None;
-        let (Ok(measured), Some(nodes)) = (answer, nodes::by_name(&mut self.nodes)) else {
+        let (Ok(measured), true) = (answer, self.nodes.borrow().objects.is_some()) else {
             self.pause = Duration::from_secs(1);
             return Some(Standing { summary: troubles.first()?.clone(), troubles, is_down: true });
         };
-        let ready: Vec<&String> = nodes.iter().filter(|(_, view)| view.is_ready).map(|(name, _)| name).collect();
-        let missing = ready.iter().filter(|name| measured.items.iter().all(|it| it.metadata.name != ***name));
-        let missing = missing.map(|name| {
-            (name.to_string(), format!("the kubelet of {name} gives no metrics on port {}", ports::KUBELET))
-        });
-        let missing: Vec<(String, String)> = missing.collect();
+        for name in chosen {
+            let has_metrics = measured.items.iter().any(|it| it.metadata.name == name);
+            self.asked.insert(name, (Instant::now(), has_metrics));
+        }
+        let trouble = |name: &String| {
+            (name.clone(), format!("the kubelet of {name} gives no metrics on port {}", ports::KUBELET))
+        };
+        let missing: Vec<(String, String)> = ready.iter().filter(|name| !self.is_measured(name)).map(trouble).collect();
         let standing =
             Standing::well(format!("it has metrics of {} of {} Ready nodes", ready.len() - missing.len(), ready.len()));
         self.well = (missing.is_empty() && !ready.is_empty()).then(|| (standing.clone(), Instant::now()));

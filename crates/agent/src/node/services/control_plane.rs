@@ -121,7 +121,8 @@ fn api_server<'a>(node: &'a Node, spec: &ControlPlaneSpec) -> ServiceBuilder<'a>
         .flag("requestheader-group-headers", "X-Remote-Group")
         .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
         .behind_proxy();
-    add_authorization_flag(&mut builder);
+    let authorization = node.state.config(revocations::FILE);
+    builder.flag("authorization-config", &authorization).needs.push(authorization);
     audit::add_flags(&mut builder);
     if let Some(oidc) = &node.spec.config.oidc {
         add_oidc_flags(&mut builder, oidc);
@@ -131,18 +132,6 @@ fn api_server<'a>(node: &'a Node, spec: &ControlPlaneSpec) -> ServiceBuilder<'a>
         builder.obstacle = Some("waits for a certificate with the API's names".into());
     }
     builder
-}
-
-/// The API server takes either a file or flags, so the user's own flags rule the file out.
-fn add_authorization_flag(builder: &mut ServiceBuilder<'_>) {
-    let own = builder.node.spec.config.args.get(&Component::ApiServer).into_iter().flatten();
-    let own: Vec<&String> = own.map(|(name, _)| name).filter(|name| name.starts_with("authorization-")).collect();
-    if own.is_empty() {
-        let path = builder.node.state.config(revocations::FILE);
-        builder.flag("authorization-config", &path).needs.push(path);
-    } else if !own.iter().any(|name| *name == "authorization-config") {
-        builder.flag("authorization-mode", "Node,RBAC");
-    }
 }
 
 fn add_oidc_flags(builder: &mut ServiceBuilder<'_>, oidc: &Oidc) {

@@ -126,10 +126,13 @@ impl<'a> Round<'a> {
         let wanted = services(node, &read_text("/etc/resolv.conf"));
         let statuses = wanted.iter().map(|builder| (builder.service.name, supervisor.status(&builder.service)));
         let mut statuses: BTreeMap<_, _> = statuses.collect();
-        if let (Some(status), Some(missed_at)) = (statuses.get_mut("kubelet"), node.ready.borrow().node_missed_at)
-            && matches!(*status, Status::Current { uptime } if uptime > missed_at.elapsed())
-        {
-            *status = Status::Outdated;
+        let ready = node.ready.borrow().clone();
+        for (service, missed_at) in [("kubelet", ready.node_missed_at), ("kube-proxy", ready.rules_missed_at)] {
+            if let (Some(status), Some(missed_at)) = (statuses.get_mut(service), missed_at)
+                && matches!(*status, Status::Current { uptime } if uptime > missed_at.elapsed())
+            {
+                *status = Status::Outdated;
+            }
         }
         Self { node, statuses, wanted, supervisor, held_back: BTreeMap::new(), api_answers: None }
     }

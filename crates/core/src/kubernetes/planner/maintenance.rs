@@ -13,6 +13,8 @@ use crate::{
 
 /// A large server can spend a quarter of an hour in its firmware.
 const LONGEST_REBOOT: SignedDuration = SignedDuration::from_mins(30);
+/// If no control-plane node can uncordon a Node for this long, its operation ends without that. One does when it can.
+const LONGEST_RESUMPTION: SignedDuration = SignedDuration::from_mins(2);
 
 /// What holds a drain up, as a sentence.
 pub(super) fn awaited_by(drain: &Removal) -> Option<String> {
@@ -28,6 +30,29 @@ impl ClusterState {
             Some(drain) => awaited_by(drain),
             None => Some("Waiting for the control plane to begin the drain.".into()),
         }
+    }
+
+    /// Ends a maintenance that an operation has begun, which then waits for [`Self::awaited_by_resumption`].
+    pub(super) fn begin_resumption(&mut self, key: HostKey, context: &mut Context<'_>) {
+        self.end_maintenance(key, context);
+        let generation = self.next_generation();
+        self.change_seat(key, context, |seat| seat.assigned_in = generation);
+    }
+
+    /// Something, until the node's Node is schedulable. The next drain needs that, and so does whoever waits for the end.
+    pub(super) fn awaited_by_resumption(
+        &self,
+        key: HostKey,
+        since: Timestamp,
+        watch: &mut Watch,
+        now: Timestamp,
+    ) -> Option<String> {
+        let generation = self.seat_of(key)?.assigned_in;
+        let control_plane = self.seated().filter(|(_, seat)| seat.is_in_control_plane());
+        let mut followed = control_plane.filter_map(|(host, _)| self.facts(host, now)?.nodes_followed_in);
+        let is_over = followed.any(|followed| followed >= generation)
+            || watch.passed(since.max(watch.up_since), LONGEST_RESUMPTION);
+        (!is_over).then(|| format!("Waiting for {} to take pods again.", self.name_of(key)))
     }
 
     pub(super) fn advance_drain(&self, key: HostKey) -> Progress {
@@ -59,6 +84,7 @@ impl ClusterState {
         let key = reboot.host;
         let Some((host, seat)) = self.seated().find(|(host, _)| host.key == key) else { return Progress::Stepped };
         let name = host.name().into_owned();
+        let done = || Progress::Ended(Ending::Done(format!("{name} has rebooted, and is healthy.")));
         match reboot.step {
             RebootStep::Waiting => {
                 if let Some(awaited) = self.awaited_by_reboot(key, seat, context.now) {
@@ -84,10 +110,12 @@ impl ClusterState {
             }
             RebootStep::Rebooting { since } => {
                 let Some(trouble) = self.trouble(host, seat, context.now) else {
-                    if reboot.pods == PodHandling::DrainAndResume {
-                        self.end_maintenance(key, context);
+                    if reboot.pods != PodHandling::DrainAndResume {
+                        return done();
                     }
-                    return Progress::Ended(Ending::Done(format!("{name} has rebooted, and is healthy.")));
+                    self.begin_resumption(key, context);
+                    reboot.step = RebootStep::Resuming { since: context.now };
+                    return Progress::Stepped;
                 };
                 if watch.passed(since.max(watch.up_since), LONGEST_REBOOT) {
                     return Progress::Ended(Ending::failed(format!(
@@ -97,6 +125,9 @@ impl ClusterState {
                     )));
                 }
                 return Progress::Waiting(format!("Waiting for the node to come back: {trouble}."));
+            }
+            RebootStep::Resuming { since } => {
+                return self.awaited_by_resumption(key, since, watch, context.now).map_or_else(done, Progress::Waiting);
             }
         }
         Progress::Stepped

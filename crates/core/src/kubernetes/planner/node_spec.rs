@@ -23,7 +23,7 @@ use crate::{
     Refusal,
     model::{
         AuditSpec, ClusterState, Formation, Host, HostKey, OidcSpec, RegistrySpec, RolledSettings, Seat, SeatOrigin,
-        ServiceSettings, SnapshotSpec, TurnStep,
+        ServiceSettings, SnapshotSpec,
     },
     network::{Family, PodNetwork},
     value::Version,
@@ -164,8 +164,8 @@ impl ClusterState {
         let registries = cluster.spec.kubernetes().map(|own| &own.registries);
         let planned = self.planned();
         let secrets = (&cluster.spec.pull_secret, registries, self.revoked_kubeconfigs());
-        let on_trial: Vec<HostKey> =
-            self.upgrade_turns().iter().filter(|it| it.step != TurnStep::Draining).map(|it| it.host).collect();
+        let on_trial = self.upgrade_turns().iter().filter(|it| it.step.is_on_trial());
+        let on_trial: Vec<HostKey> = on_trial.map(|it| it.host).collect();
         // The cluster's own release is in every spec, whether or not it is listed here.
         let other_releases: Vec<_> = planned.releases.keys().filter(|it| *it != cluster.version.as_str()).collect();
         let releases = (&cluster.version, other_releases, self.upgrade_notice(), &planned.version_history, on_trial);

@@ -142,10 +142,12 @@ impl ClusterState {
                 Step::Taken => has_moved = true,
                 Step::Over => {
                     has_moved = true;
-                    if turn.pods == PodHandling::DrainAndResume {
-                        self.end_maintenance(turn.host, context);
+                    if turn.pods != PodHandling::DrainAndResume || turn.step == TurnStep::Resuming {
+                        continue;
                     }
-                    continue;
+                    self.begin_resumption(turn.host, context);
+                    turn.step = TurnStep::Resuming;
+                    turn.since = Some(context.now);
                 }
             }
             turns.push(turn);
@@ -174,6 +176,10 @@ impl ClusterState {
         let Some((host, _)) = self.seated().find(|(host, seat)| host.key == key && !seat.is_departing()) else {
             return Step::Over;
         };
+        if turn.step == TurnStep::Resuming {
+            let since = *turn.since.get_or_insert(now);
+            return self.awaited_by_resumption(key, since, watch, now).map_or(Step::Over, Step::Awaited);
+        }
         let name = host.name().into_owned();
         let is_heard = self.is_heard(host, now);
         if stop.is_some() && (turn.step == TurnStep::Draining || self.has_fallen_silent(host, context)) {

@@ -23,7 +23,8 @@ struct Table {
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| crate::catalog::table(include_str!("../../../data/services.toml")));
 
-const RESERVED: &str = "is Formwork's own to set: another value would break the node, or lose its data";
+const RESERVED: &str =
+    "is Formwork's own to set: another value would break the node, lose its data or open it to others";
 
 fn is_reserved(section: &str, name: &str) -> bool {
     let fits = |pattern: &String| pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix));

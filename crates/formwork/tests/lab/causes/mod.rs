@@ -121,6 +121,7 @@ fn try_all(rig: &Rig, faults: &[Fault]) {
 fn faults_of_the_network() {
     let rig = Rig::discovered("--control-planes 3 --workers 1");
     try_all(&rig, faults::OF_THE_NETWORK);
+    flushed_packet_rules_come_back(&rig);
 }
 
 #[test]
@@ -163,6 +164,13 @@ pub fn a_sample_is_named_by_the_server_and_in_the_cluster(rig: &Rig) {
     assert_eq!(members.to_lowercase().matches("unhealthy").count(), 2, "{members}");
     crate::support::a_bundle_has_the_diagnosis_and_every_nodes_files_and_no_secret(rig);
     faults.iter().for_each(|(fault, host)| (fault.mend)(rig, host));
+    becomes_healthy(rig);
+}
+
+fn flushed_packet_rules_come_back(rig: &Rig) {
+    rig.sh(WORKER, "nft flush ruleset").unwrap();
+    eventually("the agent has noticed", || rig.sh(WORKER, "grep 'rules have been flushed' /var/log/agent.log"));
+    workload::cluster_works(rig);
     becomes_healthy(rig);
 }
 
