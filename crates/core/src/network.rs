@@ -152,13 +152,18 @@ impl Networks {
 
     /// Each pair of networks that share addresses, in words.
     pub fn overlaps(&self) -> Vec<String> {
+        self.overlaps_by_kind().into_iter().map(|(_, words)| words).collect()
+    }
+
+    /// The same, each after the kind of its second network: `cluster`, `service` or `machine`.
+    pub fn overlaps_by_kind(&self) -> Vec<(&'static str, String)> {
         let pods = self.pods.iter().map(|pods| ("cluster", pods.cidr));
         let services = self.services.iter().map(|&cidr| ("service", cidr));
         let all: Vec<_> = pods.chain(services).chain(self.machine.iter().map(|&cidr| ("machine", cidr))).collect();
         let pairs = all.iter().enumerate().flat_map(|(index, a)| all[index + 1..].iter().map(move |b| (a, b)));
         pairs
             .filter(|((_, a), (_, b))| overlap(a, b))
-            .map(|((kind, a), (other, b))| format!("the {kind} network {a} overlaps the {other} network {b}"))
+            .map(|((kind, a), (other, b))| (*other, format!("the {kind} network {a} overlaps the {other} network {b}")))
             .collect()
     }
 }

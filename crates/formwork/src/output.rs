@@ -70,10 +70,13 @@ pub fn logs_in_colour() -> bool {
     io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Asks before something that cannot be undone, unless the user has said `yes` already.
+/// Asks before something that could lose data, unless the user has said `yes` already.
 pub fn confirm(yes: bool, question: &str) -> Result<()> {
     if !yes {
-        ensure!(io::stdin().is_terminal(), "this cannot be undone, and there is no terminal to ask on: add --yes");
+        ensure!(
+            io::stdin().is_terminal(),
+            "this needs your confirmation, and there is no terminal to ask on: add --yes"
+        );
         eprint!("{}? [y/N] ", one_line(question));
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");

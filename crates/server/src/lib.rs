@@ -138,6 +138,9 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
         tracing::info!("the pin of this server's CA, for --ca-pin, is {pin}");
     }
     tracing::info!("serving {} from {}", app.base_url, app.settings.data_dir.display());
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd that the server is ready: {error}");
+    }
 
     tokio::select! {
         _ = terminate.recv() => {}

@@ -117,8 +117,9 @@ fn name_deaf_hosts(case: &mut Case<'_>) {
         let found = Found {
             summary: format!("Services do not work for pods on {names}, though kube-proxy runs"),
             advice: format!(
-                "Look for another program on {names} that flushes or overrules kube-proxy's packet rules, or drops what \
-                 pods send to a Service. `formwork host logs {} kube-proxy` has its errors.",
+                "Read `formwork host logs {} kube-proxy`: after the API has been away, it can need a minute to catch up. \
+                 If it has no errors, look for another program on {names} that flushes or overrules its packet rules, \
+                 or drops what pods send to a Service.",
                 case.name(without_services[0])
             ),
             evidence: says(case, &without_services, "a pod's connection to the Service kubernetes gets no answer"),

@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
-    kubernetes::{Api, Error, List, NODES},
+    kubernetes::{Api, Error, List, NODES, segment, unless_gone},
     state::{VOLUME_MOUNTS, VOLUMES},
 };
 
@@ -144,7 +145,20 @@ pub async fn only_on(api: &Api, node: &str, claims: &[Claim]) -> Result<Vec<Stra
     if nodes.iter().all(|object| object.name != node) {
         nodes.push(Labelled { name: node.into(), labels: [("kubernetes.io/hostname".into(), node.into())].into() });
     }
-    Ok(volumes.items.into_iter().filter_map(|volume| stranded(volume, node, &nodes, claims)).collect())
+    let mut found = Vec::new();
+    for volume in volumes.items.into_iter().filter_map(|volume| stranded(volume, node, &nodes, claims)) {
+        if !is_deleted(api, &volume.claim).await? {
+            found.push(volume);
+        }
+    }
+    Ok(found)
+}
+
+/// A deleted claim stays for as long as its pod runs, so a drain must not wait for it to go.
+async fn is_deleted(api: &Api, Claim { namespace, name }: &Claim) -> Result<bool, Error> {
+    let path = format!("/api/v1/namespaces/{}/persistentvolumeclaims/{}", segment(namespace), segment(name));
+    let claim: Option<Value> = unless_gone(api.get(&path).await)?;
+    Ok(claim.is_none_or(|claim| claim["metadata"]["deletionTimestamp"].is_string()))
 }
 
 fn stranded(
@@ -169,7 +183,7 @@ fn stranded(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

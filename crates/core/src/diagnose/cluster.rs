@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use formwork_api::vocabulary::{ClusterStatus, HostStatus};
 use jiff::Timestamp;
 
-use super::{Facts, Finding, running::Running};
+use super::{
+    Facts, Finding,
+    running::{Running, restore_under_way},
+};
 use crate::{
     Context,
     install::host_machine::OWN_AGENT_SILENCE,
@@ -22,6 +25,9 @@ impl Facts {
             for awaited in state.monitored_operators(context.config) {
                 operators.entry(awaited.name.to_owned()).or_default();
             }
+        }
+        if let Some(findings) = restore_under_way(state, context).filter(|_| !state.is_behind(context.now)) {
+            return Self { findings, ..Self::default() };
         }
         let Running { of_nodes, unfollowed, warnings } = Running::of(state, context);
         let mut findings = match cluster.is_before_install() {

@@ -7,7 +7,7 @@ use super::{Finding, cluster::names_of};
 use crate::{
     Context,
     kubernetes::{DataLoss, Stall},
-    model::ClusterState,
+    model::{ClusterState, Operation, RestoreStep, Work},
 };
 
 /// A code of `formwork network findings`, with a summary and advice.
@@ -85,6 +85,22 @@ impl Running {
         let warnings = all.into_iter().filter(is_warning).map(|finding| finding.message).collect();
         Self { of_nodes, unfollowed, warnings }
     }
+}
+
+/// While a restore has the control plane stopped or starting, all that the nodes and the operators say follows from that.
+pub(super) fn restore_under_way(state: &ClusterState, context: &Context<'_>) -> Option<Vec<Finding>> {
+    let has_stopped_nodes = |operation: &&Operation| match &operation.work {
+        Work::Restore(restore) => !matches!(restore.step, RestoreStep::Staging | RestoreStep::TakingPrecaution(_)),
+        _ => false,
+    };
+    let Operation { id, message, .. } = state.planned().running().find(has_stopped_nodes)?;
+    let restore = Finding {
+        summary: "A snapshot is being restored".into(),
+        advice: format!("Follow it with `formwork cluster operations {} --wait`.", state.cluster().name),
+        evidence: vec![format!("operation {id}: {message}")],
+        ..Finding::default()
+    };
+    Some([restore].into_iter().chain(state.stalls(context.now).into_iter().map(of_stall)).collect())
 }
 
 fn of_kinds(all: &[formation::Finding], kinds: &[Kind]) -> Vec<Finding> {

@@ -1,13 +1,16 @@
 //! What the members' vitals say is at fault, and the work that has stopped making progress.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use formwork_api::{
     formation::JoinState,
     node::{
         REPORT_INTERVAL_SECONDS,
         spec::{NodeLayout, Phase, api_url},
-        vitals::NodeHealth,
+        vitals::{Check, NodeHealth},
     },
 };
 use formwork_triage::{Cluster, Fault, LONGEST_REBOOT_SECONDS, Member, Presence, Shape, triage};
@@ -125,7 +128,14 @@ impl ClusterState {
     /// Each address that members hold in turn, with those that have held it for longer than a handover takes.
     pub(super) fn address_holders(&self, now: Timestamp) -> BTreeMap<IpAddr, Vec<&Host>> {
         let mut holders: BTreeMap<_, Vec<&Host>> = BTreeMap::new();
-        for (host, _) in self.seated() {
+        // A node that has just lost power would still seem to hold what its successor has taken.
+        let cut_off_from = |host: &Host| -> Vec<String> {
+            let probes = self.facts(host, now).into_iter().flat_map(|it| &it.vitals).flat_map(|it| &it.failed_probes);
+            probes.filter(|probe| probe.check == Check::Anything).map(|probe| probe.peer.clone()).collect()
+        };
+        let unreached: BTreeSet<String> = self.seated().flat_map(|(host, _)| cut_off_from(host)).collect();
+        let is_down = |host: &Host| unreached.contains(&*host.name()) && cut_off_from(host).is_empty();
+        for (host, _) in self.seated().filter(|(host, _)| !is_down(host)) {
             let Some(facts) = self.facts(host, now) else { continue };
             let held = facts.vitals.iter().flat_map(|vitals| &vitals.addresses_held);
             held.filter(|address| facts.vips.contains(address))

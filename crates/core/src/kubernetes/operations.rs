@@ -9,8 +9,8 @@ use formwork_api::{
 use crate::{
     Context, Problems, Refusal,
     model::{
-        ClusterState, HostKey, LinkChange, Operation, Planned, PodHandling, RebootStep, RestoreStep, Retreat, Seat,
-        Standing, Upgrade, UpgradeStep, Work,
+        ClusterState, HostKey, LinkChange, Operation, Planned, PodHandling, RebootStep, RestoreStep, Retreat, Rollout,
+        Seat, Standing, Upgrade, UpgradeStep, Work,
     },
 };
 
@@ -148,7 +148,15 @@ impl ClusterState {
             state => return Err(Refusal::declined(CANCEL_REFUSED, format!("operation {id} has ended: it is {state}"))),
         }
         let too_late = |why: &str| Err(Refusal::declined(CANCEL_REFUSED, format!("it is too late: {why}")));
-        let outcome = match operation.work {
+        let is_step_of_rotation = |rollout: &Rollout| {
+            self.planned().rotation.is_some() && self.settings_of(rollout.revision).keys != self.good_settings().keys
+        };
+        let work = match operation.work {
+            // Taken back alone, it would leave the nodes between two sets of keys.
+            Work::Rollout(rollout) if is_step_of_rotation(&rollout) => Work::Rotate { worker: None },
+            work => work,
+        };
+        let outcome = match work {
             Work::Remove(host) => return self.cancel_removal(host, context),
             Work::Drain(host) => return self.resume_member(host, context),
             Work::Join(host) if self.seat_of(host).is_some_and(|seat| seat.phase().is_some()) => {
@@ -228,19 +236,22 @@ impl ClusterState {
         Ok(())
     }
 
+    /// Whether [`Self::resume_changes`] has anything to try again.
+    pub fn has_stopped_changes(&self) -> bool {
+        let Planned { held_back, refused_vips, stopped_upgrade, stopped_agent_update, .. } = self.planned();
+        held_back.is_some() || refused_vips.is_some() || stopped_upgrade.is_some() || stopped_agent_update.is_some()
+    }
+
     /// Tries again whatever is wanted, and has failed or was cancelled.
     pub fn resume_changes(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_running()?;
         self.require_up_to_date(context.now)?;
-        let resumed = Planned {
-            held_back: None,
-            refused_vips: None,
-            stopped_upgrade: None,
-            stopped_agent_update: None,
-            ..self.planned().clone()
-        };
-        if resumed != *self.planned() {
-            *self.planned_mut() = resumed;
+        if self.has_stopped_changes() {
+            let planned = self.planned_mut();
+            planned.held_back = None;
+            planned.refused_vips = None;
+            planned.stopped_upgrade = None;
+            planned.stopped_agent_update = None;
         }
         Ok(())
     }

@@ -159,13 +159,14 @@ impl Cluster {
         // A new cluster may be saved unfinished, and its checks then say what is wrong; a change must not make it worse.
         if let Some(before) = before.filter(|_| problems.is_empty()) {
             let faults = |it: &crate::network::Networks| {
-                it.overlaps().into_iter().chain(it.pods.iter().filter_map(|pods| pods.cramped())).collect::<Vec<_>>()
+                let cramped = it.pods.iter().filter_map(|pods| Some(("cluster", pods.cramped()?)));
+                it.overlaps_by_kind().into_iter().chain(cramped).collect::<Vec<_>>()
             };
             let old = faults(&before.networks);
             faults(networks)
                 .into_iter()
                 .filter(|fault| !old.contains(fault))
-                .for_each(|fault| problems.invalid("", fault));
+                .for_each(|(kind, fault)| problems.invalid(&format!("{kind}_networks"), fault));
         }
         self.refuse_what_the_formation_denies(before, problems);
         match self.spec.distribution {

@@ -412,6 +412,14 @@ fn control_plane_nodes_are_drained_and_rebooted_in_turn_and_not_while_another_is
 }
 
 #[test]
+fn no_flag_can_replace_the_authoriser_that_refuses_revoked_kubeconfigs() {
+    for flag in ["authorization-mode", "--authorization_config"] {
+        let refusal = Running::new().apply(api_flags(json!({flag: "x"}))).unwrap_err().to_string();
+        assert!(refusal.contains("is Formwork's own to set"), "{refusal}");
+    }
+}
+
+#[test]
 fn an_empty_map_clears_all_that_is_inside_it() {
     let of_api_server = json!({"args": {"v": 2}, "names": ["k8s.example.com"], "audit": {"max_files": 2}});
     for (set, cleared) in [

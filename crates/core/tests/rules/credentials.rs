@@ -4,7 +4,11 @@ use formwork_api::{
     credentials::{KubeconfigRequest, KubeconfigState, Rotated, RotationRequest},
     operation::OperationState,
 };
-use formwork_core::{Refusal, kubernetes::NewKeys, model::KeysInUse};
+use formwork_core::{
+    Refusal,
+    kubernetes::NewKeys,
+    model::{KeysInUse, RotationStep},
+};
 
 use crate::nodes::Running;
 
@@ -74,4 +78,28 @@ fn a_rotation_locks_no_node_out_wherever_it_is_cancelled() {
         assert_eq!(running.rack.state.operation(id).unwrap().state, ending);
         assert_eq!(states(&running), [kubeconfig]);
     }
+}
+
+#[test]
+fn a_rotations_rolling_change_is_cancelled_only_as_the_rotation_is() {
+    let cancel_rollout_at = |step: RotationStep| {
+        let mut running = Running::new();
+        let id = rotate(&mut running).unwrap();
+        // One node at a time, since a whole step can finish a change that restarts nothing.
+        for index in (0..4).cycle() {
+            if running.rack.state.planned().rotation.as_ref().unwrap().step == step {
+                break;
+            }
+            running.rack.now += jiff::SignedDuration::from_secs(1);
+            running.step(index);
+        }
+        let rollout = running.last().id;
+        assert_ne!(rollout, id);
+        let outcome = running.rack.run(|state, context| state.cancel_operation(rollout, context));
+        running.finish();
+        (outcome.map_err(|refusal| refusal.to_string()), running.rack.state.planned().operation(id).unwrap().state)
+    };
+    assert_eq!(cancel_rollout_at(RotationStep::Signing), (Ok(()), OperationState::Cancelled));
+    let (outcome, state) = cancel_rollout_at(RotationStep::Dropping);
+    assert!(outcome.unwrap_err().contains("too late") && state == OperationState::Done);
 }

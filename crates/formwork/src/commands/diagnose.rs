@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(value_name = "FILE", conflicts_with_all = ["cluster", "kubeconfig"])]
     files: Vec<PathBuf>,
     /// A cluster of the Formwork server, by name or id [default: the only cluster]
-    #[arg(long, conflicts_with = "kubeconfig")]
+    #[arg(short, long, conflicts_with = "kubeconfig")]
     cluster: Option<String>,
     /// Ask the cluster that this kubeconfig leads to. No Formwork server is needed
     #[arg(long, value_name = "FILE")]

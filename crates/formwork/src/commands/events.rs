@@ -46,8 +46,11 @@ pub fn run(args: Args) -> Result<()> {
             }
         }
         let row = |event: &Value| {
-            ["event_time", "severity", "actor", "message"]
-                .map(|field| event[field].as_str().unwrap_or_default().to_owned())
+            let text = |field: &str| event[field].as_str().unwrap_or_default();
+            // A host's name for itself is two ids. The message has the name that people know it by.
+            let is_agent = text("actor").starts_with("host/") || text("actor").starts_with("infra-env/");
+            let actor = if is_agent { "agent" } else { text("actor") };
+            [text("event_time"), text("severity"), actor, text("message")].map(String::from)
         };
         args.output.show(&events, || table(["TIME", "SEVERITY", "BY", "MESSAGE"], events.iter().map(row)))
     })

@@ -102,7 +102,9 @@ pub fn run(Args { action, common }: Args) -> Result<()> {
         Action::Delete { id, yes } => {
             confirm(yes, &format!("Delete the snapshot {id} from the server and from S3"))?;
             api.client.send(api.request(Method::DELETE, &format!("snapshots/{id}"))).await?;
-            output.show(&serde_json::json!({"id": id}), || format!("Deleted {id}."))
+            output.show(&serde_json::json!({"id": id}), || {
+                format!("Deleted {id}. A node keeps its own copy until it has three newer ones.")
+            })
         }
     })
 }

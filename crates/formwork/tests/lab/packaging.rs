@@ -49,6 +49,20 @@ fn both_packages_hold_a_program_that_gives_a_cluster_and_units_that_systemd_acce
 
 #[test]
 #[ignore = "needs root"]
+fn the_packages_server_answers_as_soon_as_systemd_has_started_it() {
+    let rig = Rig::new();
+    rig.lab("create --hosts 1 --systemd");
+    rig.open().wait_for_systemd("node-1").unwrap();
+    dist(&rig.open().root("node-1").join("dist"));
+    let install = "dpkg --force-depends --install /dist/*.deb";
+    rig.sh("node-1", &format!("rm /usr/local/bin/formwork; mkdir -p /var/lib/dpkg; {install}")).unwrap();
+    for start in ["systemctl enable --now formwork-server", install] {
+        rig.sh("node-1", &format!("{start}; formwork release list")).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_pasted_command_runs_only_the_servers_own_program_and_makes_the_agent_a_service() {
     let rig = Rig::with_server("--hosts 1 --systemd");
     rig.formwork("cluster create prod").unwrap();

@@ -55,7 +55,7 @@ pub fn item(view: &View, host: Option<&Host>, (tone, id, message): Verdict<'_>, 
         Tone::Good => "Passed",
     };
     // The codes of a formation's findings are in capitals.
-    let topic = if id.contains(|c: char| c.is_ascii_uppercase()) { "formation" } else { "checks" };
+    let topic = if id.contains(|c: char| c.is_ascii_uppercase()) { "formation#findings" } else { "checks" };
     html! {
         li {
             (parts::badge((tone, word)))

@@ -153,15 +153,32 @@ impl View {
             return self.show_still(tab, form, content);
         }
         let feed = Some(self.to(&format!("/revision?after={}", self.revision)));
-        self.frame(tab, Live { feed, every_seconds: self.cluster().is_installing().then_some(2) }, content)
+        self.frame(
+            tab,
+            self.topic_of(tab),
+            Live { feed, every_seconds: self.cluster().is_installing().then_some(2) },
+            content,
+        )
     }
 
     /// A page that is not kept up to date.
     pub fn show_still(&self, tab: Tab, form: &Form, content: Markup) -> Response {
-        (form.status(), self.frame(tab, Live::default(), content)).into_response()
+        self.show_about(self.topic_of(tab), tab, form, content)
     }
 
-    fn frame(&self, tab: Tab, live: Live, content: Markup) -> Response {
+    /// The same, for a page that has its own part of the manual.
+    pub fn show_about(&self, topic: &str, tab: Tab, form: &Form, content: Markup) -> Response {
+        (form.status(), self.frame(tab, topic, Live::default(), content)).into_response()
+    }
+
+    fn topic_of(&self, tab: Tab) -> &'static str {
+        match tab {
+            Tab::Hosts if self.cluster().is_managed() => "health#looking-at-a-node",
+            _ => TABS.iter().find(|it| it.0 == tab).map_or("", |it| it.3),
+        }
+    }
+
+    fn frame(&self, tab: Tab, topic: &str, live: Live, content: Markup) -> Response {
         let cluster = self.cluster();
         let content = html! {
             .heading {
@@ -182,7 +199,7 @@ impl View {
             }
             .stack { (content) }
         };
-        let (label, topic) = TABS.iter().find(|it| it.0 == tab).map_or(("", ""), |it| (it.1, it.3));
+        let label = TABS.iter().find(|it| it.0 == tab).map_or("", |it| it.1);
         self.visit.page(&format!("{label} · {}", cluster.name), topic, live, content).into_response()
     }
 }

@@ -41,8 +41,11 @@ pub fn routes() -> Vec<Route> {
 }
 
 /// The pages keep their files' names, so that their links to each other work as they are written.
-pub fn path(page: &str) -> String {
-    format!("/console/manual/{page}.md")
+pub fn path(topic: &str) -> String {
+    match topic.split_once('#') {
+        Some((page, heading)) => format!("/console/manual/{page}.md#{heading}"),
+        None => format!("/console/manual/{topic}.md"),
+    }
 }
 
 fn text_of(file: &str) -> Option<&'static str> {

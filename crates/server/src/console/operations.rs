@@ -64,7 +64,10 @@ fn row(view: &View, operation: &Operation) -> Markup {
                 @for cause in causes { p { (remedy::linked(view, None, &parts::sentence(cause))) } }
                 @if *state == OperationState::Running && view.may(Action::MaintainCluster) {
                     (parts::confirming("Cancel", &view.to("/operations/cancel"), html! {
-                        p { "What it has begun is undone. Nodes that are upgraded already keep their release." }
+                        p {
+                            "What it has begun is undone, unless it is too late for that."
+                            @if operation.kind == OperationKind::Upgrade { " Nodes that are upgraded already keep their release." }
+                        }
                         .actions { button.danger name="id" value=(id) { "Cancel operation " (id) } }
                     }))
                 }
@@ -145,10 +148,8 @@ fn nodes_card(view: &View, operations: &[Operation]) -> Markup {
 
 fn show(view: &View, form: &Form) -> Response {
     let operations = all(view);
-    let has_stopped =
-        operations.iter().any(|it| it.state == OperationState::Failed && it.kind != OperationKind::Rehearsal);
     let resume = html! {
-        @if has_stopped && view.may(Action::MaintainCluster) {
+        @if view.state.has_stopped_changes() && view.may(Action::MaintainCluster) {
             form method="post" action=(view.to("/operations/resume")) { button.small { "Resume what has stopped" } }
         }
     };

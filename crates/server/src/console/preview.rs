@@ -180,7 +180,7 @@ fn show(view: &View, section: &Section, form: &Form, preview: Option<Markup>) ->
             }
         }
     };
-    view.show_still(Tab::Settings, form, content)
+    view.show_about(section.topic, Tab::Settings, form, content)
 }
 
 async fn change(view: View, section: &Section, sent: Form) -> Result<Response> {
@@ -198,7 +198,13 @@ async fn change(view: View, section: &Section, sent: Form) -> Result<Response> {
     };
     let seal = seal(&definition, &preview);
     if sent.get(APPLY) != seal {
-        return Ok(show(&view, section, &form, Some(preview_card(&preview, &seal))));
+        let card = html! {
+            @if sent.is_set(APPLY) {
+                p.notice.warn role="alert" { "Nothing was applied, because the change is no longer the one that you saw. Read it again." }
+            }
+            (preview_card(&preview, &seal))
+        };
+        return Ok(show(&view, section, &form, Some(card)));
     }
     let own_page = view.to(&format!("/settings/{}", section.name));
     match view.visit.call(Method::PUT, &path, definition).await {

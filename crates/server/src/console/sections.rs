@@ -32,6 +32,8 @@ pub struct Section {
     /// The end of its page's path.
     pub name: &'static str,
     pub title: &'static str,
+    /// Its page of the manual.
+    pub topic: &'static str,
     pub introduction: &'static str,
     pub applies: fn(&ClusterState) -> bool,
     /// Keys under their headings.
@@ -53,6 +55,7 @@ const FLAGS: &str = "YAML: further flags, by their names.";
 pub const KUBERNETES: Section = Section {
     name: "kubernetes",
     title: "Kubernetes",
+    topic: "changes",
     introduction: "A running cluster follows one node at a time, and takes back a change that breaks a node.",
     applies: |state| state.cluster().is_kubernetes(),
     groups: &[
@@ -146,6 +149,7 @@ const RIDES_MANAGEMENT: &str = "Left empty, its traffic uses the management netw
 pub const FORMATION: Section = Section {
     name: "formation",
     title: "Formation",
+    topic: "formation",
     introduction: "The cluster's networks by purpose, and its VIPs. A formation is recorded once.",
     applies: |state| !state.cluster().imported,
     groups: &[
@@ -203,6 +207,7 @@ pub const FORMATION: Section = Section {
 pub const OLM: Section = Section {
     name: "olm",
     title: "OLM operators",
+    topic: "openshift#manifests",
     introduction: "These are installed with the cluster, together with those that they need. Hosts are checked for them.",
     applies: |state| !state.cluster().is_kubernetes() && state.cluster().is_before_install(),
     groups: &[(
@@ -219,6 +224,7 @@ pub const OLM: Section = Section {
 pub const STATIC_NETWORKS: Section = Section {
     name: "static-networks",
     title: "Static networks",
+    topic: "boot-images#static-networking",
     introduction: "For hosts without DHCP. They are a part of the discovery ISO.",
     applies: |state| !state.cluster().is_kubernetes(),
     groups: &[(

@@ -307,7 +307,7 @@ fn with_infra_env(mut definition: Value, view: &View, form: &Form) -> Value {
 
 async fn change(view: View, sent: Form) -> Result<Response> {
     let mut form = held(&view).with_edits(&sent);
-    for field in [PODS, SERVICES] {
+    for field in [DOMAIN, PODS, SERVICES] {
         if form.edited(field.name) == Some("") {
             form.conflict(field.name, "cannot be empty: every cluster has one".into());
         }

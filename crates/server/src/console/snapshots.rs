@@ -70,13 +70,13 @@ fn row(view: &View, snapshot: &Snapshot) -> Markup {
                         @if view.may(Action::GetCredentials) { a.button.small href=(path) aria-label={ "Download " (id) } { "Download" } }
                         @if view.may(Action::ResetCluster) {
                             (parts::confirming("Delete", &format!("{path}/delete"), html! {
-                                p { "It is deleted from the server and from S3." }
+                                p { "It is deleted from the server and from S3. A node keeps its own copy until it has three newer ones." }
                                 .actions { button.danger { "Delete " (id) } }
                             }))
                         }
                     }
                 } @else {
-                    span.muted { "Not copied off its node" }
+                    span.muted { "Only on its node" }
                 }
             }
         }

@@ -1,15 +1,16 @@
 //! The hosts that belong to no cluster: those of infra-envs that were made without one.
 
 use axum::{http::Method, response::Response};
+use formwork_api::vocabulary::HostStatus;
 use formwork_core::{
     access::Action,
-    model::{Host, InfraEnvState},
+    model::{HostEntry, InfraEnvState},
 };
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::{
-    cluster,
+    checks, cluster,
     form::Form,
     hosts,
     notice::Notice,
@@ -39,16 +40,20 @@ fn may(visit: &Visit, action: Action, infra_env: &InfraEnvState) -> bool {
     with_infra_env(&visit.app, infra_env.infra_env(), |resource| visit.caller.may(action, resource))
 }
 
-fn row(visit: &Visit, infra_env: &InfraEnvState, host: &Host) -> Markup {
+fn row(visit: &Visit, infra_env: &InfraEnvState, entry: &HostEntry) -> Markup {
+    let host = &entry.host;
     let path = format!("{PAGE}/{}", host.key);
     html! {
         tr id=(host.key) {
             th scope="row" { (host.name()) span.sub { (infra_env.infra_env().name) } }
-            td { (parts::badge(state::of_install(host))) }
+            td.wrap {
+                (parts::badge(state::of_install(host)))
+                @for (_, _, message) in checks::of_host(entry) { p.muted { (message) } }
+            }
             td { (hosts::hardware(host)) }
             td {
                 .inline {
-                    @if may(visit, Action::UpdateHost, infra_env) {
+                    @if host.status == HostStatus::KnownUnbound && may(visit, Action::UpdateHost, infra_env) {
                         (parts::confirming("Give to a cluster", &format!("{path}/bind"), html! {
                             label.field { "Name of the cluster" input name="cluster" required autocomplete="off"; }
                             .actions { button.primary { "Give " (host.name()) } }
@@ -69,11 +74,13 @@ fn row(visit: &Visit, infra_env: &InfraEnvState, host: &Host) -> Markup {
 fn show(visit: &Visit, form: &Form) -> Response {
     let mut infra_envs = visit.app.engine.infra_envs();
     infra_envs.retain(|infra_env| !infra_env.hosts.is_empty() && may(visit, Action::DescribeHosts, infra_env));
-    let mut all: Vec<(&InfraEnvState, &Host)> =
-        infra_envs.iter().flat_map(|infra_env| infra_env.hosts.hosts().map(move |host| (&**infra_env, host))).collect();
-    all.sort_by_cached_key(|(_, host)| host.name().into_owned());
+    let mut all: Vec<(&InfraEnvState, &HostEntry)> = infra_envs
+        .iter()
+        .flat_map(|infra_env| infra_env.hosts.iter().map(move |entry| (&**infra_env, entry)))
+        .collect();
+    all.sort_by_cached_key(|(_, entry)| entry.host.name().into_owned());
     let paging = Paging::new(form.get("page"), 100);
-    let rows = html! { @for (infra_env, host) in all.iter().skip(paging.skipped()).take(paging.size) { (row(visit, infra_env, host)) } };
+    let rows = html! { @for (infra_env, entry) in all.iter().skip(paging.skipped()).take(paging.size) { (row(visit, infra_env, entry)) } };
     let content = html! {
         (form.summary(&[]))
         .card #hosts {
@@ -94,7 +101,7 @@ async fn bind(visit: Visit, HostPath(key): HostPath, sent: Form) -> Result<Respo
         named.retain(|it| it.cluster().name == sent.get("cluster") || sent.get("cluster").parse() == Ok(it.id()));
         let id = match &named[..] {
             [only] => only.id(),
-            [] => return Err(Refused::conflict("there is no cluster of that name")),
+            [] => return Err(Refused::conflict(format!("there is no cluster named \"{}\"", sent.get("cluster")))),
             _ => return Err(Refused::conflict("several clusters have that name: type the id of one")),
         };
         let path = format!("/v2{}/actions/bind", hosts::in_api(key));

@@ -112,7 +112,7 @@ impl ClusterState {
     }
 
     /// Those that every node has applied.
-    pub(super) fn good_settings(&self) -> RolledSettings {
+    pub(crate) fn good_settings(&self) -> RolledSettings {
         self.settings_of(self.planned().good_revision)
     }
 

@@ -77,7 +77,7 @@ impl ClusterState {
             if self.planned().held_back.is_some() && self.rollout().is_none() {
                 let cause = self.planned().operations.iter().rfind(|it| matches!(it.work, Work::Rollout(_)));
                 let cause = cause.map_or("", |rollout| &rollout.message);
-                let remedy = "The keys that were in use still are. `formwork cluster resume` goes on";
+                let remedy = "The nodes still accept the old keys. `formwork cluster resume` goes on";
                 return Progress::Ended(Ending::failed(format!("{cause} {remedy}")));
             }
             let doing = match rotation.step {

@@ -51,7 +51,9 @@ fn faults(state: &ClusterState, nmstate_documents: &[&str]) -> Problems {
     }
     let networks = &cluster.spec.networks;
     if heeds("no-cidrs-overlapping") {
-        networks.overlaps().into_iter().for_each(|fault| problems.invalid("cluster.pod_networks", fault));
+        for (kind, fault) in networks.overlaps_by_kind() {
+            problems.invalid(&format!("cluster.{}_networks", if kind == "cluster" { "pod" } else { kind }), fault);
+        }
     }
     let stack = networks.families();
     for (key, list) in [("service_networks", &networks.services), ("machine_networks", &networks.machine)] {

@@ -54,10 +54,19 @@ pub async fn list(api: Api<'_>, output: Output) -> Result<()> {
     output.show(&all, || listing(&all))
 }
 
+/// Without what Docker and Podman put before a name that has no registry.
+fn short_name(image: &str) -> &str {
+    ["docker.io/library/", "docker.io/", "localhost/"]
+        .iter()
+        .find_map(|start| image.strip_prefix(start))
+        .unwrap_or(image)
+}
+
 /// `wanted` is an archive's number, or the name of an image in it.
 pub async fn unload(api: Api<'_>, wanted: &str, output: Output) -> Result<()> {
     let mut all: Vec<LoadedArchive> = api.get(PATH).await?;
-    all.retain(|view| view.archive.number.to_string() == wanted || view.archive.images.iter().any(|it| it == wanted));
+    let is_wanted = |image: &String| short_name(image) == short_name(wanted);
+    all.retain(|view| view.archive.number.to_string() == wanted || view.archive.images.iter().any(is_wanted));
     let view = match &all[..] {
         [only] => only,
         [] => bail!("no archive has the number or the image {wanted}: `formwork cluster images` shows them"),

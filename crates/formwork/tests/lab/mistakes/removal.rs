@@ -26,6 +26,8 @@ pub fn a_budget_and_a_volume_block_a_removal_until_it_is_cancelled_or_forced(wri
         pods().and_then(|said| holds(said.matches("Running ;").count() == 2, &said).map(|()| said))
     });
 
+    rig.kubectl("wait pod cache --namespace kube-public --for condition=Ready --timeout 120s").unwrap();
+
     let log = tempfile::NamedTempFile::new().unwrap();
     let mut remove = rig.open().command(OUTSIDE, "formwork");
     remove.args(["member", "remove", "node-4", "--yes"]).stdout(Stdio::null()).stderr(log.reopen().unwrap());
@@ -36,6 +38,9 @@ pub fn a_budget_and_a_volume_block_a_removal_until_it_is_cancelled_or_forced(wri
         holds(named.iter().all(|words| said().contains(words)), said())
     });
     assert!(findings_become(rig, &["REMOVAL_BLOCKED"]).contains("keep-web") && is_cordoned(rig));
+    assert!(said().contains("cache-data"), "{}", said());
+    // This returns only when the drain has evicted the claim's pod.
+    rig.kubectl("delete persistentvolumeclaim cache --namespace kube-public --timeout 120s").unwrap();
 
     rig.formwork("member remove node-4 --cancel").unwrap();
     assert!(!waiting.wait().unwrap().success() && said().contains("was cancelled"), "{}", said());

@@ -29,6 +29,7 @@ kind: PersistentVolumeClaim
 metadata: {name: db}
 spec:
   storageClassName: ""
+  volumeName: db-data
   accessModes: [ReadWriteOnce]
   resources: {requests: {storage: 1Gi}}
 ---
@@ -43,3 +44,30 @@ spec:
       imagePullPolicy: Never
       args: [sleep, "9999"]
       volumeMounts: [{name: data, mountPath: /data}]
+---
+# The same again, for a claim that is deleted while the drain waits.
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: cache-data}
+spec:
+  capacity: {storage: 1Gi}
+  accessModes: [ReadWriteOnce]
+  hostPath: {path: /srv/cache, type: DirectoryOrCreate}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: cache, namespace: kube-public}
+spec:
+  storageClassName: ""
+  volumeName: cache-data
+  accessModes: [ReadWriteOnce]
+  resources: {requests: {storage: 1Gi}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: cache, namespace: kube-public}
+spec:
+  nodeName: node-4
+  terminationGracePeriodSeconds: 1
+  volumes: [{name: data, persistentVolumeClaim: {claimName: cache}}]
+  containers: [{name: main, image: "localhost/busybox:test", imagePullPolicy: Never, args: [sleep, "9999"]}]
