@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use formwork_client::reqwest::{self, Certificate, Client, Identity};
 use parking_lot::Mutex;
 use rustls::{
-    RootCertStore, ServerConfig,
+    NamedGroup, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
@@ -83,7 +83,10 @@ impl Https {
 /// Both are read now, so an acceptor that is made for each connection follows their renewal.
 pub fn acceptor(identity: &str, client_ca: Option<&str>) -> Result<TlsAcceptor> {
     formwork_client::install_tls_provider();
-    let provider = CryptoProvider::get_default().context("there is no TLS provider")?.clone();
+    let mut provider = CryptoProvider::clone(CryptoProvider::get_default().context("there is no TLS provider")?);
+    // API servers connect several times a minute, and this curve would triple the cost of each handshake.
+    provider.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    let provider = Arc::new(provider);
     let verifier = match client_ca {
         Some(path) => {
             let mut roots = RootCertStore::empty();

@@ -32,7 +32,7 @@ pub async fn run(mut current: CurrentNode) {
         let node = current.get();
         complaint.note("write the registries' settings", reconcile(&node));
         node.note_ready(|ready| ready.registries = true);
-        current.changed_or_after(Duration::from_secs(1)).await;
+        current.changed_or_after(Duration::from_secs(3)).await;
     }
 }
 

@@ -99,7 +99,7 @@ pub async fn run(mut current: CurrentNode, server: Arc<Server>) {
             complaint.note("delete an archive of images", loaded::forget_dropped(&node).await);
         }
         node.note_facts(|facts| facts.archives = fetcher.outcomes(&node, &failures));
-        current.changed_or_after(Duration::from_millis(if has_pause { 1000 } else { 100 })).await;
+        current.changed_or_after(Duration::from_millis(if has_pause { 2000 } else { 100 })).await;
     }
 }
 

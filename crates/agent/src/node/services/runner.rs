@@ -10,7 +10,10 @@ use std::{
 };
 
 use formwork_api::node::{config::ConfigState, spec::VipKind};
-use tokio::net::UnixStream;
+use tokio::{
+    net::UnixStream,
+    signal::unix::{SignalKind, signal},
+};
 
 use super::{
     builder::{After, ServiceBuilder},
@@ -36,6 +39,8 @@ const CONTROL_PLANE: [&str; 4] = [ETCD, API_SERVER, "kube-controller-manager", "
 const CONTAINERD: &str = "containerd";
 /// A probe counts only after this long, since the kubelet passes its own before it has checked all its settings.
 const TIME_TO_PROVE: Duration = Duration::from_secs(5);
+/// Between two looks while all is well. The end of a service that this agent has started is noticed at once.
+const CALM_INTERVAL: Duration = Duration::from_secs(3);
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 /// For an API server that works to finish its requests, and for etcd to pass on its leadership.
 const TIME_TO_STOP_GRACEFULLY: Duration = Duration::from_secs(45);
@@ -57,18 +62,23 @@ pub async fn run(mut current: CurrentNode) {
     let mut health = first.health.subscribe();
     update(&first.supervision, |supervision| supervision.has_booted = !supervisor.has_adopted_any());
     drop(first);
+    let mut children = signal(SignalKind::child()).ok();
     let mut complaint = Complaint::default();
     loop {
         let node = current.get();
         let mut pause = Duration::from_secs(1);
         if node.handover.borrow().reboot != Reboot::StoppingServices {
             let mut round = Round::new(&node, &mut supervisor);
-            if !round.statuses.values().all(Status::is_current) || node.ready.borrow().etcd == Start::Halt {
+            let is_at_rest = round.statuses.values().all(Status::is_current) && node.ready.borrow().etcd != Start::Halt;
+            if !is_at_rest {
                 pause = Duration::from_millis(200);
             }
             round.start_and_stop().await;
             round.publish();
             let pending = round.probe().await;
+            if is_at_rest && pending.is_empty() && node.is_installed() {
+                pause = CALM_INTERVAL;
+            }
             report(&node, &supervisor, &mut tracker, &pending);
             complaint.note("record the applied settings", tracker.store(&node.state));
         }
@@ -76,6 +86,7 @@ pub async fn run(mut current: CurrentNode) {
             () = current.changed_or_after(pause) => {}
             _ = ready.changed() => {}
             _ = health.changed() => {}
+            Some(()) = async { children.as_mut()?.recv().await } => {}
         }
     }
 }
