@@ -131,7 +131,8 @@ async fn watch_operators(mut current: CurrentNode, api: Option<&Api>, add_ons: &
         let was_whole = rolled_out.len() == formwork_api::node::NODE_OPERATORS.len();
         let observation = Observer { node, cluster: &cluster, memory: &memory, was_whole }.observe(api).await;
         let objects = observation.nodes.as_deref().unwrap_or_default();
-        let assessment = match was_whole {
+        // During a restore the Nodes hold no current vitals, and the stopped services would read as blocked ports.
+        let assessment = match was_whole && node.spec.cluster.running_restore().is_none() {
             true => faults::assess(node, &cluster, objects, &mut restarts),
             false => faults::Assessment::default(),
         };

@@ -12,7 +12,7 @@ use std::{
 };
 
 use formwork_api::operator::Cause;
-pub use quiet::raises_no_alarm;
+pub use quiet::{alarms, raises_no_alarm};
 pub use vips::no_node_claims_a_held_vip_without_vrrp_or_after_a_freeze;
 
 use self::faults::{Fault, Named, Nodes};

@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::becomes_healthy;
 use crate::{rig::Rig, workload};
 
-fn alarms(rig: &Rig) -> Vec<String> {
+/// Every cause that the cluster has had.
+pub fn alarms(rig: &Rig) -> Vec<String> {
     let events: Vec<Value> = serde_json::from_str(&rig.formwork("events --output json").unwrap()).unwrap();
     let found = events.iter().filter(|event| event["name"] == "cause_found");
     found.map(|event| format!("{} {}", event["event_time"], event["message"])).collect()

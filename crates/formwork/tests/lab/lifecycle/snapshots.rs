@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::{application_is_ready, quoted};
 use crate::{
+    causes::alarms,
     changes::{apply, on_every_host},
     rig::{Rig, assert_says, eventually, holds},
     workload,
@@ -61,8 +62,8 @@ pub fn a_deleted_namespace_is_restored_and_a_damaged_file_is_not(rig: &Rig) {
     rig.kubectl("get configmap later").unwrap();
 
     rig.formwork(&format!("snapshot restore {} --yes --wait", snapshot.id)).unwrap();
-    let warnings = rig.formwork("events --severity warning").unwrap();
-    assert!(warnings.contains("A snapshot is being restored") && !warnings.contains("blocked"), "{warnings}");
+    let alarms = alarms(rig).join("\n");
+    assert!(alarms.contains("A snapshot is being restored") && !alarms.contains("blocked"), "{alarms}");
     has_the_secret(rig);
     assert_says(rig.kubectl("get configmap later"), &["NotFound"]);
     assert!(rig.formwork("snapshot list").unwrap().contains("-restore"));
