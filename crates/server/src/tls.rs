@@ -1,15 +1,8 @@
 //! The server's TLS identity: the user's certificate, or certificates from a CA of its own.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    net::IpAddr,
-    path::Path,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, net::IpAddr, path::Path, sync::Arc};
 
 use anyhow::Context;
-use formwork_api::node::spec::VipKind;
 use formwork_core::value::Secret;
 use formwork_pki::{Authority, Holder, Key, Profile};
 use jiff::{SignedDuration, Timestamp};
@@ -29,9 +22,6 @@ use crate::{
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
 const RENEWAL: SignedDuration = SignedDuration::from_hours(30 * 24);
-const VIPS_INTERVAL: Duration = Duration::from_secs(10);
-/// A certificate must stay small enough for a handshake.
-const MOST_VIPS: usize = 200;
 
 pub enum Identity {
     Given(Arc<ServerConfig>),
@@ -44,31 +34,7 @@ pub enum Identity {
 pub struct OwnAuthority {
     authority: Authority,
     names: Vec<String>,
-    engine: Arc<Engine>,
-    issued: Mutex<Issued>,
-}
-
-#[derive(Default)]
-struct Issued {
-    by_address: HashMap<IpAddr, (Timestamp, Arc<ServerConfig>)>,
-    /// Those of all clusters, which every certificate names: their nodes pass connections to them on to this server.
-    console_vips: BTreeSet<IpAddr>,
-    vips_read_at: Option<Instant>,
-}
-
-impl Issued {
-    fn follow_console_vips(&mut self, engine: &Engine) {
-        if self.vips_read_at.is_some_and(|at| at.elapsed() < VIPS_INTERVAL) {
-            return;
-        }
-        let vips = engine.clusters(false).into_iter().flat_map(|state| state.cluster().held_vips());
-        let vips = vips.filter(|vip| vip.kind == VipKind::Console).map(|vip| vip.address).take(MOST_VIPS).collect();
-        if self.console_vips != vips {
-            self.console_vips = vips;
-            self.by_address.clear();
-        }
-        self.vips_read_at = Some(Instant::now());
-    }
+    issued: Mutex<HashMap<IpAddr, (Timestamp, Arc<ServerConfig>)>>,
 }
 
 fn server_config(certificates: &[u8], key: &[u8]) -> anyhow::Result<Arc<ServerConfig>> {
@@ -116,7 +82,7 @@ impl Identity {
         let own = formwork_core::value::dns_name(&rustix::system::uname().nodename().to_string_lossy()).ok();
         let names =
             ["localhost".to_owned()].into_iter().chain(public).chain(own).chain(settings.tls_names.clone()).collect();
-        let own = Box::new(OwnAuthority { authority, names, engine: engine.clone(), issued: Mutex::default() });
+        let own = Box::new(OwnAuthority { authority, names, issued: Mutex::default() });
         Ok(Some(if settings.tls { Self::Own(own) } else { Self::OnRequest(own) }))
     }
 
@@ -134,15 +100,12 @@ impl Identity {
             Self::Own(own) | Self::OnRequest(own) => own,
         };
         let mut issued = own.issued.lock();
-        issued.follow_console_vips(&own.engine);
-        let Issued { by_address: issued, console_vips, .. } = &mut *issued;
         let now = Timestamp::now();
         if let Some((_, config)) = issued.get(&address).filter(|(at, _)| now.duration_since(*at).abs() < RENEWAL) {
             return Ok(config.clone());
         }
         let key = Key::generate()?;
-        let addresses = console_vips.iter().copied().chain([address.to_canonical()]);
-        let names = own.names.iter().cloned().chain(addresses.map(|address| address.to_string()));
+        let names = own.names.iter().cloned().chain([address.to_canonical().to_string()]);
         let certificate = own.authority.issue(&Profile::server("formwork", names), Holder::Key(&key), now, LIFETIME)?;
         let config = server_config(certificate.as_bytes(), key.pem().as_bytes())?;
         // Every address of the loopback range is this machine's, so the cache needs a bound.
