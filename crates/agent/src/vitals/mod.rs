@@ -4,6 +4,7 @@
 //! the server in the node's report, and to the speaker in an annotation of the Node. What is at fault is decided there,
 //! from all the nodes' sheets together.
 
+mod activity;
 mod echoes;
 mod host;
 mod own_node;

@@ -9,7 +9,11 @@ use formwork_api::node::vitals::{Activity, NodeService, ServiceState, ServiceVit
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::{Shared, streaks::Streaks};
+use super::{
+    Shared,
+    activity::{Progress, Start, TIME_TO_SETTLE},
+    streaks::Streaks,
+};
 use crate::node::{
     CurrentNode, Node,
     handover::Reboot,
@@ -24,10 +28,6 @@ use crate::node::{
 
 /// A busy machine misses answers, and etcd holds elections.
 const TIME_TO_FAIL: Duration = Duration::from_secs(12);
-/// After a failure or a restart, for the peers to notice that it is over.
-const TIME_TO_SETTLE: Duration = Duration::from_secs(6);
-/// After this long, a service that does not work is at fault and not on its way.
-const LONGEST_START: Duration = Duration::from_secs(120);
 
 /// A state, with the end of a sentence about the service.
 type Ailment = (ServiceState, String);
@@ -38,10 +38,7 @@ struct Watch {
     /// The services that have failed, each as it was when it came to its present state.
     failed: BTreeMap<NodeService, ServiceVitals>,
     recovered_at: BTreeMap<NodeService, Instant>,
-    /// Since when all have passed their probes.
-    well_since: Option<Instant>,
-    /// When they were last seen to have done so for [`TIME_TO_SETTLE`].
-    settled_at: Option<Instant>,
+    progress: Progress,
 }
 
 pub async fn run(current: CurrentNode, shared: &Shared) {
@@ -103,29 +100,20 @@ fn last_error(node: &Node, name: NodeService, state: ServiceState, supervised: &
 }
 
 impl Watch {
-    fn activity(&self, node: &Node, known: &Supervision, reboot: Reboot, began: Instant) -> Activity {
-        let is_under_way = |since: Instant| {
-            since.elapsed() < LONGEST_START && self.settled_at.is_none_or(|settled| settled < since + TIME_TO_SETTLE)
-        };
-        let is_booting = known.has_booted && is_under_way(began);
-        if reboot != Reboot::NotWanted {
-            Activity::Rebooting
-        } else if known.restarted_at.is_some_and(is_under_way) || is_booting && node.ready.borrow().was_rebooted {
-            Activity::Restarting
-        } else if is_booting && self.well_since.is_none() {
-            Activity::Starting
-        } else {
-            Activity::Steady
+    fn activity(&mut self, node: &Node, known: &Supervision, reboot: Reboot, began: Instant) -> Activity {
+        if known.has_booted {
+            self.progress.note_start(if node.ready.borrow().was_rebooted { Start::Reboot } else { Start::Boot }, began);
         }
+        if let Some(at) = known.restarted_at {
+            self.progress.note_start(Start::Restart, at);
+        }
+        if reboot == Reboot::NotWanted { self.progress.activity(Instant::now()) } else { Activity::Rebooting }
     }
 
     /// `found` is in the order of the services.
     fn take_round(&mut self, node: &Node, known: &Supervision, found: Vec<Option<Ailment>>) -> Vec<ServiceVitals> {
         let now = Instant::now();
-        self.well_since = found.iter().all(Option::is_none).then(|| self.well_since.unwrap_or(now));
-        if self.well_since.is_some_and(|since| now.duration_since(since) >= TIME_TO_SETTLE) {
-            self.settled_at = Some(now);
-        }
+        self.progress.note_round(found.iter().all(Option::is_none), now);
         self.streaks.retain(|name| known.services.contains_key(name));
         let all = known.services.iter().zip(found);
         all.map(|((&name, supervised), ailment)| self.judge(node, name, supervised, ailment, now)).collect()
