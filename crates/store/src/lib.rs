@@ -24,7 +24,7 @@ use formwork_core::{FileChange, RecordChange};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use postgres::Postgres;
-pub use postgres::{DatabaseUrl, Lease};
+pub use postgres::{DatabaseUrl, Lease, Look};
 pub use seal::SecretKey;
 use sqlite::Sqlite;
 pub use turn::Turn;
@@ -250,6 +250,19 @@ impl Store {
             Some(postgres) => self.noted(postgres.changed_since(position).await),
             None => Ok((Vec::new(), position)),
         }
+    }
+
+    /// Looks whether other replicas may commit. Without replicas there is nothing to see.
+    pub async fn look_for_others(&self) -> Result<Option<Look>, Error> {
+        match self.shared() {
+            Some(postgres) => self.noted(postgres.look_for_others().await).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether all that has been committed since `look` is known to be this replica's own, and was confirmed to it.
+    pub fn is_alone_since(&self, look: &Look) -> bool {
+        look.rules_out_others() && self.failed_at().is_none_or(|failure| failure < look.time)
     }
 
     /// Returns when another replica has probably made a commit. It is only a hint, which may be lost.

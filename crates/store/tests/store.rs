@@ -432,13 +432,32 @@ mod replicas {
         let lease = one.lease(A, "work", Duration::ZERO).await.unwrap();
         drop(other.lease(B, "work", Duration::ZERO).await.unwrap());
         let Place::Postgres(postgres) = &mut place else { unreachable!() };
-        assert_ne!(postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"), "0");
+        assert_ne!(postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1"), "0");
         postgres.stop();
         lease.lost().await;
         assert!(one.commit(commit(vec![write(A, 2, "a", "refused")])).await.is_err() && one.failed_at().is_some());
         postgres.start();
         other.lease(A, "work", Duration::ZERO).await.unwrap();
         other.commit(commit(vec![write(A, 2, "a", "taken")])).await.unwrap();
+    }
+
+    #[tokio::test]
+    #[ignore = "needs PostgreSQL"]
+    async fn no_replica_still_takes_itself_to_be_alone_when_another_can_commit() {
+        let place = Place::postgres();
+        let one = place.open().await;
+        let look = async || one.look_for_others().await.unwrap().unwrap();
+        let alone = async {
+            loop {
+                let found = look().await;
+                if one.is_alone_since(&found) {
+                    return found;
+                }
+            }
+        };
+        let alone = tokio::time::timeout(Duration::from_secs(60), alone).await.unwrap();
+        let _other = place.open().await;
+        assert!(!one.is_alone_since(&alone) && !one.is_alone_since(&look().await));
     }
 
     #[tokio::test]

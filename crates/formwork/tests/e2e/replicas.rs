@@ -152,7 +152,7 @@ fn an_install_outlives_its_replica_and_a_crash_of_the_database() {
     work_until(&[Machine::boot(&replicas[2], &infra_env, 1)], &cluster, "ready");
     replicas[0].post(&format!("{cluster}/actions/install"), Value::Null).expect(202);
     let first = eventually("the installer runs", || workers().pop());
-    let leases = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'";
+    let leases = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1";
     eventually("one lease is held", || (postgres.sql(leases) == "1").then_some(()));
     assert_eq!(workers(), [first]);
     replicas[first].signal(Signal::KILL);
@@ -199,7 +199,7 @@ fn a_database_that_hangs_gives_503_and_no_host_is_blamed_for_it() {
     let all = first.lines().take(1).chain(backends.lines()).map(|id| Pid::from_raw(id.parse().unwrap()).unwrap());
     let signal = |signal| all.clone().for_each(|id| kill_process(id, signal).unwrap());
     signal(Signal::STOP);
-    let reply = server.get(&host);
+    let reply = eventually("it asks the database", || Some(server.get(&host)).filter(|reply| reply.status != 200));
     signal(Signal::CONT);
     assert!(reply.expect(503)["reason"].as_str().unwrap().contains("does not answer"));
     let back = eventually("it answers", || Some(server.get(&host)).filter(|reply| reply.status == 200));
@@ -210,13 +210,39 @@ fn a_database_that_hangs_gives_503_and_no_host_is_blamed_for_it() {
 #[ignore = "needs PostgreSQL"]
 fn a_replica_whose_database_is_set_back_serves_nothing_stale() {
     let postgres = Postgres::new();
-    let server = replica(&postgres, &[]);
+    let (server, _other) = (replica(&postgres, &[]), replica(&postgres, &[]));
     let cluster = server.cluster(json!({}));
     server.get(&cluster).expect(200);
     postgres.sql("UPDATE formwork.head SET position = position - 1");
     assert!(server.get(&cluster).expect(503)["reason"].as_str().unwrap().contains("restart every replica"));
     postgres.sql("UPDATE formwork.head SET position = position + 9");
     server.get("/ready").expect(503);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_replica_that_is_alone_stores_no_heartbeat_at_once_and_sees_the_first_write_of_a_second() {
+    let postgres = Postgres::new();
+    let first = replica(&postgres, &[]);
+    let cluster = first.cluster(json!({}));
+    let infra_env = first.infra_env(&cluster, json!({}));
+    let [kept, deleted] = [1, 2].map(|number| Machine::boot(&first, &infra_env, number).path);
+    let poll = |host: &str| first.get(&format!("{host}/instructions")).expect(200);
+    let commits = || postgres.sql("SELECT position FROM formwork.head").parse::<u64>().unwrap();
+    let before = commits();
+    (0..100).for_each(|_| drop(poll(&kept)));
+    assert!(commits() - before < 50);
+
+    poll(&deleted);
+    let heard = first.get(&kept).expect(200)["checked_in_at"].clone();
+    let second = replica(&postgres, &[]);
+    second.delete(&deleted).expect(204);
+    first.get(&deleted).expect(404);
+    assert_eq!(first.get(&kept).expect(200)["checked_in_at"], heard);
+    eventually("the heartbeat is stored", || (second.get(&kept).expect(200)["checked_in_at"] == heard).then_some(()));
+    assert_eq!(postgres.sql("SELECT count(*) FROM formwork.records WHERE name LIKE 'contact/%'"), "1");
+    poll(&kept);
+    assert_ne!(second.get(&kept).expect(200)["checked_in_at"], heard);
 }
 
 #[test]

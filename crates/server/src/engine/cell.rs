@@ -93,7 +93,9 @@ impl<T: Aggregate> Cell<T> {
 
     pub async fn hold_with(self: Arc<Self>, lease: Lease, engine: &Engine) -> Result<Option<Held<T>>> {
         let mut slot = self.slot.clone().lock_owned().await;
-        self.refresh(engine, &mut slot).await?;
+        if engine.store.is_shared() {
+            Box::pin(self.refresh(engine, &mut slot)).await?;
+        }
         Ok(self.held(slot, lease))
     }
 
@@ -120,7 +122,7 @@ impl<T: Aggregate> Cell<T> {
 
     async fn refresh(&self, engine: &Engine, slot: &mut Slot) -> Result<()> {
         let before = self.state();
-        let Some(Loaded { revision, records, .. }) = engine.reload(before.owner(), slot.revision).await? else {
+        let Some(Loaded { revision, mut records, .. }) = engine.reload(before.owner(), slot.revision).await? else {
             return Ok(());
         };
         if revision == 0 {
@@ -128,6 +130,9 @@ impl<T: Aggregate> Cell<T> {
             before.list(engine, None);
             return Ok(());
         }
+        // Those from when this replica was alone stand, unless another has deleted their hosts.
+        slot.heartbeats.retain(|name, _| records.contains_key(name));
+        records.extend(slot.heartbeats.iter().filter_map(|(name, body)| Some((name.clone(), body.clone()?))));
         let (state, due) = engine.worked_out(T::restore(records, Some(&before)).map_err(anyhow::Error::from)?);
         slot.revision = revision;
         slot.armed = None;
@@ -169,7 +174,7 @@ impl<T: Aggregate> Held<T> {
     }
 
     /// Settles the state, and returns it with what to store, if anything, and the step that follows the commit.
-    pub fn finish(mut self, shared: bool, context: &mut Context<'_>) -> (Arc<T>, Option<Change>, Publish) {
+    pub fn finish(mut self, is_alone: bool, context: &mut Context<'_>) -> (Arc<T>, Option<Change>, Publish) {
         self.state.settle(context);
         let Self { state, purge, fence, flush, cell, mut slot, lease } = self;
         let state = Arc::new(state);
@@ -178,8 +183,9 @@ impl<T: Aggregate> Held<T> {
         let Changes { records, heartbeats, findings } = state.changes_since(before.as_deref());
         let files: Vec<FileChange> = std::mem::take(&mut context.files);
         let changed = !records.is_empty() || !files.is_empty() || purge;
-        // Any replica may judge a host silent, so none may keep a heartbeat to itself.
-        let writes = changed || fence || (flush && !slot.heartbeats.is_empty()) || (shared && !heartbeats.is_empty());
+        // Any replica may judge a host silent, so only one that is alone may keep a heartbeat to itself.
+        let writes =
+            changed || fence || (flush && !slot.heartbeats.is_empty()) || (!is_alone && !heartbeats.is_empty());
         let (change, unstored) = if writes {
             // In this order, a host's deletion outranks its last heartbeat.
             let records = slot.heartbeats.clone().into_iter().chain(heartbeats).chain(records).collect();
@@ -197,8 +203,11 @@ impl<T: Aggregate> Held<T> {
             slot.purged = purge;
             cell.published.send_if_modified(|published| {
                 published.state = shown.clone();
-                published.serial =
-                    if shared { slot.revision } else { published.serial + u64::from(changed || findings) };
+                published.serial = if engine.store.is_shared() {
+                    slot.revision
+                } else {
+                    published.serial + u64::from(changed || findings)
+                };
                 if changed || findings {
                     published.listing = Arc::default();
                 }

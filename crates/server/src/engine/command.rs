@@ -71,7 +71,7 @@ impl HostView {
 
 /// The states that one command has finished with, on their way to the store.
 struct Batch {
-    shared: bool,
+    is_alone: bool,
     /// Whether the command made an event itself, before any that follow from it.
     told: Option<bool>,
     commit: Commit,
@@ -82,7 +82,7 @@ impl Batch {
     /// The context's files go to the first state added, so that must be the cluster.
     fn add<T: Aggregate>(&mut self, held: Held<T>, context: &mut Context<'_>) -> Arc<T> {
         self.told.get_or_insert(!context.events.is_empty());
-        let (state, change, publish) = held.finish(self.shared, context);
+        let (state, change, publish) = held.finish(self.is_alone, context);
         self.commit.changes.extend(change);
         self.publish.push(publish);
         state
@@ -105,7 +105,7 @@ fn just_deleted(id: InfraEnvId) -> Error {
 
 impl Engine {
     fn batch(&self) -> Batch {
-        Batch { shared: self.store.is_shared(), told: None, commit: Commit::default(), publish: Vec::new() }
+        Batch { is_alone: self.is_alone(), told: None, commit: Commit::default(), publish: Vec::new() }
     }
 
     async fn commit(
@@ -186,7 +186,7 @@ impl Engine {
         let catalog = self.catalog();
         let mut batch = self.batch();
         let mut context = self.context(&catalog);
-        let held = Held::new(make(&mut context).map_err(Into::into)?, batch.shared).await;
+        let held = Held::new(make(&mut context).map_err(Into::into)?, self.store.is_shared()).await;
         let state = batch.add(held, &mut context);
         self.commit(batch, actor, context).await?;
         Ok(state)
@@ -213,7 +213,7 @@ impl Engine {
         let catalog = self.catalog();
         let mut context = self.context(&catalog);
         let mut batch = self.batch();
-        let held = Held::new(make(&mut context).map_err(Into::into)?, batch.shared).await;
+        let held = Held::new(make(&mut context).map_err(Into::into)?, self.store.is_shared()).await;
         // The new state goes first, so that it is listed before the server's is unlocked.
         let state = batch.add(held, &mut context);
         batch.add(server, &mut context);

@@ -1,7 +1,7 @@
 //! Keeps memory up with what other replicas have stored. None of it runs on SQLite.
 //!
 //! Every request first asks the store what has changed, so it sees all that any replica had acknowledged when it came.
-//! Requests that come together share one question.
+//! Requests that come together share one question, and a replica that is alone need not ask while it is sure of that.
 
 use std::{
     sync::{
@@ -12,8 +12,9 @@ use std::{
 };
 
 use formwork_core::model::{ClusterState, Hosts, InfraEnvState};
-use formwork_store::{Loaded, Owner, Position};
+use formwork_store::{Loaded, Look, Owner, Position};
 use futures_util::{StreamExt, TryStreamExt};
+use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
 use super::{Engine, aggregate::Aggregate, cell::Cell};
@@ -26,6 +27,8 @@ const AT_ONCE: usize = 32;
 pub struct Follower {
     begun: AtomicU64,
     latest: Mutex<Round>,
+    /// The last look for other replicas. Memory has every commit that was made before it.
+    look: RwLock<Option<Look>>,
 }
 
 struct Round {
@@ -36,16 +39,25 @@ struct Round {
 
 impl Follower {
     pub fn at(position: Position) -> Self {
-        Self { begun: AtomicU64::new(0), latest: Mutex::new(Round { number: 0, position, outcome: Ok(()) }) }
+        let latest = Mutex::new(Round { number: 0, position, outcome: Ok(()) });
+        Self { begun: AtomicU64::new(0), latest, look: RwLock::default() }
     }
 }
 
 impl Engine {
+    /// Whether nobody else can have changed the store.
+    pub(super) fn is_alone(&self) -> bool {
+        !self.store.is_shared()
+            || self.follower.look.read().as_ref().is_some_and(|look| self.store.is_alone_since(look))
+    }
+
     /// Returns when memory has every commit that was made before the call.
     pub async fn catch_up(&self) -> Result<()> {
-        if !self.store.is_shared() {
-            return Ok(());
-        }
+        // Boxed, or every request's future would have room for it.
+        if self.is_alone() { Ok(()) } else { Box::pin(self.ask_for_news()).await }
+    }
+
+    async fn ask_for_news(&self) -> Result<()> {
         let begun_before = self.follower.begun.load(Ordering::SeqCst);
         let mut latest = self.follower.latest.lock().await;
         if latest.number <= begun_before {
@@ -67,6 +79,8 @@ impl Engine {
     }
 
     async fn read_changes(&self, position: Position) -> Result<Position> {
+        let has_looked = self.follower.look.read().as_ref().is_some_and(Look::is_fresh);
+        let look = if has_looked { None } else { self.store.look_for_others().await? };
         let (changed, position) = self.store.changed_since(position).await?;
         let read = |(owner, revision): (Owner, u64)| async move {
             match owner {
@@ -81,6 +95,9 @@ impl Engine {
             read(change).await?;
         }
         futures_util::stream::iter(others).map(Ok).try_for_each_concurrent(AT_ONCE, read).await?;
+        if look.is_some() {
+            *self.follower.look.write() = look;
+        }
         Ok(position)
     }
 

@@ -89,15 +89,15 @@ enum State {
 
 pub struct Link {
     url: DatabaseUrl,
-    setup: &'static str,
+    setup: String,
     pub notices: Arc<Notices>,
     state: Mutex<State>,
 }
 
 impl Link {
     /// `setup` runs on each new connection.
-    pub fn new(url: &DatabaseUrl, setup: &'static str) -> Self {
-        Self { url: url.clone(), setup, notices: Arc::default(), state: Mutex::new(State::New) }
+    pub fn new(url: &DatabaseUrl, setup: &str) -> Self {
+        Self { url: url.clone(), setup: setup.into(), notices: Arc::default(), state: Mutex::new(State::New) }
     }
 
     pub async fn session(&self) -> Result<Arc<Session>, Error> {
@@ -107,7 +107,7 @@ impl Link {
             State::Down(error, since) if since.elapsed() < RETRY => return Err(error.clone()),
             _ => {}
         }
-        let made = Session::connect(&self.url, self.setup, self.notices.clone()).await.map(Arc::new);
+        let made = Session::connect(&self.url, &self.setup, self.notices.clone()).await.map(Arc::new);
         *state = made.clone().map_or_else(|error| State::Down(error, Instant::now()), State::Up);
         made
     }

@@ -4,6 +4,7 @@
 mod lease;
 pub(crate) mod link;
 pub(crate) mod schema;
+mod solitude;
 mod url;
 pub(crate) mod writer;
 
@@ -21,6 +22,8 @@ use futures_util::TryStreamExt;
 pub use lease::Lease;
 use lease::Leases;
 use link::{Link, Session};
+pub use solitude::Look;
+use solitude::Presence;
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::types::{FromSqlOwned, Type};
 pub use url::DatabaseUrl;
@@ -36,7 +39,7 @@ const NEWS_TIME: Duration = Duration::from_secs(10);
 const RECORDS_TIME: Duration = Duration::from_secs(60);
 const FILE_TIME: Duration = Duration::from_secs(600);
 /// A live replica asks for news every second, so only a frozen or vanished one loses its leases by the timeout. The
-/// question is asked before each request, so it is planned once, and by the index however few owners there are by then.
+/// question may be asked before each request, so it is planned once, and by the index however few owners there are by then.
 const NEWS_SETUP: &str = "
     SET idle_session_timeout = '20s'; SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; LISTEN formwork";
@@ -50,6 +53,7 @@ pub struct Postgres {
     records: Link,
     bulk: Link,
     news: Arc<Link>,
+    presence: Presence,
     /// Whether the database has lost commits that this replica saw. Its count may catch up, so this stays.
     rewound: AtomicBool,
     pub leases: Leases,
@@ -90,11 +94,15 @@ impl Postgres {
         session.client.batch_execute("COMMIT").await?;
         let (commits, waiting) = mpsc::unbounded_channel();
         let news = Arc::new(Link::new(url, NEWS_SETUP));
-        tokio::spawn(writer::run(Link::new(url, WRITER_SETUP), news.notices.own.clone(), waiting));
+        let presence = Presence::random();
+        let writing = Link::new(url, &format!("{WRITER_SETUP}; {}", presence.announcement()));
+        // From here on, every other replica knows of this one.
+        writing.session().await?;
+        tokio::spawn(writer::run(writing, news.notices.own.clone(), waiting));
         let records = Link::new(url, "");
         let bulk = Link::new(url, "");
         let leases = Leases::new(news.clone());
-        Ok(Self { commits, records, bulk, news, rewound: AtomicBool::new(false), leases })
+        Ok(Self { commits, records, bulk, news, presence, rewound: AtomicBool::new(false), leases })
     }
 
     pub async fn commit(&self, commit: Commit) -> Result<(), Error> {
@@ -149,6 +157,10 @@ impl Postgres {
             position = row.try_get(2)?;
         }
         Ok((changed, Position(position)))
+    }
+
+    pub async fn look_for_others(&self) -> Result<Look, Error> {
+        self.presence.look(&self.news).await
     }
 
     pub async fn spend_nonce(&self, nonce: uuid::Uuid, memory: Duration) -> Result<bool, Error> {
