@@ -1,5 +1,7 @@
 //! Commands on a cluster's hosts, and the deletion of the cluster with them.
 
+use std::sync::Arc;
+
 use formwork_api::{
     agent::{StepReply, StepType},
     vocabulary::{Architecture, ClusterStatus, HostStage, HostStatus, Role, Severity},
@@ -93,7 +95,8 @@ impl ClusterState {
         let needs = Place::Cluster { state: self, operators: &[] }.needs(host, host.effective_role(), context.config);
         let was_unknown = host.macs.is_empty();
         let is_inventory = reply.step_type == Some(StepType::Inventory);
-        let member = self.hosts.get_mut(key)?;
+        // On a copy, since most replies are the same as the last and must leave the hosts untouched.
+        let mut member = self.hosts.get(key)?.clone();
         let leases = member.take_reply(reply, needs.installation_disk_speed_threshold_ms, context)?;
         let host = &member.host;
         if host.role == Role::AutoAssign
@@ -106,6 +109,9 @@ impl ClusterState {
         }
         if was_unknown && !member.host.macs.is_empty() {
             member.edit(context.now).listing = Listing::Pending;
+        }
+        if !Arc::ptr_eq(&member.host, &self.hosts.get(key)?.host) {
+            *self.hosts.get_mut(key)? = member;
         }
         if is_inventory {
             self.recognise(key, context)?;

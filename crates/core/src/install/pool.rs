@@ -16,7 +16,7 @@ impl InfraEnvState {
     /// Run after every command, and when [`Self::deadline`] comes.
     pub fn settle(&mut self, context: &mut Context<'_>) {
         const MOST_ROUNDS: usize = 8;
-        for member in self.hosts.present.values_mut() {
+        for member in self.hosts.present_mut().values_mut() {
             for _ in 0..MOST_ROUNDS {
                 if member.needs_judging(context.now) {
                     member.judge(Place::Pool(&self.infra_env.version), context);

@@ -45,10 +45,10 @@ impl HostEntry {
     }
 }
 
-/// In the order of their ids. Cloning it copies pointers, not hosts.
+/// In the order of their ids. A clone shares them all until one is changed, and then copies pointers, not hosts.
 #[derive(Clone, Debug, Default)]
 pub struct Hosts {
-    pub(crate) present: BTreeMap<HostKey, HostEntry>,
+    present: Arc<BTreeMap<HostKey, HostEntry>>,
     /// Members that were removed, until their agents have undone the install. They are in no list and no count, and only
     /// their keys find them.
     pub(crate) removed: BTreeMap<HostKey, HostEntry>,
@@ -71,11 +71,23 @@ impl Hosts {
     }
 
     pub fn get_mut(&mut self, key: HostKey) -> Result<&mut HostEntry, Refusal> {
-        self.present.get_mut(&key).or_else(|| self.removed.get_mut(&key)).ok_or_else(|| unknown(key))
+        Arc::make_mut(&mut self.present)
+            .get_mut(&key)
+            .or_else(|| self.removed.get_mut(&key))
+            .ok_or_else(|| unknown(key))
+    }
+
+    pub(crate) fn present_mut(&mut self) -> &mut BTreeMap<HostKey, HostEntry> {
+        Arc::make_mut(&mut self.present)
+    }
+
+    /// Whether these are known to be as `earlier` are, without a look at any.
+    pub(crate) fn are_untouched_since(&self, earlier: &Self) -> bool {
+        Arc::ptr_eq(&self.present, &earlier.present) && self.removed.is_empty() && earlier.removed.is_empty()
     }
 
     pub(crate) fn remove(&mut self, key: HostKey) -> Result<HostEntry, Refusal> {
-        self.present.remove(&key).or_else(|| self.removed.remove(&key)).ok_or_else(|| unknown(key))
+        self.present_mut().remove(&key).or_else(|| self.removed.remove(&key)).ok_or_else(|| unknown(key))
     }
 
     pub(crate) fn insert(&mut self, member: HostEntry) -> Result<(), Refusal> {
@@ -90,10 +102,10 @@ impl Hosts {
     pub(crate) fn put(&mut self, entry: HostEntry) {
         let key = entry.host.key;
         if entry.host.is_removed() {
-            self.present.remove(&key);
+            self.present_mut().remove(&key);
             self.removed.insert(key, entry);
         } else {
-            self.present.insert(key, entry);
+            self.present_mut().insert(key, entry);
         }
     }
 

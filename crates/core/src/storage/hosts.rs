@@ -39,6 +39,9 @@ impl Hosts {
         ) -> Option<Option<Vec<u8>>> {
             (new.as_ref().map(Arc::as_ptr) != old.map(Arc::as_ptr)).then(|| new.as_deref().map(write))
         }
+        if self.are_untouched_since(before) {
+            return;
+        }
         for key in before.recorded().map(|entry| entry.host.key).filter(|key| self.find(*key).is_none()) {
             changes.records.extend(PARTS.map(|kind| (format!("{kind}/{key}"), None)));
         }

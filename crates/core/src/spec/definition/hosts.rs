@@ -243,7 +243,7 @@ impl ClusterState {
                 relocate(refusal, &fields, problems);
             }
         }
-        for (key, member) in &mut self.hosts.present {
+        for (key, member) in self.hosts.present_mut() {
             let listing = if taken.contains_key(key) { Listing::Given } else { Listing::Pending };
             if member.host.listing != listing {
                 member.edit(context.now).listing = listing;
