@@ -78,6 +78,7 @@ await visit(async (visitor) => {
   await visitor.look("node");
   await visitor.press("kubelet");
   await visitor.see(/kubelet/, "#log");
+  assert.doesNotMatch(await page.getByLabel("Log", { exact: true }).innerText(), /etcd/, "a worker runs no etcd");
   await visitor.look("logs");
 
   execFileSync("formwork", ["lab", "--dir", setting("CONSOLE_LAB"), "kill", "node-2"]);
@@ -91,6 +92,8 @@ await visit(async (visitor) => {
   await visitor.see("Silent", "#host");
   assert.doesNotMatch(await page.locator("main").innerText(), /checks passed|Seen just now|\bUp\b/);
   await visitor.open("Remove");
+  await visitor.fill({ "Type node-2 to remove it": "node-1" });
+  assert.equal(await page.locator("#remove-name:invalid").count(), 1, "the browser refuses another name");
   await visitor.fill({ "Type node-2 to remove it": "node-2" });
   await visitor.look("dead-node");
   await visitor.press("Remove node-2");

@@ -49,6 +49,11 @@ impl<S: Send + Sync> FromRequest<S> for Form {
     }
 }
 
+/// What a browser sends for a box.
+pub fn ticked_if(is_ticked: bool) -> String {
+    if is_ticked { "on" } else { "" }.into()
+}
+
 fn is_within(path: &str, name: &str) -> bool {
     path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

@@ -4,7 +4,7 @@ use axum::{http::Method, response::Response};
 use formwork_api::{
     formation::{Member, MemberHealth, MemberRole},
     node::{
-        inquiry::{AGENT_LOG, LogExcerpt, log_names},
+        inquiry::{AGENT_LOG, LogExcerpt},
         vitals::{NodeHealth, Readings, ServiceState, ServiceVitals},
     },
 };
@@ -209,9 +209,12 @@ async fn logs(view: View, HostPath(key): HostPath, query: Form) -> Response {
     let path =
         parts::with_query(&view.admin(&format!("members/{}/logs", key.id)), [("service", service), ("lines", lines)]);
     let excerpt = view.visit.get::<LogExcerpt>(&path).await;
+    let vitals = entry.host.reports.node.as_ref().and_then(|facts| facts.vitals.as_ref());
+    let services = vitals.into_iter().flat_map(|vitals| &vitals.services).map(|service| service.name.as_str());
+    let logs = [AGENT_LOG].into_iter().chain(services).map(|name| (name, name));
     let content = html! {
         form.filters {
-            select name="service" aria-label="Log" { (query.options("service", log_names().map(|name| (name, name)))) }
+            select name="service" aria-label="Log" { (query.options("service", logs)) }
             select name="lines" aria-label="Length" { (query.options("lines", LINES)) }
             button { "Show" }
         }

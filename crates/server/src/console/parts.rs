@@ -151,10 +151,12 @@ pub fn confirming(label: &str, action: &str, content: Markup) -> Markup {
 
 /// What cannot be undone is confirmed by a typed name. `verb` tells the fields of one page apart.
 pub fn name_to_type(verb: &str, name: &str) -> Markup {
+    // The browser then refuses a mistyped name itself, and leaves the form as it is.
+    let letters: String = name.chars().map(|letter| letter.escape_unicode().to_string()).collect();
     html! {
         .field {
             label for={ (verb) "-name" } { "Type " (name) " to " (verb) " it" }
-            input id={ (verb) "-name" } name="confirm" required autocomplete="off";
+            input id={ (verb) "-name" } name="confirm" required pattern={ "\\s*" (letters) "\\s*" } title={ "The name " (name) } autocomplete="off";
         }
     }
 }

@@ -85,11 +85,14 @@ async fn open(visit: Visit, mut query: Form) -> Result<Response> {
 async fn save(visit: Visit, mut sent: Form) -> Result<Response> {
     let name = sent.get(NAME.name).to_owned();
     let path = format!("{IN_API}/{}", segment(&name));
+    // The API refuses to replace one that is built in, and says why.
+    let replaces_another =
+        sent.get(EDITS) != name && visit.get::<NamedPolicy>(&path).await.is_ok_and(|it| !it.built_in);
     match yaml::from_str::<Value>(&sent.text(DOCUMENT.name)) {
         _ if name.is_empty() => sent.conflict(NAME.name, "is needed".into()),
         Err(error) => sent.conflict(DOCUMENT.name, error.to_string()),
         Ok(Value::Null) => sent.conflict(DOCUMENT.name, "is needed".into()),
-        Ok(_) if sent.get(EDITS) != name && visit.call(Method::GET, &path, Value::Null).await.is_ok() => {
+        Ok(_) if replaces_another => {
             sent.conflict(NAME.name, "is that of another policy: save again to replace it".into());
             sent.set(EDITS, name);
         }

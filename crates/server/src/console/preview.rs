@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{
     CLUSTER,
     cluster::{Tab, View},
-    form::{Field, Form},
+    form::{Field, Form, ticked_if},
     notice::Notice,
     parts,
     sections::{self, FORMATION, Key, Kind, STATIC_NETWORKS, Section},
@@ -58,11 +58,12 @@ fn held(view: &View, section: &Section) -> Form {
         let typed = match key.kind {
             _ if value.is_null() => String::new(),
             Kind::Text | Kind::Number => text(value),
+            Kind::Switch => ticked_if(*value == true),
             Kind::List => parts::joined(items.map(text)),
             Kind::Mapping | Kind::Sequence => yaml::to_string(value).unwrap_or_default(),
             Kind::Words(_) | Kind::Names(_) => {
                 let words = items.map(|item| text(item.get("name").unwrap_or(item)));
-                fields.extend(words.map(|word| (box_name(key, &word), "on".to_owned())));
+                fields.extend(words.map(|word| (box_name(key, &word), ticked_if(true))));
                 continue;
             }
         };
@@ -84,6 +85,7 @@ fn edited(key: &Key, form: &Form) -> Option<Result<Value, String>> {
     Some(match key.kind {
         Kind::Number if typed.is_empty() => Err("cannot be emptied: type a number".into()),
         Kind::Number => Ok(form.number(name)),
+        Kind::Switch => Ok(form.is_set(name).into()),
         Kind::List => Ok(json!(form.list(name))),
         Kind::Mapping | Kind::Sequence => match yaml::from_str(&form.text(name)).map_err(|error| error.to_string()) {
             Ok(Value::Null) if matches!(key.kind, Kind::Mapping) => Ok(json!({})),
@@ -116,6 +118,7 @@ fn definition(view: &View, section: &Section, form: &mut Form) -> Value {
 fn control(key: &Key, form: &Form) -> Markup {
     match key.kind {
         Kind::Text | Kind::Number | Kind::List => form.input(key.field, ""),
+        Kind::Switch => html! { .whole id=(key.field.name) { (form.checkbox(key.field.name, key.field.label)) } },
         Kind::Mapping | Kind::Sequence => html! { .whole { (form.area(key.field)) } },
         Kind::Words(all) | Kind::Names(all) => html! {
             fieldset.whole id=(key.field.name) {

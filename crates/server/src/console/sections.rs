@@ -10,6 +10,8 @@ use super::form::Field;
 pub enum Kind {
     Text,
     Number,
+    /// A box, for true or false.
+    Switch,
     /// With commas between its items.
     List,
     /// YAML, which stands for an empty mapping when nothing is typed.
@@ -49,6 +51,12 @@ impl Section {
 const fn key(kind: Kind, name: &'static str, label: &'static str, hint: &'static str) -> Key {
     Key { field: Field { name, label, hint }, kind }
 }
+
+pub const SCHEDULABLE: Field = Field {
+    name: "cluster.schedulable_control_planes",
+    label: "Run applications on the control-plane nodes, even when there are workers",
+    hint: "",
+};
 
 const FLAGS: &str = "YAML: further flags, by their names.";
 
@@ -117,6 +125,7 @@ pub const KUBERNETES: Section = Section {
         (
             "Control plane",
             &[
+                key(Kind::Switch, SCHEDULABLE.name, SCHEDULABLE.label, ""),
                 key(
                     Kind::List,
                     "kubernetes.api_server.names",

@@ -18,12 +18,13 @@ use serde_json::{Value, json};
 use super::{
     CLUSTER,
     cluster::{self, Tab, View},
-    form::{Field, Form},
+    form::{Field, Form, ticked_if},
     install, manifests,
     notice::Notice,
     overview,
     page::Live,
-    parts, sections,
+    parts,
+    sections::{self, SCHEDULABLE},
     visit::Visit,
 };
 use crate::{error::Result, http::Route};
@@ -50,8 +51,24 @@ const HTTP: Field = field("cluster.proxy.http", "HTTP proxy", "");
 const HTTPS: Field = field("cluster.proxy.https", "HTTPS proxy", "");
 const DIRECT: Field =
     field("cluster.proxy.no_proxy", "No proxy for", "Domains and networks, with commas between them.");
-const FIELDS: &[Field] =
-    &[NAME, VERSION, DOMAIN, COUNT, API, INGRESS, SECRET, KEYS, MACHINES, PODS, SERVICES, PLUGIN, HTTP, HTTPS, DIRECT];
+const FIELDS: &[Field] = &[
+    NAME,
+    VERSION,
+    DOMAIN,
+    COUNT,
+    SCHEDULABLE,
+    API,
+    INGRESS,
+    SECRET,
+    KEYS,
+    MACHINES,
+    PODS,
+    SERVICES,
+    PLUGIN,
+    HTTP,
+    HTTPS,
+    DIRECT,
+];
 
 /// The name of the button that makes a cluster its infra-env.
 pub const CREATE_INFRA_ENV: &str = "create_infra_env";
@@ -91,6 +108,7 @@ fn definition(form: &Form, Shape { openshift, vips }: Shape) -> Value {
         "architecture": architecture,
         "domain": text(DOMAIN),
         "control_planes": form.edited(COUNT.name).map(number),
+        "schedulable_control_planes": form.edited(SCHEDULABLE.name).map(|_| form.is_set(SCHEDULABLE.name)),
         "vips": vips.then(|| json!({"api": list(API), "ingress": list(INGRESS)})),
         "machine_networks": list(MACHINES),
         "pod_networks": form.edited(PODS.name).map(|_| pods.collect::<Value>()),
@@ -218,6 +236,7 @@ pub fn held(view: &View) -> Form {
     fn typed(value: &Value, gap: &str) -> String {
         match value {
             Value::Null => String::new(),
+            Value::Bool(is_on) => ticked_if(*is_on),
             Value::String(text) => text.clone(),
             Value::Array(items) => items.iter().map(|item| typed(item, gap)).collect::<Vec<_>>().join(gap),
             Value::Object(_) => format!("{}@{}", typed(&value["cidr"], gap), value["host_prefix"]),
@@ -258,6 +277,7 @@ pub fn show(view: &View, form: &Form) -> Response {
                 (form.input(DOMAIN, "example.com"))
                 @if count > 1 { (form.select(COUNT, form.options(COUNT.name, counts))) }
             }
+            @if count > 1 { div id=(SCHEDULABLE.name) { (form.checkbox(SCHEDULABLE.name, SCHEDULABLE.label)) } }
             @if shape.vips { (vips(form)) }
             (networks(form))
             @if shape.openshift { (form.select(PLUGIN, form.options(PLUGIN.name, NetworkType::ALL.iter().map(|it| (it.as_str(), it.as_str()))))) }

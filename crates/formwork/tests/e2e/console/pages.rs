@@ -68,6 +68,10 @@ fn a_save_is_confirmed_and_an_emptied_network_is_refused() {
     assert!(said(("cluster.domain", "example.org")).contains("Your changes are saved.<"));
     assert!(said(("cluster.proxy.http", "http://proxy.example.com")).contains("download it again"));
     assert!(save(("cluster.service_networks", "")).text().contains("cannot be empty"));
+    for (ticked, is_schedulable) in [("on", true), ("", false)] {
+        save(("cluster.schedulable_control_planes", ticked));
+        assert_eq!(server.get(&cluster).expect(200)["schedulable_masters"], is_schedulable);
+    }
     let refused = tab.post(&format!("{}/install", page_of(&cluster)), "seen=0");
     assert!(tab.get(refused.headers["location"].to_str().unwrap()).text().contains("not ready to be installed"));
 }
@@ -138,6 +142,8 @@ fn a_policy_and_a_token_are_made_and_no_other_is_replaced_unasked() {
         tab.post("/console/policies", &encoded(&[("name", "guests"), ("document", &document), ("edits", edits)]))
     };
     assert_eq!([save("").status, save("").status, save("guests").status], [303, 422, 303]);
+    let built_in = tab.post("/console/policies", &encoded(&[("name", "admin"), ("document", &document)])).text();
+    assert!(built_in.contains("Nothing was changed") && !built_in.contains("save again"), "{built_in}");
 
     let made = tab.post("/console/tokens", "name=guest&policies=guests&expiresInSeconds=86400").text();
     let secret = made.split_once("<pre><code>").unwrap().1.split_once('<').unwrap().0;
