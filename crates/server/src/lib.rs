@@ -11,6 +11,7 @@ mod auth;
 pub mod backup;
 mod boot_links;
 mod console;
+mod console_names;
 mod data_dir;
 mod engine;
 mod error;

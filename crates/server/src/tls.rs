@@ -15,6 +15,7 @@ use rustls::{
 
 use crate::{
     Auth,
+    console_names::ConsoleNames,
     engine::{Actor, Engine},
     error::Error,
     settings::Settings,
@@ -34,8 +35,12 @@ pub enum Identity {
 pub struct OwnAuthority {
     authority: Authority,
     names: Vec<String>,
-    issued: Mutex<HashMap<IpAddr, (Timestamp, Arc<ServerConfig>)>>,
+    console_names: ConsoleNames,
+    /// By the names that they have beside those.
+    issued: Mutex<HashMap<Vec<String>, Issued>>,
 }
+
+type Issued = (Timestamp, Arc<ServerConfig>);
 
 fn server_config(certificates: &[u8], key: &[u8]) -> anyhow::Result<Arc<ServerConfig>> {
     formwork_client::install_tls_provider();
@@ -82,7 +87,8 @@ impl Identity {
         let own = formwork_core::value::dns_name(&rustix::system::uname().nodename().to_string_lossy()).ok();
         let names =
             ["localhost".to_owned()].into_iter().chain(public).chain(own).chain(settings.tls_names.clone()).collect();
-        let own = Box::new(OwnAuthority { authority, names, issued: Mutex::default() });
+        let console_names = ConsoleNames::new(engine.clone());
+        let own = Box::new(OwnAuthority { authority, names, console_names, issued: Mutex::default() });
         Ok(Some(if settings.tls { Self::Own(own) } else { Self::OnRequest(own) }))
     }
 
@@ -93,26 +99,28 @@ impl Identity {
         }
     }
 
-    /// For a connection that came in on `address`.
-    pub fn config(&self, address: IpAddr) -> anyhow::Result<Arc<ServerConfig>> {
+    /// For a connection that came in on `address`, from `peer`.
+    pub fn config(&self, address: IpAddr, peer: IpAddr) -> anyhow::Result<Arc<ServerConfig>> {
         let own = match self {
             Self::Given(config) => return Ok(config.clone()),
             Self::Own(own) | Self::OnRequest(own) => own,
         };
+        let mut further = own.console_names.shown_to(peer);
+        further.push(address.to_canonical().to_string());
         let mut issued = own.issued.lock();
         let now = Timestamp::now();
-        if let Some((_, config)) = issued.get(&address).filter(|(at, _)| now.duration_since(*at).abs() < RENEWAL) {
+        if let Some((_, config)) = issued.get(&further).filter(|(at, _)| now.duration_since(*at).abs() < RENEWAL) {
             return Ok(config.clone());
         }
         let key = Key::generate()?;
-        let names = own.names.iter().cloned().chain([address.to_canonical().to_string()]);
+        let names = own.names.iter().chain(&further).cloned();
         let certificate = own.authority.issue(&Profile::server("formwork", names), Holder::Key(&key), now, LIFETIME)?;
         let config = server_config(certificate.as_bytes(), key.pem().as_bytes())?;
         // Every address of the loopback range is this machine's, so the cache needs a bound.
         if issued.len() >= 64 {
             issued.clear();
         }
-        issued.insert(address, (now, config.clone()));
+        issued.insert(further, (now, config.clone()));
         Ok(config)
     }
 }

@@ -85,7 +85,7 @@ async fn attend(
     if matches!(identity, Identity::OnRequest(_)) && !starts_with_tls(&stream).await {
         return speak_http(stream, router, watcher).await;
     }
-    let acceptor = TlsAcceptor::from(identity.config(stream.local_addr()?.ip())?);
+    let acceptor = TlsAcceptor::from(identity.config(stream.local_addr()?.ip(), stream.peer_addr()?.ip())?);
     let stream = Box::new(tokio::time::timeout(HANDSHAKE_TIME, acceptor.accept(stream)).await??);
     speak_http(stream, router, watcher).await
 }

@@ -23,7 +23,6 @@ pub struct Service {
     /// `server` or `agent`.
     pub name: &'static str,
     pub args: Vec<OsString>,
-    pub env: Vec<(&'static str, String)>,
 }
 
 pub fn has_systemd() -> bool {
@@ -52,11 +51,7 @@ impl Service {
         let log = log.with_context(|| format!("cannot write {}", log_of(name)))?;
         let mut command = Command::new(std::env::current_exe()?);
         // A token or a server's address in this shell is not the service's.
-        command
-            .args(&self.args)
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .envs(self.env.clone());
+        command.args(&self.args).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.current_dir("/").process_group(0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         command.spawn().map(drop).with_context(|| format!("cannot start the {name}"))
     }
@@ -86,7 +81,7 @@ pub fn start_agent(local: &Local, state_dir: &Path) -> Result<()> {
         return Ok(());
     }
     let args = vec!["agent".into(), "--state-dir".into(), std::path::absolute(state_dir)?.into()];
-    let start = || Service { name: "agent", args, env: Vec::new() }.start(|program| agent::unit(program, state_dir));
+    let start = || Service { name: "agent", args }.start(|program| agent::unit(program, state_dir));
     let stop = || outdated.map_or(Ok(()), RunningAgent::stop);
     // systemd starts the agent again by itself, so its unit must name this program first.
     if has_systemd() { start().and_then(|()| stop()) } else { stop().and_then(|()| start()) }

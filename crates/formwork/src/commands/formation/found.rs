@@ -13,13 +13,12 @@ use formwork_agent::{DEFAULT_STATE_DIR, Local};
 use formwork_api::{
     formation::{Formation, Placement},
     installer::cluster::Cluster,
-    node::spec::{VipKind, zone},
     release::Release,
     vocabulary::ClusterStatus,
 };
 use formwork_bundle::source::{self, Wanted};
 use formwork_client::{Client, Method, local};
-use formwork_core::{model::hardware::Hardware, value::dns_name};
+use formwork_core::model::hardware::Hardware;
 use serde_json::json;
 
 use super::{
@@ -113,7 +112,7 @@ pub fn run(args: Args) -> Result<()> {
         local.wire(&file.founder.wiring)?;
     }
     let (summary, formation) = block_on(async {
-        let client = &server(&file, SocketAddr::new(address, PORT), &data_dir).await?;
+        let client = &server(SocketAddr::new(address, PORT), &data_dir).await?;
         progress.note(&format!("the server is at {}", client.url()));
         let cluster = match cluster_of(client, &file).await? {
             Some(cluster) => change(client, cluster, &file, &local).await?,
@@ -145,7 +144,7 @@ async fn answering(data_dir: &Path) -> Option<Client> {
 }
 
 /// The server of `data_dir`, started if need be.
-async fn server(file: &NodeFile, listen: SocketAddr, data_dir: &Path) -> Result<Client> {
+async fn server(listen: SocketAddr, data_dir: &Path) -> Result<Client> {
     if let Some(client) = answering(data_dir).await {
         return Ok(client);
     }
@@ -155,26 +154,15 @@ async fn server(file: &NodeFile, listen: SocketAddr, data_dir: &Path) -> Result<
         ensure!(coming, "the server cannot listen on {listen}: {error}");
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    let all = file
-        .founder
-        .formation
-        .iter()
-        .flat_map(|it| it.vips.iter().chain(&it.secondary_vips))
-        .flat_map(|vips| vips.each());
-    let consoles = all.filter(|(kind, _)| *kind == VipKind::Console).map(|(_, address)| address);
-    let cluster = &file.definition.cluster;
-    let domain =
-        dns_name(cluster.domain.as_deref().unwrap_or_default()).map_err(|why| anyhow!("cluster.domain: {why}"))?;
-    let names = super::joined(consoles.chain([format!("console.{}", zone(&cluster.name, &domain))]), ",");
     let args = vec!["serve".into(), "--listen".into(), listen.to_string().into(), "--data-dir".into(), data_dir.into()];
-    Service { name: "server", args, env: vec![("FORMWORK_TLS_NAMES", names.clone())] }.start(|program| {
+    Service { name: "server", args }.start(|program| {
         let program = agent::unit_path(program)?;
         let data_dir = agent::unit_path(data_dir)?;
         Ok(format!(
             "[Unit]\nDescription=Formwork server\nWants=network-online.target\nAfter=network-online.target\n\
              RequiresMountsFor={data_dir}\nStartLimitIntervalSec=0\n\n\
              [Service]\nExecStart={program} serve --listen {listen} --data-dir {data_dir}\n\
-             Environment=FORMWORK_TLS_NAMES={names}\nRestart=always\nRestartSec=2\n\n\
+             Restart=always\nRestartSec=2\n\n\
              [Install]\nWantedBy=multi-user.target\n"
         ))
     })?;
