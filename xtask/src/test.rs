@@ -22,7 +22,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Add the slow lab and fault suites
+    /// Add the slow lab and fault suites, and the slow variants within the others
     #[arg(long)]
     full: bool,
     /// Add the suites that boot QEMU guests
@@ -49,11 +49,17 @@ type Verdict = Result<String, String>;
 
 pub fn run(args: &Args) -> Result<()> {
     let in_ci = env::var("CI").is_ok_and(|value| value == "true");
-    let ignored = ignored_tests()?;
+    // Installing mostly waits for downloads, so it is done while the tests are built.
+    let (ignored, outcomes) = thread::scope(|scope| {
+        let building = scope.spawn(ignored_tests);
+        let outcomes: Vec<_> = SUITES.iter().filter(|suite| args.wants(suite)).map(|it| (it, prepare(it))).collect();
+        (building.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), outcomes)
+    });
+    let ignored = ignored?;
     let mut verdicts = Vec::new();
     let mut prepared = Vec::new();
-    for suite in SUITES.iter().filter(|suite| args.wants(suite)) {
-        match prepare(suite) {
+    for (suite, outcome) in outcomes {
+        match outcome {
             Ok(None) => prepared.push(suite),
             Ok(Some(reason)) if in_ci => verdicts.push((suite.name, Err(format!("CI may skip nothing: {reason}")))),
             Ok(Some(reason)) => verdicts.push((suite.name, Ok(format!("skipped: {reason}")))),
@@ -61,8 +67,8 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     let (alone, sharing): (Vec<&Suite>, Vec<&Suite>) = prepared.into_iter().partition(|it| ALONE.contains(&it.name));
-    verdicts.extend(run_in_lanes(sharing, 2, &ignored));
-    verdicts.extend(run_in_lanes(alone, 1, &ignored));
+    verdicts.extend(run_in_lanes(sharing, 2, &ignored, args.full));
+    verdicts.extend(run_in_lanes(alone, 1, &ignored, args.full));
 
     eprintln!();
     for (name, verdict) in &verdicts {
@@ -76,7 +82,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Each lane takes the next suite when it is free.
-fn run_in_lanes(suites: Vec<&Suite>, lanes: u8, ignored: &[String]) -> Vec<(&'static str, Verdict)> {
+fn run_in_lanes(suites: Vec<&Suite>, lanes: u8, ignored: &[String], full: bool) -> Vec<(&'static str, Verdict)> {
     let next = AtomicUsize::new(0);
     let (sender, verdicts) = mpsc::channel();
     thread::scope(|scope| {
@@ -86,7 +92,7 @@ fn run_in_lanes(suites: Vec<&Suite>, lanes: u8, ignored: &[String]) -> Vec<(&'st
                 while let Some(suite) = suites.get(next.fetch_add(1, Ordering::Relaxed)) {
                     eprintln!("=== {} begins", suite.name);
                     let started = Instant::now();
-                    let verdict = match run_suite(suite, lane, ignored) {
+                    let verdict = match run_suite(suite, lane, ignored, full) {
                         Ok(()) => Ok(format!("passed in {} s", started.elapsed().as_secs())),
                         Err(error) => Err(format!("{error:#}")),
                     };
@@ -137,9 +143,10 @@ fn suite_of(test: &str) -> Option<&'static str> {
 }
 
 /// What the tests say is shown only if one fails, and then in one piece.
-fn run_suite(suite: &Suite, lane: u8, ignored: &[String]) -> Result<()> {
+fn run_suite(suite: &Suite, lane: u8, ignored: &[String], full: bool) -> Result<()> {
     let mut command = cargo_test()?;
     command.arg("--quiet").env("FORMWORK_TEST_LANE", lane.to_string());
+    command.envs(full.then_some(("FORMWORK_TEST_FULL", "1")));
     if let Some(prefix) = suite.prefix {
         let tests: Vec<&String> = ignored.iter().filter(|test| suite_of(test) == Some(suite.name)).collect();
         ensure!(!tests.is_empty(), "no ignored test's path starts with {prefix}");

@@ -96,7 +96,7 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_breaks_the_document() {
     // No base image can be fetched, and none is tried: the only one named is on a closed port of this machine.
     let image = json!([{"openshift_version": "4.20", "cpu_architecture": "x86_64", "url": "http://127.0.0.1:9/a.iso", "version": "1"}]);
     let server = Server::start(&[("OS_IMAGES", &image.to_string())]);
-    for installing in [false, true] {
+    for installing in [false].into_iter().chain(crate::full::is_full().then_some(true)) {
         let cluster = server.cluster(json!({"control_plane_count": 1}));
         let infra_env = server.infra_env(&cluster, json!({}));
         let machines = [Machine::boot(&server, &infra_env, 1)];

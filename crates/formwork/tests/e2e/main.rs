@@ -13,6 +13,8 @@ mod faults;
 mod foreign_files;
 mod formation;
 mod formats;
+#[path = "../../../../tests/support/full.rs"]
+mod full;
 mod hostile_text;
 mod machine;
 mod modules;

@@ -15,7 +15,9 @@ use formwork_api::{
 use serde_json::Value;
 
 use crate::{
-    charts, node,
+    charts,
+    full::is_full,
+    node,
     rig::{Rig, Seen, condition, eventually, holds, name, tool},
     workload,
 };
@@ -55,9 +57,9 @@ const CASES: &[Case] = cases![
     killed_agents_disturb_no_pod,
     any_control_plane_host_may_die,
     crate::health::diagnose_names_a_killed_host_as_the_single_cause,
-    crate::health::an_attached_cluster_is_mirrored_across_a_restart_of_its_api,
     every_host_reboots_with_the_server_down,
 ];
+const SLOW_CASES: &[Case] = cases![crate::health::an_attached_cluster_is_mirrored_across_a_restart_of_its_api];
 
 #[test]
 #[ignore = "needs root, and takes minutes"]
@@ -65,7 +67,8 @@ fn three_control_planes_and_a_worker() {
     let rig = Rig::discovered("--control-planes 3 --workers 1");
     install_while_killing_the_server_and_the_agents(&rig);
     let only = env::var("FORMWORK_CASE").unwrap_or_default();
-    let chosen: Vec<&Case> = CASES.iter().filter(|(name, _)| name.contains(&only)).collect();
+    let slow = SLOW_CASES.iter().filter(|_| is_full());
+    let chosen: Vec<&Case> = CASES.iter().chain(slow).filter(|(name, _)| name.contains(&only)).collect();
     assert!(!chosen.is_empty(), "no case has {only} in its name");
     for (name, case) in chosen {
         let started = Instant::now();
@@ -167,7 +170,7 @@ fn killed_agents_disturb_no_pod(rig: &Rig) {
 
 fn any_control_plane_host_may_die(rig: &Rig) {
     let mut spared = CONTROL_PLANES.map(String::from).to_vec();
-    while !spared.is_empty() {
+    for _ in 0..if is_full() { CONTROL_PLANES.len() } else { 1 } {
         // The holder dies whenever it has not had its turn, and so at least in the first round.
         let holder = api_holder(rig);
         let victim = spared.remove(spared.iter().position(|host| *host == holder).unwrap_or(0));

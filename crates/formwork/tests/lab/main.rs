@@ -8,6 +8,8 @@ mod charts;
 mod checks;
 mod cluster;
 mod formation;
+#[path = "../../../../tests/support/full.rs"]
+mod full;
 mod health;
 mod hosts;
 mod installs;

@@ -42,8 +42,10 @@ fn a_founder_grows_into_a_cluster() {
         networks::each_vip_and_a_floating_address_outlive_their_node,
         losses::a_dead_member_is_replaced,
         losses::a_member_takes_over_from_the_dead_founder,
-        losses::a_lost_quorum_is_recovered,
     ];
+    if crate::full::is_full() {
+        steps![&rig; losses::a_lost_quorum_is_recovered];
+    }
 }
 
 /// Hosts that run nothing, on a LAN without a server.

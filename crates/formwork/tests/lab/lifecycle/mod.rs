@@ -32,9 +32,11 @@ fn a_cluster_is_upgraded_restored_given_new_keys_and_adopted() {
         credentials::a_kubeconfig_has_its_role_and_ends_alone_or_with_its_token,
         credentials::the_encryption_key_is_rotated,
         adoption::a_deletion_is_undone,
-        adoption::a_server_from_an_old_backup_catches_up,
-        adoption::an_empty_server_takes_over,
     ];
+    if crate::full::is_full() {
+        steps![rig; adoption::a_server_from_an_old_backup_catches_up];
+    }
+    steps![rig; adoption::an_empty_server_takes_over];
 }
 
 fn quoted(path: &Path) -> String {
