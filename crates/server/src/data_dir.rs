@@ -11,9 +11,11 @@ use anyhow::{Context, bail};
 use formwork_api::admin::LocalServer;
 use formwork_client::local::{CA_FILE, SERVER_FILE, TOKEN_FILE};
 use formwork_core::value::{Secret, pasted};
-use formwork_store::{Location, SecretKey, Store};
+use formwork_store::{DatabaseUrl, Location, SecretKey, Store};
 
 const KEY_FILE: &str = "secret.key";
+/// Names the database of the replica that the directory belongs to.
+const REPLICA_FILE: &str = "replica";
 pub const KEY_VARIABLE: &str = "FORMWORK_SECRET_KEY";
 
 pub struct DataDir(PathBuf);
@@ -101,6 +103,22 @@ impl DataDir {
         let lock = fs::File::open(&self.0)?;
         let taken = || format!("another server is using {}: give each replica its own --data-dir", self.0.display());
         lock.try_lock().ok().with_context(taken).map(|()| lock)
+    }
+
+    pub fn mark_as_replica_of(&self, database: &DatabaseUrl) -> anyhow::Result<()> {
+        self.write(REPLICA_FILE, &database.to_string())
+    }
+
+    /// A replica whose `--database` was forgotten would serve, or back up, an empty or outdated SQLite file.
+    pub fn require_no_replica(&self) -> anyhow::Result<()> {
+        let file = self.0.join(REPLICA_FILE);
+        let Ok(database) = fs::read_to_string(&file) else { return Ok(()) };
+        bail!(
+            "the data of {} is in {}: set FORMWORK_DATABASE or --database. To use SQLite there instead, delete {}",
+            self.0.display(),
+            database.trim(),
+            file.display()
+        )
     }
 
     pub fn admin_token(&self) -> anyhow::Result<Option<Secret>> {

@@ -38,7 +38,7 @@ use std::{sync::Arc, time::Duration};
 pub use admin::definitions::check_definition;
 use anyhow::Context as _;
 pub use formwork_render::openshift::install_config::overridable_fields;
-use formwork_store::Store;
+use formwork_store::{Location, Store};
 pub use http::schema;
 pub use settings::{Auth, Options, Storage, Tls};
 use tokio::{
@@ -85,6 +85,9 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let link_key = secret_key.link_key();
     let store = Store::open(&settings.location, secret_key).await?;
     let _lock = store.is_shared().then(|| data_dir.lock()).transpose()?;
+    if let Location::Postgres(database) = &settings.location {
+        data_dir.mark_as_replica_of(database)?;
+    }
     let catalog = release_sources::starting_catalog(configured.clone(), &settings);
     let (engine, jobs) = Engine::load(store, config, catalog.clone()).await?;
     let releases = Releases::open(&settings.data_dir, catalog, engine.clone()).await?;
@@ -127,6 +130,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     tokio::spawn(app.engine.clone().keep_time());
     tokio::spawn(jobs::run(app.clone(), jobs));
     tokio::spawn(app.engine.clone().follow());
+    tokio::spawn(auth::api_token::follow_admin_token(app.clone()));
     tokio::spawn(housekeeping::run(app.clone()));
     tokio::spawn(release_sources::follow(app.clone(), configured));
     if let Some(listener) = plain {

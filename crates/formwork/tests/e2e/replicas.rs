@@ -247,6 +247,28 @@ fn a_replica_that_is_alone_stores_no_heartbeat_at_once_and_sees_the_first_write_
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_replicas_directory_follows_the_admin_token_and_is_never_taken_for_sqlites() {
+    let postgres = Postgres::new();
+    let (one, mut other) = (replica(&postgres, &[]), replica(&postgres, &[]));
+    let rotated = one.post("/v1/admin/iam/tokens/admin/rotate", Value::Null).expect(200).to_string();
+    let file = other.data_dir().join("admin.token");
+    eventually("the file has the new token", || {
+        rotated.contains(fs::read_to_string(&file).unwrap().trim()).then_some(())
+    });
+
+    other.kill();
+    for words in [["serve", "--listen=127.0.0.1:0"], ["backup", "empty.db"]] {
+        let mut command = Command::new(crate::server::FORMWORK);
+        let output =
+            command.args(words).arg("--data-dir").arg(other.data_dir()).current_dir(&other.dir).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(!output.status.success() && said.contains("set FORMWORK_DATABASE"), "{said}");
+    }
+    assert!(!other.data_dir().join("formwork.db").exists());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn killing_a_replica_loses_nothing() {
     let postgres = Postgres::new();
     crate::crashes::survives(&mut replica(&postgres, &[]), 30);

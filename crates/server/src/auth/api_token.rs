@@ -17,6 +17,7 @@ use crate::{
     data_dir::DataDir,
     engine::{Actor, Engine},
     error::{Error, Result},
+    settings::Auth,
 };
 
 pub fn generate() -> anyhow::Result<Secret> {
@@ -58,4 +59,20 @@ pub async fn keep_admin_token(engine: &Arc<Engine>, data_dir: &DataDir) -> anyho
         None => rotate(state, ADMIN, &first, context).map(|()| first.clone()),
     });
     data_dir.write_admin_token(&made.await?.1)
+}
+
+/// Keeps that file true when another replica rotates the token.
+pub async fn follow_admin_token(app: App) {
+    let mut changes = app.engine.watch_access();
+    while app.settings.auth == Auth::Token && app.engine.store.is_shared() {
+        let written = app.data_dir.admin_token().ok().flatten();
+        if let Some(secret) = app.engine.server().admin_secret.as_ref().filter(|&it| Some(it) != written.as_ref())
+            && let Err(error) = app.data_dir.write_admin_token(secret)
+        {
+            tracing::error!("{error:#}");
+        }
+        if changes.changed().await.is_err() {
+            return;
+        }
+    }
 }

@@ -93,7 +93,7 @@ async fn save(visit: Visit, mut sent: Form) -> Result<Response> {
         Err(error) => sent.conflict(DOCUMENT.name, error.to_string()),
         Ok(Value::Null) => sent.conflict(DOCUMENT.name, "is needed".into()),
         Ok(_) if replaces_another => {
-            sent.conflict(NAME.name, "is that of another policy: save again to replace it".into());
+            sent.conflict(NAME.name, format!("the policy {name} exists already: save again to replace it"));
             sent.set(EDITS, name);
         }
         Ok(document) => match visit.call(Method::PUT, &path, document).await {

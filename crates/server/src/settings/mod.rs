@@ -17,6 +17,8 @@ use jiff::SignedDuration;
 use release_sources::ReleaseSources;
 pub use variables::Variables;
 
+use crate::data_dir::DataDir;
+
 words! {
     Auth { Token = "token", None = "none" }
 }
@@ -37,7 +39,9 @@ impl Storage {
     pub(crate) fn location(&self) -> anyhow::Result<Location> {
         match self.database.as_ref().map(Secret::expose).filter(|url| !url.is_empty()) {
             Some(url) => url.parse().map(Location::Postgres).map_err(|why| anyhow::anyhow!("--database {why}")),
-            None => Ok(Location::Directory(self.data_dir.clone())),
+            None => {
+                DataDir::at(&self.data_dir).require_no_replica().map(|()| Location::Directory(self.data_dir.clone()))
+            }
         }
     }
 }

@@ -43,8 +43,9 @@ const FILE_TIME: Duration = Duration::from_secs(600);
 const NEWS_SETUP: &str = "
     SET idle_session_timeout = '20s'; SET plan_cache_mode = force_generic_plan;
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; LISTEN formwork";
-/// Planning a commit's statements for their own values would cost more than running them.
-const WRITER_SETUP: &str = "SET plan_cache_mode = force_generic_plan";
+/// Planning a commit's statements for their own values would cost more than running them. A replica that freezes within a
+/// commit holds up all the others' commits, which must go on long before a host that waits for one seems silent.
+const WRITER_SETUP: &str = "SET plan_cache_mode = force_generic_plan; SET idle_in_transaction_session_timeout = '5s'";
 /// For a statement that takes no values.
 pub const NOTHING: [i64; 0] = [];
 
