@@ -39,6 +39,8 @@ const LEADERLESS_AFTER: Duration = Duration::from_secs(30);
 
 /// A part that has worked must fail for this long to count: a busy machine misses an answer now and then.
 const TIME_TO_FAIL: Duration = Duration::from_secs(8);
+/// The components that any member may serve, so that no member's restart excuses their failure.
+const OF_NO_MEMBER: [&str; 3] = ["vip", "endpoint", "service"];
 /// In a round, a component is probed on so many of the members where it works.
 const TURNS: usize = 5;
 const BUDGETS_INTERVAL: Duration = Duration::from_secs(20);
@@ -119,6 +121,29 @@ impl Memory {
         let leases: HashMap<_, _> = led.map(|name| (name, (Value::Null, Instant::now()))).collect();
         let controllers_have_run = leases.contains_key("kube-controller-manager");
         Self { leases, controllers_have_run, ..Self::default() }
+    }
+
+    /// Gives the trouble of a component on a member, once that counts.
+    fn take_outcome(
+        &mut self,
+        key: (&'static str, String),
+        outcome: Result<(), Trouble>,
+        was_whole: bool,
+    ) -> Option<String> {
+        let Err(trouble) = outcome else {
+            self.failing.remove(&key);
+            self.well.insert(key);
+            return None;
+        };
+        let grace = match self.well.remove(&key) {
+            true => TIME_TO_FAIL,
+            // A new speaker does not know yet what works, and often speaks because the last one's services restart.
+            false if was_whole && OF_NO_MEMBER.contains(&key.0) => TIME_TO_FAIL,
+            false if was_whole && trouble == Trouble::Silent => PATIENCE,
+            false => Duration::ZERO,
+        };
+        let counts_from = *self.failing.entry(key).or_insert_with(|| Instant::now() + grace);
+        (counts_from <= Instant::now()).then(|| trouble.to_string())
     }
 
     /// Whether a probe has failed that does not count yet, and so shows in no operator.
@@ -219,25 +244,7 @@ impl<'a> Observer<'a> {
     }
 
     fn steady(&self, component: &'static str, member: &str, outcome: Result<(), Trouble>) -> Probe {
-        let mut memory = self.memory.lock();
-        let key = (component, member.to_owned());
-        let trouble = match outcome {
-            Ok(()) => {
-                memory.failing.remove(&key);
-                memory.well.insert(key);
-                None
-            }
-            Err(trouble) => {
-                let grace = match memory.well.remove(&key) {
-                    true => TIME_TO_FAIL,
-                    // A new speaker does not know yet what works.
-                    false if self.was_whole && trouble == Trouble::Silent => PATIENCE,
-                    false => Duration::ZERO,
-                };
-                let counts_from = *memory.failing.entry(key).or_insert_with(|| Instant::now() + grace);
-                (counts_from <= Instant::now()).then(|| trouble.to_string())
-            }
-        };
+        let trouble = self.memory.lock().take_outcome((component, member.to_owned()), outcome, self.was_whole);
         Probe { member: member.into(), trouble, version: None }
     }
 
@@ -395,4 +402,20 @@ async fn ask<T: serde::de::DeserializeOwned>(api: Option<&Api>, path: &str) -> O
 
 async fn pings(targets: Vec<IpAddr>) -> Vec<IpAddr> {
     blocking(move || Ok(echo::answering(&targets, PATIENCE / 2)?)).await.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_speaker_is_as_patient_as_the_last_with_what_no_members_restart_excuses() {
+        let first_failure = |component: &'static str, was_whole: bool| {
+            let outcome = Err(Trouble::Unwell("is not ready".into()));
+            Memory::default().take_outcome((component, "node-1".into()), outcome, was_whole)
+        };
+        assert_eq!(["vip", "endpoint", "service"].map(|it| first_failure(it, true)), [None, None, None]);
+        assert!(first_failure("etcd", true).is_some());
+        assert!(first_failure("endpoint", false).is_some(), "an install waits for it");
+    }
 }
