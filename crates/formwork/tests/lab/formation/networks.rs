@@ -78,7 +78,6 @@ pub fn mtus_change_under_traffic_or_not_at_all(rig: &Rig) {
             })
         });
     };
-    std::fs::copy(tool("busybox"), rig.open().root("node-1").join("busybox")).unwrap();
     let changes = || {
         rig.lab("link node-3 --nic ens2 --mtu 5000");
         assert_says(rig.formwork("network set-mtu storage 9000"), &["node-3", "ens2", "only 500", "node-1"]);
@@ -99,11 +98,8 @@ pub fn mtus_change_under_traffic_or_not_at_all(rig: &Rig) {
         let traffic = scope.spawn(|| {
             let going = (0..).take_while(|_| !done.load(Ordering::Relaxed));
             let fetches = format!("for i in 1 2 3 4 5; do timeout 10 wget -qO- http://{peer}:8080; sleep 0.2; done");
-            going
-                .map(|_| {
-                    in_pod(rig, &pod, &fetches).and(rig.sh("node-1", &format!("/busybox ping -c 1 -W 5 {storage}")))
-                })
-                .collect::<Vec<_>>()
+            // From the pod too. On a node, a trial's large echoes fill ping's small buffer, and its own answer is dropped.
+            going.map(|_| in_pod(rig, &pod, &format!("{fetches}; ping -c 1 -W 5 {storage}"))).collect::<Vec<_>>()
         });
         let changed = scope.spawn(changes).join();
         done.store(true, Ordering::Relaxed);
