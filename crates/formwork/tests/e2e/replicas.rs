@@ -1,6 +1,11 @@
 //! Replicas on a real PostgreSQL, which share nothing else but the key.
 
-use std::{fs, process::Command, thread};
+use std::{
+    fs,
+    io::Write,
+    process::{Command, Stdio},
+    thread,
+};
 
 use formwork_pki::{Authority, Holder, Key, Profile};
 use jiff::{SignedDuration, Timestamp};
@@ -208,6 +213,33 @@ fn a_database_that_hangs_gives_503_and_no_host_is_blamed_for_it() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_replica_that_freezes_within_a_commit_does_not_stop_the_others() {
+    let postgres = Postgres::new();
+    let (frozen, other) = (replica(&postgres, &[]), replica(&postgres, &[]));
+    let [its, others] = [(); 2].map(|()| frozen.cluster(json!({})));
+    let wait_for_a_session = |condition: &str| {
+        let count = format!("SELECT count(*) FROM pg_stat_activity WHERE {condition}");
+        eventually(condition, || (postgres.sql(&count) == "1").then_some(()));
+    };
+    let mut psql = postgres.command("psql").arg(postgres.url()).stdin(Stdio::piped()).spawn().unwrap();
+    let mut statements = psql.stdin.take().unwrap();
+    writeln!(statements, "BEGIN; SELECT FROM formwork.head FOR UPDATE;").unwrap();
+    wait_for_a_session("state = 'idle in transaction' AND query LIKE '%FOR UPDATE;'");
+    thread::scope(|scope| {
+        let interrupted = scope.spawn(|| frozen.patch(&its, json!({"tags": "lost"})).status);
+        wait_for_a_session("wait_event_type = 'Lock'");
+        frozen.signal(Signal::STOP);
+        drop(statements);
+        psql.wait().unwrap();
+        let went_on = scope.spawn(|| other.patch(&others, json!({"tags": "kept"})).status).join();
+        frozen.signal(Signal::CONT);
+        assert_eq!((went_on.unwrap(), interrupted.join().unwrap()), (201, 503));
+    });
+    assert_eq!(other.get(&its).expect(200).get("tags"), None);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_replica_whose_database_is_set_back_serves_nothing_stale() {
     let postgres = Postgres::new();
     let (server, _other) = (replica(&postgres, &[]), replica(&postgres, &[]));
@@ -217,6 +249,20 @@ fn a_replica_whose_database_is_set_back_serves_nothing_stale() {
     assert!(server.get(&cluster).expect(503)["reason"].as_str().unwrap().contains("restart every replica"));
     postgres.sql("UPDATE formwork.head SET position = position + 9");
     server.get("/ready").expect(503);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_replica_that_is_alone_writes_nothing_more_once_its_last_commit_is_lost() {
+    let postgres = Postgres::new();
+    let server = replica(&postgres, &[]);
+    let cluster = server.cluster(json!({}));
+    postgres.sql("UPDATE formwork.head SET position = position - 1");
+    let position = postgres.sql("SELECT position FROM formwork.head");
+    let refusal = server.patch(&cluster, json!({"name": "renamed"})).expect(503);
+    assert!(refusal["reason"].as_str().unwrap().contains("restart every replica"), "{refusal}");
+    assert_eq!(postgres.sql("SELECT position FROM formwork.head"), position);
+    server.get(&cluster).expect(503);
 }
 
 #[test]

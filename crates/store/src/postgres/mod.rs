@@ -3,25 +3,19 @@
 
 mod lease;
 pub(crate) mod link;
+mod rewind;
 pub(crate) mod schema;
 mod solitude;
 mod url;
 pub(crate) mod writer;
 
-use std::{
-    collections::BTreeMap,
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::TryStreamExt;
 pub use lease::Lease;
 use lease::Leases;
 use link::{Link, Session};
+use rewind::Furthest;
 pub use solitude::Look;
 use solitude::Presence;
 use tokio::sync::{mpsc, oneshot};
@@ -55,8 +49,7 @@ pub struct Postgres {
     bulk: Link,
     news: Arc<Link>,
     presence: Presence,
-    /// Whether the database has lost commits that this replica saw. Its count may catch up, so this stays.
-    rewound: AtomicBool,
+    furthest: Arc<Furthest>,
     pub leases: Leases,
 }
 
@@ -99,11 +92,12 @@ impl Postgres {
         let writing = Link::new(url, &format!("{WRITER_SETUP}; {}", presence.announcement()));
         // From here on, every other replica knows of this one.
         writing.session().await?;
-        tokio::spawn(writer::run(writing, news.notices.own.clone(), waiting));
+        let furthest = Arc::<Furthest>::default();
+        tokio::spawn(writer::run(writing, news.notices.own.clone(), furthest.clone(), waiting));
         let records = Link::new(url, "");
         let bulk = Link::new(url, "");
         let leases = Leases::new(news.clone());
-        Ok(Self { commits, records, bulk, news, presence, rewound: AtomicBool::new(false), leases })
+        Ok(Self { commits, records, bulk, news, presence, furthest, leases })
     }
 
     pub async fn commit(&self, commit: Commit) -> Result<(), Error> {
@@ -127,6 +121,7 @@ impl Postgres {
             take(current.take_if(|loaded| loaded.owner != owner))?;
             gather(current.get_or_insert(Loaded { owner, revision: 0, records: BTreeMap::new() }), &row)?;
         }
+        self.furthest.reach(position);
         take(current).map(|()| Position(position))
     }
 
@@ -144,19 +139,18 @@ impl Postgres {
     pub async fn changed_since(&self, Position(after): Position) -> Result<(Vec<(Owner, u64)>, Position), Error> {
         const CHANGED: &str = "
             SELECT id, revision, position FROM owners WHERE position > $1
-            UNION ALL SELECT NULL, NULL, position FROM head WHERE position < $1";
+            UNION ALL SELECT NULL, NULL, position FROM head WHERE position < $2";
         let mut changed = Vec::new();
         let mut position = after;
-        let mut rows = self.news.run(NEWS_TIME, CHANGED, &[&after]).await?;
+        let mut rows = self.news.run(NEWS_TIME, CHANGED, &[&after, &self.furthest.position()]).await?;
+        let is_the_head = |row: &tokio_postgres::Row| matches!(row.try_get::<_, Option<i64>>(1), Ok(None));
+        self.furthest.refuse_if(rows.iter().any(is_the_head))?;
         rows.sort_by_key(|row| row.try_get::<_, i64>(2).ok());
-        let behind = rows.first().map(|row| row.try_get::<_, i64>(2)).transpose()?.is_some_and(|head| head < after);
-        if self.rewound.fetch_or(behind, Ordering::Relaxed) || behind {
-            return Err(Error::Failed("it has been set back to an earlier state: restart every replica".into()));
-        }
         for row in rows {
             changed.push((Owner::from_key(row.try_get(0)?)?, row.try_get::<_, i64>(1)?.unsigned_abs()));
             position = row.try_get(2)?;
         }
+        self.furthest.reach(position);
         Ok((changed, Position(position)))
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    sync::Arc,
     time::Instant,
 };
 
@@ -13,6 +14,7 @@ use tokio_postgres::types::ToSql;
 use super::{
     DIALECT,
     link::{Link, Session},
+    rewind::Furthest,
 };
 use crate::{
     Change, Commit, Error, FORMAT, Owner,
@@ -23,13 +25,19 @@ use crate::{
 pub type Request = (Commit, oneshot::Sender<Result<(), Error>>);
 
 /// `payload` is that of the notification which follows each transaction.
-pub async fn run(link: Link, payload: String, mut waiting: mpsc::UnboundedReceiver<Request>) {
+pub(super) async fn run(
+    link: Link,
+    payload: String,
+    furthest: Arc<Furthest>,
+    mut waiting: mpsc::UnboundedReceiver<Request>,
+) {
     let commit = format!("NOTIFY formwork, '{payload}'; COMMIT");
     let mut group = Vec::new();
     while waiting.recv_many(&mut group, LARGEST_GROUP).await > 0 {
         let began = Instant::now();
         let size = group.len();
-        let results = write_group(&link, &group, &commit).await.unwrap_or_else(|error| vec![Err(error); size]);
+        let results =
+            write_group(&link, &furthest, &group, &commit).await.unwrap_or_else(|error| vec![Err(error); size]);
         for ((_, reply), result) in group.drain(..).zip(results) {
             // Nobody listens if the server is stopping.
             let _ = reply.send(result);
@@ -40,13 +48,29 @@ pub async fn run(link: Link, payload: String, mut waiting: mpsc::UnboundedReceiv
     }
 }
 
-async fn write_group(link: &Link, group: &[Request], commit: &str) -> Result<Vec<Result<(), Error>>, Error> {
+async fn write_group(
+    link: &Link,
+    furthest: &Furthest,
+    group: &[Request],
+    commit: &str,
+) -> Result<Vec<Result<(), Error>>, Error> {
     let session = link.session().await?;
-    let written = write(&session, group).await;
+    let known = furthest.position();
+    let written = async {
+        let begun = begin(&session, group).await?;
+        let position = begun.position;
+        furthest.refuse_if(position <= known)?;
+        Ok((position, write(&session, begun, group).await?))
+    };
+    let written = written.await;
     let ended = session.client.batch_execute(if written.is_ok() { commit } else { "ROLLBACK" }).await;
     match (ended, written) {
         (Err(error), Ok(_)) => Err(Error::Unconfirmed(error.to_string())),
-        (_, written) => written,
+        (_, Err(error)) => Err(error),
+        (Ok(()), Ok((position, results))) => {
+            furthest.reach(position);
+            Ok(results)
+        }
     }
 }
 
@@ -91,8 +115,8 @@ async fn begin(session: &Session, group: &[Request]) -> Result<Begun, Error> {
     Ok(Begun { position: head.try_get(0)?, revisions, leased_elsewhere: head.try_get(2)? })
 }
 
-async fn write(session: &Session, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
-    let Begun { position, mut revisions, leased_elsewhere } = begin(session, group).await?;
+async fn write(session: &Session, begun: Begun, group: &[Request]) -> Result<Vec<Result<(), Error>>, Error> {
+    let Begun { position, mut revisions, leased_elsewhere } = begun;
     let mut results = Vec::new();
     let mut events = Vec::new();
     let mut changes = Vec::new();
