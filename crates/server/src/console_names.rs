@@ -16,7 +16,7 @@ use crate::engine::Engine;
 /// Finding the members takes a walk through all clusters.
 const INTERVAL: Duration = Duration::from_secs(5);
 
-type ByMember = HashMap<IpAddr, Vec<String>>;
+type ByMember = HashMap<IpAddr, Arc<[String]>>;
 
 pub struct ConsoleNames {
     engine: Arc<Engine>,
@@ -43,20 +43,21 @@ impl ConsoleNames {
         let mut found = self.found.lock();
         found.take_if(|(at, _)| at.elapsed() > INTERVAL);
         let (_, by_member) = found.get_or_insert_with(|| (Instant::now(), self.find()));
-        by_member.get(&peer.to_canonical()).cloned().unwrap_or_default()
+        by_member.get(&peer.to_canonical()).map(|names| names.to_vec()).unwrap_or_default()
     }
 
     fn find(&self) -> ByMember {
-        let mut by_member = ByMember::new();
+        let mut claims = Vec::new();
         for state in self.engine.clusters(false) {
-            let seats = state.seated().map(|(_, seat)| seat).filter(|seat| seat.control_plane);
-            for address in seats.flat_map(|seat| seat.addresses.values().flatten()) {
-                let names = names_of(&state);
-                if !names.is_empty() {
-                    by_member.insert(address.addr(), names);
-                }
+            let names: Arc<[String]> = names_of(&state).into();
+            for entry in state.hosts.iter() {
+                let seat = entry.host.seat().filter(|seat| seat.control_plane);
+                let addresses = seat.into_iter().flat_map(|seat| seat.addresses.values().flatten());
+                claims.extend(addresses.map(|address| (entry.contact.checked_in_at, address.addr(), names.clone())));
             }
         }
-        by_member
+        // Machines that were installed anew still have their addresses in the old cluster, so the last to call counts.
+        claims.sort_by_key(|(heard_at, ..)| *heard_at);
+        claims.into_iter().map(|(_, address, names)| (address, names)).collect()
     }
 }

@@ -108,6 +108,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     let metrics = Metrics::default();
     let stopping = CancellationToken::new();
     let app = Arc::new(Shared {
+        written_admin_token: engine.server().admin_secret.clone().into(),
         engine,
         settings,
         base_url,

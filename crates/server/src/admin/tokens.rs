@@ -7,7 +7,7 @@ use axum::{
 };
 use formwork_api::iam::{Token, TokenRequest};
 use formwork_core::{
-    access::{self, ADMIN, Action},
+    access::{self, Action},
     value::Secret,
 };
 
@@ -75,10 +75,7 @@ async fn rotate(State(app): State<App>, caller: Caller, Path(name): Path<String>
         .engine
         .change_server(&caller.actor, |state, context| api_token::rotate(state, &name, &secret, context))
         .await?;
-    // The old secret is void already, so the reply with the new one must go out whatever becomes of the file.
-    if let Some(Err(error)) = (name == ADMIN).then(|| app.data_dir.write_admin_token(&secret)) {
-        tracing::error!("{error:#}");
-    }
+    api_token::update_admin_file(&app);
     Ok(Json(show(state.access.token(&name)?, Some(&secret))))
 }
 

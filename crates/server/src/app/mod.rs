@@ -30,6 +30,8 @@ pub struct Shared {
     pub openshift: Artifacts,
     pub metrics: Metrics,
     pub throttle: Throttle,
+    /// As it was when the data directory's file was last written.
+    pub written_admin_token: parking_lot::Mutex<Option<formwork_core::value::Secret>>,
     pub spent_stamps: SpentStamps,
     /// Cancelled when the server is asked to stop. Whatever holds a request open must end then.
     pub stopping: CancellationToken,

@@ -17,7 +17,6 @@ use crate::{
     data_dir::DataDir,
     engine::{Actor, Engine},
     error::{Error, Result},
-    settings::Auth,
 };
 
 pub fn generate() -> anyhow::Result<Secret> {
@@ -50,7 +49,7 @@ pub fn rotate(state: &mut ServerState, name: &str, secret: &Secret, context: &mu
     state.access.rotate_token(name, digest_of(secret.expose()), context)
 }
 
-/// Makes the admin token at the first start, from the data directory's file if there is one, and keeps that file true.
+/// Makes the admin token at the first start, from the data directory's file if there is one, and has that file hold it.
 pub async fn keep_admin_token(engine: &Arc<Engine>, data_dir: &DataDir) -> anyhow::Result<()> {
     let first = data_dir.admin_token()?.map_or_else(generate, Ok)?;
     let server = Actor::default();
@@ -61,18 +60,23 @@ pub async fn keep_admin_token(engine: &Arc<Engine>, data_dir: &DataDir) -> anyho
     data_dir.write_admin_token(&made.await?.1)
 }
 
-/// Keeps that file true when another replica rotates the token.
+/// Writes that file if the token has been rotated since it was last written. The rotation stands whatever becomes of the
+/// file, so a failure is only logged.
+pub fn update_admin_file(app: &App) {
+    let mut written = app.written_admin_token.lock();
+    let server = app.engine.server();
+    let Some(secret) = server.admin_secret.as_ref().filter(|&secret| Some(secret) != written.as_ref()) else { return };
+    match app.data_dir.write_admin_token(secret) {
+        Ok(()) => *written = Some(secret.clone()),
+        Err(error) => tracing::error!("{error:#}"),
+    }
+}
+
+/// Does so when another replica rotates the token.
 pub async fn follow_admin_token(app: App) {
     let mut changes = app.engine.watch_access();
-    while app.settings.auth == Auth::Token && app.engine.store.is_shared() {
-        let written = app.data_dir.admin_token().ok().flatten();
-        if let Some(secret) = app.engine.server().admin_secret.as_ref().filter(|&it| Some(it) != written.as_ref())
-            && let Err(error) = app.data_dir.write_admin_token(secret)
-        {
-            tracing::error!("{error:#}");
-        }
-        if changes.changed().await.is_err() {
-            return;
-        }
+    changes.mark_changed();
+    while app.engine.store.is_shared() && changes.changed().await.is_ok() {
+        update_admin_file(&app);
     }
 }
