@@ -44,6 +44,14 @@ impl Args {
     }
 }
 
+/// What suites choose their tests from.
+#[derive(Clone, Copy)]
+struct Tests<'a> {
+    ignored: &'a [String],
+    /// Whether slow variants run too.
+    full: bool,
+}
+
 /// How a suite has fared, in words.
 type Verdict = Result<String, String>;
 
@@ -67,8 +75,9 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     let (alone, sharing): (Vec<&Suite>, Vec<&Suite>) = prepared.into_iter().partition(|it| ALONE.contains(&it.name));
-    verdicts.extend(run_in_lanes(sharing, 2, &ignored, args.full));
-    verdicts.extend(run_in_lanes(alone, 1, &ignored, args.full));
+    let tests = Tests { ignored: &ignored, full: args.full };
+    verdicts.extend(run_in_lanes(sharing, 2, tests));
+    verdicts.extend(run_in_lanes(alone, 1, tests));
 
     eprintln!();
     for (name, verdict) in &verdicts {
@@ -82,7 +91,7 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 /// Each lane takes the next suite when it is free.
-fn run_in_lanes(suites: Vec<&Suite>, lanes: u8, ignored: &[String], full: bool) -> Vec<(&'static str, Verdict)> {
+fn run_in_lanes(suites: Vec<&Suite>, lanes: u8, tests: Tests<'_>) -> Vec<(&'static str, Verdict)> {
     let next = AtomicUsize::new(0);
     let (sender, verdicts) = mpsc::channel();
     thread::scope(|scope| {
@@ -92,7 +101,7 @@ fn run_in_lanes(suites: Vec<&Suite>, lanes: u8, ignored: &[String], full: bool) 
                 while let Some(suite) = suites.get(next.fetch_add(1, Ordering::Relaxed)) {
                     eprintln!("=== {} begins", suite.name);
                     let started = Instant::now();
-                    let verdict = match run_suite(suite, lane, ignored, full) {
+                    let verdict = match run_suite(suite, lane, tests) {
                         Ok(()) => Ok(format!("passed in {} s", started.elapsed().as_secs())),
                         Err(error) => Err(format!("{error:#}")),
                     };
@@ -143,7 +152,7 @@ fn suite_of(test: &str) -> Option<&'static str> {
 }
 
 /// What the tests say is shown only if one fails, and then in one piece.
-fn run_suite(suite: &Suite, lane: u8, ignored: &[String], full: bool) -> Result<()> {
+fn run_suite(suite: &Suite, lane: u8, Tests { ignored, full }: Tests<'_>) -> Result<()> {
     let mut command = cargo_test()?;
     command.arg("--quiet").env("FORMWORK_TEST_LANE", lane.to_string());
     command.envs(full.then_some(("FORMWORK_TEST_FULL", "1")));
