@@ -6,6 +6,7 @@
 pub mod access;
 pub mod catalog;
 pub mod diagnose;
+mod digest;
 pub mod disk;
 pub mod file;
 pub mod formation;
@@ -31,6 +32,6 @@ pub use config::{Config, Timeouts};
 pub use context::{Context, Event, FileChange};
 pub use deadline::spoken;
 pub use formwork_yaml as yaml;
-pub use record::{Changes, DamagedRecord, RecordChange, json_text};
+pub use record::{Changes, DamagedRecord, RecordChange, encode, json_text};
 pub use refusal::{Problem, Problems, Refusal};
 pub use storage::PortableCluster;

@@ -15,9 +15,12 @@ pub struct Changes {
     pub findings: bool,
 }
 
-/// Serialises a record. Records are plain data with text keys, for which this cannot fail.
-pub(crate) fn encode(record: &impl serde::Serialize) -> Vec<u8> {
-    serde_json::to_vec(record).expect("a record is plain data")
+/// Serialises a record or a reply. They are plain data with text keys, for which this cannot fail.
+pub fn encode(document: &impl serde::Serialize) -> Vec<u8> {
+    // Few are shorter, and growing to this takes three copies.
+    let mut json = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut json, document).expect("a document is plain data");
+    json
 }
 
 /// Serialises a value as text: the installer API carries many documents inside strings.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use formwork_api::{
-    installer::{Validation, Validations, cluster::Cluster, host::Host},
+    installer::{Escaped, Validation, Validations, cluster::Cluster, host::Host},
     vocabulary::{CheckStatus, HostStatus},
 };
 use formwork_core::value::one_line;
@@ -36,7 +36,7 @@ impl fmt::Display for Finding {
     }
 }
 
-fn parse(validations_info: &str, only_informs: impl Fn(&str) -> bool) -> Vec<Finding> {
+fn parse(validations_info: Option<&Escaped>, only_informs: impl Fn(&str) -> bool) -> Vec<Finding> {
     let finding = |Validation { id, status, message }| {
         let verdict = match status {
             CheckStatus::Success | CheckStatus::Disabled => Verdict::Passed,
@@ -46,14 +46,15 @@ fn parse(validations_info: &str, only_informs: impl Fn(&str) -> bool) -> Vec<Fin
         };
         Finding { verdict, id: id.into_owned(), message: message.into_owned() }
     };
-    let by_category: Validations = serde_json::from_str(validations_info).unwrap_or_default();
+    let text = validations_info.and_then(|json| json.text().ok()).unwrap_or_default();
+    let by_category: Validations = serde_json::from_str(&text).unwrap_or_default();
     let mut findings: Vec<Finding> = by_category.into_values().flatten().map(finding).collect();
     findings.sort_by_key(|finding| finding.verdict);
     findings
 }
 
 pub fn of_host(host: &Host) -> Vec<Finding> {
-    let mut findings = parse(&host.validations_info, |id| {
+    let mut findings = parse(host.validations_info.as_ref(), |id| {
         host.status == HostStatus::Known || formwork_core::install::check::host::only_informs(id)
     });
     if host.status == HostStatus::Error {
@@ -67,7 +68,7 @@ pub fn of_host(host: &Host) -> Vec<Finding> {
 pub fn of_cluster(cluster: &Cluster, mildest: Verdict) -> Vec<String> {
     let hosts = cluster.hosts.iter().map(|host| (host.requested_hostname.as_str(), of_host(host)));
     let mut subjects: BTreeMap<Finding, Vec<&str>> = BTreeMap::new();
-    for (subject, findings) in hosts.chain([("cluster", parse(&cluster.validations_info, |_| false))]) {
+    for (subject, findings) in hosts.chain([("cluster", parse(cluster.validations_info.as_ref(), |_| false))]) {
         for finding in findings.into_iter().filter(|finding| finding.verdict <= mildest) {
             subjects.entry(finding).or_default().push(subject);
         }

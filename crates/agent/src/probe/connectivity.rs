@@ -105,25 +105,25 @@ fn describe(peer: &Peer, links: &[Link], neighbours: &[Answers], paths: &BTreeMa
             let macs =
                 answers.get(&to).map_or(vec![String::new()], |macs| macs.iter().map(ToString::to_string).collect());
             host.l2_connectivity.extend(macs.into_iter().map(|mac| L2Result {
-                outgoing_nic: link.name.clone(),
-                outgoing_ip_address: source.to_string(),
-                remote_ip_address: to.to_string(),
+                outgoing_nic: link.name.as_str().into(),
+                outgoing_ip_address: source.to_string().into(),
+                remote_ip_address: to.to_string().into(),
                 successful: !mac.is_empty() && is_peers(&mac),
-                remote_mac: mac,
+                remote_mac: mac.into(),
             }));
         }
         let path = paths.get(&to);
         let round_trips = path.map_or(&[][..], |path| &path.round_trips);
         host.l3_connectivity.push(L3Result {
-            outgoing_nic: path.map(|path| path.link.clone()).unwrap_or_default(),
-            remote_ip_address: to.to_string(),
+            outgoing_nic: path.map(|path| path.link.as_str().into()).unwrap_or_default(),
+            remote_ip_address: to.to_string().into(),
             successful: !round_trips.is_empty(),
             average_rtt_ms: median(round_trips).map_or(0.0, milliseconds),
             packet_loss_percentage: (PINGS - round_trips.len()) as f64 * 100.0 / PINGS as f64,
         });
         host.mtu_report.extend(path.filter(|_| !round_trips.is_empty()).map(|path| MtuResult {
-            outgoing_nic: path.link.clone(),
-            remote_ip_address: to.to_string(),
+            outgoing_nic: path.link.as_str().into(),
+            remote_ip_address: to.to_string().into(),
             mtu_successful: path.carries >= path.mtu,
             path_mtu: (path.carries < path.mtu).then_some(path.carries),
         }));

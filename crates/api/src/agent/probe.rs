@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -11,9 +12,9 @@ use crate::{
 
 /// One entry of the `connectivity-check` argument, which is a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Peer {
+pub struct Peer<Nics = Vec<PeerNic>> {
     pub host_id: HostId,
-    pub nics: Vec<PeerNic>,
+    pub nics: Nics,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,7 @@ pub struct PeerNic {
     pub ip_addresses: Vec<IpAddr>,
 }
 
+/// That of a large cluster has thousands of short texts, which are held without an allocation each.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ConnectivityReport {
@@ -47,18 +49,18 @@ pub struct RemoteHost {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct L2Result {
-    pub outgoing_nic: String,
-    pub outgoing_ip_address: String,
-    pub remote_ip_address: String,
-    pub remote_mac: String,
+    pub outgoing_nic: CompactString,
+    pub outgoing_ip_address: CompactString,
+    pub remote_ip_address: CompactString,
+    pub remote_mac: CompactString,
     pub successful: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct L3Result {
-    pub outgoing_nic: String,
-    pub remote_ip_address: String,
+    pub outgoing_nic: CompactString,
+    pub remote_ip_address: CompactString,
     pub successful: bool,
     pub average_rtt_ms: f64,
     pub packet_loss_percentage: f64,
@@ -68,8 +70,8 @@ pub struct L3Result {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MtuResult {
-    pub outgoing_nic: String,
-    pub remote_ip_address: String,
+    pub outgoing_nic: CompactString,
+    pub remote_ip_address: CompactString,
     pub mtu_successful: bool,
     /// Formwork's agent only: the largest packet that did pass, when the full size did not.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -242,7 +242,7 @@ reply! {
         enabled_host_count: usize,
         total_host_count: usize,
         /// JSON: the results of the cluster's checks, by category.
-        validations_info: String,
+        validations_info: Option<super::Escaped>,
         logs_info: LogsState,
         install_config_overrides: String,
         connectivity_majority_groups: String,

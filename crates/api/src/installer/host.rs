@@ -46,7 +46,7 @@ reply! {
         suggested_role: Option<Role>,
         bootstrap: bool,
         /// JSON: the results of the host's checks, by category.
-        validations_info: String,
+        validations_info: Option<super::Escaped>,
         inventory: Option<super::Escaped>,
         connectivity: Option<super::Escaped>,
         api_vip_connectivity: String,

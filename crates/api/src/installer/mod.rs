@@ -87,11 +87,11 @@ impl JsonSchema for Time {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(inline)]
-pub struct Escaped(#[schemars(with = "String")] Arc<RawValue>);
+pub struct Escaped(#[schemars(with = "String")] Arc<Box<RawValue>>);
 
 impl Escaped {
     pub fn new(text: &str) -> serde_json::Result<Self> {
-        serde_json::value::to_raw_value(text).map(|json| Self(json.into()))
+        serde_json::value::to_raw_value(text).map(|json| Self(Arc::new(json)))
     }
 
     pub fn text(&self) -> serde_json::Result<String> {

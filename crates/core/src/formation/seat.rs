@@ -224,8 +224,8 @@ impl ClusterState {
 
     /// The install is undone. Members become ordinary hosts, and machines that were never approved are forgotten.
     pub(crate) fn unseat_all(&mut self, context: &Context<'_>) {
-        self.hosts.present_mut().retain(|_, entry| !entry.host.is_outside());
-        for entry in self.hosts.present_mut().values_mut().filter(|entry| entry.host.seat().is_some()) {
+        self.hosts.retain(|host| !host.is_outside());
+        for entry in self.hosts.iter_mut().filter(|entry| entry.host.seat().is_some()) {
             let host = entry.edit(context.now);
             let was_joiner = host.is_joiner();
             let Membership::Seated(seat) = std::mem::take(&mut host.membership) else { continue };

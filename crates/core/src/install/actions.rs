@@ -54,7 +54,7 @@ impl ClusterState {
             return Err(Refusal::Conflict(format!("host {} has no disk to install on: see its checks", host.name())));
         }
         let bootstrap = self.choose_bootstrap(context.config);
-        for member in self.hosts.present_mut().values_mut() {
+        for member in self.hosts.iter_mut() {
             let host = member.edit(context.now);
             host.role = host.effective_role();
             host.bootstrap = Some(host.key) == bootstrap;
@@ -170,9 +170,7 @@ impl ClusterState {
         }
         self.record_change(context);
         context.cluster_event(self.id(), "cluster_installation_canceled", Severity::Info, CANCELLED);
-        for member in
-            self.hosts.present_mut().values_mut().filter(|it| !it.host.is_before_install() && !it.host.is_preparing())
-        {
+        for member in self.hosts.iter_mut().filter(|it| !it.host.is_before_install() && !it.host.is_preparing()) {
             // Formwork's agent is told to undo its work for as long as it has a stage.
             if member.host.runs_own_agent() {
                 member.edit(context.now).progress.stage.get_or_insert(HostStage::Starting);
@@ -211,7 +209,7 @@ impl ClusterState {
     fn undo_install(&mut self, context: &mut Context<'_>) -> Result<(), Refusal> {
         self.require_up_to_date(context.now)?;
         context.cluster_event(self.id(), "cluster_installation_reset", Severity::Info, "The install was reset.");
-        for member in self.hosts.present_mut().values_mut().filter(|member| !member.host.is_before_install()) {
+        for member in self.hosts.iter_mut().filter(|member| !member.host.is_before_install()) {
             member.reset(context);
         }
         self.forget_install(context);

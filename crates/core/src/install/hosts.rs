@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use formwork_api::{
-    agent::{StepReply, StepType},
+    agent::StepType,
     vocabulary::{Architecture, ClusterStatus, HostStage, HostStatus, Role, Severity},
 };
 
-use super::{Arrival, check::host::Place};
+use super::{Arrival, SentReply, check::host::Place};
 use crate::{
     Context, Refusal,
     model::{ClusterState, Host, HostEntry, HostKey, InfraEnvState, JoinApproval, Listing, Membership},
@@ -86,18 +86,19 @@ impl ClusterState {
         self.impose_role(arrival.key, context)
     }
 
-    pub fn take_reply(&mut self, key: HostKey, reply: &StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
-        let host = &self.hosts.get(key)?.host;
-        if host.is_removed() && (reply.step_type, reply.exit_code) == (Some(StepType::NodeReset), 0) {
-            host.announce_kept_snapshot(&reply.output, context);
+    pub fn take_reply(&mut self, key: HostKey, sent: &SentReply<'_>, context: &mut Context<'_>) -> Result<(), Refusal> {
+        let reply = &sent.fields;
+        let earlier = self.hosts.get(key)?.host.clone();
+        if earlier.is_removed() && (reply.step_type, reply.exit_code) == (Some(StepType::NodeReset), 0) {
+            earlier.announce_kept_snapshot(&reply.output, context);
             return self.delete_host(key, context);
         }
-        let needs = Place::Cluster { state: self, operators: &[] }.needs(host, host.effective_role(), context.config);
-        let was_unknown = host.macs.is_empty();
+        let needs =
+            Place::Cluster { state: self, operators: &[] }.needs(&earlier, earlier.effective_role(), context.config);
+        let was_unknown = earlier.macs.is_empty();
         let is_inventory = reply.step_type == Some(StepType::Inventory);
-        // On a copy, since most replies are the same as the last and must leave the hosts untouched.
         let mut member = self.hosts.get(key)?.clone();
-        let leases = member.take_reply(reply, needs.installation_disk_speed_threshold_ms, context)?;
+        let leases = member.take_reply(sent, needs.installation_disk_speed_threshold_ms, context)?;
         let host = &member.host;
         if host.role == Role::AutoAssign
             && host.is_before_install()
@@ -110,12 +111,16 @@ impl ClusterState {
         if was_unknown && !member.host.macs.is_empty() {
             member.edit(context.now).listing = Listing::Pending;
         }
-        if !Arc::ptr_eq(&member.host, &self.hosts.get(key)?.host) {
-            *self.hosts.get_mut(key)? = member;
+        let has_new_timings = member.judged && !Arc::ptr_eq(&member.host, &earlier);
+        if has_new_timings {
+            member.judged =
+                member.is_unmoved(Place::Cluster { state: self, operators: &self.olm_operators() }, context.config);
         }
+        *self.hosts.get_mut(key)? = member;
         if is_inventory {
             self.recognise(key, context)?;
         }
+        self.hosts.get_mut(key)?.note_if_idle(sent, &earlier);
         leases.map_or(Ok(()), |leases| self.take_leases(leases, context))
     }
 

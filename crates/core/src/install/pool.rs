@@ -1,14 +1,11 @@
 //! An infra-env with the hosts that wait in it: the commands on them.
 
-use formwork_api::{
-    agent::StepReply,
-    vocabulary::{ImageType, Severity},
-};
+use formwork_api::vocabulary::{ImageType, Severity};
 use jiff::Timestamp;
 
 use crate::{
     Context, Refusal,
-    install::{Arrival, check::host::Place},
+    install::{Arrival, SentReply, check::host::Place},
     model::{HostEntry, HostKey, InfraEnvState},
 };
 
@@ -16,7 +13,9 @@ impl InfraEnvState {
     /// Run after every command, and when [`Self::deadline`] comes.
     pub fn settle(&mut self, context: &mut Context<'_>) {
         const MOST_ROUNDS: usize = 8;
-        for member in self.hosts.present_mut().values_mut() {
+        let due = self.hosts.iter().filter(|member| member.needs_judging(context.now));
+        for key in due.map(|member| member.host.key).collect::<Vec<HostKey>>() {
+            let Ok(member) = self.hosts.get_mut(key) else { continue };
             for _ in 0..MOST_ROUNDS {
                 if member.needs_judging(context.now) {
                     member.judge(Place::Pool(&self.infra_env.version), context);
@@ -45,8 +44,17 @@ impl InfraEnvState {
         }
     }
 
-    pub fn take_reply(&mut self, key: HostKey, reply: &StepReply, context: &mut Context<'_>) -> Result<(), Refusal> {
-        self.hosts.get_mut(key)?.take_reply(reply, 0, context).map(drop)
+    pub fn take_reply(
+        &mut self,
+        key: HostKey,
+        reply: &SentReply<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let member = self.hosts.get_mut(key)?;
+        let earlier = member.host.clone();
+        member.take_reply(reply, 0, context)?;
+        member.note_if_idle(reply, &earlier);
+        Ok(())
     }
 
     pub fn delete_host(&mut self, key: HostKey, context: &mut Context<'_>) -> Result<(), Refusal> {

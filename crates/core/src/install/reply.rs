@@ -13,13 +13,16 @@ use formwork_api::{
     node::{Preflight, ResetReport, traffic::PortReport},
     vocabulary::{HostStatus, Severity},
 };
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
 use crate::{
     Context, Refusal,
+    digest::digest,
+    install::SentReply,
     model::{
         DiskSpeed, Host, HostEntry, Reports,
-        hardware::{Hardware, digest},
+        hardware::Hardware,
         reach::{Reach, Scan},
     },
     value::{listed, message_tail},
@@ -66,10 +69,11 @@ impl HostEntry {
     /// `sync_limit_ms` is how quickly the host's disk should sync; zero is no limit.
     pub(crate) fn take_reply(
         &mut self,
-        reply: &StepReply,
+        sent: &SentReply<'_>,
         sync_limit_ms: i64,
         context: &mut Context<'_>,
     ) -> Result<Option<DhcpLeases>, Refusal> {
+        let reply = &sent.fields;
         let step = reply.step_type.ok_or_else(|| Refusal::malformed("step_type", "is required"))?;
         if reply.output.len() > longest_output(step) {
             return Err(Refusal::invalid(
@@ -89,12 +93,8 @@ impl HostEntry {
         let now = context.now;
         match step {
             StepType::Inventory => self.take_inventory(output, context)?,
-            StepType::Connectivity if self.host.reach.as_ref().is_none_or(|old| old.sent_digest != digest(&output)) => {
-                self.edit(now).reach = Some(Reach::parse(output).map_err(|error| unreadable(step, error))?.into());
-            }
-            StepType::FreeAddresses if self.host.scan.as_ref().is_none_or(|old| old.sent_digest != digest(&output)) => {
-                self.edit(now).scan = Some(Scan::parse(output).map_err(|error| unreadable(step, error))?.into());
-            }
+            StepType::Connectivity => self.take_reach(sent, now).map_err(|error| unreadable(step, error))?,
+            StepType::FreeAddresses => self.take_scan(sent, now).map_err(|error| unreadable(step, error))?,
             // These three come in every round, so they are compared in place: `record` copies all reports to compare one.
             StepType::Ntp => {
                 let sources = Some(parse::<NtpReport>(step, output)?.ntp_sources);
@@ -153,6 +153,28 @@ impl HostEntry {
             _ => {}
         }
         Ok(None)
+    }
+
+    /// New timings alone are no edit: the cluster has the host judged if they turn one of its checks.
+    fn take_reach(&mut self, sent: &SentReply<'_>, now: Timestamp) -> serde_json::Result<()> {
+        let text = sent.escaped_output()?;
+        let old = self.host.reach.as_ref();
+        if old.is_some_and(|old| old.text == text) {
+            return Ok(());
+        }
+        let reach = Reach::parse(text, &sent.fields.output)?;
+        let has_the_same_links = old.is_some_and(|old| old.links_digest == reach.links_digest);
+        let host = if has_the_same_links { Arc::make_mut(&mut self.host) } else { self.edit(now) };
+        host.reach = Some(reach.into());
+        Ok(())
+    }
+
+    fn take_scan(&mut self, sent: &SentReply<'_>, now: Timestamp) -> serde_json::Result<()> {
+        let text = sent.escaped_output()?;
+        if self.host.scan.as_ref().is_none_or(|old| old.text != text) {
+            self.edit(now).scan = Some(Scan::parse(text, &sent.fields.output)?.into());
+        }
+        Ok(())
     }
 
     fn take_reset(&mut self, output: &str, context: &mut Context<'_>) {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     sync::Arc,
 };
 
@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use crate::{
     Context,
     catalog::olm::Chosen,
+    digest::hasher,
     install::check::host::{Place, names_no_peer},
     model::{ClusterState, Host, HostEntry, HostKey, Survey, mesh::Mesh},
 };
@@ -80,7 +81,7 @@ impl ClusterState {
 
     /// Nothing, unless something that hosts share has changed.
     fn resurvey(&mut self, operators: &[Chosen], context: &mut Context<'_>) -> Option<SharedChange> {
-        let [mut hardware, mut given_names, mut present, mut links] = [(); 4].map(|()| DefaultHasher::new());
+        let [mut hardware, mut given_names, mut present, mut links] = [(); 4].map(|()| hasher());
         for host in self.hosts.hosts() {
             let own = host.hardware.as_ref().map(|hardware| (hardware.shared_digest, &hardware.inventory.hostname));
             (host.key, host.role, host.is_turned_away(), own, host.settings.fencing.is_some()).hash(&mut hardware);

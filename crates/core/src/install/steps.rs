@@ -5,20 +5,21 @@ use std::collections::BTreeSet;
 use formwork_api::{
     agent::{
         PostStepAction, Step, StepType, Steps,
-        probe::{Domain, NtpRequest, Peer, PeerNic, ResolutionRequest, VipProbe},
+        probe::{Domain, NtpRequest, Peer, ResolutionRequest, VipProbe},
     },
     node::SpecNotice,
     vocabulary::{ClusterStatus, EncryptionMode, HostStatus, LogsState, Role, VipType, VipVerification},
 };
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{json, value::RawValue};
 
 use crate::{
     Config,
+    digest::digest,
     install::{check, vip},
     json_text,
-    model::{Cluster, ClusterState, Host, HostEntry, InfraEnv, Standing, hardware::digest},
+    model::{Cluster, ClusterState, Host, HostEntry, InfraEnv, Standing},
     openshift::install_command,
 };
 
@@ -226,17 +227,10 @@ impl<'a> Situation<'a> {
         Some(vec![document])
     }
 
-    fn peers(self) -> Option<Vec<Peer>> {
-        let describe = |peer: &Host| {
-            let nics = peer.hardware.iter().flat_map(|hardware| &hardware.nics).filter(|nic| !nic.addresses.is_empty());
-            let nics = nics.map(|nic| PeerNic {
-                name: nic.name.clone(),
-                mac: nic.mac.map(String::from).unwrap_or_default(),
-                ip_addresses: nic.addresses.iter().map(IpNet::addr).collect(),
-            });
-            Peer { host_id: peer.key.id, nics: nics.collect() }
-        };
-        Some(self.state?.reachable_hosts().filter(|peer| peer.key != self.host().key).map(describe).collect())
+    fn peers(self) -> Option<Vec<Peer<&'a RawValue>>> {
+        let describe =
+            |peer: &'a Host| Some(Peer { host_id: peer.key.id, nics: peer.hardware.as_ref()?.nics_to_probe()? });
+        Some(self.state?.reachable_hosts().filter(|peer| peer.key != self.host().key).filter_map(describe).collect())
     }
 
     fn networks_to_scan(self) -> Option<Vec<IpNet>> {

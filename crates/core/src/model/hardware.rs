@@ -1,20 +1,19 @@
 //! A host's inventory, checked and parsed.
 
-use std::{
-    collections::BTreeSet,
-    hash::{DefaultHasher, Hash, Hasher},
-    net::IpAddr,
-    sync::OnceLock,
-};
+use std::{collections::BTreeSet, net::IpAddr, sync::OnceLock};
 
 use formwork_api::{
-    agent::inventory::{Disk, Interface, Inventory, Route},
+    agent::{
+        inventory::{Disk, Interface, Inventory, Route},
+        probe::PeerNic,
+    },
     installer::Escaped,
     vocabulary::Architecture,
 };
 use ipnet::IpNet;
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::{json_text, value::Mac};
+use crate::{digest::digest, json_text, value::Mac};
 
 #[derive(Clone, Debug)]
 pub struct Hardware {
@@ -27,6 +26,8 @@ pub struct Hardware {
     pub(crate) shared_digest: u64,
     /// The inventory as the API shows it, for the first reader to fill.
     pub(crate) shown: OnceLock<Option<Escaped>>,
+    /// The NICs as every other host is told to probe them, for the first of those to fill.
+    pub(crate) to_probe: OnceLock<Option<Box<RawValue>>>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -37,12 +38,6 @@ pub struct Nic {
     pub addresses: Vec<IpNet>,
     pub mtu: i64,
     pub has_carrier: bool,
-}
-
-pub(crate) fn digest(value: &impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 impl Hardware {
@@ -90,7 +85,14 @@ impl Hardware {
                 has_carrier: interface.has_carrier,
             })
             .collect();
-        let mut hardware = Self { inventory, nics, sent_digest: 0, shared_digest: 0, shown: OnceLock::new() };
+        let mut hardware = Self {
+            inventory,
+            nics,
+            sent_digest: 0,
+            shared_digest: 0,
+            shown: OnceLock::new(),
+            to_probe: OnceLock::new(),
+        };
         let disks: Vec<_> = hardware.inventory.disks.iter().map(|disk| (&disk.id, disk.size_bytes)).collect();
         let size = (hardware.cores(), hardware.memory_bytes(), hardware.inventory.gpus.len());
         hardware.shared_digest = digest(&(&hardware.nics, disks, size));
@@ -99,6 +101,17 @@ impl Hardware {
 
     pub fn shown(&self) -> Option<Escaped> {
         self.shown.get_or_init(|| Escaped::new(&json_text(&self.inventory)).ok()).clone()
+    }
+
+    /// A list of [`PeerNic`].
+    pub(crate) fn nics_to_probe(&self) -> Option<&RawValue> {
+        let describe = |nic: &Nic| PeerNic {
+            name: nic.name.clone(),
+            mac: nic.mac.map(String::from).unwrap_or_default(),
+            ip_addresses: nic.addresses.iter().map(IpNet::addr).collect(),
+        };
+        let nics = self.nics.iter().filter(|nic| !nic.addresses.is_empty());
+        self.to_probe.get_or_init(|| to_raw_value(&nics.map(describe).collect::<Vec<_>>()).ok()).as_deref()
     }
 
     pub fn cores(&self) -> u32 {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use formwork_api::agent::StepType;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -25,16 +26,29 @@ pub struct HostEntry {
     /// Whether the findings and the state reflect the host as it is now.
     pub(crate) judged: bool,
     pub(crate) deadline: Option<Timestamp>,
+    /// Replaced at each edit, so two entries that share it have the same record, whatever their large reports.
+    pub(crate) edition: Arc<()>,
+    /// The digests of the replies that have changed nothing since the host was last judged, each with its step.
+    pub(crate) idle_replies: Vec<(StepType, u64)>,
 }
 
 impl HostEntry {
     pub(crate) fn new(host: Host, contact: Contact) -> Self {
-        Self { host: Arc::new(host), contact, findings: Arc::new([]), judged: false, deadline: None }
+        Self {
+            host: Arc::new(host),
+            contact,
+            findings: Arc::new([]),
+            judged: false,
+            deadline: None,
+            edition: Arc::default(),
+            idle_replies: Vec::new(),
+        }
     }
 
     /// The host, to change.
     pub fn edit(&mut self, now: Timestamp) -> &mut Host {
         self.judged = false;
+        self.edition = Arc::default();
         let host = Arc::make_mut(&mut self.host);
         host.updated_at = now;
         host
@@ -48,7 +62,7 @@ impl HostEntry {
 /// In the order of their ids. A clone shares them all until one is changed, and then copies pointers, not hosts.
 #[derive(Clone, Debug, Default)]
 pub struct Hosts {
-    present: Arc<BTreeMap<HostKey, HostEntry>>,
+    present: Arc<BTreeMap<HostKey, Arc<HostEntry>>>,
     /// Members that were removed, until their agents have undone the install. They are in no list and no count, and only
     /// their keys find them.
     pub(crate) removed: BTreeMap<HostKey, HostEntry>,
@@ -67,18 +81,35 @@ impl Hosts {
     }
 
     pub fn find(&self, key: HostKey) -> Option<&HostEntry> {
-        self.present.get(&key).or_else(|| self.removed.get(&key))
+        self.present.get(&key).map(Arc::as_ref).or_else(|| self.removed.get(&key))
     }
 
     pub fn get_mut(&mut self, key: HostKey) -> Result<&mut HostEntry, Refusal> {
         Arc::make_mut(&mut self.present)
             .get_mut(&key)
+            .map(Arc::make_mut)
             .or_else(|| self.removed.get_mut(&key))
             .ok_or_else(|| unknown(key))
     }
 
-    pub(crate) fn present_mut(&mut self) -> &mut BTreeMap<HostKey, HostEntry> {
+    fn present_mut(&mut self) -> &mut BTreeMap<HostKey, Arc<HostEntry>> {
         Arc::make_mut(&mut self.present)
+    }
+
+    /// Copies every host that is present, so it is for a change to most of them.
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut HostEntry> {
+        self.present_mut().values_mut().map(Arc::make_mut)
+    }
+
+    pub(crate) fn retain(&mut self, is_kept: impl Fn(&Host) -> bool) {
+        self.present_mut().retain(|_, entry| is_kept(&entry.host));
+    }
+
+    /// Whether these have the keys of `earlier`, in the same order.
+    pub fn have_the_keys_of(&self, earlier: &Self) -> bool {
+        let are_present =
+            Arc::ptr_eq(&self.present, &earlier.present) || self.present.keys().eq(earlier.present.keys());
+        are_present && self.removed.keys().eq(earlier.removed.keys())
     }
 
     /// Whether these are known to be as `earlier` are, without a look at any.
@@ -87,7 +118,11 @@ impl Hosts {
     }
 
     pub(crate) fn remove(&mut self, key: HostKey) -> Result<HostEntry, Refusal> {
-        self.present_mut().remove(&key).or_else(|| self.removed.remove(&key)).ok_or_else(|| unknown(key))
+        self.present_mut()
+            .remove(&key)
+            .map(Arc::unwrap_or_clone)
+            .or_else(|| self.removed.remove(&key))
+            .ok_or_else(|| unknown(key))
     }
 
     pub(crate) fn insert(&mut self, member: HostEntry) -> Result<(), Refusal> {
@@ -105,17 +140,17 @@ impl Hosts {
             self.present_mut().remove(&key);
             self.removed.insert(key, entry);
         } else {
-            self.present_mut().insert(key, entry);
+            self.present_mut().insert(key, Arc::new(entry));
         }
     }
 
     /// Every host that has a record: those that are present, and then those that were removed.
     pub fn recorded(&self) -> impl Iterator<Item = &HostEntry> + Clone {
-        self.present.values().chain(self.removed.values())
+        self.iter().chain(self.removed.values())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &HostEntry> + Clone {
-        self.present.values()
+        self.present.values().map(Arc::as_ref)
     }
 
     pub fn hosts(&self) -> impl Iterator<Item = &Host> + Clone {

@@ -89,7 +89,7 @@ impl InfraEnvState {
 
     /// The infra-env, to change.
     pub fn edit(&mut self, now: Timestamp) -> &mut InfraEnv {
-        self.hosts.present_mut().values_mut().for_each(|member| member.judged = false);
+        self.hosts.iter_mut().for_each(|member| member.judged = false);
         let infra_env = Arc::make_mut(&mut self.infra_env);
         infra_env.updated_at = now;
         infra_env

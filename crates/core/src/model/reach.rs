@@ -2,22 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     net::{IpAddr, Ipv4Addr},
 };
 
+use compact_str::CompactString;
 use formwork_api::{
     HostId,
     agent::probe::{ConnectivityReport, FreeAddresses, RemoteHost},
     installer::Escaped,
 };
 
-use crate::{model::hardware::digest, value::Mac};
+use crate::{digest::hasher, value::Mac};
 
 /// The way from one of this host's NICs to one address of a peer. `None` means not probed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Path {
-    pub nic: String,
+    pub nic: CompactString,
     pub address: IpAddr,
     pub l2: Option<bool>,
     /// Every MAC that answered for the address.
@@ -33,23 +34,24 @@ pub struct Path {
 #[derive(Debug)]
 pub struct Reach {
     pub text: Escaped,
-    /// Of the text, so that the same again costs no parse.
-    pub(crate) sent_digest: u64,
     pub peers: BTreeMap<HostId, Vec<Path>>,
     /// Equal for two reports that differ only in timings, which concern no other host.
     pub(crate) links_digest: u64,
 }
 
 impl Reach {
-    pub fn parse(text: &str) -> Result<Self, serde_json::Error> {
-        let report: ConnectivityReport = serde_json::from_str(text)?;
-        let peers: BTreeMap<_, _> = report.remote_hosts.into_iter().map(|peer| (peer.host_id, paths(peer))).collect();
-        let mut hasher = DefaultHasher::new();
+    /// `text` and `output` are the same report, as a JSON string and as that reads.
+    pub(crate) fn parse(text: Escaped, output: &str) -> Result<Self, serde_json::Error> {
+        let report: ConnectivityReport = serde_json::from_str(output)?;
+        let mut probes = Vec::new();
+        let peers: BTreeMap<_, _> =
+            report.remote_hosts.into_iter().map(|peer| (peer.host_id, paths(peer, &mut probes))).collect();
+        let mut hasher = hasher();
         for (peer, paths) in &peers {
             peer.hash(&mut hasher);
             paths.iter().for_each(|path| (&path.nic, path.address, path.l2, path.l3, &path.macs).hash(&mut hasher));
         }
-        Ok(Self { text: Escaped::new(text)?, sent_digest: digest(&text), peers, links_digest: hasher.finish() })
+        Ok(Self { text, peers, links_digest: hasher.finish() })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -61,13 +63,11 @@ impl Reach {
     }
 }
 
-fn paths(peer: RemoteHost) -> Vec<Path> {
-    type Paths = BTreeMap<(IpAddr, String), Path>;
-    fn entry<'a>(paths: &'a mut Paths, nic: String, address: &str) -> Option<&'a mut Path> {
-        let address: IpAddr = address.parse().ok()?;
-        Some(paths.entry((address, nic)).or_insert_with_key(|(_, nic)| Path {
-            nic: nic.clone(),
-            address,
+impl Path {
+    fn untried(nic: CompactString, address: &str) -> Option<Self> {
+        Some(Self {
+            nic,
+            address: address.parse().ok()?,
             l2: None,
             macs: Vec::new(),
             l3: None,
@@ -75,49 +75,76 @@ fn paths(peer: RemoteHost) -> Vec<Path> {
             loss_percent: 0.0,
             full_mtu: None,
             path_mtu: None,
-        }))
+        })
     }
-    let mut paths = Paths::new();
+
+    fn ends(&self) -> (IpAddr, &str) {
+        (self.address, &self.nic)
+    }
+
+    /// Adds what a later probe of the same way found.
+    fn absorb(&mut self, later: &Self) {
+        self.l2 = self.l2.max(later.l2);
+        self.macs.extend(&later.macs);
+        self.l3 = self.l3.max(later.l3);
+        self.rtt_ms = self.rtt_ms.max(later.rtt_ms);
+        self.loss_percent = self.loss_percent.max(later.loss_percent);
+        self.full_mtu = self.full_mtu.into_iter().chain(later.full_mtu).min();
+        self.path_mtu = self.path_mtu.or(later.path_mtu);
+    }
+}
+
+/// One path for each address and NIC, in that order. `probes` is room to work in, and is left empty.
+fn paths(peer: RemoteHost, probes: &mut Vec<Path>) -> Vec<Path> {
     for result in peer.l2_connectivity {
-        let Some(path) = entry(&mut paths, result.outgoing_nic, &result.remote_ip_address) else { continue };
-        path.l2 = path.l2.max(Some(result.successful));
-        if let Ok(mac) = result.remote_mac.parse()
-            && let Err(place) = path.macs.binary_search(&mac)
-        {
-            path.macs.insert(place, mac);
-        }
+        let Some(path) = Path::untried(result.outgoing_nic, &result.remote_ip_address) else { continue };
+        let answered_by = Some(result.remote_mac).filter(|mac| !mac.is_empty()).and_then(|mac| mac.parse().ok());
+        probes.push(Path { l2: Some(result.successful), macs: answered_by.into_iter().collect(), ..path });
     }
     for result in peer.l3_connectivity {
-        let Some(path) = entry(&mut paths, result.outgoing_nic, &result.remote_ip_address) else { continue };
-        path.l3 = path.l3.max(Some(result.successful));
-        path.rtt_ms = path.rtt_ms.max(result.average_rtt_ms);
-        path.loss_percent = path.loss_percent.max(result.packet_loss_percentage);
+        let Some(path) = Path::untried(result.outgoing_nic, &result.remote_ip_address) else { continue };
+        let rtt_ms = result.average_rtt_ms.max(0.0);
+        let loss_percent = result.packet_loss_percentage.max(0.0);
+        probes.push(Path { l3: Some(result.successful), rtt_ms, loss_percent, ..path });
     }
     for result in peer.mtu_report {
-        let Some(path) = entry(&mut paths, result.outgoing_nic, &result.remote_ip_address) else { continue };
-        path.full_mtu = Some(result.mtu_successful && path.full_mtu != Some(false));
-        path.path_mtu = path.path_mtu.or(result.path_mtu);
+        let Some(path) = Path::untried(result.outgoing_nic, &result.remote_ip_address) else { continue };
+        probes.push(Path { full_mtu: Some(result.mtu_successful), path_mtu: result.path_mtu, ..path });
     }
-    paths.into_values().collect()
+    probes.sort_by(|one, other| one.ends().cmp(&other.ends()));
+    probes.dedup_by(|later, first| {
+        let is_same_way = later.ends() == first.ends();
+        if is_same_way {
+            first.absorb(later);
+        }
+        is_same_way
+    });
+    for path in probes.iter_mut() {
+        path.macs.sort_unstable();
+        path.macs.dedup();
+    }
+    let mut paths = Vec::with_capacity(probes.len());
+    paths.append(probes);
+    paths
 }
 
 /// A scan for unused addresses: its text, for the API, and the addresses of each network in order.
 #[derive(Debug)]
 pub struct Scan {
     pub text: Escaped,
-    pub(crate) sent_digest: u64,
     pub networks: Vec<(ipnet::Ipv4Net, Vec<Ipv4Addr>)>,
 }
 
 impl Scan {
-    pub fn parse(text: &str) -> Result<Self, serde_json::Error> {
-        let report: Vec<FreeAddresses> = serde_json::from_str(text)?;
+    /// As [`Reach::parse`].
+    pub(crate) fn parse(text: Escaped, output: &str) -> Result<Self, serde_json::Error> {
+        let report: Vec<FreeAddresses> = serde_json::from_str(output)?;
         let read = |FreeAddresses { network, mut free_addresses }| {
             free_addresses.sort_unstable();
             Some((network.parse().ok()?, free_addresses))
         };
         let networks = report.into_iter().filter_map(read).collect();
-        Ok(Self { text: Escaped::new(text)?, sent_digest: digest(&text), networks })
+        Ok(Self { text, networks })
     }
 
     /// The free addresses of the scanned network that holds `address`.

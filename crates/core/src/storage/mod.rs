@@ -48,7 +48,8 @@ impl ClusterState {
         if before.map_or(!self.kubeconfigs.is_empty(), |old| !Arc::ptr_eq(&old.kubeconfigs, &self.kubeconfigs)) {
             changes.records.push((KUBECONFIGS.into(), Some(encode(&self.kubeconfigs))));
         }
-        if before.is_none_or(|old| !Arc::ptr_eq(&old.findings, &self.findings)) {
+        changes.findings = before.is_none_or(|old| !Arc::ptr_eq(&old.findings, &self.findings));
+        if self.are_checks_over() && (changes.findings || before.is_some_and(|old| !old.are_checks_over())) {
             changes.records.push((FINDINGS.into(), Some(encode(&check::to_stored(&self.findings)))));
         }
         let times = |state: &Self| (state.changed_at, state.operators_heard_at);
@@ -59,6 +60,11 @@ impl ClusterState {
         let operators = self.operators.changes_since(before.map_or(&Operators::default(), |old| &old.operators));
         changes.records.extend(operators.into_iter().map(|(key, body)| (format!("{OPERATORS}{key}"), body)));
         changes
+    }
+
+    /// Until then its findings are worked out whenever it is read, and need no record.
+    fn are_checks_over(&self) -> bool {
+        !self.cluster().is_before_install() || self.cluster().deleted_at.is_some()
     }
 
     /// The state that these records hold, in whichever format. Its hosts have no findings until it is settled.
@@ -73,7 +79,7 @@ impl ClusterState {
         if let Some(body) = records.remove(KUBECONFIGS) {
             state.kubeconfigs = decode(KUBECONFIGS, &body)?;
         }
-        if let Some(body) = records.remove(FINDINGS) {
+        if let Some(body) = records.remove(FINDINGS).filter(|_| state.are_checks_over()) {
             state.findings = check::cluster::from_stored(decode(FINDINGS, &body)?).into();
         }
         state.hosts = Hosts::restore(&mut records, earlier.map(|it| &it.hosts))?;

@@ -76,7 +76,7 @@ impl ClusterState {
         cluster.install.join_tokens.clear();
         cluster.snapshots.stored.clear();
         cluster.snapshots.arriving.clear();
-        state.hosts.present_mut().retain(|_, entry| !entry.host.is_outside());
+        state.hosts.retain(|host| !host.is_outside());
         infra_envs.iter_mut().for_each(|infra_env| infra_env.signing_key = Secret::default());
         PortableCluster { records: as_text(state.changes_since(None)), infra_envs, files: BTreeMap::new() }
     }

@@ -243,14 +243,53 @@ fn a_reply_that_is_the_same_as_the_last_stores_nothing() {
 }
 
 #[test]
-fn one_hosts_timings_rewrite_only_that_host() {
+fn one_hosts_timings_rewrite_only_its_report_and_outlast_a_restart() {
     let mut rack = three();
     let before = rack.state.clone();
     rack.machines[1].twist = on_path(&["l3_connectivity"], "", "average_rtt_ms", json!(0.7));
     rack.rounds();
     let written: Vec<String> =
         rack.state.changes_since(Some(&before)).records.into_iter().map(|(key, _)| key).collect();
-    assert_eq!(written, ["host", "connectivity"].map(|kind| format!("{kind}/{}", rack.machines[1].key)));
+    let key = rack.machines[1].key;
+    assert_eq!(written, [format!("connectivity/{key}")]);
+    let report = |rack: &Rack| rack.state.hosts.get(key).unwrap().host.reach.as_ref().unwrap().text.text().unwrap();
+    let sent = report(&rack);
+    assert!(sent.contains("0.7"), "{sent}");
+    rack.restart_after(0);
+    assert_eq!(report(&rack), sent);
+}
+
+#[test]
+fn timings_alone_turn_a_check_both_ways() {
+    let mut rack = three();
+    for (rtt, status) in [(900.0, ClusterStatus::Insufficient), (0.7, ClusterStatus::Ready)] {
+        rack.machines[1].twist = on_path(&["l3_connectivity"], "", "average_rtt_ms", json!(rtt));
+        rack.round(1);
+        assert_eq!(rack.status(), status);
+    }
+}
+
+#[test]
+fn a_reply_is_known_as_a_repeat_only_until_its_host_or_its_cluster_changes() {
+    let mut rack = three();
+    let (key, output) = (rack.machines[0].key, rack.machines[0].inventory.to_string());
+    let json = formwork_core::json_text(&formwork_api::agent::StepReply {
+        step_type: Some(StepType::Inventory),
+        output: output.clone(),
+        ..Default::default()
+    });
+    let is_known = |rack: &Rack| rack.state.hosts.get(key).unwrap().is_repeated_by(json.as_bytes());
+    let changes: [fn(&mut Rack); 3] = [
+        |rack| rack.update_host(0, json!({"host_name": "other"})).unwrap(),
+        |rack| rack.update(json!({"name": "other"})).unwrap(),
+        |rack| rack.register(0).unwrap(),
+    ];
+    for change in changes {
+        rack.reply(0, StepType::Inventory, 0, &output).unwrap();
+        assert!(is_known(&rack));
+        change(&mut rack);
+        assert!(!is_known(&rack));
+    }
 }
 
 #[test]

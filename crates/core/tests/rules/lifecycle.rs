@@ -5,7 +5,7 @@ use formwork_api::{
     agent::{PostStepAction, StepReply, StepType},
     vocabulary::{ClusterStatus, HostStage, HostStatus, Role},
 };
-use formwork_core::{Config, Context, Refusal, model::ClusterState};
+use formwork_core::{Config, Context, Refusal, install::SentReply, model::ClusterState};
 use insta::assert_snapshot;
 use serde_json::json;
 
@@ -251,12 +251,8 @@ fn a_waiting_host_is_bound_and_comes_back_when_its_cluster_is_deleted() {
     ));
 
     let output = rack.machines[0].inventory.to_string();
-    pool.take_reply(
-        key,
-        &StepReply { step_type: Some(StepType::Inventory), output, ..StepReply::default() },
-        &mut context,
-    )
-    .unwrap();
+    let fields = StepReply { step_type: Some(StepType::Inventory), output, ..StepReply::default() };
+    pool.take_reply(key, &SentReply { json: &formwork_core::json_text(&fields), fields }, &mut context).unwrap();
     pool.settle(&mut context);
     assert_eq!(pool.hosts.get(key).unwrap().host.status, HostStatus::KnownUnbound);
     rack.run(|state, context| state.bind(&mut pool, key, context)).unwrap();

@@ -11,7 +11,7 @@ use formwork_core::{
     Config, Context, Event, Problems, Refusal,
     catalog::{Catalog, ReleaseImage},
     install::{
-        Arrival, Prepared,
+        Arrival, Prepared, SentReply,
         steps::{self, Situation},
     },
     model::{AgentKey, ClusterState, Finding, Host, HostKey, InfraEnvState},
@@ -248,7 +248,17 @@ impl Rack {
         let (key, error) = (self.machines[index].key, if exit_code == 0 { String::new() } else { output.into() });
         let reply =
             StepReply { step_type: Some(step), step_id: String::new(), exit_code, output: output.into(), error };
-        self.run(|state, context| state.take_reply(key, &reply, context))
+        let json = formwork_core::json_text(&reply);
+        let reply = SentReply { fields: reply, json: &json };
+        let before = self.state.clone();
+        self.run(|state, context| {
+            state.take_reply(key, &reply, context)?;
+            // The server does not take such a reply at all.
+            if before.hosts.get(key)?.is_repeated_by(json.as_bytes()) {
+                assert!(state.changes_since(Some(&before)).records.is_empty() && context.events.is_empty(), "{json}");
+            }
+            Ok(())
+        })
     }
 
     pub fn round(&mut self, index: usize) {

@@ -174,3 +174,17 @@ fn data_that_cannot_be_used_is_refused_with_the_reason_and_left_alone() {
     server.restart_with(&[("FORMWORK_SECRET_KEY", &saved)]);
     server.get(&cluster).expect(200);
 }
+
+#[test]
+fn a_reply_that_was_a_repeat_counts_again_after_another() {
+    let server = Server::start(&[]);
+    let cluster = server.cluster(json!({}));
+    let mut machine = Machine::boot(&server, &server.infra_env(&cluster, json!({})), 1);
+    for name in ["first", "second", "first"] {
+        machine.inventory["hostname"] = json!(name);
+        for _ in 0..4 {
+            machine.round();
+            assert_eq!(server.get(&machine.path).expect(200)["requested_hostname"], name);
+        }
+    }
+}

@@ -1,8 +1,9 @@
 //! Bounds on what requests can hold at once, so that no client, and no crowd of them, runs the server out of memory.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use axum::http::StatusCode;
+use foldhash::HashMap;
 use formwork_core::model::HostKey;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};

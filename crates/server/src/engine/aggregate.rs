@@ -1,13 +1,11 @@
 //! The three kinds of state that the engine holds, and what it needs of each.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ptr, sync::Arc};
 
+use foldhash::HashMap;
 use formwork_core::{
     Changes, Context, DamagedRecord,
-    model::{ClusterState, Hosts, InfraEnvState},
+    model::{ClusterState, Host, Hosts, InfraEnvState},
     server::ServerState,
 };
 use formwork_store::Owner;
@@ -41,9 +39,11 @@ fn set<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, key: K, value: Optio
 
 /// Whether a host has gone, or is now known by another key.
 fn lost_a_host(before: &Hosts, now: &Hosts) -> bool {
+    let is_same =
+        |old: &Host, host: &Host| ptr::eq(old, host) || (host.key, host.agent_key) == (old.key, old.agent_key);
     let mut remaining = now.hosts();
     // Both are in the order of their keys.
-    !before.hosts().all(|old| remaining.any(|host| host.key == old.key && host.agent_key == old.agent_key))
+    !before.hosts().all(|old| remaining.any(|host| is_same(old, host)))
 }
 
 impl Aggregate for ClusterState {
@@ -74,7 +74,7 @@ impl Aggregate for ClusterState {
     fn announce(&self, before: Option<&Self>, engine: &Engine) {
         let old_hosts = || before.into_iter().flat_map(|before| before.hosts.recorded()).map(|entry| entry.host.key);
         let new_hosts = || self.hosts.recorded().map(|entry| entry.host.key);
-        if !old_hosts().eq(new_hosts()) {
+        if before.is_none_or(|before| !self.hosts.have_the_keys_of(&before.hosts)) {
             let mut bound = engine.bound.write();
             for key in old_hosts() {
                 // Another replica's move of a host can be read at its new cluster first.

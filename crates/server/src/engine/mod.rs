@@ -11,13 +11,14 @@ mod replica;
 mod timers;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use cell::Cell;
 pub use cell::Published;
 pub use command::{Actor, Creation, HostScope, HostView};
+use foldhash::HashMap;
 use formwork_api::{ClusterId, HostId, InfraEnvId};
 use formwork_core::{
     Config, Context,

@@ -1,5 +1,7 @@
 //! Reads a request's path, query and body into typed values.
 
+use std::borrow::Cow;
+
 use axum::{
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Request},
@@ -73,25 +75,53 @@ fn count_values(json: &[u8]) -> usize {
     count
 }
 
+/// A body that is yet to be read as JSON.
+pub struct Unread(pub Bytes);
+
+impl FromRequest<App> for Unread {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, app: &App) -> Result<Self> {
+        Bytes::from_request(request, app).await.map(Self).map_err(|it| Error::Http(it.status(), it.body_text()))
+    }
+}
+
+impl Unread {
+    pub fn text(&self) -> Result<Cow<'_, str>> {
+        let Decoded { text, is_lossy } = decode_text(&self.0);
+        if is_lossy {
+            return Err(Refusal::malformed("", "the body is not JSON: it is not text in UTF-8").into());
+        }
+        Ok(text)
+    }
+}
+
 /// A JSON body, as far as it could be read, with its problems so far. A command adds its own to them and refuses once.
 pub struct Draft<T>(pub T, pub Problems);
+
+impl<T: JsonSchema + DeserializeOwned + 'static> Draft<T> {
+    pub fn read(text: &str, app: &App) -> Result<Self> {
+        if text.len() > MOST_VALUES && count_values(text.as_bytes()) > MOST_VALUES {
+            return Err(Refusal::malformed("", format!("the body has more than {MOST_VALUES} values")).into());
+        }
+        // serde_json refuses nesting deeper than 128, and its syntax errors quote nothing.
+        let value = serde_json::from_str(text);
+        let value = value.map_err(|error| Refusal::malformed("", format!("the body is not JSON: {error}")))?;
+        Ok(conform(value, app.settings.reject_unknown_fields)?)
+    }
+
+    pub fn if_sound(self) -> Result<T> {
+        let Self(value, problems) = self;
+        problems.into_result()?;
+        Ok(value)
+    }
+}
 
 impl<T: JsonSchema + DeserializeOwned + 'static> FromRequest<App> for Draft<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, app: &App) -> Result<Self> {
-        let bytes = Bytes::from_request(request, app).await.map_err(|it| Error::Http(it.status(), it.body_text()))?;
-        let Decoded { text, is_lossy } = decode_text(&bytes);
-        if is_lossy {
-            return Err(Refusal::malformed("", "the body is not JSON: it is not text in UTF-8").into());
-        }
-        if text.len() > MOST_VALUES && count_values(text.as_bytes()) > MOST_VALUES {
-            return Err(Refusal::malformed("", format!("the body has more than {MOST_VALUES} values")).into());
-        }
-        // serde_json refuses nesting deeper than 128, and its syntax errors quote nothing.
-        let value = serde_json::from_str(&text);
-        let value = value.map_err(|error| Refusal::malformed("", format!("the body is not JSON: {error}")))?;
-        Ok(conform(value, app.settings.reject_unknown_fields)?)
+        Self::read(&Unread::from_request(request, app).await?.text()?, app)
     }
 }
 
@@ -102,9 +132,7 @@ impl<T: JsonSchema + DeserializeOwned + 'static> FromRequest<App> for Body<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, app: &App) -> Result<Self> {
-        let Draft(value, problems) = Draft::from_request(request, app).await?;
-        problems.into_result()?;
-        Ok(Self(value))
+        Draft::from_request(request, app).await?.if_sound().map(Self)
     }
 }
 
@@ -134,8 +162,6 @@ impl<T: JsonSchema + DeserializeOwned + 'static, S: Sync> FromRequestParts<S> fo
             };
             fields.insert(name.into(), value);
         }
-        let Draft(value, problems) = conform(Value::Object(fields), false)?;
-        problems.into_result()?;
-        Ok(Self(value))
+        conform(Value::Object(fields), false)?.if_sound().map(Self)
     }
 }

@@ -1,20 +1,34 @@
 //! Builds the router. Every request passes one gate, which checks its caller and its size before its handler runs.
 
-use std::time::{Duration, Instant};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
 
 use axum::{
     Router,
     body::{Body, Bytes, HttpBody},
-    extract::{DefaultBodyLimit, OriginalUri, Request},
+    extract::{DefaultBodyLimit, Request},
     http::{Method, StatusCode, Uri, header::CONTENT_LENGTH, request::Parts},
-    middleware::{Next, from_fn},
     response::Response,
+    routing::on_service,
 };
 use formwork_core::access::Action;
+use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
+use tower_service::Service;
 
-use super::{Route, choice::Choice, choose_cluster, grant::Grant, route::CLUSTER_PREFIX};
+use super::{
+    Route,
+    choice::Choice,
+    choose_cluster,
+    grant::Grant,
+    route::{CLUSTER_PREFIX, Handle},
+    tidy::SentUri,
+};
 use crate::{
     App,
     app::throttle::{Room, SMALL_BODY},
@@ -27,8 +41,9 @@ pub const HEALTH: &str = "health";
 /// How long a body may take to arrive, unless its route streams it.
 const BODY_TIME: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy)]
 struct Gate {
+    app: App,
+    handle: Handle,
     operation: &'static str,
     access: Access,
     action: Option<Action>,
@@ -39,19 +54,36 @@ struct Gate {
     streams: bool,
 }
 
+/// A gate, as the router takes it.
+#[derive(Clone)]
+struct Entrance(Arc<Gate>);
+
+impl Service<Request> for Entrance {
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> Self::Future {
+        Box::pin(self.0.clone().pass(request))
+    }
+}
+
 /// `dialect_of_path` gives the shape of the error for a request that no route takes.
 pub fn router(app: &App, routes: Vec<Route>, dialect_of_path: fn(&str) -> Dialect) -> Router {
     let mut router = Router::new();
     for route in routes {
-        let Route { operation, access, action, dialect, limit, streams, .. } = route;
+        let paths = route.paths();
+        let Route { operation, access, action, dialect, limit, streams, filter, handle, .. } = route;
         // Anyone may call a public route, so its body gets none of the room that large ones share.
         let limit = if access == Access::Public { limit.min(SMALL_BODY) } else { limit };
         let chooses = route.path.starts_with(CLUSTER_PREFIX);
-        let app = app.clone();
-        let gate = Gate { operation, access, action, chooses, dialect, limit, streams };
-        let guard = from_fn(move |request: Request, next: Next| gate.pass(app.clone(), request, next));
-        let handler = route.handler.clone().route_layer(guard);
-        router = route.paths().iter().fold(router, |router, path| router.route(path, handler.clone()));
+        let gate = Gate { app: app.clone(), handle, operation, access, action, chooses, dialect, limit, streams };
+        let entrance = on_service(filter, Entrance(Arc::new(gate)));
+        router = paths.iter().fold(router, |router, path| router.route(path, entrance.clone()));
     }
     let refuse = move |uri: &Uri, status, message| dialect_of_path(uri.path())(&Error::Http(status, message));
     let missing = async move |uri: Uri| {
@@ -60,31 +92,32 @@ pub fn router(app: &App, routes: Vec<Route>, dialect_of_path: fn(&str) -> Dialec
     let not_allowed = async move |method: Method, uri: Uri| {
         refuse(&uri, StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
     };
-    router.fallback(missing).method_not_allowed_fallback(not_allowed).with_state(app.clone())
+    router.fallback(missing).method_not_allowed_fallback(not_allowed).with_state(())
 }
 
 impl Gate {
-    async fn pass(self, app: App, mut request: Request, next: Next) -> Response {
+    async fn pass(self: Arc<Self>, mut request: Request) -> Result<Response, Infallible> {
         DefaultBodyLimit::max(self.limit).apply(&mut request);
         let started = Instant::now();
         let is_from_agent = signature::claims_a_key(request.headers());
-        let response = self.answer(&app, request, next).await.unwrap_or_else(|error| error.render(self.dialect));
+        let response = self.answer(request).await.unwrap_or_else(|error| error.render(self.dialect));
         let mut response =
             response.extensions().get::<Error>().map(|error| error.render(self.dialect)).unwrap_or(response);
         if is_from_agent {
             signature::tell_time(response.headers_mut());
         }
-        app.metrics.note_request(self.operation, response.status(), started.elapsed());
+        self.app.metrics.note_request(self.operation, response.status(), started.elapsed());
         // Not the URL, which may hold a token.
         tracing::debug!("{} answered {} in {:?}", self.operation, response.status(), started.elapsed());
-        response
+        Ok(response)
     }
 
-    async fn answer(self, app: &App, request: Request, next: Next) -> Result<Response> {
+    async fn answer(&self, request: Request) -> Result<Response> {
+        let app = &self.app;
         let (mut parts, body) = request.into_parts();
         let ids = PathIds::read(&mut parts).await?;
         // Signatures and links are for the path as it was sent, not as it was tidied to be routed.
-        if let Some(OriginalUri(sent)) = parts.extensions.remove() {
+        if let Some(SentUri(sent)) = parts.extensions.remove() {
             parts.uri = sent;
         }
         if self.operation != HEALTH {
@@ -118,7 +151,7 @@ impl Gate {
         let (body, agent_key, _room) = if self.streams {
             (body, None, None)
         } else {
-            let room = self.room_for(app, size, &grant, &parts).await?;
+            let room = self.room_for(size, &grant, &parts).await?;
             let bytes = self.read(body).await?;
             // A body may take a minute, in which its token can be revoked or expire.
             if size > 0 {
@@ -146,11 +179,11 @@ impl Gate {
         // A change is answered even if it ends its own token, as a rotation does.
         if !matches!(parts.method, Method::GET | Method::HEAD) {
             let body = if self.streams { grant.guard(body, None, None) } else { body };
-            return Ok(next.run(Request::from_parts(parts, body)).await);
+            return Ok((self.handle)(Request::from_parts(parts, body), app.clone()).await);
         }
         let response = tokio::select! {
             biased;
-            response = next.run(Request::from_parts(parts, body)) => response,
+            response = (self.handle)(Request::from_parts(parts, body), app.clone()) => response,
             refusal = grant.lapsed(None) => return Err(refusal),
         };
         if !response.status().is_success() {
@@ -161,7 +194,7 @@ impl Gate {
     }
 
     /// Finds the cluster that the route means, if it is one that chooses, and has `grant` be for that.
-    fn choose(self, grant: &mut Grant, caller: &Caller) -> Option<Choice> {
+    fn choose(&self, grant: &mut Grant, caller: &Caller) -> Option<Choice> {
         if !self.chooses {
             return None;
         }
@@ -172,7 +205,8 @@ impl Gate {
     }
 
     /// Gives room for a large body only to a caller who would be let in if its signature proved right.
-    async fn room_for<'a>(self, app: &'a App, size: usize, grant: &Grant, parts: &Parts) -> Result<Option<Room<'a>>> {
+    async fn room_for(&self, size: usize, grant: &Grant, parts: &Parts) -> Result<Option<Room<'_>>> {
+        let app = &self.app;
         if size <= SMALL_BODY {
             return Ok(None);
         }
@@ -186,7 +220,7 @@ impl Gate {
         }
     }
 
-    async fn read(self, body: Body) -> Result<Bytes> {
+    async fn read(&self, body: Body) -> Result<Bytes> {
         match tokio::time::timeout(BODY_TIME, Limited::new(body, self.limit).collect()).await {
             Ok(Ok(collected)) => Ok(collected.to_bytes()),
             Ok(Err(error)) if error.is::<LengthLimitError>() => Err(self.too_large()),
@@ -195,7 +229,7 @@ impl Gate {
         }
     }
 
-    fn too_large(self) -> Error {
+    fn too_large(&self) -> Error {
         Error::Http(
             StatusCode::PAYLOAD_TOO_LARGE,
             format!("the body is larger than the {} KiB that this route takes", self.limit / 1024),

@@ -1,6 +1,6 @@
 //! Accepts connections, with or without TLS, and drains them when the server stops.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use axum::Router;
 use hyper::{
@@ -26,7 +26,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::tidy::tidy;
+use super::{prompt::promptly, tidy::tidy};
 use crate::tls::Identity;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(15);
@@ -106,5 +106,5 @@ async fn speak_http(
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER);
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |request: Request<Incoming>| router.call(tidy(request)));
-    Ok(watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await?)
+    Ok(promptly(pin!(watcher.watch(http.serve_connection(TokioIo::new(stream), service)))).await?)
 }

@@ -6,13 +6,14 @@ mod gate;
 mod grant;
 mod listen;
 pub mod openapi;
+mod prompt;
 mod reply;
 mod route;
 pub mod schema;
 mod tidy;
 
 pub use choice::{ChosenCluster, choose_cluster};
-pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, Query};
+pub use extract::{Body, ClusterPath, Draft, HostPath, InfraEnvPath, Query, Unread};
 pub use formwork_api::installer::PREFIX as INSTALLER_PREFIX;
 pub use gate::{HEALTH, router};
 pub use grant::Farewell;

@@ -7,7 +7,7 @@ use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
-use formwork_core::json_text;
+use formwork_core::{encode, json_text};
 use futures_util::{Stream, stream};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -30,7 +30,12 @@ pub fn json_parts(status: StatusCode, parts: impl Iterator<Item = Bytes> + Send 
         while piece.len() < PIECE
             && let Some(part) = parts.next()
         {
-            piece.extend_from_slice(&part);
+            if piece.is_empty() {
+                // A part that nothing else holds is taken as it is.
+                piece = part.into();
+            } else {
+                piece.extend_from_slice(&part);
+            }
         }
         Bytes::from(piece)
     };
@@ -43,7 +48,7 @@ pub fn json_parts(status: StatusCode, parts: impl Iterator<Item = Bytes> + Send 
 }
 
 pub fn json_part(value: &impl Serialize) -> Bytes {
-    json_text(value).into()
+    encode(value).into()
 }
 
 /// The parts of a list, from those of each item.

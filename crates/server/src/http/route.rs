@@ -1,11 +1,8 @@
 //! The declaration of a route.
 
-use axum::{
-    handler::Handler,
-    http::Method,
-    routing::{MethodFilter, MethodRouter, on},
-};
+use axum::{extract::Request, handler::Handler, http::Method, response::Response, routing::MethodFilter};
 use formwork_core::access::Action;
+use futures_util::{FutureExt, future::BoxFuture};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::INSTALLER_PREFIX;
@@ -17,6 +14,7 @@ use crate::{
 
 pub(super) const CLUSTER_PREFIX: &str = "/clusters/{cluster}";
 
+pub(super) type Handle = Box<dyn Fn(Request, App) -> BoxFuture<'static, Response> + Send + Sync>;
 pub(super) type Describe = fn(&mut SchemaGenerator) -> Schema;
 
 /// What a request or a reply carries.
@@ -46,14 +44,16 @@ pub struct Route {
     pub(super) streams: bool,
     /// Whether it is part of the Kubernetes API, which has an OpenAPI document of its own.
     pub(super) kubernetes: bool,
-    pub(super) handler: MethodRouter<App>,
+    pub(super) filter: MethodFilter,
+    pub(super) handle: Handle,
 }
 
 macro_rules! methods {
     ($($name:ident: $method:ident),+) => {$(
         /// A route for API tokens. Its errors have the installer API's shape if it is under `/v2`, else our own.
         pub fn $name<T: 'static>(path: impl Into<String>, operation: &'static str, summary: &'static str, handler: impl Handler<T, App>) -> Self {
-            Self::new(Method::$method, path.into(), (operation, summary), on(MethodFilter::$method, handler))
+            let handle = Box::new(move |request, app| handler.clone().call(request, app).boxed());
+            Self::new((Method::$method, MethodFilter::$method), path.into(), (operation, summary), handle)
         }
     )+};
 }
@@ -62,10 +62,10 @@ impl Route {
     methods!(get: GET, post: POST, put: PUT, patch: PATCH, delete: DELETE);
 
     fn new(
-        method: Method,
+        (method, filter): (Method, MethodFilter),
         path: String,
         (operation, summary): (&'static str, &'static str),
-        handler: MethodRouter<App>,
+        handle: Handle,
     ) -> Self {
         let dialect = if path.starts_with("/v2/") { Error::for_installer } else { Error::for_admin };
         let access = Access::Token;
@@ -85,7 +85,8 @@ impl Route {
             limit,
             streams: false,
             kubernetes: false,
-            handler,
+            filter,
+            handle,
         }
     }
 

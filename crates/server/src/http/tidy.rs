@@ -3,12 +3,13 @@
 //! A path is tidied before it is routed, so the gate checks the ids that the handler gets. Signatures and links are
 //! checked against the path as it was sent.
 
-use axum::{
-    extract::OriginalUri,
-    http::{Request, Uri},
-};
+use axum::http::{Request, Uri};
 
 use super::INSTALLER_PREFIX;
+
+/// In the extensions of a request that was tidied.
+#[derive(Clone)]
+pub struct SentUri(pub Uri);
 
 /// The path to route by, if it is another. One that `..` would lead out of the installer API stays as it is.
 fn tidied(path: &str) -> Option<String> {
@@ -37,7 +38,7 @@ pub fn tidy<B>(mut request: Request<B>) -> Request<B> {
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
     if let Ok(uri) = Uri::try_from(path + &query) {
         let sent = std::mem::replace(request.uri_mut(), uri);
-        request.extensions_mut().insert(OriginalUri(sent));
+        request.extensions_mut().insert(SentUri(sent));
     }
     request
 }

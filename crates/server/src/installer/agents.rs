@@ -16,7 +16,7 @@ use formwork_core::{
     Context, Refusal,
     access::{Action, Resource, Rights},
     install::{
-        Arrival,
+        Arrival, SentReply,
         steps::{self, Situation},
     },
     model::{HostKey, JoinApproval},
@@ -33,7 +33,7 @@ use crate::{
     auth::{Access, Caller, Principal, resource_of, token},
     engine::{HostScope, HostView},
     error::{Error, Result},
-    http::{Body, HostPath, InfraEnvPath, MIB, Query, Route},
+    http::{Body, Draft, HostPath, InfraEnvPath, MIB, Query, Route, Unread},
 };
 
 pub fn routes() -> Vec<Route> {
@@ -217,16 +217,20 @@ async fn poll(
     }
 }
 
-async fn reply(
-    State(app): State<App>,
-    caller: Caller,
-    HostPath(key): HostPath,
-    Body(mut reply): Body<StepReply>,
-) -> Result<StatusCode> {
-    if reply.exit_code != 0 && reply.step_type == Some(StepType::Install) {
-        reply.error = without_secrets(&app, key, &reply.error);
-        reply.output = without_secrets(&app, key, &reply.output);
+async fn reply(State(app): State<App>, caller: Caller, HostPath(key): HostPath, body: Unread) -> Result<StatusCode> {
+    if let Ok(HostView { member, .. }) = app.engine.host(key)
+        && member.is_repeated_by(&body.0)
+    {
+        member.host.require_key(caller.agent_key)?;
+        return Ok(StatusCode::NO_CONTENT);
     }
+    let json = body.text()?;
+    let mut fields: StepReply = Draft::read(&json, &app)?.if_sound()?;
+    if fields.exit_code != 0 && fields.step_type == Some(StepType::Install) {
+        fields.error = without_secrets(&app, key, &fields.error);
+        fields.output = without_secrets(&app, key, &fields.output);
+    }
+    let reply = SentReply { fields, json: &json };
     let taken = as_host_in_a_round(&app, &caller, key, |scope, context| match scope {
         HostScope::Cluster(state) => state.take_reply(key, &reply, context),
         HostScope::Pool(state) => state.take_reply(key, &reply, context),

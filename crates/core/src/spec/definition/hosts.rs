@@ -243,8 +243,8 @@ impl ClusterState {
                 relocate(refusal, &fields, problems);
             }
         }
-        for (key, member) in self.hosts.present_mut() {
-            let listing = if taken.contains_key(key) { Listing::Given } else { Listing::Pending };
+        for member in self.hosts.iter_mut() {
+            let listing = if taken.contains_key(&member.host.key) { Listing::Given } else { Listing::Pending };
             if member.host.listing != listing {
                 member.edit(context.now).listing = listing;
             }

@@ -134,7 +134,7 @@ pub fn a_skewed_clock_and_a_sixth_control_plane_are_refused(rig: &Rig) {
     eventually("the server has seen its clock", || {
         let host =
             rig.cluster()?.hosts.into_iter().find(|host| host.requested_hostname == "node-7").ok_or("no inventory")?;
-        holds(host.validations_info.contains("3 days ahead"), host.status_info)
+        holds(host.validations_info.is_some_and(|info| info.json().contains("3 days ahead")), host.status_info)
     });
     assert_says(rig.formwork("joins approve node-7"), &["the clock of node-7 is 3 days ahead"]);
     rig.lab("kill node-7");

@@ -17,8 +17,10 @@ use formwork_core::{
 use ipnet::IpNet;
 use serde_json::json;
 
-use super::{Conceal, Detail, Secrets, unless_empty};
+use super::{Conceal, Detail, Secrets, unless_empty, validations::LastValidations};
 use crate::http::{INSTALLER_PREFIX, json_array, json_object, json_part};
+
+static VALIDATIONS: LastValidations = LastValidations::new();
 
 pub fn monitored_operator(state: &ClusterState, operator: Monitored) -> wire::MonitoredOperator {
     let olm = operator.olm.as_ref();
@@ -65,9 +67,12 @@ fn progress(state: &ClusterState) -> wire::ClusterProgress {
 }
 
 fn majority_groups(state: &ClusterState) -> String {
+    if state.hosts.is_empty() {
+        return String::new();
+    }
     let mesh = state.mesh();
     let groups: BTreeMap<String, _> = mesh.groups.iter().map(|(segment, hosts)| (segment.to_string(), hosts)).collect();
-    unless_empty(state.hosts.is_empty(), &json!({"majority_groups": groups, "l3_connected_addresses": mesh.reached}))
+    json_text(&json!({"majority_groups": groups, "l3_connected_addresses": mesh.reached}))
 }
 
 /// A cluster's JSON, with its hosts if `hosts` says what to show of them. Each host's report of the others makes a large
@@ -203,10 +208,7 @@ fn cluster(state: &ClusterState, config: &Config) -> wire::Cluster {
         ready_host_count: state.hosts.hosts().filter(|host| host.status == HostStatus::Known).count(),
         enabled_host_count: state.hosts.len(),
         total_host_count: state.hosts.len(),
-        validations_info: unless_empty(
-            state.findings().is_empty(),
-            &check::validations(state.findings(), operator_checks),
-        ),
+        validations_info: VALIDATIONS.of(state.findings(), operator_checks),
         logs_info: cluster.logs.state,
         install_config_overrides: settings.openshift().install_config_overrides.clone(),
         connectivity_majority_groups: majority_groups(state),

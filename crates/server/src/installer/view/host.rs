@@ -13,8 +13,10 @@ use formwork_core::{
 };
 use serde_json::json;
 
-use super::unless_empty;
+use super::{unless_empty, validations::LastValidations};
 use crate::http::INSTALLER_PREFIX;
+
+static VALIDATIONS: LastValidations = LastValidations::new();
 
 /// Which of a host's large reports to include.
 #[derive(Clone, Copy)]
@@ -87,10 +89,7 @@ pub fn host(member: &HostEntry, cluster: Option<&Cluster>, detail: Detail) -> wi
         cluster_id: host.cluster,
         suggested_role: Some(host.suggested_role.unwrap_or_default()),
         bootstrap: host.bootstrap,
-        validations_info: unless_empty(
-            member.findings.is_empty(),
-            &check::validations(&member.findings, operator_checks),
-        ),
+        validations_info: VALIDATIONS.of(&member.findings, operator_checks),
         inventory: host.hardware.as_ref().filter(|_| detail.inventory).and_then(|hardware| hardware.shown()),
         connectivity: host.reach.as_ref().filter(|_| detail.connectivity).map(|reach| reach.text.clone()),
         api_vip_connectivity: text_of(ignition.as_ref()),

@@ -3,6 +3,7 @@
 mod cluster;
 mod conceal;
 mod host;
+mod validations;
 
 pub use cluster::{cluster_json, monitored_operator};
 pub use conceal::{Conceal, Secrets};
