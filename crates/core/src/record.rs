@@ -1,6 +1,9 @@
 //! Records: the JSON documents that a state is stored as.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::Cell, collections::BTreeMap, sync::Arc};
+
+/// What the store adds to a record, and would else copy it for.
+pub(crate) const ROOM_FOR_A_SEAL: usize = 32;
 
 /// A stored record's key within its cluster or infra-env, and its new content; nothing means that it is deleted.
 pub type RecordChange = (String, Option<Vec<u8>>);
@@ -16,16 +19,25 @@ pub struct Changes {
 }
 
 /// Serialises a record or a reply. They are plain data with text keys, for which this cannot fail.
+///
+/// It is written into a buffer that the thread keeps, and copied once, which costs less than growing one for each.
 pub fn encode(document: &impl serde::Serialize) -> Vec<u8> {
-    // Few are shorter, and growing to this takes three copies.
-    let mut json = Vec::with_capacity(1000);
-    serde_json::to_writer(&mut json, document).expect("a document is plain data");
+    const LARGEST_KEPT: usize = 64 * 1024;
+    thread_local!(static BUFFER: Cell<Vec<u8>> = Cell::default());
+    let mut buffer = BUFFER.take();
+    serde_json::to_writer(&mut buffer, document).expect("a document is plain data");
+    if buffer.len() > LARGEST_KEPT {
+        return buffer;
+    }
+    let mut json = Vec::with_capacity(buffer.len() + ROOM_FOR_A_SEAL);
+    json.append(&mut buffer);
+    BUFFER.set(buffer);
     json
 }
 
 /// Serialises a value as text: the installer API carries many documents inside strings.
 pub fn json_text(value: &impl serde::Serialize) -> String {
-    serde_json::to_string(value).expect("a document is plain data")
+    String::from_utf8(encode(value)).expect("JSON is UTF-8")
 }
 
 /// A stored record that cannot be read.

@@ -27,11 +27,16 @@ impl ClusterState {
         use ClusterStatus::{Cancelled, Error, Installed, PendingUserAction};
         let from = self.cluster().status;
         let info = info.into();
-        if from == status {
+        // The first judgement of a new cluster is no move, since nobody has seen it in another state.
+        let is_new =
+            from == ClusterStatus::PendingForInput && self.cluster().status_info.is_empty() && self.hosts.is_empty();
+        if from == status || (is_new && status == ClusterStatus::Insufficient) {
             if self.cluster().status_info != info {
                 // No host's checks depend on the wording.
                 let edited = self.edited;
-                self.edit(context.now).status_info = info;
+                let cluster = self.edit(context.now);
+                cluster.status = status;
+                cluster.status_info = info;
                 self.edited = edited;
             }
             return;

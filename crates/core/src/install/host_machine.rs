@@ -54,7 +54,7 @@ impl HostEntry {
     /// Brings the host's disks, findings and state up to date, one step. If it changed the host, judge it again.
     pub(crate) fn judge(&mut self, place: Place<'_>, context: &mut Context<'_>) {
         self.judged = true;
-        self.idle_replies.clear();
+        self.idle_replies.fill(None);
         let needs = place.needs(&self.host, self.host.effective_role(), context.config);
         if (self.host.is_before_install() || self.host.is_in_pool()) && place.version().traits().writes_system() {
             self.review_disks(disk::Demand { size_gb: needs.disk_size_gb, version: place.version() }, place, context);

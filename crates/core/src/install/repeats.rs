@@ -41,19 +41,15 @@ impl SentReply<'_> {
 impl HostEntry {
     /// Whether a reply of these bytes is known to change nothing.
     pub fn is_repeated_by(&self, json: &[u8]) -> bool {
-        if !self.judged || self.idle_replies.is_empty() {
-            return false;
-        }
-        let sent = digest(&json);
-        self.idle_replies.iter().any(|(_, known)| *known == sent)
+        self.judged && self.idle_replies.contains(&Some(digest(&json)))
     }
 
     /// `earlier` is the host as it was before `reply` was taken.
     pub(super) fn note_if_idle(&mut self, reply: &SentReply<'_>, earlier: &Arc<Host>) {
-        let Some(step) = reply.fields.step_type.filter(|step| REPEATED.contains(step)) else { return };
-        if Arc::ptr_eq(&self.host, earlier) {
-            self.idle_replies.retain(|(known, _)| *known != step);
-            self.idle_replies.push((step, digest(&reply.json.as_bytes())));
+        let place =
+            REPEATED.iter().zip(&mut self.idle_replies).find(|(step, _)| reply.fields.step_type == Some(**step));
+        if let Some((_, known)) = place.filter(|_| Arc::ptr_eq(&self.host, earlier)) {
+            *known = Some(digest(&reply.json.as_bytes()));
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use formwork_api::agent::StepType;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -28,8 +27,8 @@ pub struct HostEntry {
     pub(crate) deadline: Option<Timestamp>,
     /// Replaced at each edit, so two entries that share it have the same record, whatever their large reports.
     pub(crate) edition: Arc<()>,
-    /// The digests of the replies that have changed nothing since the host was last judged, each with its step.
-    pub(crate) idle_replies: Vec<(StepType, u64)>,
+    /// For each step that is repeated, the digest of a reply that has changed nothing since the host was last judged.
+    pub(crate) idle_replies: [Option<u64>; 5],
 }
 
 impl HostEntry {
@@ -41,7 +40,7 @@ impl HostEntry {
             judged: false,
             deadline: None,
             edition: Arc::default(),
-            idle_replies: Vec::new(),
+            idle_replies: Default::default(),
         }
     }
 

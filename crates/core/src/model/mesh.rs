@@ -71,7 +71,11 @@ impl Heard {
     }
 
     fn is_a_fault(self) -> bool {
-        self.0 != 0 && self.0 != Self::TRIED | Self::L2 | Self::L3
+        self.0 != 0 && !self.is_whole()
+    }
+
+    fn is_whole(self) -> bool {
+        self.0 == Self::TRIED | Self::L2 | Self::L3
     }
 }
 
@@ -91,6 +95,8 @@ struct Row {
     links_digest: Option<u64>,
     heard: Vec<Heard>,
     has_fault: bool,
+    /// Whether every address of every other host has answered in every way.
+    hears_all: bool,
     collisions: Vec<(IpAddr, Vec<Mac>)>,
 }
 
@@ -117,6 +123,7 @@ impl Layout {
             links_digest: None,
             heard: vec![Heard(0); self.addresses.len()],
             has_fault: false,
+            hears_all: false,
             collisions: Vec::new(),
         };
         let Some(reach) = &host.reach else { return row };
@@ -128,6 +135,8 @@ impl Layout {
             }
         }
         row.has_fault = row.heard.iter().any(|heard| heard.is_a_fault());
+        let mut others = hosts.iter().zip(&self.hosts).filter(|(other, _)| other.key != host.key);
+        row.hears_all = others.all(|(_, (_, span))| row.heard[span.clone()].iter().all(|heard| heard.is_whole()));
         for path in reach.paths().filter(|path| path.macs.len() > 1) {
             // Linux answers ARP for any of its addresses on each NIC, which is one machine all the same.
             let owner =
@@ -172,14 +181,18 @@ impl Mesh {
                 let answers = |&at: &usize| heard[at].0 & segment.proof() != 0;
                 if matches!(segment, Segment::Link(_)) { addresses.any(answers) } else { addresses.all(answers) }
             };
-            let found =
-                Some(full_mesh(members.len(), |a, b| reaches(a, b) && reaches(b, a))).filter(|it| it.len() >= least);
+            let linked = if members.iter().all(|(number, _)| rows[*number].hears_all) {
+                (0..members.len()).collect()
+            } else {
+                full_mesh(members.len(), |a, b| reaches(a, b) && reaches(b, a))
+            };
+            let found = Some(linked).filter(|it| it.len() >= least);
             (segment, found.into_iter().flatten().map(|index| layout.hosts[members[index].0].0).collect())
         };
+        let doubters: Vec<(usize, &Arc<Row>)> = rows.iter().enumerate().filter(|(_, row)| !row.hears_all).collect();
         let reached = |(number, (id, span)): (usize, &(HostId, Range<usize>))| {
-            let by_all = |&at: &usize| {
-                rows.iter().enumerate().all(|(other, row)| other == number || row.heard[at].0 & Heard::L3 != 0)
-            };
+            let by_all =
+                |&at: &usize| doubters.iter().all(|(other, row)| *other == number || row.heard[at].0 & Heard::L3 != 0);
             let addresses: Vec<IpAddr> = span.clone().filter(by_all).map(|at| layout.addresses[at]).collect();
             (!addresses.is_empty()).then_some((*id, addresses))
         };
@@ -188,13 +201,8 @@ impl Mesh {
             collisions.entry(*address).or_default().extend(macs);
         }
         let groups = layout.segments.iter().map(group).collect();
-        Self {
-            groups,
-            reached: layout.hosts.iter().enumerate().filter_map(reached).collect(),
-            collisions,
-            layout,
-            rows,
-        }
+        let reached = layout.hosts.iter().enumerate().filter_map(reached).collect();
+        Self { groups, reached, collisions, layout, rows }
     }
 
     /// The hosts of which this says just what `earlier`, of the same hosts and hardware, did.

@@ -11,7 +11,7 @@ use crate::{
         hardware::Hardware,
         reach::{Reach, Scan},
     },
-    record::{decode, encode},
+    record::{ROOM_FOR_A_SEAL, decode, encode},
 };
 
 /// The kinds of record that a host has; each key is the kind, a slash and the host's key.
@@ -38,8 +38,7 @@ fn part<T>(new: &Option<Arc<T>>, old: Option<&Arc<T>>, write: impl Fn(&T) -> Vec
 fn padded(json: &str) -> Vec<u8> {
     const STEP: usize = 256;
     let length = json.len().next_multiple_of(STEP);
-    // With room for the store's seal, which would else copy it.
-    let mut body = Vec::with_capacity(length + STEP);
+    let mut body = Vec::with_capacity(length + ROOM_FOR_A_SEAL);
     body.extend_from_slice(json.as_bytes());
     body.resize(length, b' ');
     body

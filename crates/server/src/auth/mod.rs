@@ -195,6 +195,8 @@ pub fn admit(
         Principal::Joiner(token) => format!("join-token/{token}"),
         Principal::Anyone | Principal::Link => String::new(),
     };
-    let actor = Actor { name, request: Some(RequestId(uuid::Uuid::new_v4())), operation: None };
+    // It is no secret, and so is spared a call to the kernel.
+    let request = RequestId(uuid::Builder::from_random_bytes(fastrand::u128(..).to_ne_bytes()).into_uuid());
+    let actor = Actor { name, request: Some(request), operation: None };
     Ok(Caller { principal, agent_key, actor })
 }

@@ -161,7 +161,9 @@ pub type Publish = Box<dyn FnOnce(&Engine) + Send>;
 
 impl<T: Aggregate> Held<T> {
     /// A state that is not in the store yet.
-    pub async fn new(state: T, shared: bool) -> Self {
+    pub async fn new(mut state: T, shared: bool, context: &mut Context<'_>) -> Self {
+        // Once the cell shares its record, settling would have to copy that.
+        state.settle(context);
         let cell = Cell::new(state.clone(), 0, shared);
         let slot = cell.slot.clone().lock_owned().await;
         Self { state, cell, slot, lease: Lease::default(), purge: false, fence: false, flush: false }

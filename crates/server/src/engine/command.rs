@@ -186,7 +186,7 @@ impl Engine {
         let catalog = self.catalog();
         let mut batch = self.batch();
         let mut context = self.context(&catalog);
-        let held = Held::new(make(&mut context).map_err(Into::into)?, self.store.is_shared()).await;
+        let held = Held::new(make(&mut context).map_err(Into::into)?, self.store.is_shared(), &mut context).await;
         let state = batch.add(held, &mut context);
         self.commit(batch, actor, context).await?;
         Ok(state)
@@ -213,7 +213,7 @@ impl Engine {
         let catalog = self.catalog();
         let mut context = self.context(&catalog);
         let mut batch = self.batch();
-        let held = Held::new(make(&mut context).map_err(Into::into)?, self.store.is_shared()).await;
+        let held = Held::new(make(&mut context).map_err(Into::into)?, self.store.is_shared(), &mut context).await;
         // The new state goes first, so that it is listed before the server's is unlocked.
         let state = batch.add(held, &mut context);
         batch.add(server, &mut context);
