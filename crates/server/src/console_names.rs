@@ -50,6 +50,9 @@ impl ConsoleNames {
         let mut claims = Vec::new();
         for state in self.engine.clusters(false) {
             let names: Arc<[String]> = names_of(&state).into();
+            if names.is_empty() {
+                continue;
+            }
             for entry in state.hosts.iter() {
                 let seat = entry.host.seat().filter(|seat| seat.control_plane);
                 let addresses = seat.into_iter().flat_map(|seat| seat.addresses.values().flatten());

@@ -82,7 +82,8 @@ impl HostEntry {
         self.deadline = watch.next;
     }
 
-    /// Whether judging it would change nothing, when only other hosts have changed and the install has not begun.
+    /// Whether judging it would change nothing, when only other hosts or its paths to them have changed and the install has
+    /// not begun.
     pub(crate) fn is_unmoved(&self, place: Place<'_>, config: &Config) -> bool {
         let host = &*self.host;
         let contact = self.contact;

@@ -1,7 +1,7 @@
 //! Replies that say what the last one said, as most do.
 //!
 //! Once a reply has been seen to change nothing, its digest is kept. The same bytes again need not even be read, until
-//! the host is next judged, as it is after any change to it or to its cluster.
+//! the host is next judged, as it is after any edit of its record or of its cluster's settings.
 
 use std::sync::Arc;
 

@@ -155,7 +155,7 @@ impl HostEntry {
         Ok(None)
     }
 
-    /// New timings alone are no edit: the cluster has the host judged if they turn one of its checks.
+    /// New timings and packet sizes on the same links are no edit: the cluster has the host judged if they turn a check.
     fn take_reach(&mut self, sent: &SentReply<'_>, now: Timestamp) -> serde_json::Result<()> {
         let text = sent.escaped_output()?;
         let old = self.host.reach.as_ref();

@@ -21,7 +21,7 @@ pub struct ClusterState {
     pub(crate) kubeconfigs: Arc<Vec<IssuedKubeconfig>>,
     pub hosts: Hosts,
     pub operators: Operators,
-    /// Stored once the install starts, because the checks stop then and their last results stand.
+    /// Stored once it has a host, because the checks stop when the install starts and their last results stand.
     pub(crate) findings: Arc<[Finding]>,
     pub(crate) survey: Arc<Survey>,
     /// Whether the cluster's record has changed since its hosts were judged.

@@ -49,7 +49,7 @@ impl ClusterState {
             changes.records.push((KUBECONFIGS.into(), Some(encode(&self.kubeconfigs))));
         }
         changes.findings = before.is_none_or(|old| !Arc::ptr_eq(&old.findings, &self.findings));
-        if self.are_checks_over() && (changes.findings || before.is_some_and(|old| !old.are_checks_over())) {
+        if self.stores_findings() && (changes.findings || before.is_some_and(|old| !old.stores_findings())) {
             changes.records.push((FINDINGS.into(), Some(encode(&check::to_stored(&self.findings)))));
         }
         let times = |state: &Self| (state.changed_at, state.operators_heard_at);
@@ -62,12 +62,12 @@ impl ClusterState {
         changes
     }
 
-    /// Until then its findings are worked out whenever it is read, and need no record.
-    fn are_checks_over(&self) -> bool {
-        !self.cluster().is_before_install() || self.cluster().deleted_at.is_some()
+    /// Those of a cluster that waits for its first host follow from its own record, whenever that is read.
+    fn stores_findings(&self) -> bool {
+        !self.hosts.is_empty() || !self.cluster().is_before_install() || self.cluster().deleted_at.is_some()
     }
 
-    /// The state that these records hold, in whichever format. Its hosts have no findings until it is settled.
+    /// The state that these records hold, in whichever format. Findings that are not stored come when it is settled.
     pub fn restore(mut records: Records, earlier: Option<&Self>) -> Result<Self, DamagedRecord> {
         let format = migration::migrate(&mut records)?;
         let cluster = records.remove(CLUSTER).ok_or_else(|| DamagedRecord::missing(CLUSTER))?;
@@ -79,10 +79,10 @@ impl ClusterState {
         if let Some(body) = records.remove(KUBECONFIGS) {
             state.kubeconfigs = decode(KUBECONFIGS, &body)?;
         }
-        if let Some(body) = records.remove(FINDINGS).filter(|_| state.are_checks_over()) {
+        state.hosts = Hosts::restore(&mut records, earlier.map(|it| &it.hosts))?;
+        if let Some(body) = records.remove(FINDINGS).filter(|_| state.stores_findings()) {
             state.findings = check::cluster::from_stored(decode(FINDINGS, &body)?).into();
         }
-        state.hosts = Hosts::restore(&mut records, earlier.map(|it| &it.hosts))?;
         if let Some(body) = records.remove(TIMES) {
             (state.changed_at, state.operators_heard_at) = decode(TIMES, &body)?;
         }

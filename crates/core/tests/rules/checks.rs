@@ -262,10 +262,12 @@ fn one_hosts_timings_rewrite_only_its_report_and_outlast_a_restart() {
 #[test]
 fn timings_alone_turn_a_check_both_ways() {
     let mut rack = three();
-    for (rtt, status) in [(900.0, ClusterStatus::Insufficient), (0.7, ClusterStatus::Ready)] {
+    for (rtt, status) in [(100.3, ClusterStatus::Insufficient), (0.7, ClusterStatus::Ready)] {
         rack.machines[1].twist = on_path(&["l3_connectivity"], "", "average_rtt_ms", json!(rtt));
         rack.round(1);
         assert_eq!(rack.status(), status);
+        let info = &rack.state.hosts.get(rack.machines[1].key).unwrap().host.status_info;
+        assert_eq!(info.contains("is 101 ms"), status == ClusterStatus::Insufficient, "{info}");
     }
 }
 

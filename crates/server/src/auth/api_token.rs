@@ -17,6 +17,7 @@ use crate::{
     data_dir::DataDir,
     engine::{Actor, Engine},
     error::{Error, Result},
+    settings::Auth,
 };
 
 pub fn generate() -> anyhow::Result<Secret> {
@@ -76,7 +77,7 @@ pub fn update_admin_file(app: &App) {
 pub async fn follow_admin_token(app: App) {
     let mut changes = app.engine.watch_access();
     changes.mark_changed();
-    while app.engine.store.is_shared() && changes.changed().await.is_ok() {
+    while app.settings.auth == Auth::Token && app.engine.store.is_shared() && changes.changed().await.is_ok() {
         update_admin_file(&app);
     }
 }

@@ -98,7 +98,10 @@ fn within(subject: &Subject<'_>, limit: Option<f64>, measure: fn(&Path) -> f64, 
             path.l3 == Some(true) && measure(path) > limit
         });
     let faults = faults
-        .map(|(peer, path)| format!("The {what} to {} at {} is {:.0}{unit}", peer.name(), path.address, measure(path)));
+        // Rounded up, so that what is over the limit is never shown as the limit itself.
+        .map(|(peer, path)| {
+            format!("The {what} to {} at {} is {:.0}{unit}", peer.name(), path.address, measure(path).ceil())
+        });
     let mut faults = faults.peekable();
     pass_if(faults.peek().is_none())?;
     Ok(Outcome::of_faults(
