@@ -228,7 +228,7 @@ fn a_replica_that_freezes_within_a_commit_does_not_stop_the_others() {
     thread::scope(|scope| {
         let interrupted = scope.spawn(|| frozen.patch(&its, json!({"tags": "lost"})).status);
         wait_for_a_session("wait_event_type = 'Lock'");
-        frozen.signal(Signal::STOP);
+        frozen.freeze();
         drop(statements);
         psql.wait().unwrap();
         let went_on = scope.spawn(|| other.patch(&others, json!({"tags": "kept"})).status).join();

@@ -12,7 +12,7 @@ use std::{
 use formwork_client::{Client, Method, RequestBuilder, reqwest::header::HeaderMap};
 use formwork_store::{Location, SecretKey, Store};
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, WaitId, WaitIdOptions, kill_process, waitid};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -138,6 +138,12 @@ impl Server {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    /// Returns once every thread has stopped, which is some time after the signal.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        waitid(WaitId::Pid(Pid::from_child(self.process.as_ref().unwrap())), WaitIdOptions::STOPPED).unwrap();
     }
 
     /// The most memory that it has had, in MiB.
