@@ -32,6 +32,6 @@ pub use config::{Config, Timeouts};
 pub use context::{Context, Event, FileChange};
 pub use deadline::spoken;
 pub use formwork_yaml as yaml;
-pub use record::{Changes, DamagedRecord, RecordChange, encode, json_text};
+pub use record::{Changes, DamagedRecord, ROOM_FOR_A_SEAL, RecordChange, encode, json_text};
 pub use refusal::{Problem, Problems, Refusal};
 pub use storage::PortableCluster;

@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap, sync::Arc};
 
 /// What the store adds to a record, and would else copy it for.
-pub(crate) const ROOM_FOR_A_SEAL: usize = 32;
+pub const ROOM_FOR_A_SEAL: usize = 32;
 
 /// A stored record's key within its cluster or infra-env, and its new content; nothing means that it is deleted.
 pub type RecordChange = (String, Option<Vec<u8>>);

@@ -78,7 +78,13 @@ fn routes() -> Vec<http::Route> {
 }
 
 /// Runs the server until SIGTERM or SIGINT, then lets the requests in hand finish.
-pub async fn serve(options: Options) -> anyhow::Result<()> {
+///
+/// It starts its own runtime because a future is compiled with the crate that runs it, and this one is optimised for speed.
+pub fn serve(options: Options) -> anyhow::Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(run(options))
+}
+
+async fn run(options: Options) -> anyhow::Result<()> {
     let (settings, config, configured) = Settings::read(options, &|name| std::env::var(name).ok())?;
     let data_dir = DataDir::open(&settings.data_dir)?;
     let secret_key = data_dir.secret_key(settings.secret_key.as_ref(), &settings.location)?;

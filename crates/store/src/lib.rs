@@ -118,6 +118,8 @@ pub struct Commit {
     pub keep_events: Option<u32>,
     /// Given if it was decided without this turn's lease. It is then a conflict if another replica has the lease.
     pub turn: Option<Turn>,
+    /// Whether it holds the commands of several writers.
+    pub is_of_several: bool,
 }
 
 /// An owner as it was stored.

@@ -13,6 +13,7 @@ use crate::{Error, Owner};
 
 /// How much longer a body is when it is sealed.
 pub(crate) const OVERHEAD: usize = MAX_TAG_LEN + NONCE_LEN;
+const _: () = assert!(OVERHEAD <= formwork_core::ROOM_FOR_A_SEAL);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {

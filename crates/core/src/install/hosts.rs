@@ -86,7 +86,7 @@ impl ClusterState {
         self.impose_role(arrival.key, context)
     }
 
-    pub fn take_reply(&mut self, key: HostKey, sent: &SentReply<'_>, context: &mut Context<'_>) -> Result<(), Refusal> {
+    pub fn take_reply(&mut self, key: HostKey, sent: &SentReply, context: &mut Context<'_>) -> Result<(), Refusal> {
         let reply = &sent.fields;
         let earlier = self.hosts.get(key)?.host.clone();
         if earlier.is_removed() && (reply.step_type, reply.exit_code) == (Some(StepType::NodeReset), 0) {
@@ -116,11 +116,11 @@ impl ClusterState {
             member.judged =
                 member.is_unmoved(Place::Cluster { state: self, operators: &self.olm_operators() }, context.config);
         }
+        member.note_if_idle(sent, &earlier);
         *self.hosts.get_mut(key)? = member;
         if is_inventory {
             self.recognise(key, context)?;
         }
-        self.hosts.get_mut(key)?.note_if_idle(sent, &earlier);
         leases.map_or(Ok(()), |leases| self.take_leases(leases, context))
     }
 

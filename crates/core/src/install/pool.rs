@@ -44,12 +44,7 @@ impl InfraEnvState {
         }
     }
 
-    pub fn take_reply(
-        &mut self,
-        key: HostKey,
-        reply: &SentReply<'_>,
-        context: &mut Context<'_>,
-    ) -> Result<(), Refusal> {
+    pub fn take_reply(&mut self, key: HostKey, reply: &SentReply, context: &mut Context<'_>) -> Result<(), Refusal> {
         let member = self.hosts.get_mut(key)?;
         let earlier = member.host.clone();
         member.take_reply(reply, 0, context)?;

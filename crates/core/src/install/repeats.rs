@@ -18,23 +18,31 @@ use crate::{
 
 /// The steps of every round whose replies touch nothing but their host's own record. A connectivity report is not among
 /// them, as its timings change without the host being judged.
-const REPEATED: [StepType; 5] =
+const REPEATED: [StepType; HostEntry::REPEATED_STEPS] =
     [StepType::Inventory, StepType::FreeAddresses, StepType::Ntp, StepType::DomainResolution, StepType::VerifyVips];
 
-/// A reply, with the JSON that it was read from.
-pub struct SentReply<'a> {
-    pub fields: StepReply,
-    pub json: &'a str,
+/// A reply, with what is wanted of the JSON that it was read from.
+pub struct SentReply {
+    pub(super) fields: StepReply,
+    digest: u64,
+    /// A large report as it stood in the JSON, which spares escaping it again.
+    report: Option<Escaped>,
 }
 
-impl SentReply<'_> {
-    /// The output as it stands in the JSON, which is how a large one is stored and shown.
-    pub(super) fn escaped_output(&self) -> serde_json::Result<Escaped> {
+impl SentReply {
+    pub fn new(fields: StepReply, json: &str) -> Self {
         #[derive(Deserialize)]
-        struct Output {
+        struct Report {
             output: Escaped,
         }
-        serde_json::from_str(self.json).map(|Output { output }| output)
+        let is_large = matches!(fields.step_type, Some(StepType::Connectivity | StepType::FreeAddresses));
+        let report = is_large.then(|| serde_json::from_str::<Report>(json).ok()).flatten();
+        Self { fields, digest: digest(&json.as_bytes()), report: report.map(|report| report.output) }
+    }
+
+    /// The output as a JSON string, which is how a large one is stored and shown.
+    pub(super) fn escaped_output(&self) -> serde_json::Result<Escaped> {
+        self.report.clone().map_or_else(|| Escaped::new(&self.fields.output), Ok)
     }
 }
 
@@ -45,11 +53,11 @@ impl HostEntry {
     }
 
     /// `earlier` is the host as it was before `reply` was taken.
-    pub(super) fn note_if_idle(&mut self, reply: &SentReply<'_>, earlier: &Arc<Host>) {
+    pub(super) fn note_if_idle(&mut self, reply: &SentReply, earlier: &Arc<Host>) {
         let place =
             REPEATED.iter().zip(&mut self.idle_replies).find(|(step, _)| reply.fields.step_type == Some(**step));
         if let Some((_, known)) = place.filter(|_| Arc::ptr_eq(&self.host, earlier)) {
-            *known = Some(digest(&reply.json.as_bytes()));
+            *known = Some(reply.digest);
         }
     }
 }

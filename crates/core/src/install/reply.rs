@@ -69,7 +69,7 @@ impl HostEntry {
     /// `sync_limit_ms` is how quickly the host's disk should sync; zero is no limit.
     pub(crate) fn take_reply(
         &mut self,
-        sent: &SentReply<'_>,
+        sent: &SentReply,
         sync_limit_ms: i64,
         context: &mut Context<'_>,
     ) -> Result<Option<DhcpLeases>, Refusal> {
@@ -156,7 +156,7 @@ impl HostEntry {
     }
 
     /// New timings and packet sizes on the same links are no edit: the cluster has the host judged if they turn a check.
-    fn take_reach(&mut self, sent: &SentReply<'_>, now: Timestamp) -> serde_json::Result<()> {
+    fn take_reach(&mut self, sent: &SentReply, now: Timestamp) -> serde_json::Result<()> {
         let text = sent.escaped_output()?;
         let old = self.host.reach.as_ref();
         if old.is_some_and(|old| old.text == text) {
@@ -169,7 +169,7 @@ impl HostEntry {
         Ok(())
     }
 
-    fn take_scan(&mut self, sent: &SentReply<'_>, now: Timestamp) -> serde_json::Result<()> {
+    fn take_scan(&mut self, sent: &SentReply, now: Timestamp) -> serde_json::Result<()> {
         let text = sent.escaped_output()?;
         if self.host.scan.as_ref().is_none_or(|old| old.text != text) {
             self.edit(now).scan = Some(Scan::parse(text, &sent.fields.output)?.into());

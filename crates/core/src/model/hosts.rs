@@ -28,10 +28,12 @@ pub struct HostEntry {
     /// Replaced at each edit, so two entries that share it have the same record, whatever their large reports.
     pub(crate) edition: Arc<()>,
     /// For each step that is repeated, the digest of a reply that has changed nothing since the host was last judged.
-    pub(crate) idle_replies: [Option<u64>; 5],
+    pub(crate) idle_replies: [Option<u64>; HostEntry::REPEATED_STEPS],
 }
 
 impl HostEntry {
+    pub(crate) const REPEATED_STEPS: usize = 5;
+
     pub(crate) fn new(host: Host, contact: Contact) -> Self {
         Self {
             host: Arc::new(host),

@@ -34,7 +34,7 @@ fn part<T>(new: &Option<Arc<T>>, old: Option<&Arc<T>>, write: impl Fn(&T) -> Vec
 }
 
 /// A report whose timings differ is a few bytes longer or shorter. Spaces after it keep its record the same size, and
-/// SQLite writes such a record over the old one, which touches half as many pages.
+/// SQLite writes such a record over the old one, which touches fewer pages.
 fn padded(json: &str) -> Vec<u8> {
     const STEP: usize = 256;
     let length = json.len().next_multiple_of(STEP);

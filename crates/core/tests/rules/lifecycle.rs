@@ -252,7 +252,8 @@ fn a_waiting_host_is_bound_and_comes_back_when_its_cluster_is_deleted() {
 
     let output = rack.machines[0].inventory.to_string();
     let fields = StepReply { step_type: Some(StepType::Inventory), output, ..StepReply::default() };
-    pool.take_reply(key, &SentReply { json: &formwork_core::json_text(&fields), fields }, &mut context).unwrap();
+    let json = formwork_core::json_text(&fields);
+    pool.take_reply(key, &SentReply::new(fields, &json), &mut context).unwrap();
     pool.settle(&mut context);
     assert_eq!(pool.hosts.get(key).unwrap().host.status, HostStatus::KnownUnbound);
     rack.run(|state, context| state.bind(&mut pool, key, context)).unwrap();
@@ -278,4 +279,32 @@ fn stock_agents_are_asked_back_quickly_only_while_something_is_settling() {
     assert_eq!(rack.steps(0).next_instruction_seconds, 3);
     rack.rounds();
     assert_eq!((rack.status(), rack.steps(0).next_instruction_seconds), (ClusterStatus::Ready, 60));
+}
+
+#[test]
+fn hosts_that_are_heard_together_end_as_those_that_are_heard_in_turn() {
+    for version in ["4.20", "1.34"] {
+        let [mut in_turn, mut together] = [(); 2].map(|()| {
+            let mut rack = Rack::new(with_vips(json!({"openshift_version": version})));
+            for memory in [65536u64, 65536, 256, 65536, 65536] {
+                rack.add(json!({"memory": {"physical_bytes": memory << 20, "usable_bytes": memory << 20}}));
+            }
+            rack
+        });
+        in_turn.rounds();
+        (0..3).for_each(|_| together.round_together(None));
+        let findings = |rack: &Rack| rack.state.hosts.iter().map(|it| it.findings.to_vec()).collect::<Vec<_>>();
+        assert_eq!(findings(&together), findings(&in_turn));
+        assert_eq!((together.statuses(), together.info()), (in_turn.statuses(), in_turn.info()));
+        assert_eq!(together.statuses()[1..3], [HostStatus::Known, HostStatus::Insufficient]);
+    }
+}
+
+#[test]
+fn a_clusters_findings_are_stored_from_its_first_host_on() {
+    let mut rack = Rack::new(with_vips(json!({})));
+    assert!(!rack.records.contains_key("findings"));
+    rack.add(json!({}));
+    assert_eq!(ClusterState::restore(rack.records.clone(), None).unwrap().findings(), rack.state.findings());
+    assert!(!rack.state.findings().is_empty());
 }

@@ -26,6 +26,7 @@ pub fn seeded(cases: u32) -> ProptestConfig {
 enum Happening {
     Rounds,
     Round(usize),
+    RoundTogether(Option<usize>),
     Register(usize),
     Power(usize, bool),
     Stage(usize, HostStage),
@@ -52,6 +53,7 @@ fn happening() -> impl Strategy<Value = Happening> {
         3 => Just(AllDone),
         3 => Just(Finish),
         2 => host().prop_map(Round),
+        10 => prop::option::weighted(0.2, host()).prop_map(RoundTogether),
         3 => host().prop_map(Register),
         1 => (host(), any::<bool>()).prop_map(|(host, on)| Power(host, on)),
         4 => (host(), select(HostStage::ALL)).prop_map(|(host, stage)| Stage(host, stage)),
@@ -70,6 +72,7 @@ fn apply(rack: &mut Rack, happening: &Happening) {
     match *happening {
         Happening::Rounds => rack.rounds(),
         Happening::Round(host) => rack.round(host),
+        Happening::RoundTogether(failing) => rack.round_together(failing),
         Happening::Register(host) => drop(rack.register(host)),
         Happening::Power(host, on) => rack.machines[host].powered = on,
         Happening::Stage(host, stage) => drop(rack.report(host, stage)),

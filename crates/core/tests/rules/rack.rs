@@ -63,6 +63,23 @@ pub struct Machine {
     pub powered: bool,
 }
 
+impl Machine {
+    fn output(&self, step: &Step) -> Option<String> {
+        let request = step.args.first().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let mut output = answer(self, step.step_type, &request)?;
+        (self.twist)(step.step_type, &mut output);
+        Some(output.to_string())
+    }
+}
+
+/// A reply, and its JSON.
+fn sent(step: StepType, exit_code: i64, output: &str) -> (SentReply, String) {
+    let error = if exit_code == 0 { String::new() } else { output.into() };
+    let fields = StepReply { step_type: Some(step), step_id: String::new(), exit_code, output: output.into(), error };
+    let json = formwork_core::json_text(&fields);
+    (SentReply::new(fields, &json), json)
+}
+
 pub struct Rack {
     pub state: ClusterState,
     pub infra_env: InfraEnvState,
@@ -245,11 +262,8 @@ impl Rack {
     }
 
     pub fn reply(&mut self, index: usize, step: StepType, exit_code: i64, output: &str) -> Result<(), Refusal> {
-        let (key, error) = (self.machines[index].key, if exit_code == 0 { String::new() } else { output.into() });
-        let reply =
-            StepReply { step_type: Some(step), step_id: String::new(), exit_code, output: output.into(), error };
-        let json = formwork_core::json_text(&reply);
-        let reply = SentReply { fields: reply, json: &json };
+        let key = self.machines[index].key;
+        let (reply, json) = sent(step, exit_code, output);
         let before = self.state.clone();
         self.run(|state, context| {
             state.take_reply(key, &reply, context)?;
@@ -263,11 +277,40 @@ impl Rack {
 
     pub fn round(&mut self, index: usize) {
         for step in self.poll(index) {
-            let request = step.args.first().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-            if let Some(mut output) = answer(&self.machines[index], step.step_type, &request) {
-                (self.machines[index].twist)(step.step_type, &mut output);
-                self.reply(index, step.step_type, 0, &output.to_string()).unwrap();
+            if let Some(output) = self.machines[index].output(&step) {
+                self.reply(index, step.step_type, 0, &output).unwrap();
             }
+        }
+    }
+
+    /// A round in which the machines keep step, and each wave of their calls is settled once, as the engine does it.
+    /// One of them may fail every step.
+    pub fn round_together(&mut self, failing: Option<usize>) {
+        let is_on = |machine: &Machine| machine.powered && self.state.hosts.find(machine.key).is_some();
+        let on: Vec<usize> = (0..self.machines.len()).filter(|&index| is_on(&self.machines[index])).collect();
+        let keys: Vec<HostKey> = on.iter().map(|&index| self.machines[index].key).collect();
+        let clock = Some(self.now.as_second());
+        self.run(|state, context| {
+            keys.iter().try_for_each(|&key| state.hosts.get_mut(key).map(|it| it.check_in(clock, None, context)))
+        })
+        .unwrap();
+        let mut waves: Vec<Vec<(HostKey, SentReply)>> = Vec::new();
+        for index in on {
+            let machine = &self.machines[index];
+            let steps = self.steps(index).instructions;
+            waves.resize_with(waves.len().max(steps.len()), Vec::new);
+            for (wave, step) in waves.iter_mut().zip(steps) {
+                let outcome = if failing == Some(index) {
+                    Some((1, "it broke".into()))
+                } else {
+                    machine.output(&step).map(|it| (0, it))
+                };
+                wave.extend(outcome.map(|(code, output)| (machine.key, sent(step.step_type, code, &output).0)));
+            }
+        }
+        for wave in waves {
+            self.run(|state, context| wave.iter().try_for_each(|(key, reply)| state.take_reply(*key, reply, context)))
+                .unwrap();
         }
     }
 

@@ -46,7 +46,7 @@ impl From<Storage> for formwork_server::Storage {
 pub fn run(Args { listen, storage, auth, tls }: Args) -> anyhow::Result<()> {
     start_logging()?;
     let options = Options { listen, storage: storage.into(), auth, tls };
-    tokio::runtime::Runtime::new()?.block_on(formwork_server::serve(options))
+    formwork_server::serve(options)
 }
 
 /// Follows `RUST_LOG`, else assisted-service's `LOG_LEVEL`, and `LOG_FORMAT`.

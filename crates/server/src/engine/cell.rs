@@ -12,7 +12,7 @@ use formwork_store::{Change, Lease, Loaded, Turn};
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 
-use super::{Engine, aggregate::Aggregate};
+use super::{Engine, aggregate::Aggregate, errand::Errands};
 use crate::error::{Error, Result};
 
 /// How often a replica asks for a state that another is changing, and for how long.
@@ -35,6 +35,7 @@ pub struct Published<T> {
 pub struct Cell<T> {
     slot: Arc<Mutex<Slot>>,
     published: watch::Sender<Published<T>>,
+    pub(super) errands: Errands<T>,
 }
 
 #[derive(Default)]
@@ -59,6 +60,7 @@ impl<T: Aggregate> Cell<T> {
         Arc::new(Self {
             slot: Arc::new(Mutex::new(Slot { revision, ..Slot::default() })),
             published: watch::Sender::new(published),
+            errands: Errands::default(),
         })
     }
 
@@ -85,12 +87,6 @@ impl<T: Aggregate> Cell<T> {
         Ok(lease.await.map_err(|_| held_elsewhere())??)
     }
 
-    /// Waits for the other tasks of this replica. Nothing, if there are no replicas.
-    pub async fn turn(&self, engine: &Engine) -> Result<Option<Turn>> {
-        let turn = tokio::time::timeout(LONGEST_WAIT, engine.store.turn(self.state().owner(), CHANGE));
-        turn.await.map_err(|_| held_elsewhere())
-    }
-
     pub async fn hold_with(self: Arc<Self>, lease: Lease, engine: &Engine) -> Result<Option<Held<T>>> {
         let mut slot = self.slot.clone().lock_owned().await;
         if engine.store.is_shared() {
@@ -100,9 +96,12 @@ impl<T: Aggregate> Cell<T> {
     }
 
     /// Holds it as it is in memory, which may be behind the store, and against this replica's tasks alone.
-    pub async fn hold_unleased(self: Arc<Self>) -> Option<Held<T>> {
+    /// With replicas, it comes with the turn that its commit must name.
+    pub async fn hold_unleased(self: Arc<Self>, engine: &Engine) -> Result<Option<(Held<T>, Option<Turn>)>> {
+        let turn = tokio::time::timeout(LONGEST_WAIT, engine.store.turn(self.state().owner(), CHANGE));
+        let turn = turn.await.map_err(|_| held_elsewhere())?;
         let slot = self.slot.clone().lock_owned().await;
-        self.held(slot, Lease::default())
+        Ok(self.held(slot, Lease::default()).map(|held| (held, turn)))
     }
 
     fn held(self: Arc<Self>, slot: OwnedMutexGuard<Slot>, lease: Lease) -> Option<Held<T>> {

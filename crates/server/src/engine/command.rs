@@ -6,11 +6,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use formwork_api::{ClusterId, InfraEnvId, RequestId};
 use formwork_core::{
-    Context, Refusal,
+    Context, Event, Refusal,
     model::{Cluster, ClusterState, HostEntry, HostKey, InfraEnvState},
     server::ServerState,
 };
 use formwork_store::{Commit, Owner, StoredEvent};
+use tokio::sync::oneshot;
 
 use super::{
     Engine,
@@ -27,6 +28,12 @@ pub struct Actor {
     pub request: Option<RequestId>,
     /// What a user called, to record if the change has no event of its own.
     pub operation: Option<&'static str>,
+}
+
+impl Actor {
+    pub(super) fn signs(&self, event: Event) -> StoredEvent {
+        StoredEvent { event, actor: self.name.clone(), request: self.request }
+    }
 }
 
 /// What holds a host: its cluster, or the infra-env that it waits in.
@@ -70,17 +77,17 @@ impl HostView {
 }
 
 /// The states that one command has finished with, on their way to the store.
-struct Batch {
+pub(super) struct Batch {
     is_alone: bool,
     /// Whether the command made an event itself, before any that follow from it.
     told: Option<bool>,
-    commit: Commit,
+    pub commit: Commit,
     publish: Vec<Publish>,
 }
 
 impl Batch {
     /// The context's files go to the first state added, so that must be the cluster.
-    fn add<T: Aggregate>(&mut self, held: Held<T>, context: &mut Context<'_>) -> Arc<T> {
+    pub fn add<T: Aggregate>(&mut self, held: Held<T>, context: &mut Context<'_>) -> Arc<T> {
         self.told.get_or_insert(!context.events.is_empty());
         let (state, change, publish) = held.finish(self.is_alone, context);
         self.commit.changes.extend(change);
@@ -104,17 +111,19 @@ fn just_deleted(id: InfraEnvId) -> Error {
 }
 
 impl Engine {
-    fn batch(&self) -> Batch {
+    pub(super) fn batch(&self) -> Batch {
         Batch { is_alone: self.is_alone(), told: None, commit: Commit::default(), publish: Vec::new() }
     }
 
     async fn commit(
         self: &Arc<Self>,
-        Batch { mut commit, publish, told, .. }: Batch,
+        mut batch: Batch,
         actor: &Actor,
         mut context: Context<'_>,
     ) -> Result<(), formwork_store::Error> {
-        if let (Some(operation), Some(change), Some(false)) = (actor.operation, commit.changes.first(), told) {
+        if let (Some(operation), Some(change), Some(false)) =
+            (actor.operation, batch.commit.changes.first(), batch.told)
+        {
             context.server_event("changed", format!("{} called {operation}.", actor.name));
             context.events.rotate_right(1);
             if let Some(event) = context.events.first_mut() {
@@ -128,20 +137,29 @@ impl Engine {
                 }
             }
         }
-        let stored = |event| StoredEvent { event, actor: actor.name.clone(), request: actor.request };
-        commit.events = context.events.into_iter().map(stored).collect();
+        batch.commit.events = context.events.into_iter().map(|event| actor.signs(event)).collect();
+        let (answer, answered) = oneshot::channel();
+        // Its caller may have hung up meanwhile.
+        self.store_then(batch, |stored| drop(answer.send(stored)));
+        answered.await.map_err(|error| formwork_store::Error::Unconfirmed(error.to_string()))?
+    }
+
+    /// Stores a batch, shows its states, and then tells how that went.
+    pub(super) fn store_then(
+        self: &Arc<Self>,
+        Batch { commit, publish, .. }: Batch,
+        tell: impl FnOnce(Result<(), formwork_store::Error>) + Send + 'static,
+    ) {
         if commit.changes.is_empty() && commit.events.is_empty() {
             publish.into_iter().for_each(|publish| publish(self));
-            return Ok(());
+            return tell(Ok(()));
         }
         // A task of its own, so that a caller who hangs up cannot leave memory behind the store.
         let engine = self.clone();
-        let stored = tokio::spawn(async move {
-            engine.store.commit(commit).await?;
-            publish.into_iter().for_each(|publish| publish(&engine));
-            Ok(())
+        tokio::spawn(async move {
+            let stored = engine.store.commit(commit).await;
+            tell(stored.map(|()| publish.into_iter().for_each(|publish| publish(&engine))));
         });
-        stored.await.map_err(|error| formwork_store::Error::Unconfirmed(error.to_string()))?
     }
 
     /// Runs a command on one held state.
@@ -293,56 +311,6 @@ impl Engine {
                     return Ok(HostView::of(key, state, None));
                 }
             }
-        }
-    }
-
-    /// A replica's first try at what hosts do all the time. It spares the lease and its three statements, by deciding on
-    /// the state as it was when the request came.
-    ///
-    /// Nothing, if there are no replicas, `decide` refuses, or another replica was in the way. Nothing has changed then,
-    /// and [`Self::change_host`] gives the answer.
-    pub async fn try_change_host(
-        self: &Arc<Self>,
-        actor: &Actor,
-        key: HostKey,
-        decide: impl FnOnce(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal>,
-    ) -> Result<Option<HostView>> {
-        if !self.store.is_shared() {
-            return Ok(None);
-        }
-        let Some(id) = self.cluster_of(key)? else {
-            let cell = self.infra_env_cell(key.infra_env)?;
-            let changed = self.run_unleased(actor, cell, |state, context| Ok(decide(HostScope::Pool(state), context)?));
-            return changed.await?.map(|state| HostView::of(key, state, None)).transpose();
-        };
-        let changed = self.run_unleased(actor, self.cluster_cell(id)?, |state, context| {
-            if state.cluster().deleted_at.is_some() {
-                return Err(unknown_cluster(id));
-            }
-            Ok(decide(HostScope::Cluster(state), context)?)
-        });
-        changed.await?.map(|state| HostView::of(key, self.infra_env(key.infra_env)?, Some(state))).transpose()
-    }
-
-    async fn run_unleased<T: Aggregate>(
-        self: &Arc<Self>,
-        actor: &Actor,
-        cell: Arc<Cell<T>>,
-        decide: impl FnOnce(&mut T, &mut Context<'_>) -> Result<()>,
-    ) -> Result<Option<Arc<T>>> {
-        let mut batch = self.batch();
-        batch.commit.turn = cell.turn(self).await?;
-        let Some(mut held) = cell.hold_unleased().await else { return Ok(None) };
-        let catalog = self.catalog();
-        let mut context = self.context(&catalog);
-        if decide(&mut held.state, &mut context).is_err() {
-            return Ok(None);
-        }
-        let state = batch.add(held, &mut context);
-        match self.commit(batch, actor, context).await {
-            Ok(()) => Ok(Some(state)),
-            Err(formwork_store::Error::Conflict) => Ok(None),
-            Err(error) => Err(error.into()),
         }
     }
 

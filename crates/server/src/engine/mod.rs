@@ -7,6 +7,7 @@
 mod aggregate;
 mod cell;
 mod command;
+mod errand;
 mod replica;
 mod timers;
 
@@ -18,6 +19,7 @@ use std::{
 use cell::Cell;
 pub use cell::Published;
 pub use command::{Actor, Creation, HostScope, HostView};
+pub use errand::Decide;
 use foldhash::HashMap;
 use formwork_api::{ClusterId, HostId, InfraEnvId};
 use formwork_core::{

@@ -1,6 +1,6 @@
 //! What agents do: register, poll for steps, answer them, and report progress.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Json,
@@ -31,7 +31,7 @@ use super::hosts::{HOST, HOSTS, show};
 use crate::{
     App,
     auth::{Access, Caller, Principal, resource_of, token},
-    engine::{HostScope, HostView},
+    engine::{Decide, HostScope, HostView},
     error::{Error, Result},
     http::{Body, Draft, HostPath, InfraEnvPath, MIB, Query, Route, Unread},
 };
@@ -119,20 +119,22 @@ pub(super) async fn as_host(
     changed.await?
 }
 
-/// As [`as_host`], for the calls of every round. `decide` runs a second time if another replica was in the way.
+/// As [`as_host`], for the calls of every round. `decide` runs a second time if the first try comes to nothing.
 async fn as_host_in_a_round(
     app: &App,
     caller: &Caller,
     key: HostKey,
-    decide: impl Fn(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal>,
+    decide: impl Fn(HostScope<'_>, &mut Context<'_>) -> Result<(), Refusal> + Send + Sync + 'static,
 ) -> Result<HostView> {
-    let tried = app.engine.try_change_host(&caller.actor, key, |mut scope, context| {
-        scope.member(key)?.host.require_key(caller.agent_key)?;
+    let agent_key = caller.agent_key;
+    let decide: Decide = Arc::new(move |mut scope, context| {
+        scope.member(key)?.host.require_key(agent_key)?;
         decide(scope, context)
     });
-    match tried.await? {
+    match app.engine.try_change_host(&caller.actor, key, &decide).await? {
         Some(view) => Ok(view),
-        None => as_host(app, caller, key, decide).await,
+        // Boxed, or every round's future would have room for it.
+        None => Box::pin(app.engine.change_host(&caller.actor, key, &*decide)).await?,
     }
 }
 
@@ -186,10 +188,12 @@ async fn poll(
 ) -> Result<Json<Steps>> {
     let position = poll.position.as_deref().map(str::parse::<Position>).transpose();
     let position = position.map_err(|error| Error::invalid("position", error.to_string()))?;
-    let checked_in = as_host_in_a_round(&app, &caller, key, |mut scope, context| {
-        scope.member(key)?.check_in(poll.timestamp, agent_version(&headers), context);
+    let version = agent_version(&headers).map(String::from);
+    let is_signed = caller.agent_key.is_some();
+    let checked_in = as_host_in_a_round(&app, &caller, key, move |mut scope, context| {
+        scope.member(key)?.check_in(poll.timestamp, version.as_deref(), context);
         match scope {
-            HostScope::Cluster(state) if caller.agent_key.is_some() => state.take_position(key, position, context),
+            HostScope::Cluster(state) if is_signed => state.take_position(key, position, context),
             _ => Ok(()),
         }
     });
@@ -230,8 +234,8 @@ async fn reply(State(app): State<App>, caller: Caller, HostPath(key): HostPath, 
         fields.error = without_secrets(&app, key, &fields.error);
         fields.output = without_secrets(&app, key, &fields.output);
     }
-    let reply = SentReply { fields, json: &json };
-    let taken = as_host_in_a_round(&app, &caller, key, |scope, context| match scope {
+    let reply = SentReply::new(fields, &json);
+    let taken = as_host_in_a_round(&app, &caller, key, move |scope, context| match scope {
         HostScope::Cluster(state) => state.take_reply(key, &reply, context),
         HostScope::Pool(state) => state.take_reply(key, &reply, context),
     });

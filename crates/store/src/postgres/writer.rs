@@ -19,7 +19,7 @@ use super::{
 use crate::{
     Change, Commit, Error, FORMAT, Owner,
     events::{self, Row},
-    group::{LARGEST_GROUP, pause_after},
+    group::{LARGEST_GROUP, is_crowded, pause_after},
 };
 
 pub type Request = (Commit, oneshot::Sender<Result<(), Error>>);
@@ -35,14 +35,14 @@ pub(super) async fn run(
     let mut group = Vec::new();
     while waiting.recv_many(&mut group, LARGEST_GROUP).await > 0 {
         let began = Instant::now();
-        let size = group.len();
+        let was_crowded = is_crowded(&group);
         let results =
-            write_group(&link, &furthest, &group, &commit).await.unwrap_or_else(|error| vec![Err(error); size]);
+            write_group(&link, &furthest, &group, &commit).await.unwrap_or_else(|error| vec![Err(error); group.len()]);
         for ((_, reply), result) in group.drain(..).zip(results) {
             // Nobody listens if the server is stopping.
             let _ = reply.send(result);
         }
-        if let Some(pause) = pause_after(size, began) {
+        if let Some(pause) = pause_after(was_crowded, began) {
             tokio::time::sleep(pause).await;
         }
     }

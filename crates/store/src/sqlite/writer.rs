@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::{DIALECT, insert_event, space::Reclaiming};
 use crate::{
     Change, Commit, Error, Owner, events,
-    group::{LARGEST_GROUP, pause_after},
+    group::{LARGEST_GROUP, is_crowded, pause_after},
 };
 
 type Request = (Commit, oneshot::Sender<Result<(), Error>>);
@@ -42,7 +42,7 @@ impl Writer {
                 };
                 let group: Vec<Request> = [first].into_iter().chain(waiting.try_iter().take(LARGEST_GROUP)).collect();
                 let began = Instant::now();
-                let size = group.len();
+                let was_crowded = is_crowded(&group);
                 let results = write_group(&connection, &group).unwrap_or_else(|error| vec![Err(error); group.len()]);
                 if reclaiming == Reclaiming::Done && group.iter().any(|(commit, _)| frees_space(commit)) {
                     reclaiming = Reclaiming::Begin;
@@ -51,7 +51,7 @@ impl Writer {
                     // Nobody listens if the server is stopping.
                     let _ = reply.send(result);
                 }
-                if let Some(pause) = pause_after(size, began) {
+                if let Some(pause) = pause_after(was_crowded, began) {
                     thread::sleep(pause);
                 }
             }
