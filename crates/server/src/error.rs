@@ -1,6 +1,9 @@
 //! Why a request fails, and the status that says so. Each API words it in its own shape: see [`Dialect`].
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Json,
@@ -12,6 +15,7 @@ use formwork_api::{
     installer::{Failure, FailureCode, FieldError},
 };
 use formwork_core::{Refusal, access::Action};
+use parking_lot::Mutex;
 use serde_json::json;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -57,9 +61,20 @@ impl From<anyhow::Error> for Error {
     }
 }
 
+/// A store that is down fails every request in the same way, and the log may be on the disk that is full.
+fn log_unless_repeated(failure: String) {
+    const QUIET: Duration = Duration::from_secs(10);
+    static LAST: Mutex<Option<(String, Instant)>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    if last.as_ref().is_none_or(|(said, at)| *said != failure || at.elapsed() > QUIET) {
+        tracing::error!("{failure}");
+        *last = Some((failure, Instant::now()));
+    }
+}
+
 impl From<formwork_store::Error> for Error {
     fn from(error: formwork_store::Error) -> Self {
-        tracing::error!("{error}");
+        log_unless_repeated(error.to_string());
         Self::Unavailable(match error {
             formwork_store::Error::Unconfirmed(_) => {
                 format!("the change may or may not have been made, because {error}")

@@ -142,7 +142,9 @@ impl HostEntry {
 
     fn announce_turns(&self, findings: &[Finding], context: &mut Context<'_>) {
         // While a host is being discovered everything changes, and its state's event says what is left.
-        if matches!(self.host.status, HostStatus::Discovering | HostStatus::DiscoveringUnbound) {
+        if matches!(self.host.status, HostStatus::Discovering | HostStatus::DiscoveringUnbound)
+            || self.host.is_changing_cluster()
+        {
             return;
         }
         for finding in check::turns(&self.findings, findings) {

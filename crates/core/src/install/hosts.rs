@@ -215,9 +215,10 @@ impl ClusterState {
         let host = member.edit(context.now);
         host.cluster = Some(cluster.id);
         host.listing = Listing::Pending;
-        host.forget_reports();
         context.host_event(host, "host_bind_succeeded", Severity::Info, format!("bound to cluster {}.", cluster.name));
         member.move_to(HostStatus::Binding, "Waiting for the host to register with its cluster.", context);
+        // Last, as the events call it by the name in its inventory.
+        member.edit(context.now).forget_reports();
         self.admit(member, JoinApproval::Awaited, context)
     }
 

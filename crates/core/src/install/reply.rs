@@ -25,7 +25,7 @@ use crate::{
         hardware::Hardware,
         reach::{Reach, Scan},
     },
-    value::{listed, message_tail},
+    value::{listed, message_tail, without_logins},
 };
 
 /// The stock agent's exit code for boot media that it cannot read.
@@ -209,6 +209,10 @@ impl HostEntry {
                     context,
                 );
             }
+            StepType::Inventory if self.host.hardware.is_none() => {
+                let fault = format!("exit code {}: {}", reply.exit_code, without_logins(&said));
+                self.record(|it| &mut it.inventory_fault, Some(fault), context);
+            }
             StepType::DiskSpeed => {
                 let path = self.host.install_disk.clone().unwrap_or_default();
                 let report = parse(step, &reply.output).unwrap_or(DiskSpeedReport { path, io_sync_duration: 0 });
@@ -250,6 +254,7 @@ impl HostEntry {
         let macs = hardware.macs();
         let host = self.edit(context.now);
         host.hardware = Some(Arc::new(hardware));
+        host.reports.inventory_fault = None;
         if !macs.is_empty() {
             let earlier = std::mem::replace(&mut host.macs, macs);
             // A key vouches for its machine, whatever becomes of the NICs.

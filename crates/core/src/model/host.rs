@@ -197,6 +197,9 @@ pub struct Logs {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reports {
+    /// What the agent said when it could not make its first inventory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inventory_fault: Option<String>,
     pub ntp: Option<Vec<NtpSource>>,
     pub resolutions: Option<Vec<Resolution>>,
     pub vips: Vec<VipProbe>,

@@ -257,6 +257,9 @@ fn a_waiting_host_is_bound_and_comes_back_when_its_cluster_is_deleted() {
     pool.settle(&mut context);
     assert_eq!(pool.hosts.get(key).unwrap().host.status, HostStatus::KnownUnbound);
     rack.run(|state, context| state.bind(&mut pool, key, context)).unwrap();
+    let of_the_host = || rack.events.iter().filter(|event| event.infra_env == Some(key.infra_env));
+    assert!(of_the_host().any(|event| event.name == "host_bind_succeeded" && event.message.contains("node-1")));
+    assert!(!of_the_host().any(|event| event.name == "host_validation_failed"));
     rack.machines[0].key = key;
     assert_eq!((pool.hosts.len(), rack.steps(0).post_step_action), (0, PostStepAction::Exit));
 
@@ -307,4 +310,15 @@ fn a_clusters_findings_are_stored_from_its_first_host_on() {
     rack.add(json!({}));
     assert_eq!(ClusterState::restore(rack.records.clone(), None).unwrap().findings(), rack.state.findings());
     assert!(!rack.state.findings().is_empty());
+}
+
+#[test]
+fn a_host_whose_inventory_fails_shows_what_its_agent_said_until_one_arrives() {
+    let mut rack = Rack::new(with_vips(json!({})));
+    rack.add(json!({}));
+    let info = |rack: &Rack| rack.state.hosts.hosts().next().unwrap().status_info.clone();
+    rack.reply(0, StepType::Inventory, 1, "lsblk failed behind http://me:hunter2@proxy.example").unwrap();
+    assert!(info(&rack).contains("exit code 1: lsblk failed") && !info(&rack).contains("hunter2"), "{}", info(&rack));
+    rack.round(0);
+    assert!(!info(&rack).contains("lsblk") && !rack.records.values().any(|it| it.windows(5).any(|it| it == b"lsblk")));
 }

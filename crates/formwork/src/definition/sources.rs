@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use formwork_api::definition::Definition;
+use formwork_core::spec::definition::static_network_doubts;
 use formwork_core::{spec::manifest::Format, value::did_you_mean};
 
 use super::{
@@ -121,13 +122,15 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
             }
         }
     }
+    // A file that could not be read may well be the install config.
+    let has_read_all = remarks.problems.is_empty();
     let mut agent_configs = agent_configs.into_iter();
     let is_pair = install_configs.len() == 1;
     for config in install_configs {
         let agent_config = is_pair.then(|| agent_configs.next()).flatten();
         drafts.push((agent_installer::convert(config, agent_config, remarks), true));
     }
-    for alone in agent_configs {
+    for alone in agent_configs.filter(|_| has_read_all) {
         remarks
             .problems
             .push(alone.place.remark("an agent-config.yaml goes with one install-config.yaml: give both with -f"));
@@ -151,6 +154,8 @@ pub fn load(files: &[PathBuf], overrides: &Overrides<'_>, remarks: &mut Remarks)
         if wanted.iter().any(|earlier| earlier.definition.cluster.name == definition.cluster.name) {
             remarks.problems.push(places.remark("cluster.name", "is the name of an earlier document's cluster too"));
         }
+        let doubts = static_network_doubts(&definition);
+        remarks.notes.extend(doubts.iter().map(|doubt| places.remark(&doubt.field, &doubt.message)));
         wanted.push(Wanted { definition, places });
     }
     Ok(wanted)

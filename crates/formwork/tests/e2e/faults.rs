@@ -51,7 +51,19 @@ fn a_full_disk_refuses_writes_serves_reads_and_recovers() {
     assert_eq!(reason, "nothing was changed, because the disk that holds the database is full");
     assert_eq!(server.get(&cluster).expect(200)["tags"], format!("t{}", refused - 1));
     server.get(&format!("/v2/events?cluster_id={}", id(&cluster))).expect(200);
-    server.get(&format!("{}/instructions", machine.path)).expect(200);
+    let steps = format!("{}/instructions", machine.path);
+    let mut inventory = machine.inventory.clone();
+    inventory["hostname"] = "a".repeat(100_000).into();
+    let large = json!({"step_type": "inventory", "output": inventory.to_string()});
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..25).for_each(|_| drop(server.post(&steps, large.clone()).expect(503))));
+        }
+        for _ in 0..100 {
+            server.get(&steps).expect(200);
+        }
+    });
+    assert!(server.log().matches("is full").count() < 50);
 
     server.restart();
     assert_eq!(server.get(&cluster).expect(200)["tags"], format!("t{}", refused - 1));

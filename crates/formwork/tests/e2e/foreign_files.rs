@@ -237,3 +237,38 @@ fn a_host_that_is_bound_from_a_pool_gets_its_entry_too() {
     let host = server.get(&waiting.path).expect(200);
     assert!(host["requested_hostname"] == "bound" && host["installation_disk_path"].is_null(), "{host}");
 }
+
+#[test]
+fn a_likely_slip_in_a_static_network_gets_a_note_and_a_sound_one_none() {
+    let server = Server::start(&[]);
+    let card = with_address("192.0.2.11").replace("state: up", "state: up, mac-address: '02:00:00:00:00:00'");
+    let route =
+        "], routes: {config: [{destination: 0.0.0.0/0, next-hop-address: 192.0.2.1, next-hop-interface: eno1}]}}}\n";
+    let hosts = static_hosts(&[&card]).replace("]}}\n", route);
+    let sound = install_config(1, &format!("networking: {{machineNetwork: [{{cidr: 192.0.2.0/24}}]}}\n{hosts}"));
+    let notes = |text: &str| {
+        given(&server, text);
+        let (status, _, noted) = formwork(&server, &format!("{APPLY} --dry-run"));
+        assert_eq!(status, 0, "{noted}");
+        noted
+    };
+    assert!(!notes(&sound).contains("networkConfig"));
+    for (right, wrong, note) in [
+        ("eno1, macAddress", "eth0, macAddress", "sets up eno1, but the host's interfaces name eth0"),
+        ("ip: 192.0.2.11", "ip: 192.0.3.11", "no address in the machine network 192.0.2.0/24"),
+        ("address: 192.0.2.1,", "address: 192.0.3.1,", "has the gateway 192.0.3.1"),
+        ("mac-address: '02:00", "mac-address: '02:01", "gives eno1 the MAC 02:01:00:00:00:00"),
+    ] {
+        let noted = notes(&sound.replace(right, wrong));
+        assert!(noted.contains(note) && noted.contains("hosts[0].networkConfig"), "{noted}");
+    }
+}
+
+#[test]
+fn an_install_config_that_is_not_yaml_is_not_said_to_be_missing() {
+    let server = Server::start(&[]);
+    given(&server, &install_config(1, "baseDomain: twice.example"));
+    fs::write(server.dir.path().join("agent.yaml"), "kind: AgentConfig\n").unwrap();
+    let (status, _, said) = formwork(&server, &format!("{APPLY} -f agent.yaml"));
+    assert!(status == 1 && said.contains("given.yaml:5") && !said.contains("give both"), "{said}");
+}

@@ -87,7 +87,7 @@ impl HasHosts for InfraEnvState {
 }
 
 impl Engine {
-    /// Nothing, if this errand or another that waited with it was refused, or another replica was in the way.
+    /// Nothing, if this errand or another that waited with it was refused, another replica was in the way, or the disk is full.
     /// [`Self::change_host`] then gives the answer.
     pub async fn try_change_host(
         self: &Arc<Self>,
@@ -148,7 +148,8 @@ impl Engine {
         self.store_then(batch, move |stored| {
             let outcome: Outcome<T> = match stored {
                 Ok(()) => Ok(Some(state)),
-                Err(formwork_store::Error::Conflict) => Ok(None),
+                // A poll needs no room, and must not fail for the reply beside it.
+                Err(formwork_store::Error::Conflict | formwork_store::Error::Full) => Ok(None),
                 Err(error) => Err(error.into()),
             };
             for errand in errands {

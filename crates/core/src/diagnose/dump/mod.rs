@@ -12,6 +12,7 @@ mod paste;
 mod table;
 #[cfg(test)]
 mod tests;
+mod wrapping;
 
 use std::collections::BTreeMap;
 

@@ -13,7 +13,7 @@ static PART_OF_OPERATOR: LazyLock<Regex> = LazyLock::new(|| {
         .expect("a test uses the expression")
 });
 
-/// The text with plain line ends and spaces, and without colours and quotation marks. Lines keep their numbers.
+/// The text with plain line ends and spaces, and without colours, quotation marks and wrapped rows. Lines keep their numbers.
 pub fn tidy(text: String) -> String {
     let mut plain = String::with_capacity(text.len());
     let mut characters = text.chars().peekable();
@@ -33,7 +33,7 @@ pub fn tidy(text: String) -> String {
         }
     }
     drop(text);
-    unquote(&plain)
+    super::wrapping::unwrap_rows(unquote(&plain))
 }
 
 /// The `>` and spaces that begin a quoted line.

@@ -165,12 +165,23 @@ impl Table {
         match row.cells(offsets) {
             Some(cells) => dump.keep_operator(row.name, row.sighting(cells, dump.position))?,
             None => {
-                let why = format!("the row of {} on line {number} lacks a True, False or Unknown", row.name);
+                let why = format!(
+                    "the row of {} on line {number} lacks a True, False or Unknown: if the terminal cut it, use `-o yaml`",
+                    row.name
+                );
                 dump.keep_unread(DumpError::Malformed(why))?;
             }
         }
         Ok(true)
     }
+}
+
+/// Whether a line is the beginning of an operator's row, however soon it ends.
+pub fn begins_a_row(line: &str) -> bool {
+    Row::split(line).is_some_and(|row| {
+        let is_spaced = line.trim_start().strip_prefix(row.name).is_some_and(|rest| rest.starts_with("  "));
+        (is_spaced && KNOWLEDGE.operator(row.name).is_some()) || (!row.version.is_empty() && !row.statuses.is_empty())
+    })
 }
 
 /// Takes a row such as `worker-1   NotReady   worker   3d   v1.31.2`.

@@ -274,3 +274,26 @@ fn thousands_of_operators_bring_one_cause_each_at_most() {
     let row = |n| format!("op{n} 4.18.3 True False True 1h node a-{n} not ready, node b-{n} not ready\n");
     assert_eq!(answer(&(0..3000).map(row).collect::<String>()).causes.len(), 3000);
 }
+
+#[test]
+fn a_table_that_a_terminal_has_wrapped_reads_as_the_whole_one() {
+    let row = |name: &str, cells: &str| format!("{name:43}{cells}\n");
+    let long =
+        "EtcdMembersDegraded: 2 of 3 members are available, master-1 is unhealthy; see the dns operator. ".repeat(3);
+    let table = [
+        row("NAME", "VERSION   AVAILABLE   PROGRESSING   DEGRADED   SINCE   MESSAGE"),
+        row("console", &format!("          False       True          True       170m    {}", long.trim())),
+        row("dns", "4.18.12   True        False         False      3h"),
+        row("etcd", &format!("4.18.12   True        False         True       3h      {}", long.trim())),
+        row("network", "4.18.12   True        False         False      3h"),
+    ]
+    .concat();
+    let whole = read(&table).unwrap();
+    for width in 80..200 {
+        let pieces = table.lines().flat_map(|line| line.as_bytes().chunks(width));
+        let wrapped = read(pieces.flat_map(|piece| [piece, b"\n"].concat()).collect::<Vec<u8>>()).unwrap();
+        assert_eq!((&wrapped.operators, wrapped.unread.len()), (&whole.operators, 0), "{width}");
+    }
+    let twice = read(format!("{table}$ oc get co\n{table}$\n")).unwrap();
+    assert_eq!(twice.operators, whole.operators);
+}

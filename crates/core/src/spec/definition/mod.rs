@@ -5,6 +5,7 @@
 
 mod apply;
 mod difference;
+mod doubts;
 mod export;
 mod export_hosts;
 mod formation;
@@ -19,6 +20,7 @@ use std::collections::BTreeMap;
 
 use apply::REFUSED;
 pub(super) use difference::changed_cluster_keys;
+pub use doubts::static_network_doubts;
 pub use export::export;
 use formwork_api::{
     ClusterId,

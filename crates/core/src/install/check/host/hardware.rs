@@ -18,8 +18,9 @@ const MIB: u64 = 1024 * 1024;
 const TOLERANCE_MIB: u64 = 100;
 
 pub(super) fn has_inventory(subject: &Subject<'_>) -> Verdict {
-    Ok(Outcome::require(subject.host.hardware.is_some(), || {
-        "The host has not reported its hardware yet. If this lasts, read its agent's log.".into()
+    Ok(Outcome::require(subject.host.hardware.is_some(), || match &subject.host.reports.inventory_fault {
+        Some(fault) => format!("The host's agent could not read its hardware, and ended with {fault}"),
+        None => "The host has not reported its hardware yet. If this lasts, read its agent's log.".into(),
     }))
 }
 
