@@ -198,7 +198,8 @@ impl HostEntry {
     }
 
     fn take_failure(&mut self, step: StepType, reply: &StepReply, context: &mut Context<'_>) {
-        let said = message_tail(if reply.error.is_empty() { &reply.output } else { &reply.error });
+        // Logins go first, as one that was cut in two could no longer be told.
+        let said = message_tail(&without_logins(if reply.error.is_empty() { &reply.output } else { &reply.error }));
         match step {
             // The install step is sent on every poll, and podman refuses all but the first.
             StepType::Install if reply.exit_code == 125 && reply.error.contains("is already in use") => {}
@@ -210,7 +211,7 @@ impl HostEntry {
                 );
             }
             StepType::Inventory if self.host.hardware.is_none() => {
-                let fault = format!("exit code {}: {}", reply.exit_code, without_logins(&said));
+                let fault = format!("exit code {}: {said}", reply.exit_code);
                 self.record(|it| &mut it.inventory_fault, Some(fault), context);
             }
             StepType::DiskSpeed => {
