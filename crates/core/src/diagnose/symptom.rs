@@ -98,8 +98,11 @@ pub struct Clue<'a> {
 impl<'a> Clue<'a> {
     pub fn detail(&self, pattern: &'static Pattern) -> Option<(&'static Detail, Subject, Quote<'a>)> {
         let quote = self.quote.as_ref()?;
+        // A pool's message goes on to its other nodes, whose faults are not this one's.
+        let next_node = quote.line[quote.span.end..].find(", Node ").filter(|_| self.subject.contains_key("node"));
+        let line = next_node.map_or(quote.line, |offset| &quote.line[..quote.span.end + offset]);
         pattern.details.iter().find_map(|detail| {
-            let (span, subject) = detail.matches.iter().find_map(|each| each.find(quote.line).next())?;
+            let (span, subject) = detail.matches.iter().find_map(|each| each.find(line).next())?;
             Some((detail, subject, Quote { span, ..quote.clone() }))
         })
     }

@@ -113,6 +113,9 @@ impl InstallerLog {
             self.is_outdated = true;
             self.has_failed = false;
         }
+        if lower.starts_with("bootstrap failed to complete") {
+            dump.bootstrap_failure.get_or_insert_with(|| Quote::shorten(&text).to_owned());
+        }
         self.has_failed |= lower.contains("failed to initialize the cluster");
         if let Some(found) = MUST_GATHER.captures(&text) {
             let (kind, status) =

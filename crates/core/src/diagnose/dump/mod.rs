@@ -4,6 +4,7 @@
 //! What looks like part of an operator but cannot be read is never passed over: it becomes [`Facts::unread`], or an
 //! error if nothing else can be read. What is kept is limited, so memory is bounded whatever the text holds.
 
+mod cluster_version;
 mod describe;
 mod documents;
 mod installer_log;
@@ -43,6 +44,11 @@ pub enum DumpError {
     NotText,
     #[error("it holds no ClusterOperator: make one with `oc get clusteroperators -o yaml`")]
     NoOperators,
+    #[error(
+        "it holds no ClusterOperator, as the installer gave up during bootstrap: `openshift-install gather bootstrap` \
+         collects the logs that say why. The installer said: {0}"
+    )]
+    BootstrapFailed(String),
     #[error("{0}")]
     Malformed(String),
     #[error("it holds the operator {0} twice with different uids, so it mixes clusters: give one cluster at a time")]
@@ -92,6 +98,9 @@ pub struct Dump {
     operators: BTreeMap<String, Sighting>,
     uids: BTreeMap<String, String>,
     nodes: BTreeMap<String, Option<Finding>>,
+    version_failure: Option<Finding>,
+    /// The installer's words, if it gave up before the cluster had an API of its own.
+    bootstrap_failure: Option<String>,
     unread: Vec<DumpError>,
     /// The lines, objects and conditions that have been read so far.
     position: usize,
@@ -118,7 +127,7 @@ impl Dump {
         self.unread.drain(unread_before..).next().or(passed_over).map_or(Ok(()), Err)
     }
 
-    /// Takes an object or a list. Kinds other than ClusterOperator and Node are passed over.
+    /// Takes an object or a list. Kinds other than ClusterOperator, ClusterVersion and Node are passed over.
     pub fn add(&mut self, document: &Value) -> Result<(), DumpError> {
         object::read(document, self)
     }
@@ -153,7 +162,8 @@ impl Dump {
 
     pub fn finish(self) -> Result<Facts, DumpError> {
         if self.operators.is_empty() {
-            return Err(self.unread.into_iter().next().unwrap_or(DumpError::NoOperators));
+            let nothing = self.bootstrap_failure.map_or(DumpError::NoOperators, DumpError::BootstrapFailed);
+            return Err(self.unread.into_iter().next().unwrap_or(nothing));
         }
         let unhealthy = self.operators.values().map(|sighting| &sighting.status).filter(|status| !is_healthy(status));
         let said = unhealthy.flat_map(|status| &status.conditions).map(|it| it.message.len() + it.reason.len()).sum();
@@ -166,6 +176,7 @@ impl Dump {
         if self.operators.values().all(|sighting| is_healthy(&sighting.status)) {
             let logged = self.operators.iter().filter(|(_, sighting)| sighting.form == Form::InstallerLog);
             facts.findings.extend(installer_log::unexplained_failure(logged.map(|(name, it)| (&**name, &it.status))));
+            facts.findings.extend(self.version_failure);
         }
         for (name, sighting) in self.operators {
             if sighting.overdue {

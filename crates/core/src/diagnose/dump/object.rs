@@ -4,7 +4,7 @@ use formwork_api::operator::{Condition, ConditionStatus, OperandVersion, Operato
 use formwork_operator_api::kube::KIND;
 use serde_json::Value;
 
-use super::{Dump, DumpError, Form, Sighting};
+use super::{Dump, DumpError, Form, Sighting, cluster_version};
 use crate::{
     diagnose::{
         Finding,
@@ -150,6 +150,9 @@ fn read_as(document: &Value, implied: &str, dump: &mut Dump) -> Result<(), DumpE
         return items.iter().try_for_each(|item| read_as(item, implied, dump));
     }
     let name = word(&document["metadata"]["name"]);
+    if kind == cluster_version::KIND {
+        dump.version_failure = cluster_version::failure_in_object(document);
+    }
     if kind != KIND && kind != NODE {
         if !may_be_damaged(kind, document) {
             return Ok(());

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde_json::json;
 
 use super::{
-    Dump, DumpError, Form, Sighting,
+    Dump, DumpError, Form, Sighting, cluster_version,
     object::{NODE, READY, clip},
 };
 use crate::{
@@ -85,7 +85,8 @@ impl<'a> Row<'a> {
             statuses.push((offset, status));
         }
         let since = take_word(&mut rest, |word| age(word).is_some() || word == "<invalid>").unwrap_or_default();
-        let name = name.strip_prefix("clusteroperator.config.openshift.io/").unwrap_or(name);
+        let kinds = ["clusteroperator.config.openshift.io/", "clusterversion.config.openshift.io/"];
+        let name = kinds.iter().find_map(|kind| name.strip_prefix(kind)).unwrap_or(name);
         Some(Self { name, version, statuses, since, message: rest.trim_end_matches([' ', '|']) })
     }
 
@@ -148,13 +149,16 @@ impl Table {
         if read_node(&row, dump)? {
             return Ok(true);
         }
+        // The row of `oc get clusterversion` is much like an operator's.
+        if row.name == "version" && !row.statuses.is_empty() {
+            dump.version_failure = cluster_version::failure_in_row(row.message);
+            return Ok(true);
+        }
         let offsets = if let Self::Operators(offsets) = self { Some(*offsets) } else { None };
         let is_known = KNOWLEDGE.operator(row.name).is_some();
         let has_cells = !row.version.is_empty() || !row.statuses.is_empty();
         let is_full = row.statuses.len() == COLUMNS.len();
         let is_row = match offsets {
-            // The row of `oc get clusterversion` is much like an operator's.
-            Some(_) if row.name == "version" => false,
             Some(_) if is_known => has_cells || row.message.is_empty(),
             Some(_) => is_full || (!row.version.is_empty() && !row.statuses.is_empty()),
             None => (is_known && !row.statuses.is_empty()) || (is_full && !row.since.is_empty()),

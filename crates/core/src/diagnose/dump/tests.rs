@@ -44,6 +44,7 @@ fn a_dump_that_cannot_be_read_says_why_and_is_never_healthy() {
         ("", "holds no ClusterOperator"),
         ("kind: List\nitems: []", "holds no ClusterOperator"),
         ("NAME  VERSION  AVAILABLE  PROGRESSING\ndns  4.18.1  True  False", "the row of dns on line 2 lacks"),
+        ("ERROR Bootstrap failed to complete: timed out\nFATAL Bootstrap failed to complete", "to complete: timed out"),
         ("k\0i\0n\0d\0", "save it as UTF-8"),
         ("{\"kind\": ", "not YAML or JSON"),
         ("kind: ClusterOperator", "has no metadata.name"),
@@ -296,4 +297,25 @@ fn a_table_that_a_terminal_has_wrapped_reads_as_the_whole_one() {
     }
     let twice = read(format!("{table}$ oc get co\n{table}$\n")).unwrap();
     assert_eq!(twice.operators, whole.operators);
+}
+
+#[test]
+fn a_failing_cluster_version_is_never_healthy() {
+    let row = |status: &str| {
+        format!("NAME VERSION AVAILABLE PROGRESSING SINCE STATUS\nversion 4.18.3 True True 73m {status}\n")
+    };
+    let object = |status: &str| {
+        format!(
+            "---\nkind: ClusterVersion\nstatus: {{conditions: [{{type: Failing, status: '{status}', message: dns is degraded}}]}}\n"
+        )
+    };
+    let failing = row("Unable to apply 4.19.1: dns is degraded");
+    for text in [&failing, &object("True")] {
+        let causes = answer(&format!("{text}---\n{HEALTHY}")).causes;
+        assert!(causes.len() == 1 && causes[0].evidence[0].ends_with("dns is degraded"), "{text}");
+        assert_eq!(self::causes(&format!("{text}---\n{}", FORMS[2])), [CAUSE]);
+    }
+    for text in [row("Working towards 4.19.1"), object("False"), failing + &row("Cluster version is 4.19.1")] {
+        assert!(answer(&format!("{text}---\n{HEALTHY}")).healthy, "{text}");
+    }
 }
