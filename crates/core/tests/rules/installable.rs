@@ -192,3 +192,62 @@ fn a_hosts_network_that_the_cluster_would_hide_is_named_and_so_is_a_wrong_prefix
     let rack = Rack::of(3, with_vips(json!({"machine_networks": [{"cidr": "192.0.0.0/20"}]})));
     assert!(rack.failures().contains("prefix length of the hosts' own network"), "{}", rack.failures());
 }
+
+#[test]
+fn a_provisioning_network_is_judged_as_the_installer_does() {
+    let mut rack = Rack::of(3, with_vips(json!({})));
+    let managed = |more: Value| over(json!({"provisioningNetwork": "Managed"}), more);
+    for (settings, because) in [
+        (managed(json!({})), None),
+        (
+            managed(json!({"provisioningDHCPRange": "172.22.0.10,172.22.0.20", "clusterProvisioningIP": "172.22.0.3"})),
+            None,
+        ),
+        (json!({"clusterProvisioningIP": "192.0.2.9"}), None),
+        (json!({"clusterProvisioningIP": "172.22.0.3"}), Some("must be in a machine network")),
+        (managed(json!({"provisioningNetworkCIDR": "192.0.2.0/25"})), Some("overlaps the machine network")),
+        (managed(json!({"provisioningNetworkCIDR": "fd00:1::/48"})), Some("wider than /64")),
+        (managed(json!({"clusterProvisioningIP": "172.23.0.3"})), Some("not in the provisioning network")),
+        (managed(json!({"provisioningDHCPRange": "172.22.0.10-172.22.0.20"})), Some("must be FIRST,LAST")),
+        (
+            managed(json!({"provisioningDHCPRange": "172.22.0.2,172.22.0.20", "clusterProvisioningIP": "172.22.0.3"})),
+            Some("inside provisioningDHCPRange"),
+        ),
+    ] {
+        overriding(&mut rack, &json!({"platform": {"baremetal": settings}})).unwrap();
+        assert_eq!(rack.status() == ClusterStatus::Ready, because.is_none(), "{settings}: {}", rack.failures());
+        assert!(rack.failures().contains(because.unwrap_or_default()), "{settings}: {}", rack.failures());
+    }
+}
+
+#[test]
+fn a_vcenter_is_described_wholly_or_not_at_all() {
+    let mut rack = Rack::of(3, with_vips(json!({})));
+    let older = json!({"vCenter": "vc.example", "username": "u", "password": "hunter2", "datacenter": "dc", "defaultDatastore": "ds"});
+    let vcenters = json!([{"server": "vc.example", "user": "u", "password": "hunter2", "datacenters": ["dc"]}]);
+    let topology = json!({"datacenter": "dc", "computeCluster": "/dc/host/c", "datastore": "ds", "networks": ["n"]});
+    let domain = |changes: Value| json!({"server": "vc.example", "topology": over(topology.clone(), changes)});
+    let lists = |domains: Value| json!({"vcenters": vcenters, "failureDomains": domains});
+    for (settings, because) in [
+        (older.clone(), None),
+        (lists(json!([domain(json!({}))])), None),
+        (over(older.clone(), json!({"failureDomains": [{"topology": {"datastore": "ds"}}]})), None),
+        (json!({"username": "u", "password": "hunter2"}), Some("vCenter")),
+        (over(older.clone(), json!({"network": "n"})), Some("vsphere.cluster")),
+        (over(older.clone(), json!({"vCenter": "https://vc.example"})), Some("vsphere.vCenter")),
+        (json!({"vcenters": vcenters}), Some("vsphere.failureDomains")),
+        (lists(json!([{"server": "other.example", "topology": topology}])), Some("none of the vCenters")),
+        (lists(json!([domain(json!({})), domain(json!({}))])), Some("failureDomains[1].name")),
+        (lists(json!([domain(json!({"folder": "/other/vm/f"}))])), Some("such as /dc/vm/NAME")),
+        (lists(json!([domain(json!({"networks": []}))])), Some("topology.networks")),
+        (lists(json!([domain(json!({"resourcePool": "pool"}))])), Some("topology.resourcePool")),
+    ] {
+        overriding(&mut rack, &json!({"platform": {"baremetal": null, "vsphere": settings}})).unwrap();
+        let failures = rack.failures();
+        assert_eq!(rack.status() == ClusterStatus::Ready, because.is_none(), "{settings}: {failures}");
+        assert!(
+            failures.contains(because.unwrap_or_default()) && !failures.contains("hunter2"),
+            "{settings}: {failures}"
+        );
+    }
+}

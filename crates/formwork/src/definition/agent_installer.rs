@@ -38,6 +38,9 @@ pub fn renamed(mut from: Node, keys: &[(&str, &str)], remarks: &mut Remarks) -> 
 pub fn convert(mut config: Node, agent_config: Option<Node>, remarks: &mut Remarks) -> Node {
     install_keys::respell(&mut config, remarks);
     install_keys::modernise_networking(&mut config, remarks);
+    if config.get("baseDomain").is_none() {
+        remarks.problems.push(config.place.remark("this install config has no baseDomain"));
+    }
     let mut root = config.with_map([("cluster", Some(config.with_map([])))]);
     MOVED.iter().for_each(|(from, to)| root.put(to, config.take(from)));
     for noise in ["apiVersion", "metadata.namespace", "metadata.creationTimestamp"] {
@@ -164,9 +167,11 @@ fn platform(config: &mut Node, root: &mut Node, remarks: &mut Remarks) -> Option
     };
     let mut settings = settings.clone();
     install_keys::modernise_platform(kind, &mut settings, remarks);
+    let has_vips = settings.get("apiVIPs").is_some_and(|list| !list.items().is_empty());
     if kind == "vsphere" {
-        let has_vips = settings.get("apiVIPs").is_some_and(|list| !list.items().is_empty());
         root.put("cluster.user_managed_networking", Some(settings.with_text((!has_vips).to_string())));
+    } else if kind == "baremetal" && !has_vips {
+        remarks.notes.push(settings.place.remark("has no apiVIPs: the cluster is not ready until it has its VIPs"));
     }
     root.put("cluster.platform.type", Some(settings.with_text(kind)));
     for (from, to) in [

@@ -61,6 +61,13 @@ const FOR_CREATED_MACHINES: &[&str] = &[
     "diskType",
     "preloadedOSImageName",
 ];
+const OF_PROVISIONING: &[&str] =
+    &["provisioningNetworkCIDR", "provisioningDHCPRange", "provisioningNetworkInterface", "clusterProvisioningIP"];
+/// Each with the older keys that it takes the place of.
+const VSPHERE_LISTS: [(&str, &[&str]); 2] = [
+    ("vcenters", &["vCenter", "username", "password"]),
+    ("failureDomains", &["defaultDatastore", "cluster", "network", "folder"]),
+];
 pub const NO_MACHINES: &str = "Formwork creates no machines, and needs none to bootstrap from";
 
 fn gather(schema: &'static Value, words: &mut Vec<&'static str>) {
@@ -150,6 +157,17 @@ pub fn modernise_platform(kind: &str, settings: &mut Node, remarks: &mut Remarks
     remarks.pass_over(settings, FOR_CREATED_MACHINES, NO_MACHINES);
     if kind != "baremetal" {
         remarks.pass_over(settings, &["clusterOSImage"], NO_MACHINES);
+    }
+    // The installer's default would start a DHCP server, which nobody should get without asking.
+    if kind == "baremetal" && settings.get("provisioningNetwork").is_none() {
+        let why = "the provisioning network is disabled here, unless provisioningNetwork is Managed or Unmanaged";
+        remarks.pass_over(settings, OF_PROVISIONING, why);
+    }
+    for (list, older_keys) in VSPHERE_LISTS {
+        if settings.get(list).is_some_and(|it| !it.items().is_empty()) {
+            let older = older_keys.iter().filter_map(|key| settings.get(key));
+            remarks.notes.extend(older.map(|it| it.place.remark(format!("is not used from 4.13: {list} replaces it"))));
+        }
     }
 }
 

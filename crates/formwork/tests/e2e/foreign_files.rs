@@ -122,6 +122,8 @@ fn older_and_rarer_keys_have_their_effect_or_a_note() {
     let ntp = format!(
         "platform: {{baremetal: {{{VIPS}, additionalNTPServers: [a.example]}}}}\n---\nadditionalNTPSources: [b.example]"
     );
+    let vcenter_twice = "platform: {vsphere: {vcenter: old.example, datacenter: dc, defaultDatastore: ds, \
+                         vcenters: [{server: new.example, user: u, password: p, datacenters: [dc]}]}}";
     let tang = r#"disk_encryption: {enable_on: all, mode: tang, tang_servers: '[{"url": "http://tang.example", "thumbprint": "x"}]'}"#;
     for (text, shown) in [
         (
@@ -140,6 +142,12 @@ fn older_and_rarer_keys_have_their_effect_or_a_note() {
             install_config(3, "compute: [{replicas: 2, platform: {vsphere: {cpus: 4}}}]\nplatform: {vsphere: {}}"),
             &["vsphere: is not used", "host_count: 5", "user_managed_networking: true"],
         ),
+        (
+            install_config(3, &format!("platform: {{baremetal: {{{VIPS}, provisioningNetworkCIDR: 172.22.0.0/24}}}}")),
+            &["provisioningNetworkCIDR: is not used: the provisioning network is disabled"],
+        ),
+        (install_config(3, "platform: {baremetal: {}}"), &["baremetal: has no apiVIPs"]),
+        (install_config(3, vcenter_twice), &["vCenter: is not used from 4.13: vcenters replaces it"]),
         (install_config(3, &ntp), &["a.example, b.example"]),
         (install_config(1, &static_hosts(&[&with_address("192.0.2.11")])), &["image.static_networks"]),
         (aicli("hosts_number: 3\nhosts: [{name: a}]"), &["control_planes: 3"]),
@@ -199,6 +207,8 @@ fn what_would_be_dropped_or_fail_later_is_refused_by_name() {
             install_config(3, "operatorPublishingStrategy: {ingress: Internal}"),
             "operatorPublishingStrategy: is not a key",
         ),
+        (install_config(3, "platform: {vsphere: {vCenter: vc.example}}"), "username: is needed"),
+        (install_config(3, "").replace("baseDomain:", "#"), "has no baseDomain"),
         (install_config(3, "sshkey: a\nsshKey: b"), "given twice"),
         (install_config(3, "networking: {serviceNetwork: [10.128.0.0/16]}"), "overlaps the service network"),
         (

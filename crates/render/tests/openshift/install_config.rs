@@ -3,6 +3,7 @@
 use formwork_api::vocabulary::{LoadBalancerType, PlatformType, Role, RoleSet};
 use formwork_core::{model::Fencing, network::PodNetwork, value::Secret, yaml};
 use formwork_render::openshift::{Mirrors, install_config};
+use serde_json::{Value, json};
 
 use super::records::{CA, Rack};
 
@@ -62,4 +63,31 @@ fn dual_stack_behind_a_proxy_with_mirrors_and_overrides() {
     rack.infra_env.trust_bundle = CA.replace("MIIB", "MIIC");
     rack.infra_env.time_sources.additional = vec!["ntp.example.com".into()];
     snapshot("dual_stack_proxy_mirrors_overrides", &rack);
+}
+
+#[test]
+fn no_placeholder_stands_beside_a_vcenter_of_the_users() {
+    let older = json!({"vCenter": "vc.example.com", "username": "u", "password": "p", "datacenter": "dc", "defaultDatastore": "ds"});
+    let vcenters = json!([{"server": "vc.example.com", "user": "u", "password": "p", "datacenters": ["dc"]}]);
+    let domains =
+        json!([{"server": "vc.example.com", "zone": "a", "topology": {"datacenter": "dc", "datastore": "ds"}}]);
+    let rendered = |version, settings: &Value| {
+        let rack = Rack::new(version, 3, &[]).with(|it| {
+            it.platform.kind = PlatformType::Vsphere;
+            it.openshift_mut().unwrap().install_config_overrides =
+                json!({"platform": {"vsphere": settings}}).to_string();
+        });
+        install_config::render(&rack.blueprint()).unwrap()["platform"]["vsphere"].take()
+    };
+    for version in ["4.12.0", "4.20.5"] {
+        let platform = rendered(version, &older);
+        assert!(platform["vCenter"] == "vc.example.com" && !platform.to_string().contains("placeholder"), "{platform}");
+        assert!(platform["vcenters"].is_null() && platform["failureDomains"].is_null());
+    }
+    let platform = rendered("4.20.5", &json!({"vcenters": vcenters, "failureDomains": domains}));
+    let domain = &platform["failureDomains"][0];
+    assert!(!platform.to_string().contains("placeholder"), "{platform}");
+    assert!(domain["zone"] == "a" && domain["name"].is_string() && domain["topology"] == domains[0]["topology"]);
+    let platform = rendered("4.20.5", &json!({"loadBalancer": {"type": "UserManaged"}}));
+    assert_eq!(platform["vcenters"][0]["user"], "usernameplaceholder");
 }

@@ -8,6 +8,8 @@ mod networks;
 mod overrides;
 pub mod ovn;
 mod platform;
+mod provisioning;
+mod vsphere;
 
 use std::collections::BTreeMap;
 
@@ -64,6 +66,8 @@ impl Cluster {
         networks::check(&given, &networks, self, &mut problems);
         if !given.is_null() {
             platform::check(&given, &networks, self, &mut problems);
+            provisioning::check(&given, &networks.machine, &mut problems);
+            vsphere::check(&given, &self.version, &mut problems);
         }
         if given["featureSet"] == "LatencySensitive" && self.version.at_least(4, 19) {
             let message = format!("is LatencySensitive, which {} no longer has", self.version);

@@ -29,6 +29,7 @@ const WORDS: &[(&str, &[&str])] = &[
     ("platform.baremetal.provisioningNetwork", &["Managed", "Unmanaged", "Disabled"]),
     ("platform.baremetal.loadBalancer.type", &["OpenShiftManagedDefault", "UserManaged"]),
     ("platform.baremetal.hosts[].bootMode", &["UEFI", "UEFISecureBoot", "legacy"]),
+    ("platform.vsphere.loadBalancer.type", &["OpenShiftManagedDefault", "UserManaged"]),
     ("platform.external.cloudControllerManager", &["External"]),
 ];
 
@@ -77,7 +78,12 @@ const NEEDED: &[&str] = &[
 ];
 
 /// Fields that an older installer passes over, each with the first minor version of 4 that knows it.
-const NEWER_FIELDS: &[(&str, u32)] = &[("/cpuPartitioningMode", 13), ("/networking/ovnKubernetesConfig", 18)];
+const NEWER_FIELDS: &[(&str, u32)] = &[
+    ("/platform/vsphere/vcenters", 12),
+    ("/platform/vsphere/failureDomains", 12),
+    ("/cpuPartitioningMode", 13),
+    ("/networking/ovnKubernetesConfig", 18),
+];
 
 /// Each text that is not empty at `pattern`, with its path.
 fn texts<'a>(given: &'a Value, pattern: &str) -> Vec<(String, &'a str)> {

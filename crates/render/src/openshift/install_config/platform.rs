@@ -4,7 +4,7 @@
 //! now with an override. Their spelling is fixed: the stock installer and Red Hat's documentation look for it.
 
 use formwork_api::vocabulary::PlatformType;
-use formwork_core::model::Host;
+use formwork_core::model::{Cluster, Host};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
@@ -21,7 +21,7 @@ pub(super) fn render(blueprint: &Blueprint, machine: &[IpNet]) -> Value {
             return json!({"external": {"platformName": platform.external_name, "cloudControllerManager": controller}});
         }
         PlatformType::Baremetal => baremetal(blueprint, machine),
-        PlatformType::Vsphere => vsphere(cluster.version.at_least(4, 13)),
+        PlatformType::Vsphere => vsphere(cluster),
         PlatformType::Nutanix => nutanix(),
     };
     if !networks.user_managed {
@@ -66,7 +66,24 @@ fn baremetal(blueprint: &Blueprint, machine: &[IpNet]) -> Value {
     })
 }
 
-fn vsphere(has_failure_domains: bool) -> Value {
+fn failure_domain() -> Value {
+    json!({
+        "name": "assisted-generated-failure-domain",
+        "region": "assisted-generated-region",
+        "zone": "assisted-generated-zone",
+    })
+}
+
+/// No placeholder may stand beside the user's own vCenter: the installer would prefer it, or refuse the mixture.
+fn vsphere(cluster: &Cluster) -> Value {
+    match cluster.own_vcenter() {
+        Some(own) if own["failureDomains"].is_array() => json!({"failureDomains": [failure_domain()]}),
+        Some(_) => json!({}),
+        None => vsphere_placeholders(cluster.version.at_least(4, 13)),
+    }
+}
+
+fn vsphere_placeholders(has_failure_domains: bool) -> Value {
     let [server, user, password, datacenter, cluster, datastore, network, folder] =
         ["vcenter", "username", "password", "datacenter", "cluster", "defaultdatastore", "network", "folder"]
             .map(|name| format!("{name}placeholder"));
@@ -76,21 +93,18 @@ fn vsphere(has_failure_domains: bool) -> Value {
             "datacenter": datacenter, "cluster": cluster, "defaultDatastore": datastore, "network": network,
         });
     }
+    let mut domain = failure_domain();
+    domain["server"] = json!(server);
+    domain["topology"] = json!({
+        "datacenter": datacenter,
+        "computeCluster": format!("/{datacenter}/host/{cluster}"),
+        "datastore": format!("/{datacenter}/datastore/{datastore}"),
+        "folder": format!("/{datacenter}/vm/{folder}"),
+        "networks": [network],
+    });
     json!({
         "vcenters": [{"server": server, "user": user, "password": password, "datacenters": [datacenter]}],
-        "failureDomains": [{
-            "name": "assisted-generated-failure-domain",
-            "region": "assisted-generated-region",
-            "zone": "assisted-generated-zone",
-            "server": server,
-            "topology": {
-                "datacenter": datacenter,
-                "computeCluster": format!("/{datacenter}/host/{cluster}"),
-                "datastore": format!("/{datacenter}/datastore/{datastore}"),
-                "folder": format!("/{datacenter}/vm/{folder}"),
-                "networks": [network],
-            },
-        }],
+        "failureDomains": [domain],
     })
 }
 
