@@ -147,7 +147,7 @@ fn older_and_rarer_keys_have_their_effect_or_a_note() {
             &["provisioningNetworkCIDR: is not used: the provisioning network is disabled"],
         ),
         (install_config(3, "platform: {baremetal: {}}"), &["baremetal: has no apiVIPs"]),
-        (install_config(3, vcenter_twice), &["vCenter: is not used from 4.13: vcenters replaces it"]),
+        (install_config(3, vcenter_twice), &["vcenter: is not used from 4.13: vcenters replaces it"]),
         (install_config(3, &ntp), &["a.example, b.example"]),
         (install_config(1, &static_hosts(&[&with_address("192.0.2.11")])), &["image.static_networks"]),
         (aicli("hosts_number: 3\nhosts: [{name: a}]"), &["control_planes: 3"]),
