@@ -121,7 +121,8 @@ fn the_kernel_kills_a_greedy_pod_and_no_service(guest: &Guest<'_>) {
     assert_eq!(guest.oom_scores(["httpd"]), [1000]);
     assert!((300..310).contains(&guest.memory_kept_from_pods_mib()), "{}", guest.memory_kept_from_pods_mib());
 
-    let processes = || guest.sh(&format!("pgrep -x '{}'", services.join("|"))).unwrap();
+    // The oldest of each name, since a child has its parent's name until it starts another program.
+    let processes = || services.map(|name| guest.sh(&format!("pgrep -ox {name}")).unwrap());
     let before = processes();
     // It would fit if the host's swap were added to its limit.
     let container = json!({

@@ -120,7 +120,9 @@ fn an_unknown_firewall_is_named_and_the_known_ones_admit_the_cluster(rig: &Rig) 
 
 fn an_upgrade_a_restart_and_a_second_paste_replace_the_agent_alone(rig: &Rig) {
     let processes = |host: &str| {
-        let services = rig.sh(host, "pgrep -x 'etcd|kube.*|containerd|httpd'").unwrap();
+        // The oldest of each name, since a child has its parent's name until it starts another program.
+        let names = "etcd kube-apiserver kube-controller kube-scheduler kube-proxy containerd httpd kubelet";
+        let services = rig.sh(host, &format!("for name in {names}; do pgrep -ox $name; done")).unwrap();
         (rig.sh(host, "systemctl show --property MainPID --value formwork-agent").unwrap(), services)
     };
     let paste = rig.formwork("cluster enrol").unwrap();
